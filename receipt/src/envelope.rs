@@ -1,0 +1,127 @@
+//! The DSSE envelope, and the readable header beside its fields.
+
+use base64::{
+    Engine,
+    engine::general_purpose::{STANDARD, STANDARD_NO_PAD, URL_SAFE_NO_PAD},
+};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use crate::{Digest, PublicKey, SigningKey, json, text};
+
+/// The largest receipt that is read.
+pub const MAX_RECEIPT_BYTES: u64 = 64 << 20;
+/// Each signature is tried against each trusted key, so their number is bounded.
+const MAX_SIGNATURES: usize = 32;
+pub(crate) const PAYLOAD_TYPE: &str = "application/vnd.in-toto+json";
+
+/// Why some bytes are not an authentic receipt.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Refusal {
+    /// They are not a DSSE envelope.
+    #[error("not a receipt: {0}")]
+    Unreadable(String),
+    /// The signature that names a trusted key does not verify, or there is none at all.
+    #[error("{0}")]
+    Signature(String),
+    /// No trusted key made any of the signatures.
+    #[error("not signed by a trusted key ({0})")]
+    Untrusted(String),
+    /// A trusted key signed it, but it is not a receipt that this version understands.
+    #[error("signed, but not a terrarium receipt: {0}")]
+    Type(String),
+    /// The readable header says something other than what was signed.
+    #[error("the header's `{0}` is not what was signed; the file has been edited")]
+    Header(String),
+}
+
+/// A DSSE envelope.
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Envelope {
+    /// Fields that are not signed.
+    #[serde(flatten)]
+    pub(crate) header: Map<String, Value>,
+    /// `application/vnd.in-toto+json`.
+    pub(crate) payload_type: String,
+    /// The statement, in base64.
+    payload: String,
+    /// One that a trusted key made is enough.
+    signatures: Vec<Signature>,
+}
+
+/// An Ed25519 signature over DSSE's pre-authentication encoding of the payload.
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+struct Signature {
+    /// A hint at the key.
+    #[serde(default)]
+    keyid: Option<String>,
+    /// The signature, in base64.
+    sig: String,
+}
+
+impl Envelope {
+    pub(crate) fn seal(payload: &[u8], key: &SigningKey) -> Self {
+        let signature = Signature {
+            keyid: Some(key.public().id().to_string()),
+            sig: STANDARD.encode(key.sign(&signed_bytes(PAYLOAD_TYPE, payload))),
+        };
+        Self {
+            header: Map::new(),
+            payload_type: PAYLOAD_TYPE.to_owned(),
+            payload: STANDARD.encode(payload),
+            signatures: vec![signature],
+        }
+    }
+
+    pub(crate) fn parse(bytes: &[u8]) -> Result<Self, Refusal> {
+        if bytes.len() as u64 > MAX_RECEIPT_BYTES {
+            return Err(Refusal::Unreadable(format!("it is larger than {} MiB", MAX_RECEIPT_BYTES >> 20)));
+        }
+        let text = text::decode(bytes).map_err(|error| Refusal::Unreadable(error.to_string()))?;
+        if text.trim().is_empty() {
+            return Err(Refusal::Unreadable("the file is empty".to_owned()));
+        }
+        json::parse(&text).map_err(|error| Refusal::Unreadable(error.to_string()))
+    }
+
+    /// The payload and its signer's id, if one of `keys` signed it. There is no other way to it.
+    pub(crate) fn open(&self, keys: &[PublicKey]) -> Result<(Vec<u8>, Digest), Refusal> {
+        if !(1..=MAX_SIGNATURES).contains(&self.signatures.len()) {
+            let count = self.signatures.len();
+            return Err(Refusal::Signature(format!("it has {count} signatures, not 1 to {MAX_SIGNATURES}")));
+        }
+        let payload = decode(&self.payload)
+            .ok_or_else(|| Refusal::Unreadable("the payload is not base64".to_owned()))?;
+        let message = signed_bytes(&self.payload_type, &payload);
+        let hints: Vec<Digest> =
+            self.signatures.iter().filter_map(|s| s.keyid.as_ref()?.parse().ok()).collect();
+        let signatures: Vec<Vec<u8>> = self.signatures.iter().filter_map(|s| decode(&s.sig)).collect();
+        let (named, others): (Vec<_>, Vec<_>) = keys.iter().partition(|key| hints.contains(&key.id()));
+        let signed = |key: &&&PublicKey| signatures.iter().any(|sig| key.verifies(&message, sig));
+        match (named.iter().chain(&others).find(signed), named.first(), hints.first()) {
+            (Some(key), ..) => Ok((payload, key.id())),
+            (None, Some(key), _) => Err(Refusal::Signature(format!(
+                "the signature of key {} does not match; the receipt was altered or forged",
+                key.id().short()
+            ))),
+            (None, None, Some(hint)) => Err(Refusal::Untrusted(format!("it names key {}", hint.short()))),
+            (None, None, None) => Err(Refusal::Untrusted("it names no key".to_owned())),
+        }
+    }
+}
+
+/// DSSE's pre-authentication encoding.
+fn signed_bytes(payload_type: &str, payload: &[u8]) -> Vec<u8> {
+    let mut bytes = format!("DSSEv1 {} {payload_type} {} ", payload_type.len(), payload.len()).into_bytes();
+    bytes.extend(payload);
+    bytes
+}
+
+/// DSSE allows both alphabets, with or without padding.
+fn decode(text: &str) -> Option<Vec<u8>> {
+    let text = text.trim_end_matches('=');
+    STANDARD_NO_PAD.decode(text).or_else(|_| URL_SAFE_NO_PAD.decode(text)).ok()
+}

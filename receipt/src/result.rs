@@ -1,0 +1,168 @@
+//! The predicate of a receipt.
+
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use crate::{
+    Basis, ChangeSet, Digest, Nonce, RESULT_TYPE, Reason, RunId, Ticket, TreePath, Verdict,
+    record::{Input, Limit, Phase, PolicyRecord, SandboxRecord, TaskRecord},
+    statement::Predicate,
+};
+
+/// Everything that the runner says about one run. It holds no variable's value and no secret.
+///
+/// On its own this is only data. One that can be believed comes from a
+/// [`VerifiedReceipt`](crate::VerifiedReceipt).
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct RunResult {
+    /// The run's name.
+    pub run_id: RunId,
+    /// The digest of the task file.
+    pub task_fingerprint: Digest,
+    /// The ticket's nonce.
+    pub nonce: Nonce,
+    /// A value that whoever will verify chose before the run.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub challenge: Option<String>,
+    /// The runner's judgement.
+    pub verdict: Verdict,
+    /// Why it did not pass.
+    pub reason: Option<Reason>,
+    /// What a pass rests on.
+    pub basis: Option<Basis>,
+    /// The summary in the agent's claim; without one, the same as `detail`. An agent may lie in it.
+    pub summary: String,
+    /// The verdict in the runner's own words.
+    pub detail: String,
+    /// The first of the paths that broke `scope` or `protect`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub violations: Vec<TreePath>,
+    /// The limit that the run went past.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub limit: Option<Limit>,
+    /// When the ticket was minted.
+    pub started_at: Timestamp,
+    /// When the run was judged.
+    pub finished_at: Timestamp,
+    /// The task, with defaults and flags filled in.
+    pub task: TaskRecord,
+    /// What the sandboxes were granted.
+    pub policy: PolicyRecord,
+    /// What the sandboxes enforced.
+    pub sandbox: SandboxRecord,
+    /// What the run started from.
+    pub input: Input,
+    /// What the child changed.
+    pub changes: ChangeSet,
+    /// The digest of `changes`.
+    pub change_set: Digest,
+    /// The digest of the input tree with the changes made. This is what the proof saw.
+    pub output_tree: Digest,
+    /// The proof's run on the input, for `must_fail_first`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub baseline: Option<Phase>,
+    /// Each run of the task's `setup`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub setup: Vec<Phase>,
+    /// How the child ended.
+    pub child: Option<Phase>,
+    /// How the proof ended.
+    pub proof: Option<Phase>,
+    /// The child's `TERRARIUM_HANDOFF`. These are the child's words.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub handoff: Option<Map<String, Value>>,
+    /// The run, or loop, that started this one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub parent: Option<String>,
+    /// The run whose changes seeded the workspace.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub from: Option<RunId>,
+}
+
+impl RunResult {
+    /// The result of a run that has only begun. Until it is judged, it reads `error`, `orphaned`.
+    pub fn begin(
+        ticket: Ticket,
+        now: Timestamp,
+        task: TaskRecord,
+        policy: PolicyRecord,
+        sandbox: SandboxRecord,
+        input: Input,
+    ) -> Self {
+        let changes = ChangeSet::default();
+        Self {
+            run_id: ticket.run_id,
+            task_fingerprint: ticket.task_fingerprint,
+            nonce: ticket.nonce,
+            challenge: None,
+            verdict: Verdict::Error,
+            reason: Some(Reason::Orphaned),
+            basis: None,
+            summary: String::new(),
+            detail: String::new(),
+            violations: Vec::new(),
+            limit: None,
+            started_at: now,
+            finished_at: now,
+            task,
+            policy,
+            sandbox,
+            change_set: changes.digest(),
+            changes,
+            output_tree: input.tree,
+            input,
+            baseline: None,
+            setup: Vec::new(),
+            child: None,
+            proof: None,
+            handoff: None,
+            parent: None,
+            from: None,
+        }
+    }
+
+    /// The ticket that this result answers.
+    pub fn ticket(&self) -> Ticket {
+        Ticket { run_id: self.run_id, task_fingerprint: self.task_fingerprint, nonce: self.nonce.clone() }
+    }
+
+    /// Records the change set and the tree that it leads to.
+    pub fn set_changes(&mut self, changes: ChangeSet, output_tree: Digest) {
+        self.change_set = changes.digest();
+        self.changes = changes;
+        self.output_tree = output_tree;
+    }
+
+    /// Says how the result contradicts itself, which no honest runner's does.
+    pub(crate) fn contradiction(&self) -> Option<&'static str> {
+        let succeeded = |phase: &Option<Phase>| phase.as_ref().is_some_and(Phase::succeeded);
+        let supported = match self.basis {
+            Some(Basis::Proof) => self.task.proof.is_some() && succeeded(&self.proof),
+            Some(Basis::Exit) => self.task.proof.is_none() && succeeded(&self.child),
+            None => false,
+        };
+        if self.changes.digest() != self.change_set {
+            Some("its changes do not have the digest that it names")
+        } else if self.changes.is_empty() != (self.input.tree == self.output_tree) {
+            Some("its changes do not lead from its input to its output")
+        } else if self.verdict == Verdict::Passed && !(supported && self.reason.is_none()) {
+            Some("it says `passed`, but not on a proof or a child that exited 0")
+        } else {
+            None
+        }
+    }
+}
+
+impl Predicate for RunResult {
+    fn predicate_type(&self) -> &'static str {
+        RESULT_TYPE
+    }
+
+    fn subjects(&self) -> Vec<(&'static str, Digest)> {
+        vec![("tree", self.output_tree), ("changes", self.change_set)]
+    }
+}

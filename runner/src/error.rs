@@ -1,0 +1,97 @@
+//! The one error type: what went wrong, whose fault it is, and what to do about it.
+
+use std::{fmt, io, path::Path};
+
+/// The result of anything in the runner that can fail.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Whose fault an error is. Each kind has its own exit code.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ErrorKind {
+    /// The work does not pass or does not fit, as in an `apply` conflict.
+    Refused,
+    /// Bad usage or a bad file. Nothing ran.
+    Input,
+    /// A receipt cannot be trusted.
+    Untrusted,
+    /// terrarium or the host failed.
+    Host,
+}
+
+/// An error for a person to read.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{message}")]
+pub struct Error {
+    pub kind: ErrorKind,
+    /// The cause. For a bad file it begins `FILE:LINE: `.
+    pub message: String,
+    /// The likely fix.
+    pub hint: Option<String>,
+}
+
+impl Error {
+    fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
+        Self { kind, message: message.to_string(), hint: None }
+    }
+
+    pub fn refused(message: impl fmt::Display) -> Self {
+        Self::new(ErrorKind::Refused, message)
+    }
+
+    pub fn input(message: impl fmt::Display) -> Self {
+        Self::new(ErrorKind::Input, message)
+    }
+
+    pub fn untrusted(message: impl fmt::Display) -> Self {
+        Self::new(ErrorKind::Untrusted, message)
+    }
+
+    pub fn host(message: impl fmt::Display) -> Self {
+        Self::new(ErrorKind::Host, message)
+    }
+
+    #[must_use]
+    pub fn hint(mut self, hint: impl fmt::Display) -> Self {
+        self.hint = Some(hint.to_string());
+        self
+    }
+
+    /// The same error, as another's fault.
+    #[must_use]
+    pub fn blame(mut self, kind: ErrorKind) -> Self {
+        self.kind = kind;
+        self
+    }
+}
+
+impl From<terrarium_receipt::Malformed> for Error {
+    fn from(error: terrarium_receipt::Malformed) -> Self {
+        Self::host(error)
+    }
+}
+
+/// Turns a failed system call into an [`ErrorKind::Host`] error that says what was being done.
+pub trait Context<T>: Sized {
+    /// The message is "cannot `action`: cause".
+    fn cannot(self, action: impl fmt::Display) -> Result<T>;
+
+    /// The message is "cannot `verb` `path`: cause".
+    fn at(self, verb: &str, path: &Path) -> Result<T> {
+        self.cannot(format_args!("{verb} {}", path.display()))
+    }
+}
+
+impl<T, E: Into<io::Error>> Context<T> for std::result::Result<T, E> {
+    fn cannot(self, action: impl fmt::Display) -> Result<T> {
+        self.map_err(|cause| {
+            let cause: io::Error = cause.into();
+            let error = Error::host(format!("cannot {action}: {cause}"));
+            match cause.kind() {
+                io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => {
+                    error.hint("free some disk space; `terrarium gc` shrinks the store")
+                }
+                _ => error,
+            }
+        })
+    }
+}

@@ -1,0 +1,141 @@
+//! Content-addressed files. Whatever is read is hashed again, so damage shows on use.
+
+use std::{
+    fs::{self, File},
+    io::{self, Read, Seek, Write},
+    path::{Path, PathBuf},
+};
+
+use tempfile::NamedTempFile;
+use terrarium_receipt::{Digest, Hasher, Node, Tree};
+
+use crate::{Context, Error, Result};
+
+/// Files up to this size are hashed in memory before anything is written.
+const SMALL: usize = 1 << 20;
+/// The most names that a stored tree may have.
+const MAX_TREE_NODES: u64 = 10_000_000;
+
+/// A folder of files, each named by the SHA-256 of its content.
+#[derive(Clone, Debug)]
+pub struct Objects {
+    root: PathBuf,
+}
+
+impl Objects {
+    /// Uses `root`, which is made when the first object is stored.
+    pub fn new(root: PathBuf) -> Self {
+        Self { root }
+    }
+
+    pub(crate) fn path(&self, digest: Digest) -> PathBuf {
+        let hex = digest.to_string();
+        self.root.join(&hex[..2]).join(&hex[2..])
+    }
+
+    /// The size of an object, if it is there.
+    pub fn size(&self, digest: Digest) -> Option<u64> {
+        fs::metadata(self.path(digest)).ok().map(|metadata| metadata.len())
+    }
+
+    /// Stores `bytes`.
+    pub fn put(&self, bytes: &[u8]) -> Result<Digest> {
+        let digest = Digest::of(bytes);
+        // A crash can leave an object short. Comparing the size mends that at no cost.
+        if self.size(digest) != Some(bytes.len() as u64) {
+            let path = self.path(digest);
+            let mut temp = temp_in(path.parent().unwrap_or(&self.root))?;
+            temp.write_all(bytes).at("write", &path)?;
+            temp.persist(&path).at("write", &path)?;
+        }
+        Ok(digest)
+    }
+
+    /// Stores the rest of `file`, which is called `name` in errors, in constant memory.
+    pub fn put_file(&self, file: &mut File, size: u64, name: &Path) -> Result<Digest> {
+        if size <= SMALL as u64 {
+            let mut bytes = Vec::with_capacity(size as usize + 1);
+            Read::by_ref(file).take(SMALL as u64 + 1).read_to_end(&mut bytes).at("read", name)?;
+            if bytes.len() <= SMALL {
+                return self.put(&bytes);
+            }
+            file.rewind().at("read", name)?;
+        }
+        let mut temp = temp_in(&self.root)?;
+        let digest = copy_hashing(file, &mut temp).at("store", name)?;
+        let path = self.path(digest);
+        fs::create_dir_all(path.parent().unwrap_or(&self.root)).at("create", &path)?;
+        temp.persist(&path).at("write", &path)?;
+        Ok(digest)
+    }
+
+    /// Writes an object to `out`, in constant memory. On an error, discard what was written.
+    pub fn copy_to(&self, digest: Digest, out: &mut impl Write) -> Result<()> {
+        let path = self.path(digest);
+        let mut file = match File::open(&path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                return Err(Error::host(format!("the store does not hold object {}", digest.short()))
+                    .hint("`terrarium gc` may have dropped it, or the run was made with another store"));
+            }
+            opened => opened.at("open", &path)?,
+        };
+        if copy_hashing(&mut file, out).at("copy", &path)? == digest {
+            return Ok(());
+        }
+        // With the damaged copy out of the way, the next snapshot stores a sound one.
+        let _ = fs::rename(&path, path.with_extension("damaged"));
+        Err(Error::host(format!(
+            "the stored object {} is damaged: it does not match its digest",
+            path.display()
+        ))
+        .hint("it has been set aside; run the task again to store it anew"))
+    }
+
+    /// Reads a whole object into memory.
+    pub fn read(&self, digest: Digest) -> Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        self.copy_to(digest, &mut bytes)?;
+        Ok(bytes)
+    }
+
+    /// Stores the manifests of `tree`, except where `stored`, which is in the store, has the same.
+    pub fn put_tree(&self, tree: &Tree, stored: Option<&Tree>) -> Result<()> {
+        if stored == Some(tree) {
+            return Ok(());
+        }
+        for (name, node) in tree.nodes() {
+            if let Node::Folder(folder) = node {
+                self.put_tree(folder, stored.and_then(|stored| stored.folder(name)))?;
+            }
+        }
+        self.put(&tree.manifest()).map(drop)
+    }
+
+    /// Reads the tree with this digest.
+    pub fn tree(&self, digest: Digest) -> Result<Tree> {
+        Tree::load(digest, MAX_TREE_NODES, &mut |digest| self.read(digest))
+    }
+}
+
+fn temp_in(folder: &Path) -> Result<NamedTempFile> {
+    NamedTempFile::new_in(folder)
+        .or_else(|_| fs::create_dir_all(folder).and_then(|()| NamedTempFile::new_in(folder)))
+        .at("write in", folder)
+}
+
+/// Copies `from` to `to`, and gives the digest of what was copied.
+pub(crate) fn copy_hashing(from: &mut impl Read, to: &mut impl Write) -> io::Result<Digest> {
+    let mut hasher = Hasher::default();
+    let mut reader = io::BufReader::with_capacity(128 << 10, from);
+    loop {
+        let chunk = match io::BufRead::fill_buf(&mut reader) {
+            Ok([]) => return Ok(hasher.finish()),
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
+            read => read?,
+        };
+        hasher.update(chunk);
+        to.write_all(chunk)?;
+        let length = chunk.len();
+        io::BufRead::consume(&mut reader, length);
+    }
+}
