@@ -1,1 +1,10 @@
+//! Black-box tests of the built binary, against the real kernel.
+//!
+//! They need only Rust, git, a C compiler, bash and coreutils. Tests that need more are in `tools/`.
 
+mod apply;
+mod confinement;
+mod examples;
+mod receipts;
+mod run;
+mod support;

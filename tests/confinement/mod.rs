@@ -1,0 +1,7 @@
+//! The sandbox holds, says what it does not enforce, and lets ordinary work through.
+
+mod cases;
+mod limits;
+mod matrix;
+mod phases;
+mod policy;

@@ -1,0 +1,5 @@
+//! Verifying receipts, and reading runs and keys from the store.
+
+mod forgery;
+mod store;
+mod verify;
