@@ -40,7 +40,7 @@ fn shared_memory_loopback_and_a_pty_work_or_the_missing_grant_is_named() {
         for (need, line) in [(&*shm, "write = ["), ("pty", "write = ["), ("loopback", "host = true")] {
             let run = f.cli(&format!("run -- ./probe {need}"));
             if tier == "namespaces" || run.status.success() {
-                run.code(0);
+                run.code(0).says("passed");
             } else {
                 assert!(run.code(1).stderr.contains(line), "expected the policy line `{line}`\n{run}");
             }

@@ -71,7 +71,7 @@ fn out_replaces_only_an_empty_file_or_a_receipt() {
 fn out_dash_prints_the_receipt() {
     let f = Fixture::new();
     f.write("printed.json", &f.cli("run --out - -- echo noise").code(0).stdout);
-    f.cli("verify printed.json").code(0);
+    assert_eq!(f.cli("verify printed.json --json").code(0).json()["ok"], true);
     assert!(!f.exists("receipt.json") && !f.exists("-"));
 }
 
