@@ -1,1 +1,27 @@
+//! What a terrarium sandbox may touch.
+//!
+//! Two things decide it. A [`Policy`] is what a person asked for: a built-in, or a TOML file with
+//! its parents merged in. [`Tools`] is what the system and the installed toolchains need in order
+//! to work at all, and is only ever read-only.
+//!
+//! This crate enforces nothing and starts no process.
 
+#![warn(missing_docs)]
+
+mod compare;
+mod disk;
+mod error;
+mod file;
+mod host;
+mod host_rule;
+mod load;
+mod policy;
+mod size;
+mod tools;
+
+pub use error::PolicyError;
+pub use host::Host;
+pub use host_rule::HostRule;
+pub use policy::{Grants, Policy, Stage};
+pub use size::show_size;
+pub use tools::{Carry, Readable, Starter, Tools};
