@@ -17,6 +17,8 @@ mod host_rule;
 mod load;
 mod policy;
 mod size;
+#[cfg(test)]
+mod tests;
 mod tools;
 
 pub use error::PolicyError;
