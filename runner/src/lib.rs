@@ -4,8 +4,13 @@
 
 mod claim;
 mod error;
+#[cfg(test)]
+mod fixtures;
 mod prompt;
 
+pub mod apply;
+pub mod patch;
+pub mod rules;
 pub mod shell;
 pub mod store;
 pub mod task;
