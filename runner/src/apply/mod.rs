@@ -121,7 +121,15 @@ impl Checkout<'_> {
         }
         let in_the_way = Survey::of(&self.root, &undo)?.conflicts;
         undo.retain(|change| !in_the_way.contains_key(&change.path));
-        self.write(&undo.try_into()?, repair)
+        self.write(&undo.try_into()?, repair)?;
+        self.remove_new_folders(plan)
+    }
+
+    fn remove_new_folders(&self, plan: &Plan) -> Result<()> {
+        for path in plan.new_folders.iter().rev() {
+            self.root.remove_if_empty(path.as_bytes()).cannot(format_args!("remove {path}"))?;
+        }
+        Ok(())
     }
 
     fn remove_emptied(&self, changes: &ChangeSet) -> Result<()> {

@@ -150,9 +150,7 @@ impl<'a> Swap<'a> {
                 self.give_back(&slot.new, path)?;
             }
         }
-        for path in self.plan.new_folders.iter().rev() {
-            root.remove_if_empty(path.as_bytes()).cannot(format_args!("remove {path}"))?;
-        }
+        self.checkout.remove_new_folders(self.plan)?;
         for slot in self.slots() {
             if self.holds_files(&slot.folder)? {
                 self.give_back(&slot.folder, &slot.change.path)?;

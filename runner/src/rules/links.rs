@@ -37,9 +37,11 @@ pub fn through_links(task: &mut TaskRecord, input: &Tree, objects: &Objects) -> 
         if firm.into_iter().chain(steering()).any(|patterns| patterns.glob_leads_through(link))
             && resolver.resolve(link)?.is_some_and(|found| input.entry(&found.target).is_none())
         {
+            // A list of paths cannot hold the rest of a glob, so the whole folder is protected.
             pending.push(link.clone());
+        } else {
+            pending.extend(named.chain(steering_named.filter(|path| !rules.frees(path))).map(<[u8]>::to_vec));
         }
-        pending.extend(named.chain(steering_named.filter(|path| !rules.frees(path))).map(<[u8]>::to_vec));
     }
 
     let mut added = BTreeSet::new();

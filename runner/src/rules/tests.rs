@@ -27,7 +27,8 @@ const PROTECTED: Option<Reason> = Some(Reason::ProtectedPath);
 
 #[test]
 fn patterns_match_whole_components_from_the_root() {
-    let cases: &[(&str, &[&[u8]], &[&[u8]])] = &[
+    type Paths<'a> = &'a [&'a [u8]];
+    let cases: &[(&str, Paths, Paths)] = &[
         ("src", &[b"src", b"src/a/b"], &[b"src2", b"a/src", b"sr"]),
         ("**", &[b"a", b".a/b", b"\xff\n"], &[]),
         ("*.md", &[b"a.md", b".md", b"\xff\n.md", b"a.md/b"], &[b"docs/a.md", b"a.mdx"]),
