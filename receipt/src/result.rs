@@ -142,15 +142,21 @@ impl RunResult {
         let succeeded = |phase: &Option<Phase>| phase.as_ref().is_some_and(Phase::succeeded);
         let supported = match self.basis {
             Some(Basis::Proof) => self.task.proof.is_some() && succeeded(&self.proof),
-            Some(Basis::Exit) => self.task.proof.is_none() && succeeded(&self.child),
+            Some(Basis::Exit) => {
+                self.task.proof.is_none() && self.task.agent.is_none() && succeeded(&self.child)
+            }
             None => false,
         };
+        let vacuous = self.task.must_fail_first && succeeded(&self.baseline);
+        let faulted = vacuous || self.limit.is_some() || !self.violations.is_empty();
         if self.changes.digest() != self.change_set {
             Some("its changes do not have the digest that it names")
         } else if self.changes.is_empty() != (self.input.tree == self.output_tree) {
             Some("its changes do not lead from its input to its output")
         } else if self.verdict == Verdict::Passed && !(supported && self.reason.is_none()) {
             Some("it says `passed`, but not on a proof or a child that exited 0")
+        } else if self.verdict == Verdict::Passed && faulted {
+            Some("it says `passed`, but records a broken rule, a limit or a proof that passed on the input")
         } else {
             None
         }

@@ -2,7 +2,7 @@
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use crate::{
     Digest, PublicKey, Refusal, RunResult, SigningKey,
@@ -110,17 +110,24 @@ fn header(result: &RunResult) -> [(&'static str, Value); 6] {
 
 /// Refuses a header that could mislead someone who reads it without verifying.
 pub(crate) fn check_header(envelope: &Envelope, result: &RunResult) -> Result<(), Refusal> {
-    let signed = header(result);
-    for (name, shown) in &envelope.header {
-        let agrees = match signed.iter().find(|(known, _)| known == name) {
-            Some((_, value)) => value == shown,
-            None => json!(result).get(name).is_none_or(|value| value == shown),
-        };
-        if !agrees {
-            return Err(Refusal::Header(name.clone()));
-        }
+    let usual = header(result);
+    let is_usual = |(name, shown): &(&String, &Value)| {
+        usual.iter().any(|(known, value)| known == name && value == *shown)
+    };
+    let mut others = envelope.header.iter().filter(|field| !is_usual(field)).peekable();
+    if others.peek().is_none() {
+        return Ok(());
     }
-    Ok(())
+    // The schema also names the fields that this result leaves out. Some readers ignore case.
+    let schema = schemars::schema_for!(RunResult);
+    let fields = schema.get("properties").and_then(Value::as_object).into_iter().flat_map(Map::keys);
+    let names: Vec<&str> = fields.map(String::as_str).chain(["type"]).collect();
+    let mut signed = json!(result);
+    signed["type"] = json!(HEADER_TYPE);
+    let misleads = |(name, shown): &(&String, &Value)| {
+        names.iter().any(|known| known.eq_ignore_ascii_case(name) && signed[known] != **shown)
+    };
+    others.find(misleads).map_or(Ok(()), |(name, _)| Err(Refusal::Header(name.clone())))
 }
 
 /// Signs `result`, and gives the text of its receipt.
