@@ -241,3 +241,98 @@ fn count_keys(value: &Value) -> usize {
         _ => 0,
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+    use terrarium_receipt::Digest;
+
+    use super::*;
+
+    fn ticket() -> Ticket {
+        Ticket::mint(Digest::of("task")).unwrap()
+    }
+
+    /// Scans `output`, with `N` for the nonce, and checks that the size of the pieces is no matter.
+    fn scan(ticket: &Ticket, output: &str) -> Scanned {
+        let output = output.replace("\"N\"", &format!("\"{}\"", ticket.nonce));
+        let in_pieces = |size| {
+            let mut scanner = Scanner::new(ticket);
+            for piece in output.as_bytes().chunks(size) {
+                scanner.feed(piece);
+                assert!(scanner.line.len() <= MAX_HANDOFF_BYTES + 1);
+            }
+            scanner.finish()
+        };
+        let whole = in_pieces(usize::MAX);
+        for size in [1, 2, 7, 11, 4096] {
+            assert_eq!(in_pieces(size), whole, "pieces of {size}");
+        }
+        whole
+    }
+
+    #[test]
+    fn the_last_line_with_the_nonce_counts() {
+        use Reason::{ClaimMalformed, ClaimMismatch, ClaimMissing};
+        let ticket = ticket();
+        let line = |fields: &str| format!("{CLAIM}{{{fields}}}");
+        let good = line(r#""nonce":"N","summary":"done""#);
+        let foreign = line(r#""nonce":"0","summary":"other""#);
+        let with = |field: &str| line(&format!(r#""nonce":"N","summary":"done",{field}"#));
+        let summary = |text: &str| line(&format!(r#""summary":"{text}","nonce":"N""#));
+        let padded = |length: usize| good.clone() + &" ".repeat(length - good.len() - 31);
+        let echo = template(&ticket);
+        let most = "é".repeat(2000);
+        for (output, expected) in [
+            (good.clone(), Ok("done")),
+            (echo.replace(PLACEHOLDER, "done"), Ok("done")),
+            (
+                format!("a\r\n\nTERRARIUM_\n{}\n{good}\r\n{foreign}\n{echo}\n{CLAIM}?\nb", summary("a")),
+                Ok("done"),
+            ),
+            (format!("{}\n{good}\n{}", "x".repeat(100_000), CLAIM.repeat(2000)), Ok("done")),
+            (padded(MAX_CLAIM_BYTES) + "\r\n", Ok("done")),
+            (summary(&most), Ok(&most)),
+            (String::new(), Err(ClaimMissing)),
+            (format!("{echo}\n {good}\nsay {good}"), Err(ClaimMissing)),
+            (foreign, Err(ClaimMismatch)),
+            (with(r#""runId":"ter_0""#), Err(ClaimMismatch)),
+            (format!("{good}\n{}", with(r#""taskFingerprint":"0""#)), Err(ClaimMismatch)),
+            (format!("{good}\n{good} and more"), Err(ClaimMalformed)),
+            (format!("{good}\n{}", summary(&"x".repeat(100_000))), Err(ClaimMalformed)),
+            (padded(MAX_CLAIM_BYTES + 1), Err(ClaimMalformed)),
+            (with(r#""verdict":"passed""#), Err(ClaimMalformed)),
+            (with(r#""nonce":"N""#), Err(ClaimMalformed)),
+            (with(r#""runId":null"#), Err(ClaimMalformed)),
+            (line(r#""summary":"done""#), Err(ClaimMalformed)),
+            (line(r#""nonce":"N""#), Err(ClaimMalformed)),
+            (summary(" "), Err(ClaimMalformed)),
+            (summary(&format!("{most}x")), Err(ClaimMalformed)),
+        ] {
+            let claim = scan(&ticket, &output).claim.map_err(|(reason, _)| reason);
+            assert_eq!(claim, expected.map(String::from), "{output:.300}");
+        }
+    }
+
+    #[test]
+    fn the_handoff_is_the_last_object_that_is_fit_to_sign() {
+        let last = |json: &str| {
+            let output = format!("{HANDOFF}{{\"first\":1}}\n{HANDOFF}{json}\r\n");
+            Value::Object(scan(&ticket(), &output).handoff.unwrap())
+        };
+        let nested = |depth| format!("{}1{}", "{\"a\":".repeat(depth), "}".repeat(depth));
+        let sized = |length: usize| format!("{{\"a\":\"{}\"}}", "x".repeat(length - HANDOFF.len() - 8));
+        for good in
+            [&nested(16), &sized(MAX_HANDOFF_BYTES), r#"{"a":"\\","b\":[":[-1.5e3,true,9007199254740991]}"#]
+        {
+            assert_eq!(last(good), good.parse::<Value>().unwrap());
+        }
+        for bad in ["[]", "{", "{} x", r#"{"a":{"b":1,"b":2}}"#, &nested(17), &sized(MAX_HANDOFF_BYTES + 1)] {
+            assert_eq!(last(bad), json!({ "first": 1 }), "{bad:.100}");
+        }
+        assert_eq!(
+            last(r#"{"a":[-9007199254740993,123456789012345678901234567890]}"#),
+            json!({ "a": ["-9007199254740993", "123456789012345678901234567890"] })
+        );
+    }
+}

@@ -75,3 +75,41 @@ fn rules(task: &TaskRecord) -> Vec<String> {
 fn list(items: &[impl Display]) -> String {
     items.iter().map(|item| format!("`{item}`")).collect::<Vec<_>>().join(", ")
 }
+
+#[cfg(test)]
+mod tests {
+    use terrarium_receipt::{Digest, Reason, record::Command};
+
+    use super::*;
+
+    #[test]
+    fn it_states_every_rule_and_ends_with_the_template() {
+        let ticket = Ticket::mint(Digest::of("task")).unwrap();
+        let mut task = TaskRecord::default();
+        task.scope = Some(vec!["src".into()]);
+        task.protect = vec!["tests".into()];
+        task.always_protected = vec!["task.md".parse().unwrap()];
+        task.steering = vec!["**/conftest.py".into()];
+        task.proof = Some(Command::Shell("make a\nmake b".into()));
+        task.timeout_ms = 5_400_000;
+        task.outputs = vec!["dist".into()];
+        let prompt = compose("# Fix it\n", &task, &ticket, Some("It failed before."));
+        let mut rest = prompt.strip_prefix("# Fix it\n\n## Context\n\nIt failed before.\n\n").unwrap();
+        for part in
+            ["`src`", "`tests`, `task.md`", "conftest.py", "make a\n", "make b\n", "1h 30m", "except `dist`"]
+        {
+            rest = rest.split_once(part).unwrap_or_else(|| panic!("no {part:?} in {prompt}")).1;
+        }
+        assert!(rest.ends_with(&format!("\n{}\n", claim::template(&ticket))));
+    }
+
+    #[test]
+    fn an_echo_says_nothing_even_when_earlier_lines_are_quoted() {
+        let ticket = Ticket::mint(Digest::of("task")).unwrap();
+        let earlier = "TERRARIUM_RESULT={\"nonce\":\"0\",\"summary\":\"a\"}\nTERRARIUM_HANDOFF={}";
+        let mut scanner = claim::Scanner::new(&ticket);
+        scanner.feed(compose(earlier, &TaskRecord::default(), &ticket, Some(earlier)).as_bytes());
+        let scanned = scanner.finish();
+        assert_eq!((scanned.claim.unwrap_err().0, scanned.handoff), (Reason::ClaimMissing, None));
+    }
+}

@@ -2,7 +2,7 @@
 //!
 //! Whatever looks like a setting or a proof, but is not where it would count, is refused.
 
-use std::ops::Range;
+use std::{borrow::Cow, ops::Range};
 
 use pulldown_cmark::{CodeBlockKind, Event, Parser, Tag, TagEnd};
 
@@ -40,6 +40,18 @@ impl<'a> Part<'a> {
     }
 }
 
+/// Drops the space that a copy from a terminal puts after every line, and that would break `\` and
+/// `EOF` in a command. Space after only some lines may be meant, and stays.
+pub(super) fn unpad(text: &str) -> Cow<'_, str> {
+    let is_padded =
+        |line: &str| line == "\n" || line.strip_suffix('\n').is_none_or(|line| line.ends_with([' ', '\t']));
+    if text.split_inclusive('\n').all(is_padded) && text.contains(" \n") {
+        text.lines().flat_map(|line| [line.trim_end(), "\n"]).collect()
+    } else {
+        text.into()
+    }
+}
+
 /// Splits a file into its front matter, which may be empty, and its body.
 pub(super) fn split(text: &str) -> Result<(Part<'_>, Part<'_>), Fault> {
     let file = Part { text, lines_before: 0 };
@@ -72,6 +84,7 @@ struct Quoted<'a> {
     /// The opening fence, if it has one.
     fence: Option<&'a str>,
     closed: bool,
+    is_comment: bool,
 }
 
 fn is_proof_heading(text: &str) -> bool {
@@ -85,7 +98,7 @@ fn fenced(source: &str, range: Range<usize>, content_end: usize) -> Quoted<'_> {
     let fence = block.get(..block.len() - block.trim_start_matches(['`', '~']).len()).unwrap_or_default();
     let after_opening = range.end - block.len() + fence.len();
     let closed = source.get(content_end.max(after_opening)..range.end).is_some_and(|end| end.contains(fence));
-    Quoted { range, fence: Some(fence), closed }
+    Quoted { range, fence: Some(fence), closed, is_comment: false }
 }
 
 pub(super) fn outline(body: Part<'_>, keys: &FrontMatter) -> Result<Outline, Fault> {
@@ -109,7 +122,7 @@ pub(super) fn outline(body: Part<'_>, keys: &FrontMatter) -> Result<Outline, Fau
             Event::Start(Tag::HtmlBlock) => {
                 let html = body.text.get(range.clone()).unwrap_or_default().trim();
                 if html.starts_with("<!--") && html.contains("-->") {
-                    quoted.push(Quoted { range, fence: None, closed: true });
+                    quoted.push(Quoted { range, fence: None, closed: true, is_comment: true });
                 }
             }
             Event::End(TagEnd::Heading(level)) => {
@@ -125,13 +138,13 @@ pub(super) fn outline(body: Part<'_>, keys: &FrontMatter) -> Result<Outline, Fau
             Event::End(TagEnd::CodeBlock) => {
                 let block = match is_fenced {
                     true => fenced(body.text, range, text_end),
-                    false => Quoted { range, fence: None, closed: true },
+                    false => Quoted { range, fence: None, closed: true, is_comment: false },
                 };
                 if section.is_some() {
                     let line = body.line_at(block.range.start);
                     let earlier = outline.proof.as_ref().map(|(_, line)| line).or(keys.lines.get("proof"));
                     check_proof_block(&block, line, earlier)?;
-                    outline.proof = Some((text.trim_end_matches('\n').to_owned(), line));
+                    outline.proof = Some((text.trim_end().to_owned(), line));
                 }
                 quoted.push(block);
             }
@@ -188,6 +201,11 @@ fn refuse_hidden_headings(
         let hidden = match block.map(|block| (block.fence, block.range.start)) {
             None if is_heading && holder(headings, |range| range, &range).is_none() => range.start,
             Some((Some(_), _)) if is_heading && any_open => range.start,
+            Some((None, _))
+                if is_heading && line.starts_with("##") && !block.is_some_and(|block| block.is_comment) =>
+            {
+                range.start
+            }
             Some((Some(_), start)) if is_heading => {
                 suspect = Some((start, range.start));
                 continue;
@@ -228,17 +246,25 @@ fn refuse_stray_keys(body: Part<'_>, quoted: &[Quoted<'_>], keys: &FrontMatter) 
     // `at_top`: no prose has come yet. `in_header`: none has come since the top or a rule.
     let (mut at_top, mut in_header, mut after_rule) = (true, true, false);
     for (line, range) in body.lines().map(|(line, range)| (line.trim_start(), range)) {
-        let is_quoted = holder(quoted, |block| &block.range, &range).is_some();
-        let opens_yaml = at_top && matches!(line.trim_start_matches(['`', '~']), "yaml" | "yml" | "toml");
-        if line.is_empty() {
+        let block = holder(quoted, |block| &block.range, &range);
+        let is_comment = block.is_some_and(|block| block.is_comment);
+        // A whole file pasted inside a code block, or its settings alone.
+        let wraps = at_top
+            && line.starts_with(['`', '~'])
+            && matches!(
+                line.trim_start_matches(['`', '~']),
+                "" | "yaml" | "yml" | "toml" | "md" | "markdown"
+            );
+        let is_rule =
+            line.chars().all(is_rule_character) || line.starts_with("---") && key_of(line).is_none();
+        if line.is_empty() || is_comment || after_rule && at_top && line.starts_with('#') {
             continue;
-        } else if is_quoted && !at_top {
+        } else if block.is_some() && !at_top {
             in_header = false;
-        } else if opens_yaml
-            || line.chars().all(is_rule_character)
-            || line.starts_with("---") && key_of(line).is_none()
-        {
+        } else if is_rule {
             (in_header, after_rule) = (true, true);
+        } else if wraps {
+            in_header = true;
         } else if let Some(key) = key_of(line) {
             let known = TASK_KEYS.contains(&key) || CONTRACT_KEYS.contains(&key);
             let lost_guard = GUARDS.contains(&key) && !keys.lines.contains_key(key);
@@ -246,6 +272,7 @@ fn refuse_stray_keys(body: Part<'_>, quoted: &[Quoted<'_>], keys: &FrontMatter) 
                 return Err(Fault::new(body.line_at(range.start), format!("`{key}` is outside the front matter, where it would have no effect"))
                     .hint("put all settings at the top of the file, between two lines of exactly `---`; if this is prose, reword it"));
             }
+            at_top &= block.is_some() || line.starts_with(char::is_lowercase);
         } else {
             (at_top, in_header) = (false, false);
         }

@@ -1,5 +1,6 @@
 //! Task files and loop contracts: Markdown with optional YAML front matter.
 
+mod entry;
 mod file;
 mod keys;
 mod markdown;
@@ -173,15 +174,16 @@ fn parse(bytes: &[u8], kind: Kind) -> Result<Contract, Fault> {
     let text = text::decode(bytes).map_err(|error| {
         Fault::new(error.line, "this is not UTF-8 or UTF-16 text").hint("save the file as UTF-8")
     })?;
-    let (front, body) = markdown::split(&text)?;
+    let unpadded = markdown::unpad(&text);
+    let (front, body) = markdown::split(&unpadded)?;
     let mut keys = FrontMatter::read(yaml::parse(front.text, front.lines_before)?.as_ref(), kind)?;
     let outline = markdown::outline(body, &keys)?;
-    if let Some((proof, line)) = outline.proof {
-        if shell::is_blank(keys.proof.insert(Command::Shell(proof))) {
-            return Err(
-                Fault::new(line, "the proof has no command in it").hint("write the command in this block")
-            );
-        }
+    if let Some((proof, line)) = outline.proof
+        && shell::is_blank(keys.proof.insert(Command::Shell(proof)))
+    {
+        return Err(
+            Fault::new(line, "the proof has no command in it").hint("write the command in this block")
+        );
     }
     let has_child = keys.run.is_some() || keys.agent.is_some();
     if body.text.trim().is_empty() && !has_child && (kind == Kind::Task || keys.lines.is_empty()) {
