@@ -41,7 +41,14 @@ proptest! {
     #![proptest_config(seeded(200))]
 
     #[test]
-    fn git_applies_every_patch((a, b) in two_trees()) {
+    fn git_applies_every_patch((mut a, b) in two_trees()) {
+        // git looks through a link that is to become a folder, and then refuses even its own patch
+        // if it meets a loop or another link.
+        for (path, (kind, target)) in &mut a {
+            if *kind == EntryKind::Link && b.keys().any(|new| new.starts_with(&[path, &b"/"[..]].concat())) {
+                *target = b"missing".to_vec();
+            }
+        }
         let scene = Scene::new();
         let (a, b) = (scene.store(&a), scene.store(&b));
         prop_assume!(a != b);
