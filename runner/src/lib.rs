@@ -1,18 +1,34 @@
 //! The sandbox, the workspace and the store behind the `terrarium` command.
 //!
 //! This crate serves that command, and is no library for others: use `terrarium-receipt`.
+//!
+//! A task becomes a [`job::Job`] by passing every check that needs no run. A [`run::Runner`] takes
+//! its [`snapshot`], runs it in the [`sandbox`], and signs the result into the [`store`], from
+//! where [`verify`] reads it back.
 
+mod cancel;
 mod claim;
 mod error;
 #[cfg(test)]
 mod fixtures;
+mod index;
+mod parallel;
 mod prompt;
+mod workspace;
 
 pub mod apply;
+pub mod config;
+pub mod files;
+pub mod job;
 pub mod patch;
 pub mod rules;
+pub mod run;
+pub mod sandbox;
 pub mod shell;
+pub mod snapshot;
 pub mod store;
 pub mod task;
+pub mod verify;
 
+pub use cancel::Cancel;
 pub use error::{Context, Error, ErrorKind, Result};

@@ -1,5 +1,176 @@
-//! The store: runs in SQLite, and files by their digest.
+//! The store: runs in SQLite, files by their digest, and the signing key.
+//!
+//! ```text
+//! store.db     tickets, verdicts, approvals, and what has been consumed
+//! keys/        the signing key, and the public keys that are trusted
+//! objects/     the content of files and trees, by SHA-256
+//! runs/ID/     a run's receipt and logs
+//! applies/     the journal of an `apply` that is under way
+//! cache/       what can be worked out again
+//! work/        the workspaces of runs that are under way
+//! ```
+//!
+//! Any number of processes may use it at once. No lock outlives the process that holds it.
 
+mod approvals;
+mod database;
+mod keys;
 mod objects;
+mod runs;
+
+use std::{
+    fs::{self, File},
+    os::unix::fs::{MetadataExt, PermissionsExt},
+    path::{Path, PathBuf},
+    sync::Mutex,
+};
 
 pub use objects::Objects;
+pub use runs::StoredRun;
+use terrarium_policies::Host;
+use terrarium_receipt::{Digest, RunId};
+
+use crate::{Context, Error, Result, config, files};
+
+const DATABASE: &str = "store.db";
+const FOLDERS: [&str; 6] = ["keys", "objects", "runs", "cache", "work", "staging"];
+
+#[derive(Debug)]
+pub struct Store {
+    root: PathBuf,
+    objects: Objects,
+    database: Mutex<rusqlite::Connection>,
+}
+
+impl Store {
+    /// Where the store is, or will be.
+    pub fn locate(host: &Host) -> Result<PathBuf> {
+        match host.var("TERRARIUM_HOME").filter(|path| !path.is_empty()) {
+            Some(path) => std::path::absolute(path).at("find", path.as_ref()),
+            None => config::xdg(host, "XDG_STATE_HOME", ".local/state").ok_or_else(|| {
+                Error::input("there is no home folder to keep the store in")
+                    .hint("set TERRARIUM_HOME to a folder")
+            }),
+        }
+    }
+
+    /// Opens the store, and makes it first if there is none.
+    pub fn open(host: &Host) -> Result<Self> {
+        let root = Self::locate(host)?;
+        if !root.join(DATABASE).exists() {
+            create(&root)?;
+        }
+        Self::at(&root)
+    }
+
+    /// Opens the store if there is one.
+    pub fn existing(host: &Host) -> Result<Option<Self>> {
+        let root = Self::locate(host).ok().filter(|root| root.join(DATABASE).exists());
+        root.map(|root| Self::at(&root)).transpose()
+    }
+
+    fn at(root: &Path) -> Result<Self> {
+        let root = root.canonicalize().at("open the store at", root)?;
+        keep_private(&root)?;
+        let database = Mutex::new(database::open(&root.join(DATABASE))?);
+        // An archive or a copy of a store may lack its empty folders.
+        for folder in FOLDERS.map(|name| root.join(name)).iter().filter(|folder| !folder.exists()) {
+            files::make_private(folder).at("make", folder)?;
+        }
+        Ok(Self { objects: Objects::new(root.join("objects")), database, root })
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
+    pub fn objects(&self) -> &Objects {
+        &self.objects
+    }
+
+    /// The folder of a run's receipt and logs.
+    pub fn run_folder(&self, id: RunId) -> PathBuf {
+        self.root.join(format!("runs/{id}"))
+    }
+
+    pub fn receipt_path(&self, id: RunId) -> PathBuf {
+        self.run_folder(id).join("receipt.json")
+    }
+
+    /// Where `apply` keeps its journals.
+    pub fn applies(&self) -> PathBuf {
+        self.root.join("applies")
+    }
+
+    /// An empty folder for a sandbox to mount on, in its own namespace.
+    pub fn staging(&self) -> PathBuf {
+        self.root.join("staging")
+    }
+
+    /// The folder of the caches for one source.
+    pub(crate) fn cache(&self, source: &Path) -> PathBuf {
+        self.root.join("cache").join(Digest::of(files::bytes(source)).short())
+    }
+
+    /// A file in which to remember something about this host.
+    pub(crate) fn memo(&self, name: &str) -> PathBuf {
+        self.root.join("cache").join(name)
+    }
+
+    /// Where a run on `source` works. It is never inside the source, because tools look upward.
+    pub(crate) fn scratch(&self, id: RunId, source: &Path) -> PathBuf {
+        // A short name, as the path of a Unix socket in TMPDIR may have only 107 bytes.
+        let name = Digest::of(id.to_string()).short();
+        if !self.root.starts_with(source) {
+            return self.root.join("work").join(name);
+        }
+        let places = [std::env::temp_dir(), "/tmp".into(), "/var/tmp".into()];
+        let outside =
+            places.iter().filter_map(|place| place.canonicalize().ok()).find(|p| !p.starts_with(source));
+        outside.unwrap_or_else(|| "/tmp".into()).join(format!("terrarium-{name}"))
+    }
+
+    /// While the file is open, no object is swept.
+    pub(crate) fn hold_objects(&self) -> Result<File> {
+        let folder = self.root.join("objects");
+        File::open(&folder).and_then(|file| file.lock_shared().map(|()| file)).at("lock", &folder)
+    }
+
+    /// Keeps out every other process that sets the store up or changes its keys.
+    fn lock(root: &Path) -> Result<File> {
+        File::open(root).and_then(|file| file.lock().map(|()| file)).at("lock", root)
+    }
+}
+
+fn create(root: &Path) -> Result<()> {
+    files::make_private(root).at("make the store at", root).map_err(|error| {
+        let hint =
+            error.hint.clone().unwrap_or_else(|| "set TERRARIUM_HOME to a folder that you can write".into());
+        error.hint(hint)
+    })?;
+    let _lock = Store::lock(root)?;
+    if root.join(DATABASE).exists() {
+        return Ok(());
+    }
+    // terrarium deletes things in its store, so it must not take over a folder of the user's.
+    let ours = |name: &str| FOLDERS.contains(&name) || name.starts_with(DATABASE) || name == "lost+found";
+    let mut names = fs::read_dir(root).at("read", root)?.flatten().map(|entry| entry.file_name());
+    if let Some(name) = names.find(|name| !name.to_str().is_some_and(ours)) {
+        return Err(Error::input(format!("{} holds {}, and is not a store", root.display(), name.display()))
+            .hint("set TERRARIUM_HOME to a new or empty folder"));
+    }
+    keep_private(root)?;
+    database::create(&root.join(DATABASE))
+}
+
+fn keep_private(root: &Path) -> Result<()> {
+    let metadata = fs::metadata(root).at("open the store at", root)?;
+    if metadata.uid() != rustix::process::geteuid().as_raw() {
+        return Err(Error::host(format!("the store at {} belongs to another user", root.display()))
+            .hint("set TERRARIUM_HOME to a folder of your own"));
+    }
+    if metadata.mode() & 0o077 != 0 {
+        fs::set_permissions(root, fs::Permissions::from_mode(0o700)).at("close others out of", root)?;
+    }
+    Ok(())
+}

@@ -7,9 +7,9 @@ use std::{
 };
 
 use tempfile::NamedTempFile;
-use terrarium_receipt::{Digest, Hasher, Node, Tree};
+use terrarium_receipt::{Digest, Node, Tree};
 
-use crate::{Context, Error, Result};
+use crate::{Context, Error, Result, files};
 
 /// Files up to this size are hashed in memory before anything is written.
 const SMALL: usize = 1 << 20;
@@ -62,7 +62,7 @@ impl Objects {
             file.rewind().at("read", name)?;
         }
         let mut temp = temp_in(&self.root)?;
-        let digest = copy_hashing(file, &mut temp).at("store", name)?;
+        let digest = files::copy_hashing(file, &mut temp, size).at("store", name)?;
         let path = self.path(digest);
         fs::create_dir_all(path.parent().unwrap_or(&self.root)).at("create", &path)?;
         temp.persist(&path).at("write", &path)?;
@@ -79,7 +79,8 @@ impl Objects {
             }
             opened => opened.at("open", &path)?,
         };
-        if copy_hashing(&mut file, out).at("copy", &path)? == digest {
+        let size = file.metadata().at("read", &path)?.len();
+        if files::copy_hashing(&mut file, out, size).at("copy", &path)? == digest {
             return Ok(());
         }
         // With the damaged copy out of the way, the next snapshot stores a sound one.
@@ -111,6 +112,17 @@ impl Objects {
         self.put(&tree.manifest()).map(drop)
     }
 
+    /// Makes sure that these objects survive a loss of power.
+    pub(crate) fn sync(&self, digests: &[Digest]) -> Result<()> {
+        /// Past this many, one pass over the whole file system is quicker.
+        const ONE_BY_ONE: usize = 64;
+        if digests.len() > ONE_BY_ONE {
+            return rustix::fs::syncfs(File::open(&self.root).at("open", &self.root)?).at("sync", &self.root);
+        }
+        let sync = |path: PathBuf| File::open(&path).and_then(|file| file.sync_data()).at("sync", &path);
+        digests.iter().map(|digest| self.path(*digest)).try_for_each(sync)
+    }
+
     /// Reads the tree with this digest.
     pub fn tree(&self, digest: Digest) -> Result<Tree> {
         Tree::load(digest, MAX_TREE_NODES, &mut |digest| self.read(digest))
@@ -121,21 +133,4 @@ fn temp_in(folder: &Path) -> Result<NamedTempFile> {
     NamedTempFile::new_in(folder)
         .or_else(|_| fs::create_dir_all(folder).and_then(|()| NamedTempFile::new_in(folder)))
         .at("write in", folder)
-}
-
-/// Copies `from` to `to`, and gives the digest of what was copied.
-pub(crate) fn copy_hashing(from: &mut impl Read, to: &mut impl Write) -> io::Result<Digest> {
-    let mut hasher = Hasher::default();
-    let mut reader = io::BufReader::with_capacity(128 << 10, from);
-    loop {
-        let chunk = match io::BufRead::fill_buf(&mut reader) {
-            Ok([]) => return Ok(hasher.finish()),
-            Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
-            read => read?,
-        };
-        hasher.update(chunk);
-        to.write_all(chunk)?;
-        let length = chunk.len();
-        io::BufRead::consume(&mut reader, length);
-    }
 }

@@ -1,0 +1,71 @@
+//! Telling runs to stop.
+
+use std::{
+    os::fd::{AsFd, BorrowedFd, OwnedFd},
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
+
+use rustix::{
+    event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll},
+    process::Signal,
+};
+
+use crate::{Context, Error, Result};
+
+/// A switch that can be thrown once, from any thread, and waited for beside other descriptors.
+#[derive(Clone, Debug)]
+pub struct Cancel(Arc<Switch>);
+
+#[derive(Debug)]
+struct Switch {
+    signal: OnceLock<Signal>,
+    event: OwnedFd,
+    parent: Option<Cancel>,
+}
+
+impl Cancel {
+    pub fn new() -> Result<Self> {
+        Self::under(None)
+    }
+
+    /// A switch that is thrown with this one, and can also be thrown alone.
+    pub fn child(&self) -> Result<Self> {
+        Self::under(Some(self.clone()))
+    }
+
+    fn under(parent: Option<Cancel>) -> Result<Self> {
+        let event = eventfd(0, EventfdFlags::CLOEXEC).cannot("make an eventfd")?;
+        Ok(Self(Arc::new(Switch { signal: OnceLock::new(), event, parent })))
+    }
+
+    /// Throws the switch. A running program gets `signal` first, and is killed if it stays.
+    pub fn cancel(&self, signal: Signal) {
+        if self.0.signal.set(signal).is_ok() {
+            let _ = rustix::io::write(&self.0.event, &1_u64.to_ne_bytes());
+        }
+    }
+
+    /// The signal that it was thrown with, if it has been.
+    pub fn signal(&self) -> Option<Signal> {
+        self.0.parent.as_ref().and_then(Cancel::signal).or(self.0.signal.get().copied())
+    }
+
+    /// Fails once the switch is thrown, so that long work stops early.
+    pub(crate) fn check(&self) -> Result<()> {
+        self.signal().map_or(Ok(()), |_| Err(Error::host("the run was cancelled")))
+    }
+
+    /// Sleeps for `time`, or until the switch is thrown, and says whether it was.
+    pub fn sleep(&self, time: Duration) -> bool {
+        let mut fds: Vec<_> = self.fds().map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
+        let _ = poll(&mut fds, Timespec::try_from(time).ok().as_ref());
+        self.signal().is_some()
+    }
+
+    /// Descriptors of which one is readable once the switch is thrown.
+    pub(crate) fn fds(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        std::iter::successors(Some(self), |cancel| cancel.0.parent.as_ref())
+            .map(|cancel| cancel.0.event.as_fd())
+    }
+}

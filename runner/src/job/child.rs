@@ -1,0 +1,89 @@
+//! Which program the child is.
+
+use std::path::PathBuf;
+
+use terrarium_policies::Host;
+use terrarium_receipt::record::Command;
+
+use super::{Given, Options};
+use crate::{Error, Result, config::Config, shell};
+
+/// An argument that stands for the prompt. Without one, the prompt goes to standard input.
+const PROMPT: &str = "{prompt}";
+const MODEL: &str = "{model}";
+
+#[derive(Clone, Debug)]
+pub(crate) struct Child {
+    pub(crate) command: Command,
+    /// An agent gets a prompt, and must end with a claim.
+    pub(crate) is_agent: bool,
+    /// Where the agent was named, if not in the task file.
+    pub(super) named_by_user: bool,
+    /// Files that the user's own words name as the program, and that it may therefore read.
+    pub(super) programs: Vec<PathBuf>,
+}
+
+impl Child {
+    pub(super) fn resolve(
+        given: &Given,
+        options: &Options,
+        host: &Host,
+        notes: &mut Vec<String>,
+    ) -> Result<Self> {
+        let Given { task, path } = given;
+        let name = path.as_ref().map_or("the command".into(), |path| path.to_string_lossy());
+        if options.agent.is_some() && (task.run.is_some() || task.agent.is_some()) {
+            notes.push(format!("--agent is not used, because {name} says what to run"));
+        }
+        if let Some(command) = &task.run {
+            let programs = match (command, path) {
+                (Command::Argv(argv), None) => files_among(argv.first()),
+                _ => Vec::new(),
+            };
+            return Ok(Self { command: command.clone(), is_agent: false, named_by_user: false, programs });
+        }
+        let variable = host.var("TERRARIUM_AGENT").map(|text| text.to_string_lossy().into_owned());
+        let users =
+            options.agent.clone().or(variable.filter(|text| !text.trim().is_empty())).map(Command::Shell);
+        let agent = match task.agent.clone().or(users) {
+            Some(agent) => agent,
+            None => Config::load(host)?.agent.ok_or_else(|| {
+                Error::input(format!("{name} names no agent and no command"))
+                    .hint("add `agent: NAME` or `run: COMMAND` to its front matter, or give --agent")
+            })?,
+        };
+        let named_by_user = task.agent.is_none();
+        let argv = match agent {
+            Command::Argv(argv) => Some(argv),
+            Command::Shell(line) if named_by_user || line.contains(['/', ' ']) => shlex::split(&line),
+            Command::Shell(unknown) => {
+                return Err(Error::input(format!("{name}: there is no agent preset `{unknown}`"))
+                    .hint(format!("to run a program of that name, write `agent: [{unknown}]`")));
+            }
+        };
+        let argv = argv.filter(|argv| !argv.is_empty()).ok_or_else(|| {
+            Error::input("the agent's command line is empty, or has a quote that is not closed")
+        })?;
+        let programs = if named_by_user { files_among(&argv) } else { Vec::new() };
+        Ok(Self { command: Command::Argv(argv), is_agent: true, named_by_user, programs })
+    }
+
+    /// Its arguments, and whether the prompt is among them.
+    pub(crate) fn argv(&self, prompt: &str, model: Option<&str>) -> (Vec<String>, bool) {
+        let argv = shell::argv(&self.command);
+        if !self.is_agent {
+            return (argv, false);
+        }
+        let has_prompt = argv.iter().any(|word| word == PROMPT);
+        let fill = |word: String| match (word.as_str(), model) {
+            (PROMPT, _) => prompt.to_owned(),
+            (MODEL, Some(model)) => model.to_owned(),
+            _ => word,
+        };
+        (argv.into_iter().map(fill).collect(), has_prompt)
+    }
+}
+
+fn files_among<'a>(words: impl IntoIterator<Item = &'a String>) -> Vec<PathBuf> {
+    words.into_iter().map(PathBuf::from).filter(|path| path.is_absolute() && path.is_file()).collect()
+}

@@ -1,0 +1,77 @@
+//! The variables of a sandboxed program. Only what is listed here or in the policy gets in.
+
+use std::{
+    collections::BTreeMap,
+    ffi::OsString,
+    path::{Path, PathBuf},
+};
+
+use terrarium_policies::Stage;
+
+use super::Job;
+use crate::{rules::Patterns, sandbox::Network};
+
+/// These say how to talk to the user, and hold no secret.
+const PASSED: [&str; 5] = ["LANG", "LANGUAGE", "TZ", "USER", "LOGNAME"];
+const USUAL_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
+
+/// A sandbox's own folders, as its program sees them.
+pub(crate) struct Places {
+    pub(crate) workspace: PathBuf,
+    pub(crate) home: PathBuf,
+    pub(crate) tmp: PathBuf,
+    /// A read-only folder that holds `terrarium` itself, and the prompt.
+    pub(crate) inbox: PathBuf,
+}
+
+impl Job {
+    pub(crate) fn environment(&self, stage: Stage, places: &Places) -> BTreeMap<OsString, OsString> {
+        let (tools, grants) = (&self.setting.tools, self.setting.policy.grants(stage));
+        let mut env = BTreeMap::from([("TERM".into(), "dumb".into()), ("SHELL".into(), "/bin/bash".into())]);
+        let passed = |name: &str| {
+            PASSED.contains(&name) || name.starts_with("LC_") || grants.pass.iter().any(|p| p == name)
+        };
+        let vars = self.host.vars.iter().filter(|(name, _)| name.to_str().is_some_and(passed));
+        let offline = tools.offline_env.iter().filter(|_| self.network(stage) == Network::Off);
+        env.extend(tools.env.iter().chain(offline).map(|(name, value)| (name.into(), value.clone())));
+        env.extend(vars.map(|(name, value)| (name.clone(), value.clone())));
+        env.insert("PATH".into(), self.path(places));
+        env.extend(grants.set.iter().map(|(name, value)| (name.into(), value.into())));
+        let own = [("HOME", &places.home), ("TMPDIR", &places.tmp), ("PWD", &places.workspace)];
+        env.extend(own.map(|(name, path)| (name.into(), path.into())));
+        // Without a private `.git`, git would look upward for another repository.
+        env.extend(places.workspace.parent().map(|parent| ("GIT_CEILING_DIRECTORIES".into(), parent.into())));
+        env.insert("TERRARIUM_DEPTH".into(), (self.depth + 1).to_string().into());
+        env.insert("TERRARIUM_TIER".into(), "portable".into());
+        env
+    }
+
+    /// The user's PATH, without any folder in which a child could leave a program for the proof.
+    fn path(&self, places: &Places) -> OsString {
+        let source = &self.setting.source;
+        let keep = |entry: PathBuf| {
+            let real = entry.canonicalize().ok().filter(|_| entry.is_absolute())?;
+            let Ok(inside) = real.strip_prefix(source) else {
+                return (!entry.starts_with(source)).then_some(entry);
+            };
+            self.carries(inside).then(|| places.workspace.join(inside))
+        };
+        let users = self.host.var("PATH").unwrap_or(USUAL_PATH.as_ref());
+        let entries =
+            std::iter::once(places.inbox.clone()).chain(std::env::split_paths(users).filter_map(keep));
+        std::env::join_paths(entries.filter(|entry| !entry.to_string_lossy().contains(':')))
+            .unwrap_or_default()
+    }
+
+    fn carries(&self, path: &Path) -> bool {
+        let carried: Vec<_> = self.setting.carry.iter().map(|carry| carry.path.clone()).collect();
+        Patterns::new(&carried).is_ok_and(|patterns| patterns.covers(crate::files::bytes(path)))
+    }
+
+    /// Where `program` is for a sandbox that sees the workspace at `workspace`.
+    pub(crate) fn relocate(&self, program: &str, workspace: &Path) -> OsString {
+        Path::new(program)
+            .strip_prefix(&self.setting.source)
+            .map_or(program.into(), |inside| workspace.join(inside).into())
+    }
+}

@@ -1,0 +1,235 @@
+//! The preflight: everything that can be checked and settled before anything runs.
+//!
+//! A real run and `--dry-run` both begin by making a [`Job`], so what passes one passes the other.
+
+mod approval;
+mod child;
+mod environment;
+mod obstacle;
+mod reach;
+mod record;
+mod source;
+
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+pub use approval::Request;
+pub(crate) use child::Child;
+pub(crate) use environment::Places;
+pub use reach::{Opening, Reach};
+pub use source::{project_around, resolve_source};
+use terrarium_policies::{Carry, Host, Policy, Stage, Tools};
+use terrarium_receipt::{
+    TreePath,
+    record::{Command, PolicyRecord, Protection, SandboxRecord, TaskRecord},
+};
+
+use crate::{
+    Error, Result, files,
+    sandbox::{Network, Sandbox, TierChoice},
+    store::Store,
+    task::Task,
+};
+
+const STAGES: [Stage; 3] = [Stage::Setup, Stage::Child, Stage::Proof];
+/// How many runs may be inside one another.
+const DEEPEST: u32 = 3;
+
+/// What the user said on the command line.
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    /// What relative paths begin from.
+    pub cwd: PathBuf,
+    pub agent: Option<String>,
+    pub model: Option<String>,
+    pub proof: Option<String>,
+    pub timeout: Option<Duration>,
+    pub scope: Vec<String>,
+    pub protect: Vec<String>,
+    pub policy: Option<String>,
+    pub source: Option<PathBuf>,
+    pub challenge: Option<String>,
+    pub tier: TierChoice,
+    /// Where the receipt will be written, which is then no part of the tree.
+    pub out: Option<PathBuf>,
+    /// Whether only the proof will be run, so that the task needs no child.
+    pub without_child: bool,
+}
+
+/// A task, and the file that it came from. One with no file is the user's own command.
+#[derive(Clone, Debug)]
+pub struct Given {
+    pub task: Task,
+    pub path: Option<PathBuf>,
+}
+
+impl Given {
+    pub fn read(path: &Path) -> Result<Self> {
+        Ok(Self { task: Task::read(path)?, path: Some(path.to_owned()) })
+    }
+}
+
+/// The project and the grants that a task comes to, before anyone has approved them.
+#[derive(Clone, Debug)]
+pub struct Setting {
+    /// A canonical path.
+    pub source: PathBuf,
+    pub policy: Policy,
+    pub tools: Tools,
+    pub(crate) carry: Vec<Carry>,
+    /// What the project's own files ask for beyond the default.
+    pub requests: Vec<Request>,
+}
+
+/// A task that is ready to run.
+#[derive(Clone, Debug)]
+pub struct Job {
+    pub task: Task,
+    /// The task with its defaults, flags and protected files filled in.
+    pub record: TaskRecord,
+    pub setting: Setting,
+    pub sandbox: Sandbox,
+    pub challenge: Option<String>,
+    /// Things that the user should hear once.
+    pub notes: Vec<String>,
+    pub(crate) tier: TierChoice,
+    pub(crate) child: Option<Child>,
+    pub(crate) host: Host,
+    /// Where the receipt will be written, if that is inside the source.
+    pub(crate) out: Option<TreePath>,
+    /// That, and the store if it is inside too.
+    pub(crate) excluded: Vec<TreePath>,
+    /// How many runs this one is inside.
+    depth: u32,
+    reach: [Reach; 3],
+}
+
+impl Job {
+    pub fn prepare(given: Given, options: &Options, store: &Store, host: &Host) -> Result<Self> {
+        let depth = host.var("TERRARIUM_DEPTH").map_or(Some(0), |depth| depth.to_str()?.parse().ok());
+        let depth = depth.filter(|depth| *depth < DEEPEST).ok_or_else(|| {
+            Error::input(format!("runs may be nested to a depth of {DEEPEST}, and this one would be deeper"))
+        })?;
+        let mut notes = Vec::new();
+        let setting = Setting::resolve(Some(&given), options, host)?;
+        if setting.source.starts_with(store.root()) {
+            return Err(Error::input(format!("the source {} is inside the store", setting.source.display()))
+                .hint("set TERRARIUM_HOME to a folder of its own"));
+        }
+        let child = (!options.without_child)
+            .then(|| Child::resolve(&given, options, host, &mut notes))
+            .transpose()?;
+        let record = record::resolve(&given, options, &setting, child.as_ref())?;
+        let reach = Reach::of_stages(&setting, &record, child.as_ref(), store.root(), host)?;
+        approval::require(&setting.requests, &given, store)?;
+        let (sandbox, note) = Sandbox::choose(options.tier, store)?;
+        notes.extend(note);
+        let out = options.out.as_ref().and_then(|out| setting.within(&options.cwd.join(out)));
+        let job = Self {
+            excluded: out.iter().cloned().chain(setting.within(store.root())).collect(),
+            task: given.task,
+            challenge: options.challenge.clone(),
+            tier: options.tier,
+            host: host.clone(),
+            record,
+            setting,
+            sandbox,
+            notes,
+            child,
+            out,
+            depth,
+            reach,
+        };
+        job.check_required(sandbox)?;
+        Ok(job)
+    }
+
+    /// What the program of a stage is, if the task has that stage.
+    pub fn command(&self, stage: Stage) -> Option<&Command> {
+        match stage {
+            Stage::Setup => self.record.setup.as_ref(),
+            Stage::Child => self.child.as_ref().map(|child| &child.command),
+            Stage::Proof => self.record.proof.as_ref(),
+        }
+    }
+
+    /// What a stage may read and write outside its workspace.
+    pub fn reach(&self, stage: Stage) -> &Reach {
+        &self.reach[stage as usize]
+    }
+
+    pub(crate) fn network(&self, stage: Stage) -> Network {
+        if self.setting.policy.grants(stage).host_network { Network::Host } else { Network::Off }
+    }
+
+    pub fn policy_record(&self) -> PolicyRecord {
+        let mut record = self.setting.policy.record(&self.host);
+        record.toolchains.clone_from(&self.setting.tools.names);
+        record
+    }
+
+    /// What `sandbox` enforces in every stage that this job has.
+    pub fn sandbox_record(&self, sandbox: Sandbox) -> SandboxRecord {
+        let used = STAGES.into_iter().filter(|stage| self.command(*stage).is_some());
+        sandbox.record(used.map(|stage| self.network(stage)).max().unwrap_or(Network::Off))
+    }
+
+    /// Refuses a sandbox that lacks something which the policy requires.
+    pub(crate) fn check_required(&self, sandbox: Sandbox) -> Result<()> {
+        let Policy { name, require, .. } = &self.setting.policy;
+        let mut missing = self.sandbox_record(sandbox).unenforced;
+        missing.retain(|protection| require.contains(protection));
+        let names: Vec<_> = missing.iter().map(|protection| format!("`{protection}`")).collect();
+        let error = Error::host(format!(
+            "the policy {name} requires {}, which the {} tier cannot enforce for this run, so nothing was run",
+            names.join(" and "),
+            sandbox.tier,
+        ));
+        match missing[..] {
+            [] => Ok(()),
+            [Protection::Network] => {
+                Err(error.hint("the policy also opens the network; drop one or the other"))
+            }
+            _ => {
+                Err(error.hint("the namespaces tier can; `terrarium doctor` says how to get it on this host"))
+            }
+        }
+    }
+}
+
+impl Setting {
+    /// With no task, the setting of a one-off command.
+    pub fn resolve(given: Option<&Given>, options: &Options, host: &Host) -> Result<Self> {
+        let source = resolve_source(given, options, host)?;
+        let folder =
+            given.and_then(|given| options.cwd.join(given.path.as_ref()?).parent().map(Path::to_owned));
+        let named = given.and_then(|given| given.task.policy.as_deref());
+        let policy = match (&options.policy, named, &folder) {
+            (Some(users), ..) => Policy::load(users, &options.cwd, host),
+            (None, Some(named), Some(folder)) => Policy::load(named, folder, host),
+            (None, named, _) => Policy::load(named.unwrap_or("default"), &options.cwd, host),
+        }?;
+        let tools = Tools::detect(&source, host);
+        let carry = match given.and_then(|given| given.task.carry.as_ref()) {
+            None => tools.carry.clone(),
+            Some(paths) => paths.iter().map(|path| approval::carry_rule(path, &tools)).collect(),
+        };
+        let mut setting = Self { source, policy, tools, carry, requests: Vec::new() };
+        setting.requests = approval::requests(&setting, options.policy.is_some());
+        Ok(setting)
+    }
+
+    /// The place of `path` in the source, if it is inside. Its last name is not followed.
+    pub fn within(&self, path: &Path) -> Option<TreePath> {
+        let real = path.parent()?.canonicalize().ok()?.join(path.file_name()?);
+        TreePath::new(files::bytes(real.strip_prefix(&self.source).ok()?)).ok()
+    }
+}
+
+impl From<terrarium_policies::PolicyError> for Error {
+    fn from(error: terrarium_policies::PolicyError) -> Self {
+        Self { hint: error.hint, ..Self::input(error.message) }
+    }
+}

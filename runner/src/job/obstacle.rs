@@ -1,0 +1,73 @@
+//! Why a program cannot be started, in terms of what the user can change.
+
+use std::path::{Path, PathBuf};
+
+use terrarium_policies::Stage;
+use terrarium_receipt::record::Command;
+
+use super::Job;
+use crate::{Error, files, shell};
+
+impl Job {
+    /// What stands in the way of starting a stage's program, when the tree is the one at `root`.
+    pub fn obstacle(&self, stage: Stage, root: &Path) -> Option<Error> {
+        let command = self.command(stage)?;
+        let program = shell::argv(command).into_iter().next()?;
+        let file = if program.contains('/') {
+            Some(root.join(self.relocate(&program, root)))
+        } else {
+            self.host.which(&program)
+        };
+        let Some(file) = file.filter(|file| file.exists()) else {
+            let place = if program.contains('/') { "" } else { " on PATH" };
+            return Some(Error::host(format!("there is no program {program}{place}")));
+        };
+        self.closed(stage, &file, root, &program).or_else(|| self.closed_interpreter(stage, root))
+    }
+
+    /// Finds a script that the stage executes, and whose interpreter is outside every grant.
+    pub(crate) fn closed_interpreter(&self, stage: Stage, root: &Path) -> Option<Error> {
+        let command = self.command(stage)?;
+        let programs = match command {
+            Command::Argv(argv) => argv.iter().take(1).cloned().collect(),
+            Command::Shell(_) => shell::simple_commands(command)
+                .into_iter()
+                .filter_map(|w| w.into_iter().next())
+                .collect::<Vec<_>>(),
+        };
+        programs.iter().find_map(|program| {
+            let file = if program.contains('/') { root.join(program) } else { self.host.which(program)? };
+            // A child may have left this, so it is read only if it is a plain file within reach.
+            let file =
+                file.canonicalize().ok().filter(|file| file.is_file() && self.is_open(stage, file, root))?;
+            let head = files::read_bounded(&file, 255).ok()?;
+            let line = head.strip_prefix(b"#!")?.split(|byte| *byte == b'\n').next()?;
+            let interpreter = files::path(line.trim_ascii().split(u8::is_ascii_whitespace).next()?);
+            self.closed(stage, interpreter, root, &format!("the interpreter of {program}"))
+        })
+    }
+
+    fn is_open(&self, stage: Stage, real: &Path, root: &Path) -> bool {
+        real.starts_with(root)
+            || real.starts_with(&self.setting.source)
+            || self.reach(stage).opens(real, false).is_some()
+    }
+
+    fn closed(&self, stage: Stage, file: &Path, root: &Path, what: &str) -> Option<Error> {
+        let real = file.canonicalize().ok().filter(|real| !self.is_open(stage, real, root))?;
+        Some(
+            Error::host(format!("{what} is {}, which is outside every grant", file.display()))
+                .hint(format!("add to a policy:\n  [files]\n  read = [{:?}]", install_of(&real))),
+        )
+    }
+}
+
+/// What to grant for a program: it finds its libraries beside the `bin` that it is in.
+fn install_of(program: &Path) -> PathBuf {
+    let folder = program.parent().unwrap_or(program);
+    folder
+        .parent()
+        .filter(|prefix| folder.ends_with("bin") && prefix.join("lib").is_dir())
+        .unwrap_or(program)
+        .to_owned()
+}

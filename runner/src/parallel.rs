@@ -1,0 +1,33 @@
+//! Spreading a walk over the cores, but only where there is enough to pay for the threads.
+
+use std::sync::OnceLock;
+
+use rayon::prelude::*;
+
+use crate::Result;
+
+/// Trees with fewer files than this are walked on the calling thread.
+pub(crate) const WORTH_THREADS: u64 = 500;
+
+/// Runs `work`. If `large`, each [`map`] inside it is parallel.
+pub(crate) fn spread<T: Send>(large: bool, work: impl FnOnce() -> T + Send) -> T {
+    static POOL: OnceLock<Option<rayon::ThreadPool>> = OnceLock::new();
+    // A thread that waits takes on other folders, so its stack holds several descents at once.
+    let build = || rayon::ThreadPoolBuilder::new().stack_size(64 << 20).build().ok();
+    match large.then(|| POOL.get_or_init(build).as_ref()).flatten() {
+        Some(pool) => pool.install(work),
+        None => work(),
+    }
+}
+
+/// Maps `items` in order, and stops at an error.
+pub(crate) fn map<I: Send, T: Send>(
+    items: Vec<I>,
+    each: impl Fn(I) -> Result<T> + Sync + Send,
+) -> Result<Vec<T>> {
+    if rayon::current_thread_index().is_some() {
+        items.into_par_iter().map(each).collect()
+    } else {
+        items.into_iter().map(each).collect()
+    }
+}

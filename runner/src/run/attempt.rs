@@ -1,0 +1,269 @@
+//! The order of things in a run: baseline, child, change set, proof.
+
+use std::{fs, os::unix::fs::DirBuilderExt, path::Path};
+
+use terrarium_policies::Stage;
+use terrarium_receipt::{
+    Reason, RunResult, Tree, TreePath,
+    record::{Limit, Phase, Tier},
+};
+
+use super::{
+    Observer, Order, Runner,
+    judge::Facts,
+    orphans::{self, Salvage},
+    phase::{Failure, Launch, Step},
+};
+use crate::{
+    Cancel, Context, Error, ErrorKind, Result,
+    claim::Scanner,
+    rules::{Patterns, Rules},
+    sandbox::{Sandbox, TierChoice},
+    workspace::{Carried, Filter, MOST_CHANGES, Mounting, Workspace},
+};
+
+/// Half of what a receipt may hold, which leaves room for base64 and all the rest.
+const LARGEST_CHANGE_LIST: usize = 32 << 20;
+
+/// Runs all that the order calls for, and notes what happened. Nothing is judged here.
+pub(super) fn attempt(
+    runner: &Runner,
+    order: &Order<'_>,
+    result: &mut RunResult,
+    carried: Vec<Carried>,
+    scratch: &Path,
+    cancel: &Cancel,
+    observer: &dyn Observer,
+) -> Facts {
+    let job = order.job;
+    let mounting = if job.sandbox.tier == Tier::Namespaces { Mounting::Overlays } else { Mounting::None };
+    let workspace =
+        |mounting| Workspace::new(order.snapshot, runner.store.objects(), cancel, scratch, mounting);
+    let launch = Launch { runner, order, sandbox: job.sandbox, scratch, cancel, observer };
+    let mut attempt = Attempt {
+        launch,
+        workspace: workspace(mounting),
+        result,
+        carried,
+        facts: Facts::default(),
+        has_run: false,
+    };
+    let mut outcome =
+        fs::DirBuilder::new().mode(0o700).create(scratch).at("make", scratch).map_err(Failure::Host);
+    while outcome.is_ok() {
+        outcome = attempt.all();
+        // Whether mounts work is only known by trying. Until something has run, a simpler way can be.
+        let Some(Failure::Sandbox(why)) = outcome.as_ref().err().filter(|_| !attempt.has_run) else { break };
+        let portable = Sandbox::portable().ok().filter(|portable| job.check_required(*portable).is_ok());
+        if attempt.workspace.has_overlays() {
+            attempt.workspace = workspace(Mounting::Binds);
+        } else if let Some(portable) =
+            portable.filter(|p| *p != attempt.launch.sandbox && job.tier == TierChoice::Auto)
+        {
+            observer.note(&Sandbox::settled(why));
+            let _ = fs::remove_file(runner.store.memo("namespaces"));
+            attempt.workspace = workspace(Mounting::None);
+            attempt.launch.sandbox = portable;
+            attempt.result.sandbox = job.sandbox_record(portable);
+        } else {
+            break;
+        }
+        outcome = Ok(());
+    }
+    let mut facts = attempt.facts;
+    facts.error = match outcome {
+        Ok(()) | Err(Failure::Stopped) => None,
+        Err(Failure::Sandbox(why)) => {
+            Some((Reason::CouldNotStart, Error::host(format!("the sandbox could not be built: {why}"))))
+        }
+        Err(Failure::Program(error)) => Some((Reason::CouldNotStart, error)),
+        Err(Failure::Setup(error)) => Some((Reason::SetupFailed, error)),
+        Err(Failure::Host(error)) => {
+            // If an object was damaged or missing, reading the source anew will store it again.
+            if cancel.signal().is_none() {
+                let _ = fs::remove_file(runner.store.cache(&job.setting.source).join("index"));
+            }
+            Some((Reason::HostFailed, error))
+        }
+    };
+    facts
+}
+
+struct Attempt<'a> {
+    launch: Launch<'a>,
+    workspace: Workspace<'a>,
+    result: &'a mut RunResult,
+    /// What the next sandbox will see.
+    carried: Vec<Carried>,
+    facts: Facts,
+    has_run: bool,
+}
+
+impl Attempt<'_> {
+    fn all(&mut self) -> Result<(), Failure> {
+        let Order { job, input, seed, .. } = self.launch.order;
+        let start = seed.as_ref().unwrap_or(input);
+        // Whatever happens next, a draft's edits are not lost.
+        self.record_output(start)?;
+        if job.record.must_fail_first {
+            let baseline = self.step(Step::Baseline, input, None)?;
+            let failed = !baseline.succeeded() && !baseline.timed_out;
+            self.result.baseline = Some(baseline);
+            self.go_on_if(failed)?;
+        }
+        let output = if job.child.is_some() { self.child(start)? } else { start.clone() };
+        let rules = Rules::new(&self.result.task)?;
+        let objects = self.launch.runner.store.objects();
+        self.facts.violation = rules.judge(&self.result.changes, Some(objects))?;
+        self.go_on_if(job.record.proof.is_some() && self.result.child.as_ref().is_none_or(Phase::succeeded))?;
+
+        orphans::keep(&self.launch.runner.store, self.result, None)?;
+        loop {
+            self.result.proof = Some(self.step(Step::Proof, &output, None)?);
+            if !self.withhold_what_was_rebuilt() {
+                break;
+            }
+        }
+        // The code under test ran with the right to write. It must not have rewritten the tests.
+        let after = self.read(&output, false)?;
+        self.facts.tampered =
+            rules.protected(&output.diff(&after), Some(objects))?.iter().map(|c| c.path.clone()).collect();
+        Ok(())
+    }
+
+    /// Stops the run unless `condition` holds and nothing has gone wrong so far.
+    fn go_on_if(&self, condition: bool) -> Result<(), Failure> {
+        let clear = self.facts.limit.is_none()
+            && self.facts.violation.is_none()
+            && self.launch.cancel.signal().is_none();
+        if condition && clear { Ok(()) } else { Err(Failure::Stopped) }
+    }
+
+    /// Runs the child, and gives the tree that it left.
+    fn child(&mut self, start: &Tree) -> Result<Tree, Failure> {
+        let Order { job, input, ticket, .. } = self.launch.order;
+        let is_agent = job.record.agent.is_some();
+        loop {
+            let mut scanner = Scanner::new(ticket);
+            let ran = self.step(Step::Child, start, Some(&mut scanner));
+            if ran.is_err() && !self.facts.child_was_started {
+                return ran.map(|_| start.clone());
+            }
+            let scanned = scanner.finish();
+            self.result.handoff = scanned.handoff;
+            self.facts.claim = is_agent.then_some(scanned.claim);
+            self.result.child = ran.as_ref().ok().cloned();
+            let output =
+                self.read(input, true).and_then(|output| self.record_output(&output).map(|()| output));
+            // With no proof, a command's own exit status is the pass, so it is the one to run again.
+            let decides = !is_agent && job.record.proof.is_none();
+            if !(ran?.succeeded() && output.is_ok() && decides && self.withhold_what_was_rebuilt()) {
+                return output;
+            }
+        }
+    }
+
+    /// Runs one step on a fresh workspace that holds `tree`.
+    fn step(&mut self, step: Step, tree: &Tree, scanner: Option<&mut Scanner>) -> Result<Phase, Failure> {
+        let job = self.launch.order.job;
+        let launcher = self.launch.start(step)?;
+        self.workspace.fill(tree, &self.carried)?;
+        if let Some(setup) = job.command(Stage::Setup) {
+            let before = step.setup();
+            let (phase, limit) =
+                self.launch.run(self.launch.start(before)?, before, &self.workspace, None)?;
+            (self.has_run, self.facts.limit) = (true, limit);
+            self.result.setup.push(phase.clone());
+            self.go_on_if(true)?;
+            if !phase.succeeded() {
+                let error = Error::host(format!("the setup `{setup}` {}", super::judge::ending(&phase)));
+                return Err(Failure::Setup(
+                    error.hint(format!("`terrarium logs --setup {}` shows why", self.result.run_id)),
+                ));
+            }
+            let outputs = Patterns::new(&job.record.outputs)?;
+            let excluded = self.excluded();
+            self.workspace.keep_only_ignored(tree, &self.filter(tree, true, &outputs, &excluded))?;
+        }
+        if step == Step::Child {
+            let salvage = Salvage::of(&self.workspace, &self.launch.order.snapshot.rules, self.excluded());
+            orphans::keep(&self.launch.runner.store, self.result, Some(salvage))?;
+        }
+        self.go_on_if(true)?;
+        let ran = self.launch.run(launcher, step, &self.workspace, scanner);
+        let started = !matches!(ran, Err(Failure::Sandbox(_)));
+        self.has_run |= started;
+        self.facts.child_was_started |= started && step == Step::Child;
+        let (phase, limit) = ran?;
+        self.facts.limit = limit;
+        Ok(phase)
+    }
+
+    /// The paths at which nothing new counts.
+    fn excluded(&self) -> Vec<TreePath> {
+        self.launch.order.snapshot.excluded.iter().chain(&self.result.input.carried).cloned().collect()
+    }
+
+    fn filter<'f>(
+        &self,
+        input: &'f Tree,
+        new_paths: bool,
+        outputs: &'f Patterns,
+        excluded: &'f [TreePath],
+    ) -> Filter<'f>
+    where
+        Self: 'f,
+    {
+        let rules = Some(&self.launch.order.snapshot.rules).filter(|_| new_paths);
+        Filter { input, rules, outputs, excluded, most_bytes: self.result.policy.limits.disk }
+    }
+
+    /// The tree in the workspace, measured from `input`. Without `new_paths`, only its paths count.
+    fn read(&mut self, input: &Tree, new_paths: bool) -> Result<Tree, Failure> {
+        let outputs = Patterns::new(if new_paths { &self.result.task.outputs } else { &[] })?;
+        let excluded = self.excluded();
+        match self.workspace.read(&self.filter(input, new_paths, &outputs, &excluded)) {
+            Err(error) if error.kind == ErrorKind::Refused => Err(self.too_large(error.message)),
+            read => Ok(read?),
+        }
+    }
+
+    fn record_output(&mut self, output: &Tree) -> Result<(), Failure> {
+        let input = &self.launch.order.input;
+        let changes = input.diff(output);
+        let listed = || serde_json::to_vec(&changes).map_or(usize::MAX, |json| json.len());
+        if changes.len() as u64 > MOST_CHANGES || listed() > LARGEST_CHANGE_LIST {
+            return Err(
+                self.too_large(format!("its {} changes are more than a receipt can list", changes.len()))
+            );
+        }
+        self.launch.runner.store.objects().put_tree(output, Some(input))?;
+        self.result.set_changes(changes, output.digest());
+        Ok(())
+    }
+
+    fn too_large(&mut self, why: String) -> Failure {
+        self.facts.limit.get_or_insert(Limit::Changes);
+        self.facts.too_large = Some(why);
+        Failure::Stopped
+    }
+
+    /// Carried paths are not hashed. One that changed during the run may have been built from other
+    /// sources, so the result does not count. Says whether there was one, which the next step lacks.
+    fn withhold_what_was_rebuilt(&mut self) -> bool {
+        let snapshot = self.launch.order.snapshot;
+        if self.go_on_if(true).is_err() {
+            return false;
+        }
+        let rebuilt =
+            self.carried.extract_if(.., |carried| carried.changed_since(&snapshot.source, snapshot.taken));
+        let rebuilt: Vec<_> = rebuilt.map(|carried| carried.path).collect();
+        for path in &rebuilt {
+            self.launch
+                .observer
+                .note(&format!("{path} changed during the run, so this is run again without it"));
+        }
+        self.result.input.withheld.extend_from_slice(&rebuilt);
+        !rebuilt.is_empty()
+    }
+}

@@ -1,0 +1,225 @@
+//! A run, from its ticket to its receipt.
+//!
+//! Every way of starting one ends in [`Runner::seal`], the only function that judges and signs.
+
+mod attempt;
+mod judge;
+mod log;
+mod orphans;
+mod phase;
+
+use std::{
+    ffi::OsString,
+    fs::{self, File},
+    path::PathBuf,
+};
+
+use jiff::Timestamp;
+use judge::Facts;
+pub use log::{log_path, log_tail};
+pub use orphans::reap_orphans;
+pub use phase::Step;
+use terrarium_policies::Host;
+use terrarium_receipt::{Change, ChangeSet, RunId, RunResult, SigningKey, Ticket, Tree, record::Input, sign};
+
+pub use crate::sandbox::Stream;
+use crate::{
+    Cancel, Context, Error, Result,
+    files::{self, Durability},
+    job::Job,
+    rules,
+    snapshot::{Reading, Snapshot},
+    store::Store,
+    workspace::{self, Carried},
+};
+
+/// Is told how a run is going. Nothing that it is given can be trusted to be plain text.
+pub trait Observer: Sync {
+    /// So many files of the source have been read.
+    fn reading(&self, _files: u64) {}
+    /// A program is about to start.
+    fn step(&self, _step: Step) {}
+    fn output(&self, _stream: Stream, _bytes: &[u8]) {}
+    fn note(&self, _note: &str) {}
+}
+
+/// An observer that shows nothing.
+pub struct Unobserved;
+
+impl Observer for Unobserved {}
+
+/// Runs jobs, and signs their receipts. Any number of threads may share one.
+#[derive(Debug)]
+pub struct Runner {
+    pub store: Store,
+    pub host: Host,
+    key: SigningKey,
+}
+
+/// One run to make.
+pub struct Order<'a> {
+    pub job: &'a Job,
+    pub snapshot: &'a Snapshot,
+    pub ticket: Ticket,
+    /// What the change set is measured from. Its manifests are in the store.
+    pub input: Tree,
+    /// What the workspace begins as, if that is not the input. Its edits are judged as the child's.
+    pub seed: Option<Tree>,
+    /// The run that the seed came from.
+    pub from: Option<RunId>,
+    /// More for the prompt to say.
+    pub context: Option<String>,
+    /// More variables for the child.
+    pub env: Vec<(OsString, OsString)>,
+    pub parent: Option<String>,
+}
+
+impl<'a> Order<'a> {
+    /// A run of `job` on the snapshot as it is, with a new ticket.
+    pub fn new(job: &'a Job, snapshot: &'a Snapshot) -> Result<Self> {
+        let outer = job.host.var("TERRARIUM_RUN_ID").and_then(|id| id.to_str()?.parse::<RunId>().ok());
+        Ok(Self {
+            ticket: Ticket::mint(job.task.fingerprint).cannot("mint a ticket")?,
+            input: snapshot.tree.clone(),
+            parent: outer.map(|id| id.to_string()),
+            job,
+            snapshot,
+            seed: None,
+            from: None,
+            context: None,
+            env: Vec::new(),
+        })
+    }
+
+    /// Begins the workspace with the changes of an earlier run. Those that the input has are passed over.
+    pub fn seed_from(&mut self, draft: &RunResult) -> Result<()> {
+        let is_new = |change: &&Change| self.input.entry(change.path.as_bytes()) != change.after;
+        let changes = ChangeSet::try_from(draft.changes.iter().filter(is_new).cloned().collect::<Vec<_>>())?;
+        let seed = self.input.apply(&changes).map_err(|conflict| {
+            Error::input(format!(
+                "{} has changed since {} began, which changed it too",
+                conflict.0, draft.run_id
+            ))
+            .hint("run without --from, or undo that edit")
+        })?;
+        (self.seed, self.from) = (Some(seed), Some(draft.run_id));
+        Ok(())
+    }
+
+    /// What the child will be told.
+    pub fn prompt(&self) -> String {
+        crate::prompt::compose(&self.job.task.body, &self.job.record, &self.ticket, self.context.as_deref())
+    }
+}
+
+/// A run whose ticket is stored. If it is dropped, it will be signed as orphaned.
+pub struct Begun<'a> {
+    runner: &'a Runner,
+    order: Order<'a>,
+    result: RunResult,
+    carried: Vec<Carried>,
+    /// A shared lock on the run's folder, which shows that the run is alive.
+    _alive: File,
+}
+
+/// A run that has been signed.
+#[derive(Clone, Debug)]
+pub struct Finished {
+    /// For showing. To act on it, verify the receipt.
+    pub result: RunResult,
+    /// The text of the receipt.
+    pub receipt: String,
+    /// Where that is stored.
+    pub path: PathBuf,
+    /// What the user might do about an `error`.
+    pub hint: Option<String>,
+}
+
+impl Runner {
+    pub fn open(host: Host) -> Result<Self> {
+        let store = Store::open(&host)?;
+        let key = store.signing_key(&host)?;
+        let runner = Self { store, host, key };
+        runner.reap();
+        Ok(runner)
+    }
+
+    /// Reads the job's source into the store.
+    pub fn snapshot(&self, job: &Job, cancel: &Cancel, observer: &dyn Observer) -> Result<Snapshot> {
+        let progress = |files| cancel.check().map(|()| observer.reading(files));
+        Snapshot::take(&Reading {
+            source: &job.setting.source,
+            excluded: &job.excluded,
+            host: &self.host,
+            store: Some(&self.store),
+            progress: &progress,
+        })
+    }
+
+    /// Stores the ticket. From here on, the run ends in a receipt.
+    pub fn begin<'a>(&'a self, order: Order<'a>) -> Result<Begun<'a>> {
+        let (result, carried) = self.draft(&order)?;
+        let folder = self.store.run_folder(result.run_id);
+        fs::create_dir(&folder).at("make", &folder)?;
+        let alive =
+            File::open(&folder).and_then(|file| file.lock_shared().map(|()| file)).at("lock", &folder)?;
+        self.store.begin_run(&result, &order.job.setting.source, &order.job.task.text)?;
+        Ok(Begun { runner: self, order, result, carried, _alive: alive })
+    }
+
+    /// All that is known of a run before it starts.
+    pub fn preview(&self, order: &Order<'_>) -> Result<RunResult> {
+        self.draft(order).map(|(result, _)| result)
+    }
+
+    fn draft(&self, order: &Order<'_>) -> Result<(RunResult, Vec<Carried>)> {
+        let Order { job, snapshot, .. } = order;
+        let mut task = job.record.clone();
+        rules::through_links(&mut task, &order.input, self.store.objects())?;
+        let (carried, left_out) = workspace::select(snapshot, &job.setting.carry)?;
+        let mut input = Input::new(order.input.digest(), order.input.count());
+        input.commit = snapshot.git.as_ref().and_then(|git| git.commit.clone());
+        input.carried = carried.iter().map(|carried| carried.path.clone()).collect();
+        input.left_out = left_out;
+        input.receipt_path.clone_from(&job.out);
+        let (policy, sandbox) = (job.policy_record(), job.sandbox_record(job.sandbox));
+        let mut result =
+            RunResult::begin(order.ticket.clone(), Timestamp::now(), task, policy, sandbox, input);
+        result.challenge.clone_from(&job.challenge);
+        result.parent.clone_from(&order.parent);
+        result.from = order.from;
+        Ok((result, carried))
+    }
+
+    /// Judges a run, signs it, and makes its receipt and its change set durable.
+    fn seal(&self, mut result: RunResult, facts: Facts) -> Result<Finished> {
+        let hint = facts.error.as_ref().and_then(|(_, error)| error.hint.clone());
+        judge::judge(&mut result, facts);
+        result.finished_at = Timestamp::now();
+        let new: Vec<_> = result.changes.iter().filter_map(|change| Some(change.after?.digest)).collect();
+        self.store.objects().sync(&new)?;
+        let receipt = sign(&result, &self.key).cannot("encode the receipt")?;
+        let path = self.store.receipt_path(result.run_id);
+        files::replace(&path, receipt.as_bytes(), 0o600, Durability::Power).at("write", &path)?;
+        self.store.end_run(&result)?;
+        Ok(Finished { result, receipt, path, hint })
+    }
+}
+
+impl Begun<'_> {
+    pub fn id(&self) -> RunId {
+        self.result.run_id
+    }
+
+    /// Runs it, whatever happens, to a signed receipt. An error means that none could be stored.
+    pub fn finish(self, cancel: &Cancel, observer: &dyn Observer) -> Result<Finished> {
+        let Self { runner, order, mut result, carried, _alive } = self;
+        let scratch = runner.store.scratch(result.run_id, &order.job.setting.source);
+        let mut facts = attempt::attempt(runner, &order, &mut result, carried, &scratch, cancel, observer);
+        facts.cancelled = cancel.signal().is_some();
+        // The change set is in the store. On a full disk, this also makes room for the receipt.
+        let _ = files::remove(&scratch);
+        let id = result.run_id;
+        runner.seal(result, facts).inspect(|_| orphans::forget(&runner.store, id))
+    }
+}

@@ -1,0 +1,134 @@
+//! Runs whose runner died. Whoever next uses the store saves their work and signs them.
+//!
+//! A live run's runner and supervisor hold a shared lock on its folder. Whoever can take that lock
+//! alone knows that every process of the run is dead.
+
+use std::{
+    ffi::OsString,
+    fs::{self, File},
+    path::{Path, PathBuf},
+};
+
+use serde::{Deserialize, Serialize};
+use terrarium_policies::Host;
+use terrarium_receipt::{Authentic, Expect, Reason, RunId, RunResult, TreePath};
+
+use super::{Runner, judge::Facts};
+use crate::{
+    Context, Error, Result,
+    files::{self, Durability},
+    index::Index,
+    rules::Patterns,
+    snapshot::OuterRules,
+    store::{Store, StoredRun},
+    workspace::{self, Filter, MOST_CHANGES, Workspace},
+};
+
+/// How to read the change set out of a workspace in which the child was running.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Salvage {
+    folder: OsString,
+    rules: Vec<u8>,
+    excluded: Vec<TreePath>,
+}
+
+impl Salvage {
+    pub(super) fn of(workspace: &Workspace<'_>, rules: &OuterRules, excluded: Vec<TreePath>) -> Self {
+        Self {
+            folder: workspace.folder().into(),
+            rules: postcard::to_stdvec(rules).unwrap_or_default(),
+            excluded,
+        }
+    }
+
+    fn recover(&self, result: &mut RunResult, store: &Store) -> Result<()> {
+        let objects = store.objects();
+        let input = objects.tree(result.input.tree)?;
+        let filter = Filter {
+            input: &input,
+            rules: Some(&postcard::from_bytes(&self.rules).map_err(Error::host)?),
+            outputs: &Patterns::new(&result.task.outputs)?,
+            excluded: &self.excluded,
+            most_bytes: result.policy.limits.disk,
+        };
+        let output = workspace::scan(Path::new(&self.folder), &Index::default(), &filter, objects)?;
+        let changes = input.diff(&output);
+        if changes.len() as u64 <= MOST_CHANGES {
+            objects.put_tree(&output, Some(&input))?;
+            result.set_changes(changes, output.digest());
+        }
+        Ok(())
+    }
+}
+
+fn progress_path(store: &Store, id: RunId) -> PathBuf {
+    store.run_folder(id).join("progress.json")
+}
+
+/// Notes how far a run has come, in case this is as far as it comes.
+pub(super) fn keep(store: &Store, result: &RunResult, salvage: Option<Salvage>) -> Result<()> {
+    let json = serde_json::to_vec(&(result, salvage)).cannot("encode the run")?;
+    let path = progress_path(store, result.run_id);
+    files::replace(&path, &json, 0o600, Durability::Process).at("write", &path)
+}
+
+pub(super) fn forget(store: &Store, id: RunId) {
+    let _ = fs::remove_file(progress_path(store, id));
+}
+
+/// Signs the orphans of `store`, if it has any. A command that only reads calls this first.
+pub fn reap_orphans(store: &Store, host: &Host) {
+    if store.unfinished_runs().is_ok_and(|runs| runs.iter().any(|run| lock_if_dead(store, run).is_some())) {
+        // Opening a runner reaps.
+        let _ = Runner::open(host.clone());
+    }
+}
+
+fn lock_if_dead(store: &Store, run: &StoredRun) -> Option<File> {
+    let folder = store.run_folder(run.ticket.run_id);
+    let file =
+        File::open(&folder).or_else(|_| files::make_private(&folder).and_then(|()| File::open(&folder)));
+    file.ok().filter(|file| file.try_lock().is_ok())
+}
+
+impl Runner {
+    /// One that cannot be signed now, as on a full disk, is tried again next time.
+    pub fn reap(&self) {
+        for run in self.store.unfinished_runs().unwrap_or_default() {
+            if let Some(_lock) = lock_if_dead(&self.store, &run) {
+                let _ = self.adopt(&run);
+            }
+        }
+    }
+
+    fn adopt(&self, run: &StoredRun) -> Result<()> {
+        let (store, id) = (&self.store, run.ticket.run_id);
+        // It may have ended since it was listed.
+        let Some(draft) = store.draft(id)? else { return Ok(()) };
+        let _hold = store.hold_objects()?;
+        match fs::read(store.receipt_path(id)) {
+            // The runner died between writing the receipt and saying so. A run has one receipt only.
+            Ok(receipt) => {
+                let signed = Authentic::open(&receipt, &store.trusted_keys(&self.host)?).ok();
+                let verified =
+                    signed.and_then(|s| s.correlate(&Expect::ticket(run.ticket.clone())).verified().ok());
+                store.end_run(verified.as_ref().map_or(&draft, |verified| verified.result()))?;
+            }
+            Err(_) => {
+                let kept = fs::read(progress_path(store, id))
+                    .ok()
+                    .and_then(|json| serde_json::from_slice(&json).ok());
+                let (mut result, salvage): (RunResult, Option<Salvage>) = kept.unwrap_or((draft, None));
+                let lost = salvage.and_then(|salvage| salvage.recover(&mut result, store).err());
+                let lost = lost
+                    .map(|error| format!("; the child's changes could not be read: {error}"))
+                    .unwrap_or_default();
+                let error = Error::host(format!("the runner died before it could judge the run{lost}"));
+                self.seal(result, Facts { error: Some((Reason::Orphaned, error)), ..Facts::default() })?;
+            }
+        }
+        forget(store, id);
+        let scratch = store.scratch(id, &run.source);
+        files::remove(&scratch).at("remove", &scratch)
+    }
+}

@@ -1,0 +1,106 @@
+//! The last steps before the program: give up every right that the plan does not grant, then exec.
+
+use std::{fs::File, os::unix::process::CommandExt, process::Command};
+
+use landlock::{
+    ABI, Access as _, AccessFs, AccessNet, BitFlags, CompatLevel, Compatible, PathBeneath, Ruleset,
+    RulesetAttr, RulesetCreatedAttr, RulesetError, RulesetStatus, Scope,
+};
+use rustix::{
+    fs::{FileType, Mode, OFlags},
+    process::{
+        Pid, Resource, Rlimit, Signal, chdir, getrlimit, set_parent_process_death_signal, setrlimit, setsid,
+    },
+    thread::{CapabilitySet, CapabilitySets, set_capabilities, set_no_new_privs},
+};
+use terrarium_receipt::record::Tier;
+
+use super::{Access, Grant, Network, Plan, Report, plan::Step, seccomp, sys::Alone};
+
+/// The devices that every program may use.
+pub(super) const DEVICES: [&str; 5] = ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom"];
+
+/// Becomes the program. It returns only if that fails.
+pub(super) fn exec(alone: &Alone, plan: &Plan, supervisor: Pid) -> Report {
+    if let Err(why) = confine(alone, plan, supervisor) {
+        return Report::SetupFailed(why);
+    }
+    let Some((program, arguments)) = plan.argv.split_first() else { std::process::exit(0) };
+    let error = Command::new(program).args(arguments).env_clear().envs(plan.env.iter().cloned()).exec();
+    Report::ExecFailed(error.raw_os_error().unwrap_or(libc::EINVAL))
+}
+
+fn confine(alone: &Alone, plan: &Plan, supervisor: Pid) -> Result<(), String> {
+    // A session of its own has no terminal to type into, and no process group to share.
+    setsid().step("start a session")?;
+    // This replaces the supervisor's socket. Every other descriptor closes on exec.
+    let stdin = File::open(&plan.stdin).step("open standard input")?;
+    rustix::stdio::dup2_stdin(stdin).step("set standard input")?;
+    chdir(&plan.cwd).step("enter the workspace")?;
+    lower_limit(Resource::Core, 0)?;
+    // One file can grow faster than the disk is sampled. It stops just past the limit.
+    lower_limit(Resource::Fsize, plan.limits.disk.saturating_add(4096))?;
+
+    set_no_new_privs(true).step("set no_new_privs")?;
+    restrict_paths(plan)?;
+    // Under no_new_privs, exec cannot give back more than is permitted now, not even to root.
+    let none = CapabilitySet::empty();
+    set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })
+        .step("drop capabilities")?;
+    set_parent_process_death_signal(Some(Signal::KILL)).step("follow the supervisor in death")?;
+    seccomp::install(plan, supervisor)?;
+    alone.block_signals(false).step("unblock signals")
+}
+
+fn lower_limit(resource: Resource, to: u64) -> Result<(), String> {
+    let most = Some(getrlimit(resource).maximum.map_or(to, |most| most.min(to)));
+    setrlimit(resource, Rlimit { current: most, maximum: most }).step(format_args!("limit {resource:?}"))
+}
+
+fn restrict_paths(plan: &Plan) -> Result<(), String> {
+    let abi = ABI::from(i32::from(plan.sandbox.abi));
+    let mut ruleset = handle(plan, abi).and_then(Ruleset::create).step("make a Landlock ruleset")?;
+    for Grant { path, access } in plan.grants.iter().chain(&own_grants(plan.sandbox.tier)) {
+        // A path that is not there needs no rule, and leaving one out only denies more.
+        let Ok(fd) = rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty()) else { continue };
+        let mut rights = match access {
+            Access::List => BitFlags::from(AccessFs::ReadDir),
+            Access::Read => AccessFs::from_read(abi),
+            Access::Write => AccessFs::from_all(abi) & !(AccessFs::MakeChar | AccessFs::MakeBlock),
+        };
+        if !rustix::fs::fstat(&fd).is_ok_and(|stat| FileType::from_raw_mode(stat.st_mode).is_dir()) {
+            rights &= AccessFs::from_file(abi);
+        }
+        ruleset =
+            ruleset.add_rule(PathBeneath::new(fd, rights)).step(format_args!("grant {}", path.display()))?;
+    }
+    match ruleset.restrict_self().step("enforce Landlock")?.ruleset {
+        RulesetStatus::FullyEnforced => Ok(()),
+        status => Err(format!("Landlock is {status:?}")),
+    }
+}
+
+/// Everything that this ABI can deny is denied. The crate's default would settle for less in silence.
+fn handle(plan: &Plan, abi: ABI) -> Result<Ruleset, RulesetError> {
+    let mut ruleset = Ruleset::default()
+        .set_compatibility(CompatLevel::HardRequirement)
+        .handle_access(AccessFs::from_all(abi))?;
+    if plan.sandbox.tier == Tier::Portable && plan.network != Network::Host && abi >= ABI::V4 {
+        ruleset = ruleset.handle_access(AccessNet::from_all(abi))?;
+    }
+    if plan.sandbox.scoped {
+        ruleset = ruleset.scope(Scope::Signal | Scope::AbstractUnixSocket)?;
+    }
+    Ok(ruleset)
+}
+
+/// What every sandbox of a tier grants. In the portable tier, `/dev/shm` and the ptys are the host's.
+fn own_grants(tier: Tier) -> Vec<Grant> {
+    let mut grants = Vec::from(DEVICES.map(|device| Grant::new(device, Access::Write)));
+    grants.push(Grant::new("/proc", Access::Read));
+    if tier == Tier::Namespaces {
+        grants.push(Grant::new("/", Access::List));
+        grants.extend(["/dev/shm", "/dev/pts"].map(|private| Grant::new(private, Access::Write)));
+    }
+    grants
+}

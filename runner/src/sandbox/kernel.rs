@@ -1,0 +1,147 @@
+//! What this host can enforce, and so which tier a run gets.
+
+use std::{fs, os::unix::fs::MetadataExt, path::Path, time::Duration};
+
+use landlock::{CompatLevel, Compatible, Ruleset, RulesetAttr, Scope};
+use serde::{Deserialize, Serialize};
+use terrarium_receipt::record::{Limits, Protection, SandboxRecord, Tier};
+
+use super::{Launcher, Network, Plan, Report, sys};
+use crate::{Cancel, Error, Result, store::Store};
+
+/// The newest ABI whose rules terrarium uses.
+const NEWEST_ABI: u8 = 10;
+const ABI_CAP: &str = "TERRARIUM_LANDLOCK_ABI";
+
+/// The tier that the user asked for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum TierChoice {
+    /// `namespaces` where its whole set-up succeeds, and otherwise `portable`.
+    #[default]
+    Auto,
+    Only(Tier),
+}
+
+/// A kind of sandbox that this host can build.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Sandbox {
+    pub tier: Tier,
+    /// The Landlock ABI in use: the kernel's, unless it is newer than terrarium or capped.
+    pub abi: u8,
+    /// Whether Landlock keeps signals and abstract sockets inside. Some kernels report ABI 6 without.
+    pub(super) scoped: bool,
+}
+
+impl Sandbox {
+    /// The portable tier, or why this host has no sandbox at all.
+    pub fn portable() -> Result<Self> {
+        let cap = match std::env::var(ABI_CAP) {
+            Ok(text) if !text.is_empty() => text.parse().map_err(|_| {
+                Error::input(format!("{ABI_CAP} is {text:?}")).hint("set it to a small number, or unset it")
+            })?,
+            _ => NEWEST_ABI,
+        };
+        let unavailable = |cause: String| {
+            Error::host(format!("Landlock is not available ({cause}), so nothing was run")).hint(
+                "terrarium needs Linux 5.13 or later with `landlock` in /sys/kernel/security/lsm; \
+                 in a container, its seccomp profile must allow the landlock_* calls",
+            )
+        };
+        let kernel = sys::landlock_abi().map_err(|error| unavailable(error.to_string()))?;
+        let abi = u8::try_from(kernel).unwrap_or(u8::MAX).min(cap).min(NEWEST_ABI);
+        if abi == 0 {
+            return Err(unavailable(format!("{ABI_CAP} is 0")));
+        }
+        let strict = || Ruleset::default().set_compatibility(CompatLevel::HardRequirement);
+        let scopes = Scope::Signal | Scope::AbstractUnixSocket;
+        let scoped = abi >= 6 && strict().scope(scopes).and_then(Ruleset::create).is_ok();
+        Ok(Self { tier: Tier::Portable, abi, scoped })
+    }
+
+    /// The sandbox for a run, and a note for the user if `auto` first finds that it has to settle.
+    pub(crate) fn choose(choice: TierChoice, store: &Store) -> Result<(Self, Option<String>)> {
+        let portable = Self::portable()?;
+        if choice == TierChoice::Only(Tier::Portable) {
+            return Ok((portable, None));
+        }
+        // Success is remembered, because trying costs as much as a run. Failure is tried anew.
+        let namespaces = Self { tier: Tier::Namespaces, ..portable };
+        let (memo, situation) = (store.memo("namespaces"), situation());
+        let known = fs::read_to_string(&memo).unwrap_or_default();
+        if known == format!("works {situation}") {
+            return Ok((namespaces, None));
+        }
+        let tried = namespaces.try_out(&store.staging());
+        let now = format!("{} {situation}", if tried.is_ok() { "works" } else { "fails" });
+        match tried {
+            Err(why) if choice != TierChoice::Auto => Err(Self::no_namespaces(&why)),
+            tried => {
+                let _ = fs::write(&memo, &now);
+                let note = tried.as_ref().err().filter(|_| known != now).map(|why| Self::settled(why));
+                Ok((if tried.is_ok() { namespaces } else { portable }, note))
+            }
+        }
+    }
+
+    fn no_namespaces(why: &str) -> Error {
+        Error::host(format!("the namespaces tier does not work on this host: {why}"))
+            .hint("`terrarium doctor` says how to get it; `--tier portable` works without")
+    }
+
+    /// What the user is told when `auto` takes the weaker tier.
+    pub(crate) fn settled(why: &str) -> String {
+        format!("using the portable tier, as namespaces do not work here ({why}); see `terrarium doctor`")
+    }
+
+    /// Builds a whole sandbox of this kind, and runs nothing in it.
+    pub fn try_out(self, staging: &Path) -> Result<(), String> {
+        let mut limits = Limits::default();
+        (limits.memory, limits.processes, limits.disk) = (u64::MAX, u64::MAX, u64::MAX);
+        let plan = Plan {
+            sandbox: self,
+            argv: Vec::new(),
+            env: Vec::new(),
+            cwd: "/".into(),
+            stdin: "/dev/null".into(),
+            grants: Vec::new(),
+            mounts: Vec::new(),
+            staging: staging.into(),
+            hold: None,
+            network: Network::Off,
+            limits,
+            timeout: Duration::from_secs(30),
+        };
+        let run =
+            || Launcher::start(self, Network::Off)?.run(&plan, &[], &Cancel::new()?, &mut |_, _| Ok(()));
+        match run().map_err(|error| error.message)? {
+            Report::Ended(ended) if ended.exit_code == Some(0) => Ok(()),
+            Report::SetupFailed(why) => Err(why),
+            other => Err(format!("a trial sandbox ended as {other:?}")),
+        }
+    }
+
+    /// What holds in this sandbox when the widest network of any phase is `network`.
+    pub(crate) fn record(self, network: Network) -> SandboxRecord {
+        let namespaces = self.tier == Tier::Namespaces;
+        let holds = |protection: &Protection| match protection {
+            Protection::Metadata => namespaces,
+            Protection::Signals => namespaces || self.scoped,
+            Protection::Network => network == Network::Off,
+            _ => true,
+        };
+        let mut record = SandboxRecord::default();
+        record.tier = self.tier;
+        record.landlock_abi = self.abi;
+        (record.enforced, record.unenforced) = Protection::ALL.iter().copied().partition(holds);
+        record
+    }
+}
+
+/// What decides whether namespaces work: the boot, the user, the container and the binary.
+fn situation() -> String {
+    let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
+    let inode = |path| fs::metadata(path).map_or(0, |metadata| metadata.ino());
+    let confined = rustix::thread::no_new_privs().unwrap_or(true);
+    let uid = rustix::process::geteuid().as_raw();
+    format!("{} {uid} {confined} {} {}", boot.trim(), inode("/proc/self/ns/mnt"), inode("/proc/self/exe"))
+}

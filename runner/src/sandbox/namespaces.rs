@@ -1,0 +1,150 @@
+//! The `namespaces` tier: a private root, process table, network and IPC, under Landlock.
+
+use std::{
+    ffi::{CString, OsString},
+    fs::{self, File},
+    io,
+    os::{fd::AsRawFd, unix::fs::symlink},
+    path::{Path, PathBuf},
+    process::exit,
+};
+
+use rustix::{
+    fs::{Mode, OFlags},
+    mount::{
+        MountFlags, MountPropagationFlags, UnmountFlags, mount, mount_bind_recursive, mount_change, unmount,
+    },
+    net::{AddressFamily, SocketType},
+    process::{
+        Signal, WaitOptions, chdir, getegid, geteuid, pivot_root, set_parent_process_death_signal, waitpid,
+    },
+    thread::UnshareFlags,
+};
+
+use super::{
+    Mount, MountKind, Plan,
+    confine::DEVICES,
+    plan::Step,
+    sys::{self, Alone},
+};
+
+/// Makes the namespaces, and returns in their process 1. When that exits, the kernel kills the rest.
+pub(super) fn enter(alone: &Alone, own_network: bool) -> Result<(), String> {
+    let (uid, gid) = (geteuid().as_raw(), getegid().as_raw());
+    let mut flags = UnshareFlags::NEWUSER | UnshareFlags::NEWNS | UnshareFlags::NEWPID | UnshareFlags::NEWIPC;
+    flags.set(UnshareFlags::NEWNET, own_network);
+    alone.unshare(flags).step("make a user namespace")?;
+    // The user keeps their own ids, so files have the same owner inside and out.
+    fs::write("/proc/self/setgroups", "deny").step("give up setgroups")?;
+    fs::write("/proc/self/uid_map", format!("{uid} {uid} 1")).step("map the user id")?;
+    fs::write("/proc/self/gid_map", format!("{gid} {gid} 1")).step("map the group id")?;
+    if let Some(init) = alone.fork().step("fork")? {
+        let _ = waitpid(Some(init), WaitOptions::empty());
+        exit(0);
+    }
+    set_parent_process_death_signal(Some(Signal::KILL)).step("follow the parent in death")?;
+    mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)
+        .step("make mounts private")?;
+    if own_network {
+        let socket =
+            rustix::net::socket(AddressFamily::INET, SocketType::DGRAM, None).step("make a socket")?;
+        sys::raise_loopback(socket).step("bring loopback up")?;
+    }
+    Ok(())
+}
+
+/// Builds a root that holds only the plan's mounts, and leaves the host's behind.
+pub(super) fn build_root(plan: &Plan) -> Result<(), String> {
+    let root = Root(Path::new(&plan.staging));
+    let plain = MountFlags::NOSUID | MountFlags::NODEV;
+    root.fresh("tmpfs", "/", plain, "mode=755")?;
+    // Read-only, because root could otherwise chmod its files for the whole host.
+    root.fresh("proc", "/proc", plain | MountFlags::NOEXEC | MountFlags::RDONLY, "")?;
+    root.fresh("tmpfs", "/dev/shm", plain, "mode=1777")?;
+    root.fresh(
+        "devpts",
+        "/dev/pts",
+        MountFlags::NOSUID | MountFlags::NOEXEC,
+        "ptmxmode=666,mode=620,max=256",
+    )?;
+    for device in DEVICES {
+        // A read-only mount still lets a device be written, but not its mode.
+        root.add(&Mount::bind(device, device, super::Access::Read))?;
+    }
+    let links = [("fd", ""), ("stdin", "/0"), ("stdout", "/1"), ("stderr", "/2")];
+    let links = links.map(|(name, fd)| (name, format!("/proc/self/fd{fd}")));
+    for (name, target) in links.into_iter().chain([("ptmx", "pts/ptmx".to_owned())]) {
+        symlink(target, root.path(Path::new("/dev").join(name))).step(format_args!("link /dev/{name}"))?;
+    }
+    // Parents come before what is mounted inside them.
+    let mut mounts: Vec<_> = plan.mounts.iter().collect();
+    mounts.sort_by_key(|mount| Path::new(&mount.at));
+    mounts.into_iter().try_for_each(|mount| root.add(mount))?;
+
+    sys::make_read_only(root.0, false).step("make the new root read-only")?;
+    chdir(root.0).step("enter the new root")?;
+    pivot_root(".", ".").step("pivot to the new root")?;
+    unmount(".", UnmountFlags::DETACH).step("detach the host's root")
+}
+
+struct Root<'a>(&'a Path);
+
+impl Root<'_> {
+    fn path(&self, inside: impl AsRef<Path>) -> PathBuf {
+        self.0.join(inside.as_ref().strip_prefix("/").unwrap_or(inside.as_ref()))
+    }
+
+    /// Mounts a new file system.
+    fn fresh(
+        &self,
+        kind: &str,
+        at: impl AsRef<Path>,
+        flags: MountFlags,
+        options: &str,
+    ) -> Result<(), String> {
+        let (at, path) = (at.as_ref().display(), self.path(&at));
+        fs::create_dir_all(&path).step(format_args!("make {at}"))?;
+        let options = CString::new(options).step("write mount options")?;
+        mount(kind, &path, kind, flags, &*options).step(format_args!("mount {kind} at {at}"))
+    }
+
+    fn add(&self, Mount { at, kind }: &Mount) -> Result<(), String> {
+        let (path, shown) = (self.path(at), at.display());
+        let make_parent = || path.parent().map_or(Ok(()), fs::create_dir_all);
+        match kind {
+            // Inside a folder that is bound from the host, the link is there already.
+            MountKind::Link { .. } if path.symlink_metadata().is_ok() => Ok(()),
+            MountKind::Link { target } => {
+                make_parent().and_then(|()| symlink(target, &path)).step(format_args!("link {shown}"))
+            }
+            MountKind::Bind { from, writable } => {
+                if path.symlink_metadata().is_err() {
+                    let made = match Path::new(from).is_dir() {
+                        true => fs::create_dir_all(&path),
+                        false => make_parent().and_then(|()| File::create(&path)).map(drop),
+                    };
+                    made.step(format_args!("make {shown}"))?;
+                }
+                mount_bind_recursive(from, &path).step(format_args!("bind {shown}"))?;
+                if *writable {
+                    return Ok(());
+                }
+                sys::make_read_only(&path, true).step(format_args!("make {shown} read-only"))
+            }
+            MountKind::Overlay { lower, upper, work } => {
+                // Naming the layers by descriptor keeps commas and colons out of the options.
+                let open =
+                    |path: &OsString| rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty());
+                let layers: Result<Vec<_>, _> = [upper, work].into_iter().chain(lower).map(open).collect();
+                let layers =
+                    layers.map_err(io::Error::from).step(format_args!("open the layers of {shown}"))?;
+                let names: Vec<_> =
+                    layers.iter().map(|fd| format!("/proc/self/fd/{}", fd.as_raw_fd())).collect();
+                let (upper, work, lower) = (&names[0], &names[1], names[2..].join(":"));
+                // Without `volatile`, unmounting would sync the whole disk.
+                let options = format!("userxattr,volatile,upperdir={upper},workdir={work},lowerdir={lower}");
+                self.fresh("overlay", at, MountFlags::NOSUID | MountFlags::NODEV, &options)
+            }
+        }
+    }
+}

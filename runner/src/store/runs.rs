@@ -1,0 +1,159 @@
+//! The table of runs: each one's ticket, and whether it has ended.
+
+use std::{
+    path::{Path, PathBuf},
+    str::FromStr,
+};
+
+use jiff::Timestamp;
+use rusqlite::{Row, params, types::Type};
+use terrarium_receipt::{Reason, RunId, RunResult, Ticket, Verdict, VerifiedReceipt};
+
+use super::Store;
+use crate::{
+    Context, Error, Result,
+    files::{self, Durability},
+};
+
+const COLUMNS: &str = "id, fingerprint, nonce, title, source, started_at, parent, verdict, reason, applied";
+
+/// What the database holds of a run. Only the ticket is an authority; the rest is for finding it.
+#[derive(Clone, Debug)]
+pub struct StoredRun {
+    pub ticket: Ticket,
+    pub title: String,
+    pub source: PathBuf,
+    pub started_at: Timestamp,
+    pub parent: Option<String>,
+    /// `None` until it has ended.
+    pub verdict: Option<Verdict>,
+    pub reason: Option<Reason>,
+    pub applied: bool,
+}
+
+impl StoredRun {
+    fn from_row(row: &Row<'_>) -> rusqlite::Result<Self> {
+        let name = |at| row.get::<_, Option<String>>(at);
+        Ok(Self {
+            ticket: Ticket {
+                run_id: parse(row, 0)?,
+                task_fingerprint: parse(row, 1)?,
+                nonce: parse(row, 2)?,
+            },
+            title: row.get(3)?,
+            source: files::path(&row.get::<_, Vec<u8>>(4)?).to_owned(),
+            started_at: parse(row, 5)?,
+            parent: row.get(6)?,
+            verdict: name(7)?.map(|name| Verdict::from_name(&name).unwrap_or(Verdict::Error)),
+            reason: name(8)?.and_then(|name| Reason::from_name(&name)),
+            applied: row.get(9)?,
+        })
+    }
+}
+
+fn parse<T: FromStr<Err: std::error::Error + Send + Sync + 'static>>(
+    row: &Row<'_>,
+    at: usize,
+) -> rusqlite::Result<T> {
+    let text: String = row.get(at)?;
+    text.parse().map_err(|error| rusqlite::Error::FromSqlConversionFailure(at, Type::Text, Box::new(error)))
+}
+
+impl Store {
+    /// Stores a run's ticket, with enough to sign it as orphaned should its runner die.
+    pub(crate) fn begin_run(&self, draft: &RunResult, source: &Path, task: &str) -> Result<()> {
+        let json = serde_json::to_string(draft).cannot("encode the ticket")?;
+        self.write(Durability::Process, |db| {
+            db.execute(
+                "INSERT INTO runs (id, fingerprint, nonce, title, source, started_at, parent, task, draft)
+                 VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
+                params![
+                    draft.run_id.to_string(),
+                    draft.task_fingerprint.to_string(),
+                    draft.nonce.as_str(),
+                    draft.task.title,
+                    files::bytes(source),
+                    draft.started_at.to_string(),
+                    draft.parent,
+                    task,
+                    json
+                ],
+            )
+        })
+        .map(drop)
+    }
+
+    /// Notes that a run's receipt has been written.
+    pub(crate) fn end_run(&self, result: &RunResult) -> Result<()> {
+        let values = (result.verdict.as_str(), result.reason.map(Reason::as_str), result.run_id.to_string());
+        let sql = "UPDATE runs SET verdict = ?, reason = ?, draft = NULL WHERE id = ?";
+        self.write(Durability::Power, |db| db.execute(sql, values)).map(drop)
+    }
+
+    fn select(&self, rest: &str, values: impl rusqlite::Params) -> Result<Vec<StoredRun>> {
+        self.read(|db| {
+            db.prepare(&format!("SELECT {COLUMNS} FROM runs {rest}"))?
+                .query_map(values, StoredRun::from_row)?
+                .collect()
+        })
+    }
+
+    pub fn run(&self, id: RunId) -> Result<Option<StoredRun>> {
+        Ok(self.select("WHERE id = ?", [id.to_string()])?.pop())
+    }
+
+    /// The newest runs, newest first.
+    pub fn latest_runs(&self, most: u32) -> Result<Vec<StoredRun>> {
+        self.select("ORDER BY rowid DESC LIMIT ?", [most])
+    }
+
+    pub(crate) fn unfinished_runs(&self) -> Result<Vec<StoredRun>> {
+        self.select("WHERE verdict IS NULL", [])
+    }
+
+    /// The run that `name` stands for: `last`, an id, or the beginning of exactly one id.
+    pub fn find_run(&self, name: &str) -> Result<StoredRun> {
+        let prefix = if name.starts_with("ter_") { name.to_owned() } else { format!("ter_{name}") };
+        let mut found = match name {
+            "last" => self.latest_runs(1)?,
+            "" => Vec::new(),
+            _ => self.select("WHERE id >= ?1 AND id < ?1 || '~' LIMIT 2", [prefix])?,
+        };
+        match (found.pop(), found.is_empty()) {
+            (Some(run), true) => Ok(run),
+            (Some(_), false) => Err(Error::input(format!("more than one run begins with {name}"))
+                .hint("give more of the id; `terrarium list` shows them")),
+            (None, _) if name == "last" => {
+                Err(Error::input("there are no runs yet").hint("start one with `terrarium run`"))
+            }
+            (None, _) => Err(Error::input(format!("there is no run or receipt file {name}")).hint(
+                "give a run id, the beginning of one, `last`, or a receipt; `terrarium list` shows the runs",
+            )),
+        }
+    }
+
+    /// The result so far of a run that has not ended.
+    pub(crate) fn draft(&self, id: RunId) -> Result<Option<RunResult>> {
+        let sql = "SELECT draft FROM runs WHERE id = ?";
+        let json: Option<String> = self.read(|db| db.query_row(sql, [id.to_string()], |row| row.get(0)))?;
+        json.map(|json| serde_json::from_str(&json).cannot(format_args!("read the ticket of {id}")))
+            .transpose()
+    }
+
+    /// The text of the task that a run was given.
+    pub fn task_text(&self, id: RunId) -> Result<String> {
+        self.read(|db| db.query_row("SELECT task FROM runs WHERE id = ?", [id.to_string()], |row| row.get(0)))
+    }
+
+    pub fn mark_applied(&self, id: RunId) -> Result<()> {
+        let sql = "UPDATE runs SET applied = 1 WHERE id = ?";
+        self.write(Durability::Process, |db| db.execute(sql, [id.to_string()])).map(drop)
+    }
+
+    /// Accepts a receipt, and says whether this was the first time. Of callers that race, one wins.
+    pub fn consume(&self, receipt: &VerifiedReceipt) -> Result<bool> {
+        let values = [receipt.result().run_id.to_string(), Timestamp::now().to_string()];
+        let sql = "INSERT INTO consumed (id, at) VALUES (?, ?) ON CONFLICT DO NOTHING";
+        self.write(Durability::Power, |db| db.execute(sql, values)).map(|added| added == 1)
+    }
+}

@@ -1,0 +1,70 @@
+//! Holding a receipt to a task file: the same proof, and changes that the file allows.
+
+use std::path::Path;
+
+use terrarium_receipt::{
+    Digest, RunResult, Verdict,
+    record::{Command, TaskRecord},
+};
+
+use crate::{
+    Result,
+    rules::Rules,
+    task::{Contract, Task},
+};
+
+/// The task that a receipt must be about.
+#[derive(Clone, Debug)]
+pub struct ExpectedTask {
+    task: Task,
+    /// The proof that the verifier accepts for a file that has none.
+    proof: Option<Command>,
+}
+
+impl ExpectedTask {
+    /// Reads a task file or a loop's contract.
+    pub fn read(path: &Path, proof: Option<String>) -> Result<Self> {
+        Ok(Self { task: Contract::read(path)?.task, proof: proof.map(Command::Shell) })
+    }
+
+    pub(super) fn fingerprint(&self) -> Digest {
+        self.task.fingerprint
+    }
+
+    /// The fingerprint covers the file, but flags could have added to it.
+    pub(super) fn holds(&self, result: &RunResult) -> Result<String, String> {
+        let wanted = self.task.proof.as_ref().or(self.proof.as_ref());
+        if self.proof.is_some() && wanted != self.proof.as_ref() {
+            return Err("--proof is not the proof of the task file".to_owned());
+        }
+        match (wanted, &result.task.proof) {
+            (None, Some(used)) => {
+                return Err(format!(
+                    "its proof `{used}` came from a flag; to accept that, repeat it with --proof"
+                ));
+            }
+            (Some(wanted), used) if used.as_ref() != Some(wanted) => {
+                return Err(format!("its proof is not `{wanted}`"));
+            }
+            _ => {}
+        }
+        if self.task.must_fail_first && !result.task.must_fail_first {
+            return Err("the proof was not made to fail first".to_owned());
+        }
+        // A run that says that it broke the rules is telling the truth.
+        if !matches!(result.verdict, Verdict::Passed | Verdict::Unproven) {
+            return Ok("the proof is the task's".to_owned());
+        }
+        let mut rules = TaskRecord::default();
+        rules.scope.clone_from(&self.task.scope);
+        rules.protect = self.task.protect.clone().unwrap_or_default();
+        rules.always_protected.clone_from(&result.task.always_protected);
+        match Rules::new(&rules)
+            .and_then(|rules| rules.judge(&result.changes, None))
+            .map_err(|error| error.message)?
+        {
+            Some(violation) => Err(violation.detail),
+            None => Ok("the proof is the task's, and its `scope` and `protect` allow the changes".to_owned()),
+        }
+    }
+}

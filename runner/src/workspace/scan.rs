@@ -1,0 +1,173 @@
+//! Reading back what a child left. Every process is dead by now, but all that it left is hostile.
+
+use std::{
+    os::fd::{AsFd, BorrowedFd},
+    path::Path,
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
+};
+
+use rustix::fs::{AtFlags, CWD, FileType, Mode, Stat, chmodat};
+use terrarium_receipt::{Node, Tree, TreePath};
+
+use crate::{
+    Context, Error, Result, files,
+    index::{Fence, Folder, Index, Leaf},
+    parallel,
+    rules::Patterns,
+    snapshot::{IGNORE_FILE, Ignores, OuterRules},
+    store::Objects,
+};
+
+/// The most paths that a change set may have.
+pub(crate) const MOST_CHANGES: u64 = 100_000;
+/// Folders that only tools write to.
+const CACHES: [&[u8]; 5] =
+    [b"__pycache__", b".pytest_cache", b".mypy_cache", b".ruff_cache", b"node_modules"];
+
+/// Decides which new paths count. It knows only the input, so that a child cannot change it.
+pub(crate) struct Filter<'a> {
+    /// Every path of this tree counts, and its ignore files judge the others.
+    pub(crate) input: &'a Tree,
+    /// With `None`, no new path counts.
+    pub(crate) rules: Option<&'a OuterRules>,
+    /// Ignored paths that count all the same.
+    pub(crate) outputs: &'a Patterns,
+    /// Paths that never count.
+    pub(crate) excluded: &'a [TreePath],
+    /// The most bytes that are read. Sparse files take no disk, but time to hash.
+    pub(crate) most_bytes: u64,
+}
+
+/// Reads the tree at `root`. Too large a change is [`Error::refused`].
+pub(crate) fn scan(root: &Path, known: &Index, filter: &Filter<'_>, objects: &Objects) -> Result<Tree> {
+    let scan =
+        Scan { filter, objects, fence: known.fence, new_files: AtomicU64::new(0), bytes: AtomicU64::new(0) };
+    let place = Place {
+        path: b"",
+        depth: 1,
+        input: Some(filter.input),
+        known: Some(&known.root),
+        rules: Ignores::default(),
+        ignored: false,
+    };
+    let stat = files::lstat(CWD, files::bytes(root)).at("read", root)?;
+    parallel::spread(known.files >= parallel::WORTH_THREADS, || {
+        scan.folder(CWD, files::bytes(root), &stat, place)
+    })
+}
+
+struct Scan<'a> {
+    filter: &'a Filter<'a>,
+    objects: &'a Objects,
+    fence: Fence,
+    new_files: AtomicU64,
+    bytes: AtomicU64,
+}
+
+struct Place<'a> {
+    path: &'a [u8],
+    depth: usize,
+    input: Option<&'a Tree>,
+    known: Option<&'a Folder>,
+    rules: Ignores,
+    /// Whether nothing new counts here, except `outputs`.
+    ignored: bool,
+}
+
+impl Scan<'_> {
+    fn folder(&self, parent: BorrowedFd<'_>, name: &[u8], stat: &Stat, mut place: Place<'_>) -> Result<Tree> {
+        let shown = files::path(place.path);
+        if place.depth > TreePath::MAX_DEPTH {
+            return Err(Error::refused(format!(
+                "it made more than {} levels of folders",
+                TreePath::MAX_DEPTH
+            )));
+        }
+        open_up(parent, name, stat, 0o500).at("open", shown)?;
+        let folder = files::open_folder(parent, name).at("open", shown)?;
+        if let Some(outer) = self.filter.rules {
+            let own = place.input.and_then(|tree| tree.entry(IGNORE_FILE));
+            let own = own.filter(|entry| entry.kind != terrarium_receipt::EntryKind::Link);
+            place.rules =
+                outer.enter(&place.rules, place.path, own.map(|e| self.objects.read(e.digest)).transpose()?);
+        }
+        let mut names = files::names(&folder).at("read", shown)?;
+        names.retain(|name| TreePath::is_name(name));
+        let nodes = parallel::map(names, |name| {
+            Ok(self.node(folder.as_fd(), &name, &place)?.map(|node| (name, node)))
+        })?;
+        let tree = Tree::from_nodes(nodes.into_iter().flatten())?;
+        tree.digest();
+        Ok(tree)
+    }
+
+    fn node(&self, folder: BorrowedFd<'_>, name: &[u8], place: &Place<'_>) -> Result<Option<Node>> {
+        let path = files::join(place.path, name);
+        let shown = files::path(&path);
+        let stat = files::lstat(folder, name).at("read", shown)?;
+        let input = place.input.and_then(|tree| tree.node(name));
+        if input.is_none() && self.filter.excluded.iter().any(|excluded| excluded.as_bytes() == path) {
+            return Ok(None);
+        }
+        let ignores =
+            |is_folder| place.ignored || self.filter.rules.is_none() || place.rules.ignores(&path, is_folder);
+        match files::kind(&stat) {
+            FileType::Directory => {
+                let input = place.input.and_then(|tree| tree.folder(name));
+                let cache = is_cache(folder, name, place) && (input.is_none() || name == b"__pycache__");
+                let ignored = cache || ignores(true);
+                let outputs = self.filter.outputs;
+                if ignored && input.is_none() && !outputs.covers(&path) && !outputs.may_cover_below(&path) {
+                    return Ok(None);
+                }
+                let known = place.known.and_then(|known| known.folder(name));
+                let inner = Place {
+                    path: &path,
+                    depth: place.depth + 1,
+                    input,
+                    known,
+                    rules: place.rules.clone(),
+                    ignored,
+                };
+                self.folder(folder, name, &stat, inner).map(|tree| Some(Node::Folder(tree)))
+            }
+            FileType::RegularFile | FileType::Symlink => {
+                if !matches!(input, Some(Node::Leaf(_))) {
+                    if ignores(false) && !self.filter.outputs.covers(&path) {
+                        return Ok(None);
+                    }
+                    if self.new_files.fetch_add(1, Relaxed) >= MOST_CHANGES {
+                        return Err(Error::refused(format!("it added more than {MOST_CHANGES} files")));
+                    }
+                }
+                let known = place.known.and_then(|known| known.leaf(name));
+                if let Some(known) = known.filter(|known| self.fence.vouches(known, &stat)) {
+                    return Ok(Some(Node::Leaf(known.entry())));
+                }
+                let grown = (stat.st_size as u64).saturating_sub(known.map_or(0, |known| known.stamp.size));
+                if self.bytes.fetch_add(grown, Relaxed).saturating_add(grown) > self.filter.most_bytes {
+                    return Err(Error::refused("its files are larger than the disk limit"));
+                }
+                open_up(folder, name, &stat, 0o400).at("open", shown)?;
+                Ok(Some(Node::Leaf(Leaf::read(folder, name, &stat, shown, Some(self.objects))?.entry())))
+            }
+            // As in git, a FIFO or a socket is no part of a tree.
+            _ => Ok(None),
+        }
+    }
+}
+
+/// `target` is also an ordinary name for a module, so it is a cache only where a build would put it.
+fn is_cache(folder: BorrowedFd<'_>, name: &[u8], place: &Place<'_>) -> bool {
+    let exists = |name: &[u8]| files::lstat(folder, name).is_ok();
+    CACHES.contains(&name)
+        || (name == b"target" && (place.depth == 1 || exists(b"Cargo.toml") || exists(b"pom.xml")))
+}
+
+/// Gives the owner back the right to read what the child closed.
+fn open_up(folder: BorrowedFd<'_>, name: &[u8], stat: &Stat, needed: u32) -> rustix::io::Result<()> {
+    if stat.st_mode & needed == needed || files::kind(stat) == FileType::Symlink {
+        return Ok(());
+    }
+    chmodat(folder, name, Mode::from_raw_mode(stat.st_mode | needed), AtFlags::empty())
+}

@@ -1,0 +1,210 @@
+//! Making a folder hold exactly a tree, whatever it held before.
+
+use std::{
+    fs::File,
+    os::fd::{AsFd, BorrowedFd, OwnedFd},
+    path::Path,
+};
+
+use rustix::fs::{
+    AtFlags, CWD, Mode, OFlags, Stat, Timespec, Timestamps, UTIME_NOW, UTIME_OMIT, fchmod, flistxattr, fstat,
+    ioctl_getflags, mkdirat, openat, symlinkat, utimensat,
+};
+use terrarium_receipt::{Entry, EntryKind, Node, Tree};
+
+use crate::{
+    Cancel, Context, Result, files,
+    index::{Content, Fence, Folder, Index, Item, Leaf},
+    parallel,
+    store::Objects,
+};
+
+const FOLDER_MODE: u32 = 0o755;
+const FS_CASEFOLD_FL: u32 = 0x4000_0000;
+
+pub(super) struct Sync<'a> {
+    pub(super) objects: &'a Objects,
+    pub(super) cancel: &'a Cancel,
+    /// The source's mtimes. A file that is not as in the source gets the current time, so that no
+    /// build tool takes an old output for fresh. With `None`, every file does.
+    pub(super) source: Option<&'a Folder>,
+    /// A file that is to have the current time may keep any from this one on.
+    pub(super) recent: Fence,
+}
+
+/// One folder, as it is wanted and as it is known.
+#[derive(Clone, Copy)]
+struct Level<'a> {
+    wanted: Option<&'a Tree>,
+    known: Option<&'a Folder>,
+    fence: Fence,
+    source: Option<&'a Folder>,
+    strays: Strays<'a>,
+}
+
+/// What to delete, of the things that are not wanted.
+#[derive(Clone, Copy)]
+pub(super) enum Strays<'a> {
+    All,
+    /// Those in this tree.
+    In(Option<&'a Tree>),
+}
+
+impl Sync<'_> {
+    /// Brings `root` to `wanted`. A file for which `known` vouches is left as it is.
+    pub(super) fn run(&self, root: &Path, wanted: &Tree, known: &Index, strays: Strays<'_>) -> Result<Index> {
+        let level = Level {
+            wanted: Some(wanted),
+            known: Some(&known.root),
+            fence: known.fence,
+            source: self.source,
+            strays,
+        };
+        let files = wanted.count();
+        let root = parallel::spread(files >= parallel::WORTH_THREADS, || {
+            self.folder(CWD, files::bytes(root), root, level)
+        })?;
+        Ok(Index { fence: Fence::now(), files, root })
+    }
+
+    fn folder(&self, parent: BorrowedFd<'_>, name: &[u8], shown: &Path, level: Level<'_>) -> Result<Folder> {
+        let (folder, present) = open_or_make(parent, name, level.strays).at("make", shown)?;
+        let wanted = level.wanted.into_iter().flat_map(Tree::nodes);
+        let inner = |name: &[u8]| Level {
+            wanted: level.wanted.and_then(|tree| tree.folder(name)),
+            known: level.known.and_then(|known| known.folder(name)),
+            fence: level.fence,
+            source: level.source.and_then(|source| source.folder(name)),
+            strays: match level.strays {
+                Strays::All => Strays::All,
+                Strays::In(tree) => Strays::In(tree.and_then(|tree| tree.folder(name))),
+            },
+        };
+        for name in present.iter().filter(|name| level.wanted.and_then(|tree| tree.node(name)).is_none()) {
+            let shown = shown.join(files::path(name));
+            match level.strays {
+                Strays::In(tree) if tree.and_then(|tree| tree.entry(name)).is_none() => {
+                    if tree.and_then(|tree| tree.folder(name)).is_some() {
+                        self.folder(folder.as_fd(), name, &shown, inner(name))?;
+                        let _ = rustix::fs::unlinkat(&folder, &**name, AtFlags::REMOVEDIR);
+                    }
+                }
+                _ => files::remove_at(&folder, name).at("remove", &shown)?,
+            }
+        }
+        let items = parallel::map(wanted.collect(), |(name, node)| {
+            let content = match node {
+                Node::Folder(_) => Content::Folder(self.folder(
+                    folder.as_fd(),
+                    name,
+                    &shown.join(files::path(name)),
+                    inner(name),
+                )?),
+                Node::Leaf(entry) => {
+                    let is_present = present.binary_search_by(|present| (**present).cmp(name)).is_ok();
+                    let stat = is_present.then(|| files::lstat(&folder, name).ok()).flatten();
+                    Content::Leaf(self.leaf(folder.as_fd(), name, *entry, stat, shown, level)?)
+                }
+            };
+            Ok(Item { name: name.into(), ignored: false, content })
+        })?;
+        Ok(Folder { items, ..Folder::default() })
+    }
+
+    fn leaf(
+        &self,
+        folder: BorrowedFd<'_>,
+        name: &[u8],
+        entry: Entry,
+        present: Option<Stat>,
+        shown: &Path,
+        level: Level<'_>,
+    ) -> Result<Leaf> {
+        let mtime = level.source.and_then(|source| source.leaf(name)).filter(|leaf| leaf.entry() == entry);
+        let mtime = mtime.map(|leaf| leaf.stamp.mtime);
+        let known = level.known.and_then(|known| known.leaf(name));
+        let intact = known
+            .zip(present)
+            .filter(|(known, stat)| known.entry() == entry && level.fence.vouches(known, stat));
+        if let Some((known, _)) = intact
+            && mtime.map_or(known.stamp.mtime >= self.recent.0, |mtime| mtime == known.stamp.mtime)
+        {
+            return Ok(*known);
+        }
+        let shown = shown.join(files::path(name));
+        if intact.is_none() {
+            self.cancel.check()?;
+            if present.is_some() {
+                files::remove_at(folder, name).at("remove", &shown)?;
+            }
+            write_leaf(self.objects, folder, name, entry, &shown)?;
+        }
+        set_mtime(folder, name, mtime).at("date", &shown)?;
+        Ok(Leaf::new(entry, &files::lstat(folder, name).at("read", &shown)?))
+    }
+}
+
+/// Writes a file or link where there is none.
+pub(super) fn write_leaf(
+    objects: &Objects,
+    folder: BorrowedFd<'_>,
+    name: &[u8],
+    entry: Entry,
+    shown: &Path,
+) -> Result<()> {
+    if entry.kind == EntryKind::Link {
+        return symlinkat(objects.read(entry.digest)?, folder, name).at("make the link", shown);
+    }
+    let mode = Mode::from_raw_mode(if entry.kind == EntryKind::Executable { 0o755 } else { 0o644 });
+    let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+    objects.copy_to(entry.digest, &mut File::from(openat(folder, name, flags, mode).at("write", shown)?))
+}
+
+/// With `None`, the current time.
+pub(super) fn set_mtime(folder: BorrowedFd<'_>, name: &[u8], mtime: Option<i128>) -> rustix::io::Result<()> {
+    const SECOND: i128 = 1_000_000_000;
+    let last_modification = match mtime {
+        Some(time) => {
+            Timespec { tv_sec: time.div_euclid(SECOND) as i64, tv_nsec: time.rem_euclid(SECOND) as i64 }
+        }
+        None => Timespec { tv_sec: 0, tv_nsec: UTIME_NOW },
+    };
+    let times = Timestamps { last_access: Timespec { tv_sec: 0, tv_nsec: UTIME_OMIT }, last_modification };
+    utimensat(folder, name, &times, AtFlags::SYMLINK_NOFOLLOW)
+}
+
+/// Opens a folder and lists it. Anything else in its place is replaced.
+fn open_or_make(
+    parent: BorrowedFd<'_>,
+    name: &[u8],
+    strays: Strays<'_>,
+) -> std::io::Result<(OwnedFd, Vec<Box<[u8]>>)> {
+    match files::open_folder(parent, name) {
+        Ok(folder) if matches!(strays, Strays::In(_)) || is_plain(folder.as_fd()) => {
+            let names = files::names(&folder)?;
+            return Ok((folder, names));
+        }
+        Err(rustix::io::Errno::NOENT) => {}
+        _ => files::remove_at(parent, name)?,
+    }
+    mkdirat(parent, name, Mode::from_raw_mode(FOLDER_MODE))?;
+    let folder = files::open_folder(parent, name)?;
+    fchmod(&folder, Mode::from_raw_mode(FOLDER_MODE))?;
+    Ok((folder, Vec::new()))
+}
+
+/// Whether a folder is as it was made. A mode, an attribute or a flag could carry over a child's doing.
+fn is_plain(folder: BorrowedFd<'_>) -> bool {
+    let mut attributes = [0; 256];
+    let only_labels = flistxattr(folder, &mut attributes[..]).map_or_else(
+        |error| error == rustix::io::Errno::NOTSUP,
+        |length| {
+            attributes[..length]
+                .split(|byte| *byte == 0)
+                .all(|name| name.is_empty() || name.starts_with(b"security."))
+        },
+    );
+    only_labels
+        && fstat(folder).is_ok_and(|stat| stat.st_mode & 0o7777 == FOLDER_MODE)
+        && !ioctl_getflags(folder).is_ok_and(|flags| flags.bits() & FS_CASEFOLD_FL != 0)
+}
