@@ -1,1 +1,39 @@
-fn main() {}
+//! The `terrarium` command.
+
+mod args;
+mod commands;
+mod exit;
+mod output;
+mod session;
+
+use std::process::ExitCode;
+
+use clap::{Parser, error::ErrorKind};
+use terrarium_runner::{Error, sandbox};
+
+use crate::{args::Cli, exit::Exit, session::Session};
+
+fn main() -> ExitCode {
+    sandbox::supervise_if_asked();
+    let exit = match Cli::try_parse() {
+        Ok(cli) => {
+            let outcome = Session::new(cli.json, cli.quiet).and_then(|session| cli.command.run(&session));
+            outcome.unwrap_or_else(|error| output::fail(&error, cli.json))
+        }
+        Err(usage) => bad_usage(&usage),
+    };
+    ExitCode::from(exit.code())
+}
+
+fn bad_usage(usage: &clap::Error) -> Exit {
+    let _ = usage.print();
+    if matches!(usage.kind(), ErrorKind::DisplayHelp | ErrorKind::DisplayVersion) {
+        return Exit::Success;
+    }
+    if std::env::args_os().take_while(|word| word != "--").any(|word| word == "--json") {
+        let text = usage.to_string();
+        let message = text.split("\n\n").next().unwrap_or_default().trim_start_matches("error: ");
+        output::error_document(&Error::input(message).hint("see `terrarium --help`"));
+    }
+    Exit::BadInput
+}

@@ -1,0 +1,47 @@
+//! The command line. Each command's own flags are in its module.
+
+use clap::{Parser, Subcommand};
+use terrarium_runner::Result;
+
+use crate::{commands, exit::Exit, session::Session};
+
+/// Run a task in a sandbox, run its proof, and sign a receipt that others can verify.
+#[derive(Parser)]
+#[command(name = "terrarium", version, max_term_width = 100)]
+pub(crate) struct Cli {
+    #[command(subcommand)]
+    pub(crate) command: Command,
+    /// Print one JSON document on stdout, also on failure
+    #[arg(long, global = true, display_order = 900)]
+    pub(crate) json: bool,
+    /// Show no progress and no child's output
+    #[arg(long, short, global = true, display_order = 901)]
+    pub(crate) quiet: bool,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    Run(Box<commands::run::Args>),
+    Verify(Box<commands::verify::Args>),
+    Show(commands::show::Args),
+    Logs(commands::logs::Args),
+    Diff(commands::diff::Args),
+    Apply(commands::apply::Args),
+    List(commands::list::Args),
+    Key(commands::key::Args),
+}
+
+impl Command {
+    pub(crate) fn run(self, session: &Session) -> Result<Exit> {
+        match self {
+            Self::Run(args) => args.run(session),
+            Self::Verify(args) => args.run(session),
+            Self::Show(args) => args.run(session),
+            Self::Logs(args) => args.run(session),
+            Self::Diff(args) => args.run(session),
+            Self::Apply(args) => args.run(session),
+            Self::List(args) => args.run(session),
+            Self::Key(args) => args.run(session),
+        }
+    }
+}

@@ -1,0 +1,74 @@
+use std::path::{Path, PathBuf};
+
+use serde_json::json;
+use terrarium_receipt::VerifiedReceipt;
+use terrarium_runner::{
+    Error, Result,
+    apply::{Applied, apply},
+    job::{Options, resolve_source},
+    store::Store,
+};
+
+use crate::{
+    exit::Exit,
+    output::{self, Paint, summary, text},
+    session::Session,
+};
+
+/// Verify a run, then write its changes to the checkout: all of them, or none
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  terrarium apply last")]
+pub(crate) struct Args {
+    /// A run id, the beginning of one, `last`, or a receipt file
+    run: String,
+    /// Take the changes of a run that did not pass. Your own edits are still never overwritten
+    #[arg(long)]
+    force: bool,
+    /// The folder to write to, in place of the one that the run read
+    #[arg(long, value_name = "DIR")]
+    source: Option<PathBuf>,
+}
+
+impl Args {
+    pub(crate) fn run(self, session: &Session) -> Result<Exit> {
+        let store = session.store()?;
+        let ended = session.find_ended(&store, &self.run)?;
+        let result = ended.receipt.result();
+        if !ended.receipt.passed() && !self.force {
+            let verdict = summary::verdict(result.verdict, result.reason, Paint::none());
+            return Err(Error::refused(format!(
+                "{} did not pass: it is {verdict}, as {}",
+                result.run_id, result.detail
+            ))
+            .hint("to take its changes all the same, add --force"));
+        }
+        let source = self.source.or(ended.stored.map(|run| run.source));
+        let root = resolve_source(
+            None,
+            &Options { cwd: session.cwd.clone(), source, ..Options::default() },
+            &session.host,
+        )?;
+        let done = write(&store, &ended.receipt, &root)?;
+        if session.json {
+            output::document(
+                &json!({ "runId": result.run_id, "source": root.to_string_lossy(), "changes": result.changes }),
+            )?;
+        } else if !session.quiet {
+            output::print(format!("applied: {}\n", text::line(&done)))?;
+        }
+        Ok(Exit::Success)
+    }
+}
+
+/// Writes the changes of `receipt` to `root`, and says what was done.
+pub(super) fn write(store: &Store, receipt: &VerifiedReceipt, root: &Path) -> Result<String> {
+    let result = receipt.result();
+    let applied = apply(root, &result.changes, store.objects(), &store.applies())?;
+    store.mark_applied(result.run_id)?;
+    Ok(match (result.changes.len(), applied) {
+        (0, _) => "the run changed nothing".to_owned(),
+        (_, Applied::Already) => format!("{} already had these changes", root.display()),
+        (1, Applied::Written) => format!("1 change to {}", root.display()),
+        (count, Applied::Written) => format!("{count} changes to {}", root.display()),
+    })
+}

@@ -1,0 +1,54 @@
+use std::{
+    io::{self, BufWriter, Write},
+    os::unix::ffi::OsStrExt,
+};
+
+use serde_json::json;
+use terrarium_runner::{Context, Result, job::project_around, patch};
+
+use crate::{exit::Exit, output, session::Session};
+
+/// Print a run's changes as a patch that `git apply` takes
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  terrarium diff last | git apply --stat")]
+pub(crate) struct Args {
+    /// A run id, the beginning of one, `last`, or a receipt file
+    #[arg(default_value = "last")]
+    run: String,
+}
+
+impl Args {
+    pub(crate) fn run(self, session: &Session) -> Result<Exit> {
+        let store = session.store()?;
+        let ended = session.find_ended(&store, &self.run)?;
+        let result = ended.receipt.result();
+        // git reads the paths of a patch from the top level, wherever it is run.
+        let below_top =
+            ended.stored.as_ref().and_then(|run| run.source.strip_prefix(project_around(&run.source)).ok());
+        let prefix = below_top.map_or(&[][..], |path| path.as_os_str().as_bytes());
+        if session.json {
+            let mut text = Vec::new();
+            patch::write(&result.changes, store.objects(), prefix, &mut text)?;
+            let patch = String::from_utf8_lossy(&text);
+            output::document(&json!({ "runId": result.run_id, "changes": result.changes, "patch": patch }))?;
+        } else {
+            let mut stdout = BufWriter::new(Stdout);
+            patch::write(&result.changes, store.objects(), prefix, &mut stdout)?;
+            stdout.flush().cannot("write to stdout")?;
+        }
+        Ok(Exit::Success)
+    }
+}
+
+/// Standard output, whose reader may leave early.
+struct Stdout;
+
+impl Write for Stdout {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        output::print(bytes).map(|()| bytes.len()).map_err(io::Error::other)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

@@ -1,0 +1,116 @@
+//! `run --dry-run`: what would be run, and with what rights.
+
+use serde_json::json;
+use terrarium_policies::{Stage, show_size};
+use terrarium_runner::{
+    Result,
+    run::{Order, Runner},
+};
+
+use crate::{
+    exit::Exit,
+    output::{self, Paint, summary, summary::Sheet, text},
+    session::Session,
+};
+
+const STAGES: [(&str, Stage); 3] =
+    [("setup", Stage::Setup), ("child", Stage::Child), ("proof", Stage::Proof)];
+
+pub(super) fn show(session: &Session, runner: &Runner, order: &Order<'_>) -> Result<Exit> {
+    let (job, result) = (order.job, runner.preview(order)?);
+    // Only the first program is sure to meet the tree as it is now.
+    if let Some(obstacle) = STAGES
+        .iter()
+        .find(|(_, stage)| job.command(*stage).is_some())
+        .and_then(|(_, stage)| job.obstacle(*stage, &job.setting.source))
+    {
+        return Err(obstacle);
+    }
+    let prompt = result.task.agent.as_ref().map(|_| order.prompt());
+    let stages = || STAGES.iter().filter(|(_, stage)| job.command(*stage).is_some());
+    let paths = |stage, writable| {
+        let openings = job.reach(stage).openings.iter().filter(move |opening| opening.writable == writable);
+        openings.map(|opening| opening.path.display().to_string()).collect::<Vec<_>>()
+    };
+    if session.json {
+        let grants = |&(name, stage): &(&str, Stage)| {
+            (name.to_owned(), json!({ "read": paths(stage, false), "write": paths(stage, true) }))
+        };
+        return output::document(&json!({
+            "dryRun": true, "source": job.setting.source.to_string_lossy(), "taskFingerprint": result.task_fingerprint,
+            "argv": job.command(Stage::Child).map(terrarium_runner::shell::argv), "prompt": prompt,
+            "grants": stages().map(grants).collect::<serde_json::Map<_, _>>(),
+            "task": result.task, "policy": result.policy, "sandbox": result.sandbox, "input": result.input,
+        }))
+        .map(|()| Exit::Success);
+    }
+    let mut sheet =
+        Sheet::new(&format!("dry run of {}", text::clipped(&result.task.title, 72)), Paint::stdout());
+    sheet.rows("source", [format!("{} ({} files)", job.setting.source.display(), result.input.files)]);
+    sheet.rows("carry", result.input.carried.iter().map(ToString::to_string));
+    sheet.rows(
+        "scope",
+        result.task.scope.as_ref().map_or(vec!["everything".to_owned()], |scope| match scope.is_empty() {
+            true => vec!["nothing".to_owned()],
+            false => scope.clone(),
+        }),
+    );
+    let always = result.task.always_protected.iter().map(ToString::to_string);
+    sheet.rows(
+        "protect",
+        result
+            .task
+            .protect
+            .iter()
+            .cloned()
+            .chain(always)
+            .chain(result.task.steering.iter().map(|entry| text::clipped(entry, 80))),
+    );
+    sheet.rows("sandbox", [summary::sandbox(&result)]);
+    let limits = result.policy.limits;
+    let (memory, disk) = (show_size(limits.memory), show_size(limits.disk));
+    sheet.rows(
+        "policy",
+        [format!(
+            "{}: {memory} of memory, {} processes, {disk} of disk",
+            result.policy.name, limits.processes
+        )],
+    );
+    let mut shown = Vec::new();
+    for &(name, stage) in stages() {
+        let grants = job.setting.policy.grants(stage);
+        sheet.row(name, &job.command(stage).map(ToString::to_string).unwrap_or_default());
+        let hosts = grants
+            .hosts
+            .iter()
+            .map(ToString::to_string)
+            .chain(grants.host_network.then(|| "the host's".to_owned()));
+        sheet.rows(
+            "  network",
+            Some(hosts.collect::<Vec<_>>().join(", "))
+                .filter(|hosts| !hosts.is_empty())
+                .or(Some("off".to_owned())),
+        );
+        sheet.rows(
+            "  write",
+            ["the workspace, a private HOME and TMPDIR".to_owned()].into_iter().chain(paths(stage, true)),
+        );
+        let read = paths(stage, false);
+        sheet.rows("  read", if read == shown { vec!["as above".to_owned()] } else { wrapped(&read) });
+        shown = read;
+    }
+    sheet.row("prompt", &prompt.unwrap_or_default());
+    output::print(sheet.text).map(|()| Exit::Success)
+}
+
+/// `words` on as few lines as fit a terminal.
+fn wrapped(words: &[String]) -> Vec<String> {
+    let mut lines: Vec<String> = Vec::new();
+    for word in words {
+        match lines.last_mut().filter(|line| line.len() + word.len() < 86) {
+            Some(line) => *line = format!("{line} {word}"),
+            None => lines.push(word.clone()),
+        }
+    }
+    lines
+}

@@ -1,0 +1,86 @@
+//! The flags that say how a task is to be run, for every command that runs one.
+
+use std::{path::PathBuf, time::Duration};
+
+use clap::ValueEnum;
+use terrarium_receipt::record::Tier;
+use terrarium_runner::{job::Options, sandbox::TierChoice, task::parse_duration};
+
+use crate::session::Session;
+
+#[derive(Clone, Copy, Default, ValueEnum)]
+pub(crate) enum TierFlag {
+    /// Namespaces where they work, and otherwise portable
+    #[default]
+    Auto,
+    /// Landlock and seccomp inside private namespaces
+    Namespaces,
+    /// Landlock and seccomp alone
+    Portable,
+}
+
+impl From<TierFlag> for TierChoice {
+    fn from(flag: TierFlag) -> Self {
+        match flag {
+            TierFlag::Auto => Self::Auto,
+            TierFlag::Namespaces => Self::Only(Tier::Namespaces),
+            TierFlag::Portable => Self::Only(Tier::Portable),
+        }
+    }
+}
+
+#[derive(Clone, clap::Args)]
+pub(crate) struct JobFlags {
+    /// The agent for a task that names none: a preset, or a command line [env: TERRARIUM_AGENT]
+    #[arg(long, value_name = "AGENT")]
+    agent: Option<String>,
+    /// The model for the agent to use
+    #[arg(long)]
+    model: Option<String>,
+    /// The proof for a task that has none
+    #[arg(long, value_name = "CMD")]
+    proof: Option<String>,
+    /// How long the child may run, such as 90s or 10m
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    timeout: Option<Duration>,
+    /// A path that may change, for a task that sets no scope (repeatable)
+    #[arg(long, value_name = "GLOB")]
+    scope: Vec<String>,
+    /// A path that may not change, for a task that protects none (repeatable)
+    #[arg(long, value_name = "GLOB")]
+    protect: Vec<String>,
+    /// A built-in policy or a policy file, in place of the task's
+    #[arg(long)]
+    policy: Option<String>,
+    /// The folder to work on, in place of the git top level
+    #[arg(long, value_name = "DIR")]
+    source: Option<PathBuf>,
+    /// A value for the receipt to repeat, chosen by whoever will verify it
+    #[arg(long, value_name = "TEXT")]
+    challenge: Option<String>,
+    /// The kind of sandbox
+    #[arg(long, env = "TERRARIUM_TIER", hide_env_values = true, value_enum, default_value_t)]
+    tier: TierFlag,
+}
+
+impl JobFlags {
+    pub(crate) fn options(self, session: &Session, out: Option<PathBuf>) -> Options {
+        let Self { agent, model, proof, timeout, scope, protect, policy, source, challenge, tier } = self;
+        let (cwd, tier) = (session.cwd.clone(), tier.into());
+        Options {
+            cwd,
+            agent,
+            model,
+            proof,
+            timeout,
+            scope,
+            protect,
+            policy,
+            source,
+            challenge,
+            tier,
+            out,
+            without_child: false,
+        }
+    }
+}

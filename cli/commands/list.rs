@@ -1,0 +1,57 @@
+use serde_json::json;
+use terrarium_runner::{Result, store::StoredRun};
+
+use crate::{
+    exit::Exit,
+    output::{self, Paint, summary, text},
+    session::Session,
+};
+
+/// How many runs are listed for a person, unless more are asked for.
+const SCREENFUL: u32 = 20;
+
+/// List the runs in the store, newest first
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  terrarium list --limit 5")]
+pub(crate) struct Args {
+    /// List no more than this many [default: 20, or all with --json]
+    #[arg(long, short = 'n', value_name = "N")]
+    limit: Option<u32>,
+}
+
+impl Args {
+    pub(crate) fn run(self, session: &Session) -> Result<Exit> {
+        let runs = session.store()?.latest_runs(self.limit.unwrap_or(if session.json {
+            u32::MAX
+        } else {
+            SCREENFUL
+        }))?;
+        if session.json {
+            let value = |run: &StoredRun| {
+                json!({
+                    "runId": run.ticket.run_id, "state": if run.verdict.is_some() { "ended" } else { "running" },
+                    "verdict": run.verdict, "reason": run.reason, "title": run.title, "startedAt": run.started_at,
+                    "source": run.source.to_string_lossy(), "parent": run.parent, "applied": run.applied,
+                })
+            };
+            return output::document(&runs.iter().map(value).collect::<Vec<_>>()).map(|()| Exit::Success);
+        }
+        if runs.is_empty() {
+            output::tell("there are no runs yet; start one with `terrarium run`\n");
+        }
+        let state = |run: &StoredRun, paint| {
+            run.verdict.map_or("running".to_owned(), |v| summary::verdict(v, run.reason, paint))
+        };
+        let width = runs.iter().map(|run| state(run, Paint::none()).len()).max().unwrap_or(0);
+        for run in &runs {
+            let padding = " ".repeat(width - state(run, Paint::none()).len());
+            let age = jiff::Timestamp::now().duration_since(run.started_at).as_secs().max(0);
+            let units = [(86_400, 'd'), (3600, 'h'), (60, 'm')];
+            let (size, unit) = units.into_iter().find(|(size, _)| age >= *size).unwrap_or((1, 's'));
+            let (id, state, title) =
+                (run.ticket.run_id, state(run, Paint::stdout()), text::clipped(&run.title, 50));
+            output::print(format!("{id} {:>3}{unit} ago  {state}{padding}  {title}\n", age / size))?;
+        }
+        Ok(Exit::Success)
+    }
+}

@@ -1,0 +1,14 @@
+//! One module for each command. Each has its `Args`, whose `run` gives the exit code.
+
+pub(crate) mod apply;
+pub(crate) mod diff;
+pub(crate) mod key;
+pub(crate) mod list;
+pub(crate) mod logs;
+pub(crate) mod run;
+pub(crate) mod show;
+pub(crate) mod verify;
+
+mod dry_run;
+mod job_flags;
+mod out_file;

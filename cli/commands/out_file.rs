@@ -1,0 +1,86 @@
+//! The `--out` file. It replaces only a receipt, and an old pass never outlives a new run's start.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
+
+use rustix::fs::Access;
+use terrarium_receipt::{MAX_RECEIPT_BYTES, is_receipt};
+use terrarium_runner::{
+    Context, Error, Result,
+    files::{self, Durability},
+};
+
+use crate::output::{self, text};
+
+pub(crate) enum OutFile {
+    Stdout,
+    Nowhere,
+    File(PathBuf),
+}
+
+impl OutFile {
+    /// Checks that a receipt can be written to `path`.
+    pub(crate) fn check(path: &Path, json: bool) -> Result<Self> {
+        let refuse = |why: &str| Error::input(format!("--out {}: {why}", path.display()));
+        match path.to_str() {
+            Some("-") if json => {
+                return Err(refuse("it and --json would both print to stdout").hint("use one of them"));
+            }
+            Some("-") => return Ok(Self::Stdout),
+            Some("/dev/null") => return Ok(Self::Nowhere),
+            _ => {}
+        }
+        let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+        if !folder.is_dir()
+            || file_name(path).is_none()
+            || rustix::fs::access(folder, Access::WRITE_OK).is_err()
+        {
+            return Err(refuse("it is not a file in a folder that you can write")
+                .hint("name another file with --out"));
+        }
+        let holds_receipt =
+            || files::read_bounded(path, MAX_RECEIPT_BYTES).is_ok_and(|bytes| is_receipt(&bytes));
+        match path.symlink_metadata() {
+            Ok(there) if !there.is_file() || (there.len() > 0 && !holds_receipt()) => {
+                Err(refuse("something other than a receipt is there, and it will not be replaced")
+                    .hint("move it away, or name another file with --out"))
+            }
+            _ => Ok(Self::File(path.to_owned())),
+        }
+    }
+
+    pub(crate) fn path(&self) -> Option<PathBuf> {
+        if let Self::File(path) = self { Some(path.clone()) } else { None }
+    }
+
+    /// Removes the earlier receipt. The store still has it.
+    pub(crate) fn clear(&self) -> Result<()> {
+        match self.path().map(|path| (fs::remove_file(&path), path)) {
+            Some((Err(error), path)) if error.kind() != std::io::ErrorKind::NotFound => {
+                Err(error).at("remove", &path)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub(crate) fn write(&self, receipt: &str, stored: &Path) -> Result<()> {
+        match self {
+            Self::Stdout => output::print(text::json(receipt)),
+            Self::Nowhere => Ok(()),
+            // The user may have put something there during the run.
+            Self::File(path) => Self::check(path, false)
+                .map_err(|error| error.blame(terrarium_runner::ErrorKind::Host))
+                .and_then(|_| {
+                    files::replace(path, receipt.as_bytes(), 0o666, Durability::Process).at("write", path)
+                })
+                .map_err(|error| error.hint(format!("the receipt is safe at {}", stored.display()))),
+        }
+    }
+}
+
+/// The last name of `path`, unless it is written as a folder's.
+fn file_name(path: &Path) -> Option<&std::ffi::OsStr> {
+    path.file_name().filter(|_| !path.as_os_str().as_encoded_bytes().ends_with(b"/"))
+}

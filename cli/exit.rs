@@ -1,0 +1,53 @@
+//! Exit codes. They are the same in every output mode.
+
+use rustix::process::Signal;
+use terrarium_receipt::Verdict;
+use terrarium_runner::ErrorKind;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Exit {
+    Success,
+    /// The work did not pass.
+    NotPassed,
+    /// Bad usage or bad input. Nothing ran.
+    BadInput,
+    /// A receipt cannot be trusted.
+    Untrusted,
+    /// terrarium or the host failed.
+    HostFailed,
+    Cancelled(Signal),
+}
+
+impl Exit {
+    pub(crate) fn code(self) -> u8 {
+        match self {
+            Self::Success => 0,
+            Self::NotPassed => 1,
+            Self::BadInput => 2,
+            Self::Untrusted => 3,
+            Self::HostFailed => 4,
+            Self::Cancelled(signal) => 128 + signal.as_raw() as u8,
+        }
+    }
+
+    /// The exit of the command that ran, or waited for, a run with this verdict.
+    pub(crate) fn of_run(verdict: Verdict, allow_unproven: bool) -> Self {
+        match verdict {
+            Verdict::Passed => Self::Success,
+            Verdict::Unproven if allow_unproven => Self::Success,
+            Verdict::Error => Self::HostFailed,
+            _ => Self::NotPassed,
+        }
+    }
+}
+
+impl From<ErrorKind> for Exit {
+    fn from(kind: ErrorKind) -> Self {
+        match kind {
+            ErrorKind::Refused => Self::NotPassed,
+            ErrorKind::Input => Self::BadInput,
+            ErrorKind::Untrusted => Self::Untrusted,
+            ErrorKind::Host => Self::HostFailed,
+        }
+    }
+}

@@ -1,0 +1,106 @@
+//! Everything that is printed. Results go to stdout; progress and errors go to stderr.
+
+pub(crate) mod progress;
+pub(crate) mod summary;
+pub(crate) mod text;
+
+use std::io::{self, IsTerminal, Write};
+
+use serde::Serialize;
+use serde_json::json;
+use terrarium_runner::{Context, Error, ErrorKind, Result};
+
+use crate::exit::Exit;
+
+/// Writes to stdout. A reader that has gone, as `head` does, is no error.
+pub(crate) fn print(text: impl AsRef<[u8]>) -> Result<()> {
+    let mut stdout = io::stdout().lock();
+    match stdout.write_all(text.as_ref()).and_then(|()| stdout.flush()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        written => written.cannot("write to stdout"),
+    }
+}
+
+/// Writes to stderr. If that fails, there is nowhere left to say so.
+pub(crate) fn tell(text: impl AsRef<[u8]>) {
+    let _ = io::stderr().write_all(text.as_ref());
+}
+
+/// Prints the one document of `--json`.
+pub(crate) fn document(value: &impl Serialize) -> Result<()> {
+    print(text::json(&serde_json::to_string_pretty(value).cannot("encode JSON")?) + "\n")
+}
+
+/// Reports an error, and gives its exit code.
+pub(crate) fn fail(error: &Error, json: bool) -> Exit {
+    let paint = Paint::stderr();
+    tell(format!("{} {}\n", paint.bad("error:"), text::lines(&error.message)));
+    if let Some(hint) = &error.hint {
+        tell(format!("{} {}\n", paint.strong("hint:"), text::lines(hint)));
+    }
+    if json {
+        error_document(error);
+    }
+    error.kind.into()
+}
+
+pub(crate) fn error_value(error: &Error) -> serde_json::Value {
+    let kind = match error.kind {
+        ErrorKind::Refused => "refused",
+        ErrorKind::Input => "input",
+        ErrorKind::Untrusted => "untrusted",
+        ErrorKind::Host => "host",
+    };
+    json!({ "kind": kind, "message": error.message, "hint": error.hint })
+}
+
+pub(crate) fn error_document(error: &Error) {
+    let _ = document(&json!({ "error": error_value(error) }));
+}
+
+/// Colours, where a stream is a terminal that wants them.
+#[derive(Clone, Copy)]
+pub(crate) struct Paint(bool);
+
+impl Paint {
+    pub(crate) fn stdout() -> Self {
+        Self::of(&io::stdout())
+    }
+
+    pub(crate) fn stderr() -> Self {
+        Self::of(&io::stderr())
+    }
+
+    pub(crate) fn none() -> Self {
+        Self(false)
+    }
+
+    fn of(stream: &impl IsTerminal) -> Self {
+        let refused = std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty());
+        Self(!refused && stream.is_terminal() && std::env::var_os("TERM").is_some_and(|term| term != "dumb"))
+    }
+
+    fn with(self, code: &str, text: &str) -> String {
+        if self.0 { format!("\x1b[{code}m{text}\x1b[0m") } else { text.to_owned() }
+    }
+
+    pub(crate) fn good(self, text: &str) -> String {
+        self.with("1;32", text)
+    }
+
+    pub(crate) fn bad(self, text: &str) -> String {
+        self.with("1;31", text)
+    }
+
+    pub(crate) fn doubtful(self, text: &str) -> String {
+        self.with("1;33", text)
+    }
+
+    pub(crate) fn strong(self, text: &str) -> String {
+        self.with("1", text)
+    }
+
+    pub(crate) fn faint(self, text: &str) -> String {
+        self.with("2", text)
+    }
+}

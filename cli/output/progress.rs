@@ -1,0 +1,122 @@
+//! A run as it happens: the programs' output, and on a terminal a status line below it.
+
+use std::{
+    io::IsTerminal,
+    sync::{Mutex, PoisonError},
+    time::Duration,
+};
+
+use indicatif::{ProgressBar, ProgressStyle};
+use terrarium_runner::run::{Observer, Step, Stream};
+
+use super::{
+    Paint, tell,
+    text::{self, Lines},
+};
+
+/// Of one step's output, no more is shown. The logs have the head and the tail.
+const MOST_SHOWN: usize = 4 << 20;
+
+pub(crate) struct Progress {
+    quiet: bool,
+    bar: Option<ProgressBar>,
+    paint: Paint,
+    echo: Mutex<Echo>,
+}
+
+#[derive(Default)]
+struct Echo {
+    streams: [Lines; 2],
+    shown: usize,
+    /// The step whose name is still to be shown above its first line.
+    heading: Option<Step>,
+}
+
+impl Progress {
+    pub(crate) fn start(quiet: bool) -> Self {
+        let bar = (!quiet && std::io::stderr().is_terminal()).then(|| {
+            let style = ProgressStyle::with_template("{spinner:.cyan} {prefix}{msg} {elapsed:.dim}");
+            let bar = ProgressBar::new_spinner()
+                .with_style(style.unwrap_or_else(|_| ProgressStyle::default_spinner()));
+            bar.enable_steady_tick(Duration::from_millis(100));
+            bar.with_message("preparing")
+        });
+        Self { quiet, bar, paint: Paint::stderr(), echo: Mutex::default() }
+    }
+
+    /// Shows text that is harmless already.
+    pub(crate) fn say(&self, text: &str) {
+        match &self.bar {
+            _ if self.quiet || text.is_empty() => {}
+            Some(bar) => bar.suspend(|| tell(text)),
+            None => tell(text),
+        }
+    }
+
+    pub(crate) fn status(&self, message: String) {
+        self.bar.iter().for_each(|bar| bar.set_message(message.clone()));
+    }
+
+    fn prefix(&self) -> String {
+        self.paint.faint("│ ")
+    }
+
+    /// Shows the lines that a step left unfinished, and begins anew.
+    fn flush(&self, heading: Option<Step>) {
+        let mut echo = self.echo.lock().unwrap_or_else(PoisonError::into_inner);
+        for rest in
+            echo.streams.iter_mut().map(|lines| lines.take(&self.prefix())).filter(|rest| !rest.is_empty())
+        {
+            self.say(&format!("{rest}\n"));
+        }
+        *echo = Echo { heading, ..Echo::default() };
+    }
+}
+
+impl Observer for Progress {
+    fn reading(&self, files: u64) {
+        if files.is_multiple_of(64) {
+            self.status(format!("reading the project: {files} files"));
+        }
+    }
+
+    fn step(&self, step: Step) {
+        self.flush(Some(step));
+        self.status(format!("running the {}", describe(step)));
+    }
+
+    fn output(&self, stream: Stream, bytes: &[u8]) {
+        let mut echo = self.echo.lock().unwrap_or_else(PoisonError::into_inner);
+        if self.quiet || echo.shown > MOST_SHOWN {
+            return;
+        }
+        let heading =
+            echo.heading.take().map(|step| self.paint.faint(&format!("┌ {}", describe(step))) + "\n");
+        let mut text =
+            heading.unwrap_or_default() + &echo.streams[stream as usize].feed(bytes, &self.prefix());
+        echo.shown += bytes.len();
+        if echo.shown > MOST_SHOWN {
+            text.push_str("note: no more of this output is shown; `terrarium logs` has its head and tail\n");
+        }
+        self.say(&text);
+    }
+
+    fn note(&self, note: &str) {
+        self.say(&format!("{} {}\n", self.paint.strong("note:"), text::line(note)));
+    }
+}
+
+impl Drop for Progress {
+    fn drop(&mut self) {
+        self.flush(None);
+        self.bar.iter().for_each(ProgressBar::finish_and_clear);
+    }
+}
+
+fn describe(step: Step) -> &'static str {
+    match step {
+        Step::Baseline => "proof, before any change",
+        Step::Child | Step::Proof => step.name(),
+        Step::BaselineSetup | Step::Setup | Step::ProofSetup => "setup",
+    }
+}

@@ -1,0 +1,178 @@
+//! A result, as a person reads it and as a program does.
+
+use std::{fmt::Write, path::Path};
+
+use serde_json::{Value, json};
+use terrarium_receipt::{Reason, RunResult, Verdict, record::Phase};
+use terrarium_runner::{
+    run::{Step, Stream, log_path, log_tail},
+    store::Store,
+};
+
+use super::{Paint, text};
+
+const MOST_CHANGES: usize = 15;
+const TAIL_LINES: usize = 12;
+
+/// The predicate, and the path of the stored receipt.
+pub(crate) fn value(result: &RunResult, receipt: &Path) -> Value {
+    let mut value = json!(result);
+    value["receipt"] = json!(receipt.to_string_lossy());
+    value
+}
+
+/// The one line that `run` prints on stdout.
+pub(crate) fn line(result: &RunResult, receipt: &Path) -> String {
+    let RunResult { run_id, task_fingerprint, nonce, verdict, summary, .. } = result;
+    let fields = json!({
+        "runId": run_id, "taskFingerprint": task_fingerprint, "nonce": nonce,
+        "verdict": verdict, "summary": summary, "receipt": receipt.to_string_lossy(),
+    });
+    format!("TERRARIUM_RESULT={}\n", text::json(&fields.to_string()))
+}
+
+/// The verdict with its reason, such as `failed (proof-failed)`.
+pub(crate) fn verdict(verdict: Verdict, reason: Option<Reason>, paint: Paint) -> String {
+    let words = reason.map_or(verdict.to_string(), |reason| format!("{verdict} ({reason})"));
+    match verdict {
+        Verdict::Passed => paint.good(&words),
+        Verdict::Unproven | Verdict::Inconclusive | Verdict::Cancelled => paint.doubtful(&words),
+        _ => paint.bad(&words),
+    }
+}
+
+pub(crate) fn duration(milliseconds: u64) -> String {
+    match milliseconds {
+        ..1000 => format!("{milliseconds}ms"),
+        1000..60_000 => format!("{:.1}s", milliseconds as f64 / 1000.0),
+        60_000..3_600_000 => format!("{}m{:02}s", milliseconds / 60_000, milliseconds / 1000 % 60),
+        _ => format!("{}h{:02}m", milliseconds / 3_600_000, milliseconds / 60_000 % 60),
+    }
+}
+
+/// Labelled rows below a heading.
+pub(crate) struct Sheet {
+    pub(crate) text: String,
+    paint: Paint,
+}
+
+impl Sheet {
+    pub(crate) fn new(heading: &str, paint: Paint) -> Self {
+        Self { text: format!("{heading}\n"), paint }
+    }
+
+    /// Adds one row for each line of `value`, with the label beside the first.
+    pub(crate) fn row(&mut self, label: &str, value: &str) {
+        self.rows(label, value.lines());
+    }
+
+    /// Adds one row for each of `values`. A newline in one does not begin another.
+    pub(crate) fn rows(&mut self, mut label: &str, values: impl IntoIterator<Item = impl AsRef<str>>) {
+        for value in values {
+            let label = self.paint.faint(&format!("{:<9}", std::mem::take(&mut label)));
+            let _ = writeln!(self.text, "  {label} {}", text::line(value.as_ref()));
+        }
+    }
+}
+
+/// The verdict, the reason in plain words, the changes, and the tail of what failed.
+pub(crate) fn sheet(result: &RunResult, store: &Store, paint: Paint) -> Sheet {
+    let heading = format!(
+        "{} {}",
+        verdict(result.verdict, result.reason, paint),
+        text::clipped(&result.task.title, 72)
+    );
+    let mut sheet = Sheet::new(&heading, paint);
+    sheet.rows("why", [&result.detail]);
+    if result.summary != result.detail {
+        sheet.rows("agent", [format!("“{}”", text::clipped(&result.summary, 300))]);
+    }
+    if let Some((proof, ran)) = result.task.proof.as_ref().zip(result.proof.as_ref()) {
+        sheet.rows("proof", [format!("{}  ({})", text::clipped(&proof.to_string(), 60), ending(ran))]);
+    }
+    let listed = result
+        .changes
+        .iter()
+        .take(MOST_CHANGES)
+        .map(|change| format!("{:<7} {}", change.verb(), change.path));
+    let more =
+        result.changes.len().checked_sub(MOST_CHANGES + 1).map(|more| format!("and {} more", more + 1));
+    sheet.rows("changes", listed.chain(more).chain(result.changes.is_empty().then(|| "none".to_owned())));
+    if let Some(step) = failed_step(result) {
+        let tail = failure_output(result, step, store, TAIL_LINES);
+        sheet.rows("output", tail.lines().map(|line| format!("│ {}", text::clipped(line, 160))));
+    }
+    sheet
+}
+
+/// The step whose output says why the run did not pass.
+pub(crate) fn failed_step(result: &RunResult) -> Option<Step> {
+    let failed = |phase: Option<&Phase>| phase.is_some_and(|phase| !phase.succeeded());
+    let setup = match (&result.child, result.task.must_fail_first && result.baseline.is_none()) {
+        (Some(_), _) => Step::ProofSetup,
+        (None, true) => Step::BaselineSetup,
+        (None, false) if result.task.run.is_none() && result.task.agent.is_none() => Step::ProofSetup,
+        (None, false) => Step::Setup,
+    };
+    let steps = [
+        (Step::Proof, result.proof.as_ref()),
+        (Step::Child, result.child.as_ref()),
+        (setup, result.setup.last()),
+    ];
+    steps
+        .into_iter()
+        .find(|(_, phase)| result.verdict != Verdict::Cancelled && failed(*phase))
+        .map(|(step, _)| step)
+}
+
+/// The last lines of both of a step's streams. Where both have many, each gets half.
+pub(crate) fn failure_output(result: &RunResult, step: Step, store: &Store, most: usize) -> String {
+    let tails = [Stream::Stdout, Stream::Stderr]
+        .map(|stream| log_tail(&log_path(store, result.run_id, step, stream)));
+    let [stdout, stderr] =
+        tails.each_ref().map(|tail| tail.lines().filter(|line| !line.trim().is_empty()).collect::<Vec<_>>());
+    let of_stderr = stderr.len().min(most - stdout.len().min(most * 2 / 3));
+    let of_stdout = stdout.len().min(most - of_stderr);
+    [&stdout[stdout.len() - of_stdout..], &stderr[stderr.len() - of_stderr..]].concat().join("\n")
+}
+
+pub(crate) fn ending(phase: &Phase) -> String {
+    let how = match (phase.exit_code, phase.signal) {
+        _ if phase.timed_out => "timed out".to_owned(),
+        (Some(code), _) => format!("exit {code}"),
+        (None, signal) => format!("signal {}", signal.unwrap_or_default()),
+    };
+    format!("{how} after {}", duration(phase.wall_ms))
+}
+
+/// The tier, and what it left unenforced.
+pub(crate) fn sandbox(result: &RunResult) -> String {
+    let sandbox = &result.sandbox;
+    let unenforced: Vec<_> = sandbox.unenforced.iter().map(|protection| protection.as_str()).collect();
+    let holes = if unenforced.is_empty() {
+        "all enforced".to_owned()
+    } else {
+        format!("unenforced: {}", unenforced.join(", "))
+    };
+    format!("{}, Landlock ABI {}, {holes}", sandbox.tier, sandbox.landlock_abi)
+}
+
+/// Enough of a run's id to name it: its time, and twelve more bits.
+pub(crate) fn short_id(result: &RunResult) -> String {
+    result.run_id.to_string().chars().take("ter_00000000-0000-0000".len()).collect()
+}
+
+/// The commands that the user is likely to want now.
+pub(crate) fn next_commands(result: &RunResult, receipt: &str) -> Vec<String> {
+    let id = short_id(result);
+    let mut next = Vec::new();
+    next.extend((!result.changes.is_empty()).then(|| format!("terrarium diff {id}")));
+    match (result.verdict, failed_step(result)) {
+        (Verdict::Passed, _) if result.changes.is_empty() => next.push(format!("terrarium verify {receipt}")),
+        (Verdict::Passed, _) => next.push(format!("terrarium apply {id}")),
+        (_, Some(Step::Proof)) => next.push(format!("terrarium logs --proof {id}")),
+        (_, Some(Step::Child) | None) if result.child.is_some() => next.push(format!("terrarium logs {id}")),
+        _ => next.push(format!("terrarium show {id}")),
+    }
+    next
+}

@@ -1,0 +1,100 @@
+//! What every command begins with: the host, the current folder, and how to speak.
+
+use std::path::{Path, PathBuf};
+
+use rustix::process::Signal;
+use signal_hook::{
+    consts::{SIGHUP, SIGINT, SIGTERM},
+    iterator::Signals,
+};
+use terrarium_policies::Host;
+use terrarium_receipt::VerifiedReceipt;
+use terrarium_runner::{
+    Cancel, Context, Error, Result,
+    run::reap_orphans,
+    store::{Store, StoredRun},
+    verify::Verifier,
+};
+
+pub(crate) struct Session {
+    pub(crate) host: Host,
+    pub(crate) cwd: PathBuf,
+    pub(crate) json: bool,
+    pub(crate) quiet: bool,
+}
+
+/// What a `RUN` argument stands for.
+pub(crate) enum Found {
+    Running(StoredRun),
+    Ended(Ended),
+}
+
+/// A run with a receipt that has just been verified.
+pub(crate) struct Ended {
+    pub(crate) receipt: Box<VerifiedReceipt>,
+    pub(crate) path: PathBuf,
+    /// It is missing for a receipt that was made with another store.
+    pub(crate) stored: Option<StoredRun>,
+}
+
+impl Session {
+    pub(crate) fn new(json: bool, quiet: bool) -> Result<Self> {
+        Ok(Self {
+            host: Host::current(),
+            cwd: std::env::current_dir().cannot("find the current folder")?,
+            json,
+            quiet,
+        })
+    }
+
+    /// Opens the store, and signs any run in it whose runner has died.
+    pub(crate) fn store(&self) -> Result<Store> {
+        Store::open(&self.host).inspect(|store| reap_orphans(store, &self.host))
+    }
+
+    /// Finds a run by its id, the beginning of one, `last`, or its receipt file.
+    pub(crate) fn find(&self, store: &Store, name: &str) -> Result<Found> {
+        let file = Path::new(name);
+        if name != "last" && file.exists() && !file.is_dir() {
+            let receipt = Box::new(Verifier::local(store, &self.host)?.file(file)?.or_error(file)?);
+            let stored = store.run(receipt.result().run_id)?;
+            let path =
+                stored.as_ref().map_or(self.cwd.join(file), |run| store.receipt_path(run.ticket.run_id));
+            return Ok(Found::Ended(Ended { receipt, path, stored }));
+        }
+        let run = store.find_run(name)?;
+        if run.verdict.is_none() {
+            return Ok(Found::Running(run));
+        }
+        let receipt = Box::new(Verifier::stored(store, &self.host, run.ticket.run_id)?);
+        Ok(Found::Ended(Ended { receipt, path: store.receipt_path(run.ticket.run_id), stored: Some(run) }))
+    }
+
+    /// As [`find`](Self::find), for a command that needs the run to have ended.
+    pub(crate) fn find_ended(&self, store: &Store, name: &str) -> Result<Ended> {
+        match self.find(store, name)? {
+            Found::Ended(ended) => Ok(ended),
+            Found::Running(run) => Err(Error::input(format!("{} is still running", run.ticket.run_id))),
+        }
+    }
+}
+
+/// A switch that SIGINT, SIGTERM and SIGHUP throw. From here on, they do not end this process.
+pub(crate) fn cancel_on_signals() -> Result<Cancel> {
+    let cancel = Cancel::new()?;
+    let hangup = Some(SIGHUP).filter(|_| !is_ignored(SIGHUP));
+    let mut signals = Signals::new([SIGINT, SIGTERM].into_iter().chain(hangup)).cannot("handle signals")?;
+    let switch = cancel.clone();
+    let listen =
+        move || signals.forever().filter_map(Signal::from_named_raw).for_each(|signal| switch.cancel(signal));
+    std::thread::Builder::new().spawn(listen).cannot("start a thread")?;
+    Ok(cancel)
+}
+
+/// Under `nohup`, a closed terminal must not cancel the run.
+fn is_ignored(signal: i32) -> bool {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let mask =
+        status.lines().find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
+    mask.is_some_and(|mask| mask >> (signal - 1) & 1 == 1)
+}
