@@ -56,7 +56,10 @@ pub(super) fn resolve(
     ];
     record.from_flags = flags.used;
     record.from_flags.extend(others.iter().filter(|(_, given)| *given).map(|(key, _)| (*key).to_owned()));
-    check(&record, setting)?;
+    check(&record, setting).map_err(|error| match &given.path {
+        Some(path) => Error { message: format!("{}: {}", path.display(), error.message), ..error },
+        None => error,
+    })?;
 
     let file = given.path.as_ref().map(|path| options.cwd.join(path));
     record.path = file.as_ref().and_then(|file| setting.within(file));

@@ -43,6 +43,8 @@ pub(super) fn enter(alone: &Alone, own_network: bool) -> Result<(), String> {
         exit(0);
     }
     set_parent_process_death_signal(Some(Signal::KILL)).step("follow the parent in death")?;
+    // Its process group would otherwise be one that has no id in this namespace.
+    rustix::process::setsid().step("start a session")?;
     mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)
         .step("make mounts private")?;
     if own_network {
