@@ -29,6 +29,7 @@ pub(crate) enum Command {
     Apply(commands::apply::Args),
     List(commands::list::Args),
     Key(commands::key::Args),
+    Doctor(commands::doctor::Args),
 }
 
 impl Command {
@@ -42,6 +43,7 @@ impl Command {
             Self::Apply(args) => args.run(session),
             Self::List(args) => args.run(session),
             Self::Key(args) => args.run(session),
+            Self::Doctor(args) => args.run(session),
         }
     }
 }

@@ -4,6 +4,7 @@
 
 mod apply;
 mod confinement;
+mod doctor;
 mod examples;
 mod receipts;
 mod run;

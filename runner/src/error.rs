@@ -56,6 +56,11 @@ impl Error {
         self
     }
 
+    /// The cause and the fix as one text, for a report that lists several errors.
+    pub(crate) fn with_hint(&self) -> String {
+        self.hint.as_ref().map_or_else(|| self.message.clone(), |hint| format!("{}; {hint}", self.message))
+    }
+
     /// The same error, as another's fault.
     #[must_use]
     pub fn blame(mut self, kind: ErrorKind) -> Self {

@@ -18,6 +18,7 @@ mod workspace;
 
 pub mod apply;
 pub mod config;
+pub mod doctor;
 pub mod files;
 pub mod job;
 pub mod patch;

@@ -28,3 +28,8 @@ pub(crate) use launch::Launcher;
 pub use launch::Stream;
 pub(crate) use plan::{Access, Ended, Grant, Mount, MountKind, Network, Plan, Report};
 pub use supervisor::supervise_if_asked;
+
+/// The Landlock ABI that the kernel has, which may be newer than the one in use.
+pub(crate) fn kernel_abi() -> Option<i64> {
+    sys::landlock_abi().ok()
+}

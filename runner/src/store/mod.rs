@@ -14,6 +14,7 @@
 
 mod approvals;
 mod database;
+mod health;
 mod keys;
 mod objects;
 mod runs;
@@ -25,6 +26,7 @@ use std::{
     sync::Mutex,
 };
 
+pub use health::Health;
 pub use objects::Objects;
 pub use runs::StoredRun;
 use terrarium_policies::Host;
@@ -152,23 +154,33 @@ fn create(root: &Path) -> Result<()> {
     if root.join(DATABASE).exists() {
         return Ok(());
     }
-    // terrarium deletes things in its store, so it must not take over a folder of the user's.
+    refuse_other_files(root)?;
+    keep_private(root)?;
+    database::create(&root.join(DATABASE))
+}
+
+/// terrarium deletes things in its store, so it must not take over a folder of the user's.
+fn refuse_other_files(root: &Path) -> Result<()> {
     let ours = |name: &str| FOLDERS.contains(&name) || name.starts_with(DATABASE) || name == "lost+found";
     let mut names = fs::read_dir(root).at("read", root)?.flatten().map(|entry| entry.file_name());
     if let Some(name) = names.find(|name| !name.to_str().is_some_and(ours)) {
         return Err(Error::input(format!("{} holds {}, and is not a store", root.display(), name.display()))
             .hint("set TERRARIUM_HOME to a new or empty folder"));
     }
-    keep_private(root)?;
-    database::create(&root.join(DATABASE))
+    Ok(())
 }
 
-fn keep_private(root: &Path) -> Result<()> {
-    let metadata = fs::metadata(root).at("open the store at", root)?;
+fn refuse_other_owner(root: &Path, metadata: &fs::Metadata) -> Result<()> {
     if metadata.uid() != rustix::process::geteuid().as_raw() {
         return Err(Error::host(format!("the store at {} belongs to another user", root.display()))
             .hint("set TERRARIUM_HOME to a folder of your own"));
     }
+    Ok(())
+}
+
+fn keep_private(root: &Path) -> Result<()> {
+    let metadata = fs::metadata(root).at("open the store at", root)?;
+    refuse_other_owner(root, &metadata)?;
     if metadata.mode() & 0o077 != 0 {
         fs::set_permissions(root, fs::Permissions::from_mode(0o700)).at("close others out of", root)?;
     }
