@@ -30,6 +30,8 @@ pub(crate) enum Command {
     List(commands::list::Args),
     Key(commands::key::Args),
     Doctor(commands::doctor::Args),
+    Policy(commands::policy::Args),
+    Init(commands::init::Args),
 }
 
 impl Command {
@@ -44,6 +46,8 @@ impl Command {
             Self::List(args) => args.run(session),
             Self::Key(args) => args.run(session),
             Self::Doctor(args) => args.run(session),
+            Self::Policy(args) => args.run(session),
+            Self::Init(args) => args.run(session),
         }
     }
 }

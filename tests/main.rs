@@ -6,6 +6,7 @@ mod apply;
 mod confinement;
 mod doctor;
 mod examples;
+mod init;
 mod receipts;
 mod run;
 mod support;

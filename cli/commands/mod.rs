@@ -3,9 +3,11 @@
 pub(crate) mod apply;
 pub(crate) mod diff;
 pub(crate) mod doctor;
+pub(crate) mod init;
 pub(crate) mod key;
 pub(crate) mod list;
 pub(crate) mod logs;
+pub(crate) mod policy;
 pub(crate) mod run;
 pub(crate) mod show;
 pub(crate) mod verify;

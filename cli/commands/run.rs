@@ -16,6 +16,9 @@ use crate::{
     session::{self, Session},
 };
 
+/// How much of a failed step's output is searched for a denial.
+const ADVICE_LINES: usize = 200;
+
 /// Run a task in a sandbox, run its proof, and sign a receipt
 #[derive(clap::Args)]
 #[command(
@@ -93,7 +96,7 @@ impl Args {
             let receipt = Verifier::stored(&runner.store, &runner.host, finished.result.run_id)?;
             apply::write(&runner.store, &receipt, &job.setting.source)
         });
-        report(session, &runner, &finished, &out, applied.as_ref())?;
+        report(session, &runner, &job, &finished, &out, applied.as_ref())?;
         Ok(if let Some(Err(error)) = applied { output::fail(&error, false) } else { exit })
     }
 
@@ -108,14 +111,19 @@ impl Args {
 fn report(
     session: &Session,
     runner: &Runner,
+    job: &Job,
     Finished { result, path, hint, .. }: &Finished,
     out: &OutFile,
     applied: Option<&Result<String, Error>>,
 ) -> Result<()> {
+    let advice = summary::failed_step(result).map(|step| {
+        job.advise(step.stage(), &summary::failure_output(result, step, &runner.store, ADVICE_LINES))
+    });
+    let hints: Vec<_> = hint.iter().cloned().chain(advice.into_iter().flatten()).collect();
     if !session.quiet {
         let receipt = out.path().unwrap_or_else(|| path.clone()).display().to_string();
         let mut sheet = summary::sheet(result, &runner.store, Paint::stderr());
-        sheet.row("hint", hint.as_deref().unwrap_or_default());
+        sheet.row("hint", &hints.join("\n"));
         sheet.rows("sandbox", [summary::sandbox(result)]);
         sheet.rows("receipt", [&receipt]);
         match applied {
@@ -128,6 +136,9 @@ fn report(
         OutFile::Stdout => Ok(()),
         _ if session.json => {
             let mut value = summary::value(result, path);
+            if !hints.is_empty() {
+                value["hints"] = hints.into();
+            }
             if let Some(Err(error)) = applied {
                 value["error"] = output::error_value(error);
             }

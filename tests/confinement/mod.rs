@@ -1,5 +1,6 @@
 //! The sandbox holds, says what it does not enforce, and lets ordinary work through.
 
+mod advice;
 mod cases;
 mod limits;
 mod matrix;

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use terrarium_policies::{Carry, Tools};
+use terrarium_policies::{Carry, Policy, Tools};
 
 use super::{Given, Setting};
 use crate::{Error, Result, store::Store};
@@ -19,6 +19,12 @@ pub struct Request {
 }
 
 impl Request {
+    /// What a policy file asks for. A built-in asks for nothing.
+    pub fn of_policy(policy: &Policy) -> Vec<Self> {
+        let Some(file) = policy.files.first() else { return Vec::new() };
+        policy.beyond_default().into_iter().map(|line| Self { subject: file.clone(), line }).collect()
+    }
+
     pub fn is_approved(&self, store: &Store) -> Result<bool> {
         store.is_approved(&self.subject, &self.line)
     }
@@ -40,11 +46,7 @@ pub(super) fn carry_rule(path: &str, tools: &Tools) -> Carry {
 pub(super) fn requests(setting: &Setting, policy_is_users: bool) -> Vec<Request> {
     let Setting { source, policy, tools, carry, .. } = setting;
     let of_project = |line| Request { subject: source.clone(), line };
-    let mut requests = Vec::new();
-    if let Some(file) = policy.files.first().filter(|_| !policy_is_users) {
-        requests
-            .extend(policy.beyond_default().into_iter().map(|line| Request { subject: file.clone(), line }));
-    }
+    let mut requests = if policy_is_users { Vec::new() } else { Request::of_policy(policy) };
     let usual = |path: &str| {
         tools.carry.iter().any(|known| known.path == path)
             || path.rsplit('/').next().is_some_and(|name| USUAL.contains(&name))

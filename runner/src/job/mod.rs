@@ -2,12 +2,15 @@
 //!
 //! A real run and `--dry-run` both begin by making a [`Job`], so what passes one passes the other.
 
+mod advice;
 mod approval;
 mod child;
 mod environment;
+mod explain;
 mod obstacle;
 mod reach;
 mod record;
+mod remedy;
 mod source;
 
 use std::{
@@ -18,6 +21,7 @@ use std::{
 pub use approval::Request;
 pub(crate) use child::Child;
 pub(crate) use environment::Places;
+pub use explain::{Addition, Explanation};
 pub use reach::{Opening, Reach};
 pub use source::{project_around, resolve_source};
 use terrarium_policies::{Carry, Host, Policy, Stage, Tools};

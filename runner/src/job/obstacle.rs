@@ -63,7 +63,7 @@ impl Job {
 }
 
 /// What to grant for a program: it finds its libraries beside the `bin` that it is in.
-fn install_of(program: &Path) -> PathBuf {
+pub(super) fn install_of(program: &Path) -> PathBuf {
     let folder = program.parent().unwrap_or(program);
     folder
         .parent()

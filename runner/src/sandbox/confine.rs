@@ -18,7 +18,7 @@ use terrarium_receipt::record::Tier;
 use super::{Access, Grant, Network, Plan, Report, plan::Step, seccomp, sys::Alone};
 
 /// The devices that every program may use.
-pub(super) const DEVICES: [&str; 5] = ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom"];
+pub(crate) const DEVICES: [&str; 5] = ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom"];
 
 /// Becomes the program. It returns only if that fails.
 pub(super) fn exec(alone: &Alone, plan: &Plan, supervisor: Pid) -> Report {

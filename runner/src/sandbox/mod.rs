@@ -23,6 +23,7 @@ mod seccomp;
 mod supervisor;
 mod sys;
 
+pub(crate) use confine::DEVICES;
 pub use kernel::{Sandbox, TierChoice};
 pub(crate) use launch::Launcher;
 pub use launch::Stream;

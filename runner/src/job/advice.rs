@@ -1,0 +1,309 @@
+//! Reading a failed step's output for what the sandbox denied.
+//!
+//! The output is the child's text. It only says where to look: a path is named if the host has it
+//! and the stage cannot reach it, and [`remedy`] decides whether a grant is proposed.
+
+use std::path::{Path, PathBuf};
+
+use terrarium_policies::Stage;
+use terrarium_receipt::record::Tier;
+
+use super::{
+    Job,
+    explain::{Presence, real},
+    obstacle::install_of,
+    remedy::{self, Snippet},
+};
+use crate::{
+    sandbox::{DEVICES, Network},
+    snapshot::{Reading, Snapshot},
+    store::Store,
+};
+
+const MOST_FINDINGS: usize = 5;
+/// The most paths that are looked up on the host.
+const MOST_PATHS: usize = 200;
+/// A traceback names the call this many lines above its error, at most.
+const CONTEXT: usize = 4;
+
+const DENIED: [&str; 4] = ["permission denied", "operation not permitted", "eacces", "eperm"];
+const READ_ONLY: [&str; 2] = ["read-only file system", "erofs"];
+const MISSING: [&str; 6] =
+    ["no such file", "enoent", "not found", "cannot find", "does not exist", "directory nonexistent"];
+const WRITING: [&str; 5] = ["cannot touch", "create", "mkdir", "write", "writing"];
+const OFFLINE: [&str; 9] = [
+    "network is unreachable",
+    "enetunreach",
+    "could not resolve host",
+    "couldn't resolve host",
+    "failure in name resolution",
+    "eai_again",
+    "getaddrinfo enotfound",
+    "failed to lookup address",
+    "dial tcp: lookup",
+];
+const SOCKET: [&str; 5] = ["socket", "listen", "connect", "bind", "dial tcp"];
+const SHARED_MEMORY: [&str; 4] = ["/dev/shm", "shm_open", "sem_open", "semlock"];
+const TERMINAL: [&str; 5] = ["/dev/ptmx", "/dev/pts", "openpt", "forkpty", "pseudo-terminal"];
+
+/// One line of output, as a complaint about a path.
+#[derive(Clone, Copy)]
+struct Complaint {
+    denied: bool,
+    writing: bool,
+}
+
+struct Adviser<'a> {
+    job: &'a Job,
+    stage: Stage,
+    store: PathBuf,
+    findings: Vec<String>,
+    snippet: Snippet,
+    /// Paths of the project that were said to be missing.
+    missed: Vec<PathBuf>,
+}
+
+impl Job {
+    /// What the sandbox probably denied a stage that failed with `output`, and what to change.
+    pub fn advise(&self, stage: Stage, output: &str) -> Vec<String> {
+        let Ok(store) = Store::locate(&self.host).map(|store| real(&store)) else { return Vec::new() };
+        let (findings, snippet, missed) = Default::default();
+        let mut adviser = Adviser { job: self, stage, store, findings, snippet, missed };
+        let lower = output.to_lowercase();
+        let (lower, mut budget) = (lower.lines().collect::<Vec<_>>(), MOST_PATHS);
+        for (at, (line, said)) in output.lines().zip(&lower).enumerate().collect::<Vec<_>>().into_iter().rev()
+        {
+            let context = lower.get(at.saturating_sub(CONTEXT)..=at).unwrap_or_default().join("\n");
+            let (denied, read_only) = (holds(said, &DENIED), holds(said, &READ_ONLY));
+            let names_a_path = words(line).any(|word| word.starts_with('/'));
+            adviser.facilities(said, if names_a_path { said } else { &context }, denied);
+            if denied || read_only || holds(said, &MISSING) {
+                let prose = said.split_whitespace().filter(|word| !word.contains('/'));
+                let writing = read_only || holds(&prose.collect::<Vec<_>>().join(" "), &WRITING);
+                for word in words(line).take(budget) {
+                    budget -= 1;
+                    adviser.word(word, Complaint { denied: denied || read_only, writing });
+                }
+            }
+        }
+        adviser.finish()
+    }
+}
+
+impl Adviser<'_> {
+    fn is_portable(&self) -> bool {
+        self.job.sandbox.tier == Tier::Portable
+    }
+
+    fn opens(&self, path: &Path, write: bool) -> bool {
+        self.job.reach(self.stage).opens(path, write).is_some()
+    }
+
+    /// Notes a finding, and says whether there was room for it.
+    fn find(&mut self, finding: impl Into<String>) -> bool {
+        let finding = finding.into();
+        let is_new = self.findings.len() < MOST_FINDINGS && !self.findings.contains(&finding);
+        self.findings.extend(is_new.then_some(finding));
+        is_new
+    }
+
+    /// The network, shared memory and terminals, whose errors often name no path.
+    fn facilities(&mut self, said: &str, context: &str, denied: bool) {
+        let refused = denied && self.is_portable();
+        let prose: Vec<_> = context.split(|c: char| !c.is_alphanumeric()).collect();
+        let of_socket =
+            SOCKET.iter().any(|word| prose.contains(word) || (word.contains(' ') && said.contains(word)));
+        let of_file = words(said).any(|word| word.starts_with('/') && !word.starts_with("/dev/tcp"));
+        if self.job.network(self.stage) == Network::Off
+            && (holds(said, &OFFLINE) || (refused && of_socket && !of_file))
+        {
+            self.snippet.host_network |= self.find(if self.is_portable() {
+                "the network is closed, and in the portable tier so is loopback"
+            } else {
+                "the network is closed, but for the sandbox's own loopback"
+            });
+        }
+        let needs = [
+            (
+                refused && holds(context, &SHARED_MEMORY),
+                &["/dev/shm"][..],
+                "shared memory is closed in the portable tier; the grant shares it with your other programs",
+            ),
+            (
+                (refused && holds(context, &TERMINAL))
+                    || (self.is_portable() && said.contains("out of pty devices")),
+                &["/dev/ptmx", "/dev/pts"],
+                "terminals are closed in the portable tier; the grant opens your other terminals too",
+            ),
+        ];
+        for (needed, paths, finding) in needs {
+            if needed
+                && !paths.iter().all(|path| self.opens(&real(path.as_ref()), true))
+                && self.find(finding)
+            {
+                paths.iter().for_each(|path| self.snippet.grant(path.as_ref(), true));
+            }
+        }
+    }
+
+    fn word(&mut self, word: &str, complaint: Complaint) {
+        let (job, named) = (self.job, Path::new(word));
+        if let Some(inside) = self.in_private_home(word) {
+            return self.home(&inside);
+        }
+        if named.is_relative() {
+            self.missed.push(named.to_owned());
+            let program = job.host.which(word).map(|program| real(&program));
+            if let Some(program) = program.filter(|program| !program.starts_with(&job.setting.source)) {
+                self.outside(&program, Complaint { denied: false, writing: false });
+            }
+            return;
+        }
+        let path = real(named);
+        if path.starts_with(&self.store) {
+            // In the portable tier the workspace is there, so some tail of this is the project's path.
+            let tails = path.ancestors().filter_map(|above| path.strip_prefix(above).ok());
+            let tails = tails.filter(|tail| tail.is_relative() && job.setting.source.join(tail).exists());
+            self.missed.extend(tails.last().filter(|_| !path.exists()).map(Path::to_owned));
+        } else if let Ok(inside) = path.strip_prefix(&job.setting.source) {
+            if self.is_portable() && complaint.denied {
+                self.find(format!(
+                    "{} is in your checkout, and the portable tier works on a copy elsewhere: use a relative path",
+                    path.display()
+                ));
+            }
+            self.missed.push(inside.to_owned());
+        } else if !["/proc", "/dev/shm", "/dev/pts", "/dev/ptmx"]
+            .iter()
+            .chain(&DEVICES)
+            .any(|own| named.starts_with(own) || path.starts_with(own))
+        {
+            self.outside(&path, complaint);
+        }
+    }
+
+    fn in_private_home(&self, word: &str) -> Option<PathBuf> {
+        let portable =
+            || word.split_once("/own/home/").filter(|(above, _)| Path::new(above).starts_with(&self.store));
+        let inside = word.strip_prefix("~/").or(word.strip_prefix("/run/terrarium/home/"));
+        inside.or_else(|| Some(portable()?.1)).map(PathBuf::from)
+    }
+
+    fn home(&mut self, inside: &Path) {
+        let Some(path) = self.job.host.home.as_ref().map(|home| real(&home.join(inside))) else { return };
+        if path.exists() && !path.starts_with(&self.store) && !path.starts_with(&self.job.setting.source) {
+            self.find(format!("the sandbox has a private HOME, so your ~/{} is not in it", inside.display()));
+            if !self.opens(&path, false) {
+                self.propose(&path, false, "must be named by this path, and is outside every grant");
+            }
+        }
+    }
+
+    fn outside(&mut self, path: &Path, Complaint { denied, writing }: Complaint) {
+        let exists = path.exists();
+        // What is not there can only have been denied to a program that would make it.
+        let write = if exists { writing || self.opens(path, false) } else { denied || writing };
+        let Some(place) = (if exists { Some(path) } else { path.parent().filter(|_| write) }) else { return };
+        let access = if write { rustix::fs::Access::WRITE_OK } else { rustix::fs::Access::READ_OK };
+        if rustix::fs::access(place, access).is_err() || self.opens(place, write) {
+            return;
+        }
+        if ["/tmp", "/var/tmp"].iter().any(|tmp| place == Path::new(tmp)) {
+            if self.is_portable() {
+                self.find(format!("{} is closed in the portable tier: use $TMPDIR", place.display()));
+            }
+        } else if let Some(opening) = self.job.reach(self.stage).opens(place, false) {
+            if denied && opening.rule.starts_with("policy") {
+                self.propose(place, true, "may be read but not written");
+            } else if denied && writing {
+                // A child that could write to a tool could change what the proof runs.
+                self.find(format!(
+                    "{} is read-only, as all tools are: use $HOME or $TMPDIR",
+                    place.display()
+                ));
+            }
+        } else {
+            let install = install_of(place);
+            let is_safe = !write && remedy::objection(&install, &self.store, &self.job.host).is_none();
+            self.propose(if is_safe { &install } else { place }, write, "is outside every grant");
+        }
+    }
+
+    fn propose(&mut self, path: &Path, write: bool, state: &str) {
+        let holds_checkout =
+            self.job.setting.source.starts_with(path).then_some("it holds the checkout itself");
+        match remedy::objection(path, &self.store, &self.job.host).or(holds_checkout) {
+            Some(why) => {
+                self.find(format!("{} {state}; no grant is proposed, because {why}", path.display()));
+            }
+            None if self.find(format!("{} {state}", path.display())) => self.snippet.grant(path, write),
+            None => {}
+        }
+    }
+
+    /// Of the paths that were missed, the ignored ones that could be carried.
+    fn left_out(&mut self) -> Option<Vec<String>> {
+        let Job { setting, excluded, host, .. } = self.job;
+        let missed =
+            std::mem::take(&mut self.missed).into_iter().map(|path| real(&setting.source.join(path)));
+        let missed: Vec<_> = missed.filter(|path| path.exists() && *path != setting.source).collect();
+        missed.first()?;
+        let store = Store::existing(host).ok()?;
+        let reading =
+            Reading { source: &setting.source, excluded, host, store: store.as_ref(), progress: &|_| Ok(()) };
+        let (snapshot, mut carry) = (Snapshot::take(&reading).ok()?, Vec::new());
+        for inside in missed.iter().filter_map(|path| path.strip_prefix(&setting.source).ok()) {
+            let Ok(Presence::LeftOut(path)) = setting.presence(&snapshot, inside) else { continue };
+            let finding = format!("{path} is ignored, so the workspace lacks it");
+            if remedy::is_named_like_a_secret(inside) {
+                self.find(format!(
+                    "{finding}; such a file often holds credentials, so no `carry` is proposed"
+                ));
+            } else if self.find(finding) {
+                carry.push(path);
+            }
+        }
+        Some(carry).filter(|carry| !carry.is_empty())
+    }
+
+    fn finish(mut self) -> Vec<String> {
+        let carry = self.left_out();
+        let (setting, mut advice) = (&self.job.setting, self.findings);
+        advice.extend(carry.map(|paths| {
+            let line = remedy::carry_line(setting, &paths);
+            format!(
+                "to carry that, put this in the task file, then run `terrarium policy allow` on it:\n  {line}"
+            )
+        }));
+        let lines = self.snippet.lines().join("\n  ");
+        advice.extend((!lines.is_empty()).then(|| match setting.policy.files.first() {
+            Some(file) => format!("if the task should have that, add to {}:\n  {lines}", file.display()),
+            None => format!(
+                "if the task should have that, save this as FILE and run with `--policy FILE`:\n  extends = \"{}\"\n  {lines}",
+                setting.policy.name
+            ),
+        }));
+        advice
+    }
+}
+
+fn holds(text: &str, phrases: &[&str]) -> bool {
+    phrases.iter().any(|phrase| text.contains(phrase))
+}
+
+/// What may be a path or a program in an error: quoted text, a field between colons, a word with a slash or a dot.
+fn words(line: &str) -> impl Iterator<Item = &str> {
+    const QUOTES: [char; 5] = ['\'', '"', '`', '‘', '’'];
+    let quoted = line.split(QUOTES).skip(1).step_by(2);
+    // The first field is the program that complains, and the last is the complaint.
+    let fields = line.split_once(": ").and_then(|(_, rest)| rest.rsplit_once(": "));
+    let fields = fields.into_iter().flat_map(|(middle, _)| middle.split(": "));
+    let speaker = line.split_once(": ").filter(|(first, rest)| !first.contains(' ') && rest.contains(": "));
+    let bare = speaker.map_or(line, |(_, rest)| rest);
+    let bare = bare.split(|c: char| c.is_whitespace() || QUOTES.contains(&c) || "():,;[]<>=".contains(c));
+    let bare = bare.map(|word| word.trim_end_matches('.')).filter(|word| word.contains(['/', '.']));
+    quoted
+        .chain(fields)
+        .chain(bare)
+        .filter(|word| !word.is_empty() && !word.starts_with("//") && *word != "/")
+}
