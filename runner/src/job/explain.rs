@@ -105,7 +105,9 @@ impl Setting {
             return Ok(answer);
         }
         let write = answer.readable || shared;
-        let objection = remedy::objection(&path, store.root(), host).filter(|_| !shared);
+        let of_tool = opening.filter(|open| !open.rule.starts_with("policy"));
+        let of_tool = of_tool.map(|_| "a child that can write to a tool can change what the proof runs");
+        let objection = of_tool.or(remedy::objection(&path, store.root(), host)).filter(|_| !shared);
         match objection.or(self.source.starts_with(&path).then_some("it holds the checkout itself")) {
             Some(why) => answer.notes.push(format!("no grant is proposed, because {why}")),
             None => {
