@@ -4,5 +4,6 @@ mod bad_input;
 mod claims;
 mod lifetime;
 mod output;
+mod stale_builds;
 mod verdicts;
 mod workspace;

@@ -12,7 +12,7 @@ use std::{
 pub(crate) use carry::{Carried, select};
 pub(crate) use scan::{Filter, MOST_CHANGES, scan};
 use sync::{Strays, Sync};
-use terrarium_receipt::Tree;
+use terrarium_receipt::{Change, EntryKind, Tree};
 
 use crate::{
     Cancel, Context, Result, files,
@@ -147,10 +147,26 @@ impl<'a> Workspace<'a> {
         }
     }
 
+    /// Whether a build tool could take an output in `carried` for fresh, though it is not of `tree`.
+    ///
+    /// Such tools compare the mtimes of the files that they read last time. A new link shows them the
+    /// old mtime of its target, and a file that came or went may show them nothing.
+    fn must_rebuild(&self, tree: &Tree, carried: &[Carried]) -> bool {
+        if carried.is_empty() {
+            return false;
+        }
+        let changes = self.snapshot.tree.diff(tree);
+        let is_link = |change: &Change| change.after.is_some_and(|entry| entry.kind == EntryKind::Link);
+        let came_or_went = |change: &Change| change.before.is_none() || change.after.is_none();
+        changes.iter().any(is_link)
+            || (carried.iter().any(|carried| carried.rebuild)
+                && (self.mounting == Mounting::None || changes.iter().any(came_or_went)))
+    }
+
     /// Makes it hold `tree`, a new private `.git` and new views of `carried`, and nothing else.
     pub(crate) fn fill(&mut self, tree: &Tree, carried: &[Carried]) -> Result<()> {
         let moved = self.mounting == Mounting::None;
-        self.rebuild = moved && carried.iter().any(|carried| carried.rebuild);
+        self.rebuild = self.must_rebuild(tree, carried);
         let (sync, source, root) = (self.sync(), &self.snapshot.source, self.backing.folder().to_owned());
         self.backing.fill(&sync, tree)?;
         if let Some(git) = &self.snapshot.git {
