@@ -4,6 +4,7 @@ mod bad_input;
 mod claims;
 mod lifetime;
 mod output;
+mod scope_flag;
 mod stale_builds;
 mod verdicts;
 mod workspace;

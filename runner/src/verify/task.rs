@@ -9,7 +9,7 @@ use terrarium_receipt::{
 
 use crate::{
     Result,
-    rules::Rules,
+    rules::{Patterns, Rules},
     task::{Contract, Task},
 };
 
@@ -29,6 +29,17 @@ impl ExpectedTask {
 
     pub(super) fn fingerprint(&self) -> Digest {
         self.task.fingerprint
+    }
+
+    /// What steers the proof. Only the file's own `scope` frees any of it, never a flag's.
+    fn steering(&self, used: &TaskRecord) -> Result<Vec<String>> {
+        let mut steering = used.steering.clone();
+        // One key of a file cannot be judged without the content, so a file that a flag freed counts whole.
+        let keyed = used.steering.iter().filter_map(|entry| Some(entry.split_once('#')?.0.to_owned()));
+        let keyed = Patterns::new(&keyed.collect::<Vec<_>>())?;
+        let named = used.scope.iter().filter(|_| self.task.scope.is_none()).flatten();
+        steering.extend(named.filter(|path| keyed.covers(path.as_bytes())).cloned());
+        Ok(steering)
     }
 
     /// The fingerprint covers the file, but flags could have added to it.
@@ -59,6 +70,7 @@ impl ExpectedTask {
         rules.scope.clone_from(&self.task.scope);
         rules.protect = self.task.protect.clone().unwrap_or_default();
         rules.always_protected.clone_from(&result.task.always_protected);
+        rules.steering = self.steering(&result.task).map_err(|error| error.message)?;
         match Rules::new(&rules)
             .and_then(|rules| rules.judge(&result.changes, None))
             .map_err(|error| error.message)?
