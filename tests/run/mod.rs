@@ -2,6 +2,7 @@
 
 mod bad_input;
 mod claims;
+mod disk_use;
 mod lifetime;
 mod output;
 mod scope_flag;

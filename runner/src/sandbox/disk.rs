@@ -4,18 +4,30 @@
 //! a small share of one core, and a drop in the file system's free space brings the next one forward.
 
 use std::{
+    fs::{self, Permissions},
+    os::{
+        fd::{AsFd, AsRawFd, BorrowedFd},
+        unix::fs::PermissionsExt,
+    },
     path::PathBuf,
     thread::{self, JoinHandle},
     time::{Duration, Instant},
 };
 
-use rustix::time::{ClockId, clock_gettime};
+use rustix::{
+    fs::{CWD, Mode, OFlags, Stat, fstat, openat},
+    time::{ClockId, clock_gettime},
+};
 
 use crate::files;
 
 const GLANCE: Duration = Duration::from_millis(50);
 /// No disk takes bytes faster than this per second, so a short run can be under its limit unseen.
 const FASTEST_WRITE: f64 = 20e9;
+/// File times come from a coarser clock than ours, so a file of the first moments can look older.
+const TICK: i128 = 10_000_000;
+/// Each level holds a descriptor, of which a process often has only 1,024.
+const DEEPEST: usize = 400;
 
 pub(super) struct DiskWatch {
     folders: Vec<PathBuf>,
@@ -26,6 +38,8 @@ pub(super) struct DiskWatch {
     next_walk: Instant,
     /// The free space at which the limit could have been reached, judging by the last walk.
     alarm: u64,
+    /// The same, judging by the start. Below it, a walk also looks where the program has closed the way.
+    floor: u64,
     walk: Option<(JoinHandle<u64>, Instant, u64)>,
     exceeded: bool,
 }
@@ -40,10 +54,12 @@ impl DiskWatch {
             next_glance: Instant::now() + GLANCE,
             next_walk: Instant::now() + Duration::from_secs(1),
             alarm: 0,
+            floor: 0,
             walk: None,
             exceeded: false,
         };
         watch.alarm = watch.free().saturating_sub(limit);
+        watch.floor = watch.alarm;
         watch
     }
 
@@ -72,8 +88,8 @@ impl DiskWatch {
         }
         let free = self.free();
         if self.walk.is_none() && (now >= self.next_walk || free < self.alarm) {
-            let (folders, since) = (self.folders.clone(), self.since);
-            let walk = thread::Builder::new().spawn(move || written(&folders, since));
+            let (folders, since, pry) = (self.folders.clone(), self.since, free < self.floor);
+            let walk = thread::Builder::new().spawn(move || written(&folders, since, pry));
             self.walk = walk.ok().map(|walk| (walk, now, free));
         }
         self.exceeded
@@ -81,24 +97,65 @@ impl DiskWatch {
 
     /// Says whether a program that ran for `wall` passed the limit.
     pub(super) fn finish(self, wall: Duration) -> bool {
-        let possible =
-            wall.as_secs_f64().max(0.1) * FASTEST_WRITE > self.limit as f64 || self.free() < self.alarm;
-        self.exceeded || (possible && written(&self.folders, self.since) > self.limit)
+        let possible = wall.as_secs_f64().max(0.1) * FASTEST_WRITE > self.limit as f64
+            || self.free() < self.alarm.max(self.floor);
+        self.exceeded || (possible && written(&self.folders, self.since, true) > self.limit)
     }
 }
 
-fn written(folders: &[PathBuf], since: i128) -> u64 {
-    // File times come from a coarser clock than ours, so a file of the first moments can look older.
-    const TICK: i128 = 10_000_000;
+fn written(folders: &[PathBuf], since: i128, pry: bool) -> u64 {
     let mut bytes = 0_u64;
+    let mut count = |stat: &Stat| {
+        if is_new(stat, since) {
+            bytes = bytes.saturating_add(files::disk_use(stat));
+        }
+    };
     for folder in folders {
-        files::visit(folder, &mut |stat| {
-            let stamp = files::Stamp::of(stat);
-            // What the runner put there is dated by its source, or at least before the program began.
-            if stamp.ctime >= since || (stamp.ctime >= since - TICK && stamp.mtime == stamp.ctime) {
-                bytes = bytes.saturating_add(files::disk_use(stat));
-            }
-        });
+        if !pry {
+            files::visit(folder, &mut count);
+        } else if visit_closed(CWD, files::bytes(folder), since, 0, &mut count).is_none() {
+            return u64::MAX;
+        }
     }
     bytes
+}
+
+fn is_new(stat: &Stat, since: i128) -> bool {
+    let stamp = files::Stamp::of(stat);
+    // What the runner put there is dated by its source, or at least before the program began.
+    stamp.ctime >= since || (stamp.ctime >= since - TICK && stamp.mtime == stamp.ctime)
+}
+
+/// As [`files::visit`], but a folder that the program closed is opened for as long as it is read.
+///
+/// Gives `None` if the program made folders too deep to measure.
+fn visit_closed(
+    parent: BorrowedFd<'_>,
+    name: &[u8],
+    since: i128,
+    depth: usize,
+    each: &mut impl FnMut(&Stat),
+) -> Option<()> {
+    let Ok(stat) = files::lstat(parent, name) else { return Some(()) };
+    each(&stat);
+    // The program may be alive, so the mode is set through a descriptor, which cannot become a link.
+    let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    let handle = files::kind(&stat).is_dir().then(|| openat(parent, name, flags, Mode::empty()).ok());
+    let Some((stat, handle)) = handle.flatten().and_then(|fd| Some((fstat(&fd).ok()?, fd))) else {
+        return Some(());
+    };
+    let touched = files::Stamp::of(&stat).ctime >= since - TICK;
+    if depth >= DEEPEST {
+        return (!touched).then_some(());
+    }
+    let set_mode = |mode| {
+        fs::set_permissions(format!("/proc/self/fd/{}", handle.as_raw_fd()), Permissions::from_mode(mode))
+    };
+    let opened = touched && stat.st_mode & 0o500 != 0o500 && set_mode(stat.st_mode | 0o500).is_ok();
+    let names = files::open_folder(&handle, b".").and_then(files::names).unwrap_or_default();
+    let whole = names.iter().try_for_each(|name| visit_closed(handle.as_fd(), name, since, depth + 1, each));
+    if opened {
+        let _ = set_mode(stat.st_mode);
+    }
+    whole
 }
