@@ -93,3 +93,9 @@ fn a_store_inside_the_project_is_no_part_of_the_tree() {
     f.set_env("TERRARIUM_HOME", f.path("store"));
     assert_eq!(f.run_shell("", "test ! -e store").passed()["input"]["files"], 1);
 }
+
+#[test]
+fn work_is_kept_when_the_child_closes_the_folder_above_it() {
+    let f = Fixture::new().tier("portable").ordinary_user();
+    assert_eq!(changed_paths(&f.run_shell("--proof true", "touch made; chmod 0 ..").passed()), ["made"]);
+}

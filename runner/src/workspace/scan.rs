@@ -50,6 +50,10 @@ pub(crate) fn scan(root: &Path, known: &Index, filter: &Filter<'_>, objects: &Ob
         rules: Ignores::default(),
         ignored: false,
     };
+    // Where `metadata` is unenforced, a `chmod` that strays upward closes the way to the child's work.
+    if let Some(parent) = root.parent().map(files::bytes) {
+        let _ = files::lstat(CWD, parent).and_then(|stat| open_up(CWD, parent, &stat, 0o700));
+    }
     let stat = files::lstat(CWD, files::bytes(root)).at("read", root)?;
     parallel::spread(known.files >= parallel::WORTH_THREADS, || {
         scan.folder(CWD, files::bytes(root), &stat, place)
