@@ -12,8 +12,8 @@ use crate::{
     store::Objects,
 };
 
-/// Changes whenever the encoding does. A cache in another one is thrown away.
-const MAGIC: &[u8] = b"terrarium index 1\n";
+/// Changes whenever the encoding, or the reading of ignore rules, does. A cache in another one is thrown away.
+const MAGIC: &[u8] = b"terrarium index 2\n";
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Index {

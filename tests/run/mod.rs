@@ -4,6 +4,7 @@ mod bad_input;
 mod claims;
 mod disk_use;
 mod lifetime;
+mod like_git;
 mod output;
 mod scope_flag;
 mod stale_builds;

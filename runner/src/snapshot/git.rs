@@ -94,18 +94,24 @@ impl Repository {
             self.common_dir.join("config"),
             host.var("GIT_CONFIG_GLOBAL").map_or(home.join(".gitconfig"), PathBuf::from),
             xdg.join("git/config"),
+            self.git_dir.join("config.worktree"),
+            host.var("GIT_CONFIG_SYSTEM").map_or("/etc/gitconfig".into(), PathBuf::from),
         ];
+        let unwatched = watched[1..].iter().any(|config| has_include(config));
+        let ask_excludes = || -> Result<OsString> {
+            let path = self.ask(&["config", "--path", "--default", "", "--get", "core.excludesFile"])?;
+            Ok(files::path(path.trim_ascii_end()).into())
+        };
         let stamps =
             watched.map(|path| rustix::fs::stat(&path).map(|stat| Stamp::of(&stat)).unwrap_or_default());
         let cache =
             cache.map(|folder| folder.join(format!("git-{}", Digest::of(files::bytes(&self.top)).short())));
         let answers =
             match cache.as_deref().and_then(index::load::<Answers>).filter(|old| old.stamps == stamps) {
+                Some(answers) if unwatched => Answers { excludes: ask_excludes()?, ..answers },
                 Some(answers) => answers,
                 None => {
-                    let excludes =
-                        self.ask(&["config", "--path", "--default", "", "--get", "core.excludesFile"])?;
-                    let excludes = files::path(excludes.trim_ascii_end()).into();
+                    let excludes = ask_excludes()?;
                     let answers = Answers { stamps, excludes, tracked: self.ask(&["ls-files", "-z"])? };
                     cache.inspect(|cache| index::save(cache, &answers));
                     answers
@@ -123,9 +129,15 @@ impl Repository {
     }
 }
 
+/// Whether a config file may draw on others, whose stamps are not watched.
+fn has_include(config: &Path) -> bool {
+    let text = files::read_bounded(config, LARGEST_IGNORE_FILE).unwrap_or_default();
+    memchr::memmem::find(&text.to_ascii_lowercase(), b"[include").is_some()
+}
+
 #[derive(Serialize, Deserialize)]
 struct Answers {
-    stamps: [Stamp; 4],
+    stamps: [Stamp; 6],
     excludes: OsString,
     #[serde(with = "serde_bytes")]
     tracked: Vec<u8>,
@@ -153,13 +165,14 @@ impl Tracked {
         Self { list, paths }
     }
 
-    /// Whether git tracks `path`, or anything below it.
-    pub(super) fn holds(&self, path: &[u8]) -> bool {
+    /// Whether git tracks `path` or, if that is a folder now, anything below it.
+    pub(super) fn holds(&self, path: &[u8], is_folder: bool) -> bool {
         let first_from = |wanted: &[u8]| {
             let at = self.paths.partition_point(|range| &self.list[range.clone()] < wanted);
             self.paths.get(at).map(|range| &self.list[range.clone()])
         };
         let below = [path, b"/"].concat();
-        first_from(path) == Some(path) || first_from(&below).is_some_and(|found| found.starts_with(&below))
+        first_from(path) == Some(path)
+            || (is_folder && first_from(&below).is_some_and(|found| found.starts_with(&below)))
     }
 }

@@ -5,10 +5,7 @@ use std::{
     sync::{Arc, OnceLock},
 };
 
-use ignore::{
-    Match,
-    gitignore::{Gitignore, GitignoreBuilder},
-};
+use gix_ignore::glob::{Pattern, pattern::Case, wildmatch};
 use serde::{Deserialize, Serialize};
 use terrarium_receipt::Hasher;
 
@@ -46,7 +43,7 @@ impl OuterRules {
     }
 }
 
-/// The rules in force in one folder. Each file is compiled only if a path has to be matched.
+/// The rules in force in one folder. Each file is parsed only if a path has to be matched.
 #[derive(Clone, Default)]
 pub(crate) struct Ignores(Option<Arc<Link>>);
 
@@ -55,7 +52,7 @@ struct Link {
     /// How much of a path from the source's root names the folder that these rules are used in.
     skip: usize,
     file: RuleFile,
-    matcher: OnceLock<Gitignore>,
+    patterns: OnceLock<Vec<Pattern>>,
     id: [u8; 16],
 }
 
@@ -78,7 +75,7 @@ impl Ignores {
         }
         let id = hasher.finish().as_bytes().first_chunk().copied().unwrap_or_default();
         let skip = if folder.is_empty() { 0 } else { folder.len() + 1 };
-        Self(Some(Arc::new(Link { parent: self, skip, file, matcher: OnceLock::new(), id })))
+        Self(Some(Arc::new(Link { parent: self, skip, file, patterns: OnceLock::new(), id })))
     }
 
     /// The same for two chains only if they decide alike.
@@ -90,40 +87,15 @@ impl Ignores {
     pub(crate) fn ignores(&self, path: &[u8], is_folder: bool) -> bool {
         let Some(link) = &self.0 else { return false };
         let relative = files::join(&link.file.way_down, path.get(link.skip..).unwrap_or_default());
-        match link.matcher.get_or_init(|| compile(&link.file.text)).matched(files::path(&relative), is_folder)
-        {
-            Match::None => link.parent.ignores(path, is_folder),
-            found => found.is_ignore(),
+        let name_at = memchr::memrchr(b'/', &relative).map(|slash| slash + 1);
+        let matches = |pattern: &&Pattern| {
+            let (path, mode) = (relative.as_slice().into(), wildmatch::Mode::NO_MATCH_SLASH_LITERAL);
+            pattern.matches_repo_relative_path(path, name_at, Some(is_folder), Case::Sensitive, mode)
+        };
+        let parse = || gix_ignore::parse(&link.file.text, false).map(|(pattern, ..)| pattern).collect();
+        match link.patterns.get_or_init(parse).iter().rfind(matches) {
+            Some(pattern) => !pattern.is_negative(),
+            None => link.parent.ignores(path, is_folder),
         }
     }
-}
-
-fn compile(text: &[u8]) -> Gitignore {
-    let mut builder = GitignoreBuilder::new(".");
-    for line in String::from_utf8_lossy(text).trim_start_matches('\u{feff}').lines() {
-        // git passes over a pattern that it cannot read, too.
-        let _ = builder.add_line(None, &as_git_reads(line));
-    }
-    builder.build().unwrap_or_else(|_| Gitignore::empty())
-}
-
-/// The matcher takes `{a,b}` for a choice, which git does not, and lacks git's named classes.
-fn as_git_reads(line: &str) -> String {
-    const CLASSES: [(&str, &str); 6] = [
-        ("[:digit:]", "0-9"),
-        ("[:lower:]", "a-z"),
-        ("[:upper:]", "A-Z"),
-        ("[:alpha:]", "A-Za-z"),
-        ("[:alnum:]", "0-9A-Za-z"),
-        ("[:xdigit:]", "0-9A-Fa-f"),
-    ];
-    let (mut out, mut escaped) = (String::new(), false);
-    for c in line.chars() {
-        if matches!(c, '{' | '}') && !escaped {
-            out.push('\\');
-        }
-        escaped = c == '\\' && !escaped;
-        out.push(c);
-    }
-    CLASSES.iter().fold(out, |line, (name, range)| line.replace(name, range))
 }

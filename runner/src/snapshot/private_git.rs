@@ -4,6 +4,7 @@ use std::{
     collections::BTreeMap,
     fs, io,
     path::{Path, PathBuf},
+    time::SystemTime,
 };
 
 use super::Repository;
@@ -26,6 +27,8 @@ const FORMAT_KEYS: [(&str, &str); 6] = [
 #[derive(Clone, Debug)]
 pub(crate) struct PrivateGit {
     files: Vec<(PathBuf, Vec<u8>)>,
+    /// git doubts the entries that are as new as the index. A later date would make it believe them.
+    index_date: Option<SystemTime>,
     /// The user's objects, which the workspace borrows read-only.
     pub(crate) objects: PathBuf,
     /// The folders from which those borrow in turn.
@@ -45,6 +48,7 @@ impl PrivateGit {
         };
         let packed = refs.iter().flat_map(|(name, id)| [&id[..], b" ", name, b"\n"].concat()).collect();
         let config = config(&fs::read_to_string(common_dir.join("config")).unwrap_or_default());
+        let index_date = fs::metadata(git_dir.join("index")).and_then(|index| index.modified()).ok();
         let mut wanted = vec![(git_dir, PathBuf::from("index")), (common_dir, PathBuf::from("shallow"))];
         let listed =
             |folder: &Path| fs::read_dir(folder).into_iter().flatten().flatten().map(|e| e.file_name());
@@ -72,7 +76,7 @@ impl PrivateGit {
                 .map(|t| ("info/exclude".into(), t)),
         );
         let commit = commit.filter(|id| is_object_id(id)).and_then(|id| String::from_utf8(id).ok());
-        Some(Self { files, alternates: alternates(&objects), objects, commit })
+        Some(Self { files, index_date, alternates: alternates(&objects), objects, commit })
     }
 
     /// Makes `git_dir`, for a program that sees the user's objects at `objects`.
@@ -86,6 +90,9 @@ impl PrivateGit {
                 fs::create_dir_all(git_dir.join(folder))?;
             }
             fs::write(git_dir.join(name), content)?;
+            if let Some(date) = self.index_date.filter(|_| name == Path::new("index")) {
+                fs::File::open(git_dir.join(name))?.set_modified(date)?;
+            }
         }
         Ok(())
     }

@@ -95,7 +95,8 @@ impl<'a> Walk<'a> {
         for name in way_down.iter().map(|name| name.as_encoded_bytes()) {
             let text = files::read_bounded(&folder.join(files::path(IGNORE_FILE)), LARGEST_IGNORE_FILE);
             rules.extend(text.ok().map(|text| RuleFile { way_down: Vec::new(), text }));
-            if Ignores::begin(b"", &rules).ignores(name, true) && !tracked.holds(files::bytes(way_down)) {
+            if Ignores::begin(b"", &rules).ignores(name, true) && !tracked.holds(files::bytes(way_down), true)
+            {
                 // The repository disowns this folder, so it is read as one outside git.
                 return Ok(Default::default());
             }
@@ -116,7 +117,11 @@ impl<'a> Walk<'a> {
     }
 
     fn folder(&self, place: Place<'_>) -> Result<(Folder, Tree)> {
-        let mut names = files::names(place.folder).at("read", &self.shown(place.path)).map_err(users)?;
+        let mut names = match files::names(place.folder) {
+            // It has been deleted since it was opened.
+            Err(Errno::NOENT) if place.depth > 1 => Vec::new(),
+            names => names.at("read", &self.shown(place.path)).map_err(users)?,
+        };
         let has = |wanted: &[u8]| names.binary_search_by(|name| (**name).cmp(wanted)).is_ok();
         // The files of a submodule or a nested repository count, by that repository's own rules.
         let nested;
@@ -181,14 +186,17 @@ impl<'a> Walk<'a> {
             }
         };
         let Within { tracked, skip, way_down } = place.repository;
-        let (content, node) = if ignored && !tracked.holds(&files::join(way_down, &path[*skip..])) {
+        let (content, node) = if ignored && !tracked.holds(&files::join(way_down, &path[*skip..]), is_folder)
+        {
             (Content::Unread { is_folder }, None)
         } else if is_folder {
             if place.depth >= TreePath::MAX_DEPTH {
                 return Err(self.too_large(&format!("more than {} levels of folders", TreePath::MAX_DEPTH)));
             }
-            let folder =
-                files::open_folder(place.folder, &name).at("read", &self.shown(&path)).map_err(users)?;
+            let folder = match files::open_folder(place.folder, &name) {
+                Err(Errno::NOENT) => return Ok(None),
+                folder => folder.at("read", &self.shown(&path)).map_err(users)?,
+            };
             let (folder, tree) = self.folder(Place {
                 folder: folder.as_fd(),
                 path: &path,
@@ -200,7 +208,12 @@ impl<'a> Walk<'a> {
             })?;
             (Content::Folder(folder), Some(Node::Folder(tree)))
         } else {
-            let leaf = self.leaf(place, &name, &path, &stat)?;
+            // An editor's or a build's temporary file may be gone by now.
+            let is_gone = || files::lstat(place.folder, &name).is_err_and(|cause| cause == Errno::NOENT);
+            let leaf = match self.leaf(place, &name, &path, &stat) {
+                Err(error) if error.kind == ErrorKind::Host && is_gone() => return Ok(None),
+                leaf => leaf?,
+            };
             (Content::Leaf(leaf), Some(Node::Leaf(leaf.entry())))
         };
         Ok(Some((Item { name, ignored, content }, node)))

@@ -36,6 +36,9 @@ impl Store {
         }
         let (key, path) = (SigningKey::generate().cannot("make a key")?, self.key_path());
         let pem = key.to_pem().map_err(Error::host)?;
+        // The store may be inside a repository, where `git add -A` would commit the key.
+        let ignore = path.with_file_name(".gitignore");
+        fs::write(&ignore, "*\n").at("write", &ignore)?;
         files::replace(&path, pem.as_bytes(), 0o600, Durability::Power).at("write", &path)?;
         Ok(key)
     }
