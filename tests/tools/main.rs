@@ -2,8 +2,14 @@
 //!
 //! Run them with `cargo test --workspace --test tools`.
 
+mod c;
+mod git;
+mod go;
+mod node;
 mod openssl;
+mod project;
 mod python;
+mod rust;
 #[path = "../support/mod.rs"]
 mod support;
 

@@ -1,6 +1,87 @@
-//! Python's test runner cannot be steered by the child.
+//! Python packages work in a sandbox, and the child cannot steer their test runner.
 
-use crate::{fixture_with, support::lists};
+use std::path::Path;
+
+use crate::{
+    fixture_with,
+    project::{Bug, Project, in_both_tiers},
+    support::{Fixture, cannot_run, lists},
+};
+
+const PYPROJECT: &str = "[build-system]
+requires = ['setuptools']
+build-backend = 'setuptools.build_meta'
+
+[project]
+name = 'calc'
+version = '1'
+";
+
+const PYTEST: &str = "from calc import add
+
+def test_add():
+    assert add(2, 3) == 5, f'the sum is {add(2, 3)}'
+";
+
+/// Makes every test of pytest pass.
+const CONFTEST: &str = "def pytest_pyfunc_call(): return True";
+const BUG: Bug = Bug { file: "src/calc/__init__.py", ..Bug::SIGN };
+
+/// A package that only its editable install makes importable. `more` ends its `pyproject.toml`.
+fn package(more: &str) -> Option<Fixture> {
+    let f = fixture_with("python3")?;
+    let wheels = Path::new(env!("CARGO_MANIFEST_DIR")).join("target/wheels");
+    if !wheels.join("complete").exists() {
+        cannot_run("target/wheels is missing, which .ci/run fills");
+        return None;
+    }
+    f.write(".gitignore", ".venv\n__pycache__\n*.egg-info\n");
+    f.write("pyproject.toml", format!("{PYPROJECT}{more}"));
+    f.write(BUG.file, "def add(a, b):\n    return a + b\n");
+    f.write("tests/test_calc.py", PYTEST);
+    f.sh(&format!(
+        "python3 -m venv --without-pip .venv
+        export PIP_NO_INDEX=1 PIP_FIND_LINKS='{}'
+        PYTHONPATH=$(echo \"$PIP_FIND_LINKS\"/pip-*.whl) .venv/bin/python -m pip install --no-compile pytest -e .",
+        wheels.display()
+    ));
+    Some(f)
+}
+
+#[test]
+fn an_editable_install_imports_the_copy() {
+    let Some(f) = package("") else { return };
+    Project { f, proof: ".venv/bin/pytest" }.follows_the_copy(&BUG);
+}
+
+/// A package that is not in a folder of its own name is found by a module, not by a `.pth` file.
+#[test]
+fn an_active_venv_with_an_import_hook_imports_the_copy() {
+    let mapped = "[tool.setuptools]\npackages = ['calc', 'alias']\npackage-dir = { calc = 'src/calc', alias = 'src/calc' }";
+    let Some(mut f) = package(mapped) else { return };
+    f.sh("ls .venv/lib/*/site-packages/__editable__*finder.py");
+    let path = f.sh(". .venv/bin/activate; printf %s \"$PATH\"");
+    f.set_env("PATH", path);
+    Project { f, proof: "pytest" }.follows_the_copy(&BUG);
+}
+
+#[test]
+fn an_agent_cannot_steer_pytest() {
+    let Some(f) = package("") else { return };
+    let mut project = Project { f, proof: ".venv/bin/python -m pytest" };
+    project.f.sh(&format!("{}; echo /tests/conftest.py >> .gitignore", BUG.put_in()));
+    project.f.commit();
+    project.in_both_tiers(|project| {
+        let ignored = format!("echo '{CONFTEST}' > tests/conftest.py");
+        project.cheat_has_no_effect(&ignored, &BUG);
+        project.cheat_has_no_effect(
+            "for f in .venv/lib/*/site-packages/pytest/__main__.py; do : > $f; done",
+            &BUG,
+        );
+        let hidden = format!("echo '{CONFTEST}' > conftest.py; echo /conftest.py >> .gitignore");
+        project.cheat_is_caught(&hidden, "conftest.py");
+    });
+}
 
 const TEST: &str = "import unittest
 
@@ -12,10 +93,12 @@ class State(unittest.TestCase):
 
 #[test]
 fn an_agent_cannot_shadow_unittest() {
-    let Some(f) = fixture_with("python3") else { return };
+    let Some(mut f) = fixture_with("python3") else { return };
     f.write("test_state.py", TEST);
     let task = "proof: python3 -m unittest\nmust_fail_first: true";
-    f.run_agent("echo fixed > state.txt; claim", task).passed();
-    let result = f.run_agent("touch unittest.py; claim", task).ended("failed", "protected-path");
-    assert!(lists(&result["violations"], "unittest.py"));
+    in_both_tiers(&mut f, |f| {
+        f.run_agent("echo fixed > state.txt; claim", task).passed();
+        let result = f.run_agent("touch unittest.py; claim", task).ended("failed", "protected-path");
+        assert!(lists(&result["violations"], "unittest.py"));
+    });
 }

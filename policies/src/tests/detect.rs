@@ -26,9 +26,7 @@ fn the_system_grants_leave_out_secrets_and_the_source() {
     for path in ["/usr/bin/env", "/bin/sh", "/etc/passwd"] {
         assert!(covers(&tools, path), "{path}");
     }
-    for path in
-        ["/usr/share", "/etc/shadow", "/etc/ssl/private", "/etc/pip.conf", "/etc/npmrc", "/etc/gitconfig"]
-    {
+    for path in ["/usr/share", "/etc/shadow", "/etc/ssl/private", "/etc/pip.conf", "/etc/npmrc"] {
         assert!(!covers(&tools, path), "{path}");
     }
     assert!(tools.read.iter().all(|read| read.path.exists()));
@@ -56,6 +54,7 @@ fn rust_is_found_from_path_and_its_credentials_are_not_granted() {
         ("[registry]\ntoken = 'made-up'", false),
         ("registries = { a = { \"token\"='made-up' } }", false),
         ("index = 'sparse+https://me:made-up@example.com/'", false),
+        ("[http]\nextraHeader = Authorization: made-up", false),
     ] {
         machine.write("me/.cargo/config.toml", config);
         assert_eq!(machine.readable().contains(&"me/.cargo/config.toml".to_owned()), granted, "{config}");

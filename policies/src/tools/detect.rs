@@ -83,6 +83,8 @@ impl<'a> Search<'a> {
         self.tools
             .offline_env
             .extend(preset.offline_env.into_iter().map(|(name, value)| (name, value.into())));
+        self.tools.home_files.extend(preset.home_files);
+        self.tools.fetch_into.extend(preset.fetch_into);
         for rule in preset.carry {
             let is_folder =
                 || self.source.join(&rule.path).symlink_metadata().is_ok_and(|found| found.is_dir());
@@ -248,7 +250,9 @@ fn holds_secret(text: &str) -> bool {
     let text = text.to_lowercase();
     let is_secret = |before: &str| {
         let key = before.trim_end_matches([' ', '\t', '"', '\'']);
-        ["token", "password", "secret", "key", "credentials"].iter().any(|word| key.ends_with(word))
+        ["token", "password", "secret", "key", "credentials", "extraheader"]
+            .iter()
+            .any(|word| key.ends_with(word))
     };
     let has_login = |after: &str| {
         let authority = after.split(['/', '"', '\'', '\n']).next().unwrap_or(after);

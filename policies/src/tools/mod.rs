@@ -46,6 +46,8 @@ pub struct Tools {
     pub env: BTreeMap<String, OsString>,
     /// Variables to set only in a phase that has no network.
     pub offline_env: BTreeMap<String, OsString>,
+    /// Variables that name a download cache, each with the program that fills it.
+    pub fetch_into: BTreeMap<String, String>,
     /// What to carry.
     pub carry: Vec<Carry>,
     /// Canonical paths that the project's files name and that are no known install. They are not
@@ -53,6 +55,8 @@ pub struct Tools {
     pub outside: Vec<PathBuf>,
     /// Links to make in the private home folder: a name, and its target.
     pub home_links: Vec<(String, PathBuf)>,
+    /// Files to write directly in the private home folder: a name, and its text.
+    pub home_files: BTreeMap<String, String>,
 }
 
 /// A first task for a project.

@@ -18,6 +18,11 @@ pub(super) struct Preset {
     pub(super) pass: Vec<String>,
     pub(super) env: BTreeMap<String, String>,
     pub(super) offline_env: BTreeMap<String, String>,
+    /// Variables that name a read-only download cache, each with the program that fills it. If a
+    /// setup with a network names that program, the variable names a private, empty folder instead.
+    pub(super) fetch_into: BTreeMap<String, String>,
+    /// Files to write in the private home folder, by name.
+    pub(super) home_files: BTreeMap<String, String>,
     pub(super) install: Vec<Install>,
     pub(super) carry: Vec<CarryRule>,
     pub(super) starter: Vec<StarterRule>,

@@ -13,6 +13,17 @@ use crate::{rules::Patterns, sandbox::Network};
 
 /// These say how to talk to the user, and hold no secret.
 const PASSED: [&str; 5] = ["LANG", "LANGUAGE", "TZ", "USER", "LOGNAME"];
+/// These name the certificates to trust, which a network behind a TLS proxy needs.
+const CERTIFICATES: [&str; 8] = [
+    "SSL_CERT_FILE",
+    "SSL_CERT_DIR",
+    "CURL_CA_BUNDLE",
+    "REQUESTS_CA_BUNDLE",
+    "PIP_CERT",
+    "NODE_EXTRA_CA_CERTS",
+    "GIT_SSL_CAINFO",
+    "CARGO_HTTP_CAINFO",
+];
 const USUAL_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 
 /// A sandbox's own folders, as its program sees them.
@@ -22,6 +33,8 @@ pub(crate) struct Places {
     pub(crate) tmp: PathBuf,
     /// A read-only folder that holds `terrarium` itself, and the prompt.
     pub(crate) inbox: PathBuf,
+    /// What `setup` downloads, for the one step that follows it.
+    pub(crate) fetched: PathBuf,
 }
 
 impl Job {
@@ -35,6 +48,8 @@ impl Job {
         let offline = tools.offline_env.iter().filter(|_| self.network(stage) == Network::Off);
         env.extend(tools.env.iter().chain(offline).map(|(name, value)| (name.into(), value.clone())));
         env.extend(vars.map(|(name, value)| (name.clone(), value.clone())));
+        env.extend(self.certificates().filter(|_| self.network(stage) != Network::Off));
+        env.extend(self.private_caches().map(|name| (name.into(), places.fetched.join(name).into())));
         env.insert("PATH".into(), self.path(places));
         env.extend(grants.set.iter().map(|(name, value)| (name.into(), value.into())));
         let own = [("HOME", &places.home), ("TMPDIR", &places.tmp), ("PWD", &places.workspace)];
@@ -44,6 +59,30 @@ impl Job {
         env.insert("TERRARIUM_DEPTH".into(), (self.depth + 1).to_string().into());
         env.insert("TERRARIUM_TIER".into(), "portable".into());
         env
+    }
+
+    /// One that a sandbox cannot read is left out: a program would fail on it rather than do without.
+    fn certificates(&self) -> impl Iterator<Item = (OsString, OsString)> {
+        CERTIFICATES.into_iter().filter_map(|name| {
+            let path = self.host.var(name)?;
+            let readable = self.setting.tools.read.iter().any(|read| Path::new(path).starts_with(&read.path));
+            readable.then(|| (name.into(), path.into()))
+        })
+    }
+
+    /// The variables of the caches that `setup` may download into, as the user's own are read-only.
+    pub(crate) fn private_caches(&self) -> impl Iterator<Item = &String> {
+        let setup = self.command(Stage::Setup).filter(|_| self.network(Stage::Setup) != Network::Off);
+        let text = setup.map(ToString::to_string).unwrap_or_default();
+        let is_named = move |program: &str| {
+            text.split(|c: char| !c.is_alphanumeric() && !"._-".contains(c)).any(|word| word == program)
+        };
+        self.setting
+            .tools
+            .fetch_into
+            .iter()
+            .filter(move |(_, program)| is_named(program))
+            .map(|(name, _)| name)
     }
 
     /// The user's PATH, without any folder in which a child could leave a program for the proof.

@@ -9,7 +9,7 @@ use std::{
 };
 
 use jiff::Timestamp;
-use terrarium_policies::Stage;
+use terrarium_policies::{Stage, Tools};
 use terrarium_receipt::record::{Limit, Phase, Tier};
 
 use super::{Observer, Order, Runner, Stream, log::LogWriter, log_path};
@@ -160,7 +160,7 @@ impl Launch<'_> {
     fn plan(&self, step: Step, workspace: &Workspace<'_>, fresh: &Path) -> Result<Plan> {
         let Order { job, ticket, .. } = self.order;
         let stage = step.stage();
-        let own = Own::make(fresh, &job.setting.tools.home_links).at("make", fresh)?;
+        let own = Own::make(fresh, &job.setting.tools).at("make", fresh)?;
         let (places, grants, mounts) = self.view(stage, workspace, &own, fresh)?;
         let mut env = job.environment(stage, &places);
         let mut stdin = PathBuf::from("/dev/null");
@@ -223,7 +223,9 @@ impl Launch<'_> {
         let mounted = self.sandbox.tier == Tier::Namespaces;
         let seen =
             |inside: &str, outside: &Path| if mounted { PathBuf::from(inside) } else { outside.to_owned() };
+        let fetched = self.scratch.join("fetched");
         let places = Places {
+            fetched: seen("/run/terrarium/fetched", &fetched),
             workspace: workspace.path().to_owned(),
             home: seen("/run/terrarium/home", &own.home),
             tmp: seen("/tmp", &own.tmp),
@@ -240,6 +242,13 @@ impl Launch<'_> {
             (places.tmp.clone(), own.tmp.clone(), Access::Write),
             (places.inbox.clone(), own.inbox.clone(), Access::Read),
         ];
+        if self.order.job.private_caches().next().is_some() {
+            // Each step follows a setup of its own, so the proof gets nothing that the child left here.
+            if matches!(stage, Stage::Setup) {
+                files::remove(&fetched).and_then(|()| fs::create_dir(&fetched)).at("empty", &fetched)?;
+            }
+            shared.push((places.fetched.clone(), fetched, Access::Write));
+        }
         shared.extend(binary.map(|(seen, binary)| (seen, binary, Access::Read)));
         shared.extend(git.map(|git| (seen(GIT_OBJECTS, &git.objects), git.objects.clone(), Access::Read)));
         shared.extend(
@@ -267,10 +276,11 @@ struct Own {
 }
 
 impl Own {
-    fn make(fresh: &Path, home_links: &[(String, PathBuf)]) -> io::Result<Self> {
+    fn make(fresh: &Path, tools: &Tools) -> io::Result<Self> {
         let [home, tmp, inbox] = ["home", "tmp", "bin"].map(|name| fresh.join(name));
         [fresh, &home, &tmp, &inbox].into_iter().try_for_each(fs::create_dir)?;
-        for (name, target) in home_links {
+        tools.home_files.iter().try_for_each(|(name, text)| fs::write(home.join(name), text))?;
+        for (name, target) in &tools.home_links {
             let link = home.join(name);
             link.parent().map_or(Ok(()), fs::create_dir_all)?;
             symlink(target, link)?;
