@@ -32,6 +32,7 @@ pub(crate) enum Command {
     Doctor(commands::doctor::Args),
     Policy(commands::policy::Args),
     Init(commands::init::Args),
+    Gc(commands::gc::Args),
 }
 
 impl Command {
@@ -48,6 +49,7 @@ impl Command {
             Self::Doctor(args) => args.run(session),
             Self::Policy(args) => args.run(session),
             Self::Init(args) => args.run(session),
+            Self::Gc(args) => args.run(session),
         }
     }
 }

@@ -4,6 +4,7 @@ pub(crate) mod apply;
 pub(crate) mod diff;
 pub(crate) mod doctor;
 pub(crate) mod init;
+pub(crate) mod gc;
 pub(crate) mod key;
 pub(crate) mod list;
 pub(crate) mod logs;

@@ -9,7 +9,7 @@ use terrarium_runner::{
     verify::Verifier,
 };
 
-use super::{apply, dry_run, job_flags::JobFlags, out_file::OutFile};
+use super::{apply, dry_run, gc, job_flags::JobFlags, out_file::OutFile};
 use crate::{
     exit::Exit,
     output::{self, Paint, progress::Progress, summary},
@@ -97,6 +97,8 @@ impl Args {
             apply::write(&runner.store, &receipt, &job.setting.source)
         });
         report(session, &runner, &job, &finished, &out, applied.as_ref())?;
+        drop(snapshot);
+        gc::when_needed(session, &runner.store);
         Ok(if let Some(Err(error)) = applied { output::fail(&error, false) } else { exit })
     }
 

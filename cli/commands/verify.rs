@@ -11,7 +11,7 @@ use terrarium_runner::{
     Result,
     store::Store,
     task::parse_duration,
-    verify::{ExpectedTask, Verification, Verifier},
+    verify::{ExpectedTask, ExpectedTree, Verification, Verifier},
 };
 
 use crate::{
@@ -36,6 +36,9 @@ pub(crate) struct Args {
     /// Accept this proof from a run whose task file has none
     #[arg(long, value_name = "CMD", requires = "task")]
     proof: Option<String>,
+    /// Require that this folder holds exactly the tree that the run left
+    #[arg(long, value_name = "DIR")]
+    tree: Option<PathBuf>,
     /// Require this run id
     #[arg(long, value_name = "ID")]
     run_id: Option<String>,
@@ -72,6 +75,7 @@ impl Args {
         let verifier = Verifier {
             keys: self.keys(session, store.as_ref())?,
             task: self.task.as_ref().map(|task| ExpectedTask::read(task, self.proof.clone())).transpose()?,
+            tree: self.tree.as_ref().map(|tree| ExpectedTree::read(tree, &session.host)).transpose()?,
             store: store.as_ref(),
             consume: self.consume,
             expect,

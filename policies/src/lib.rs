@@ -25,5 +25,5 @@ pub use error::PolicyError;
 pub use host::Host;
 pub use host_rule::HostRule;
 pub use policy::{Grants, Policy, Stage};
-pub use size::show_size;
+pub use size::{parse as parse_size, show_size};
 pub use tools::{Carry, Readable, Starter, Tools};

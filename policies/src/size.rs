@@ -16,7 +16,7 @@ const UNITS: [(&str, u64); 9] = [
 ];
 
 /// Reads `4GiB`, `1.5 GB` or a bare number of bytes. A lone `K`, `M`, `G` or `T` is binary.
-pub(crate) fn parse(text: &str) -> Option<u64> {
+pub fn parse(text: &str) -> Option<u64> {
     let text = text.trim();
     let number = text.trim_end_matches(|c: char| c.is_ascii_alphabetic());
     let unit = text.strip_prefix(number)?;

@@ -52,7 +52,8 @@ impl Check {
         Self { name, status: Status::NotChecked, detail: why.to_owned() }
     }
 
-    fn if_asked(name: &'static str, found: Option<Result<String, String>>) -> Self {
+    /// A check that is made only if the caller asked for it.
+    pub fn if_asked(name: &'static str, found: Option<Result<String, String>>) -> Self {
         found.map_or_else(|| Self::skipped(name, "not asked for"), |found| Self::made(name, found))
     }
 }

@@ -13,9 +13,21 @@ use crate::{Error, Result, files};
 pub struct Config {
     /// The agent of a task that names none: a preset's name, a command line, or a list.
     pub agent: Option<Command>,
+    /// The size that `gc` keeps the store under.
+    store_size: Option<String>,
+}
+
+/// Reads a size such as `2GiB`.
+pub fn parse_size(text: &str) -> Result<u64, String> {
+    terrarium_policies::parse_size(text).ok_or_else(|| format!("{text:?} is not a size, such as 2GiB"))
 }
 
 impl Config {
+    pub fn store_cap(&self) -> Result<u64> {
+        let size = parse_size(self.store_size.as_deref().unwrap_or("10GiB"));
+        size.map_err(|why| Error::input(format!("`store_size` in the user's config.toml: {why}")))
+    }
+
     /// The folder that holds the user's settings.
     pub fn folder(host: &Host) -> Option<PathBuf> {
         xdg(host, "XDG_CONFIG_HOME", ".config")

@@ -87,7 +87,7 @@ fn a_flood_of_output_keeps_its_head_and_tail_and_is_no_failure() {
     assert_eq!(child["stdout"]["bytes"], (16 << 20) + 11);
     assert!(child["stdout"]["truncated"] == true && child["stderr"]["truncated"] == true, "{child}");
 
-    let logs = f.cli("logs last");
+    let logs = f.cli("logs --raw last");
     assert!(logs.stdout.starts_with("first\n") && logs.stdout.ends_with("last\n"));
     assert!(logs.stdout.len() < 70_000 && logs.stderr.len() < 70_000);
     assert!(f.sh("du -sm ../store | cut -f1").trim().parse::<u32>().unwrap() < 8);

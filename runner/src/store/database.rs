@@ -25,8 +25,14 @@ CREATE TABLE runs (
     -- Copies of what the receipt says, for listing. Nothing is decided on them.
     verdict     TEXT,
     reason      TEXT,
-    applied     INTEGER NOT NULL DEFAULT 0
+    applied     INTEGER NOT NULL DEFAULT 0,
+    -- What `gc` must know, as digests end to end: its trees, and both sides of its changes.
+    trees       BLOB NOT NULL,
+    changed     BLOB NOT NULL DEFAULT x''
 );
+-- The store's size in bytes at the last `gc`, and roughly what has been added since.
+CREATE TABLE size (measured INTEGER NOT NULL, grown INTEGER NOT NULL);
+INSERT INTO size VALUES (0, 0);
 CREATE INDEX unfinished ON runs (id) WHERE verdict IS NULL;
 CREATE TABLE consumed (id TEXT PRIMARY KEY, at TEXT NOT NULL) WITHOUT ROWID;
 CREATE TABLE approvals (subject BLOB, line TEXT, PRIMARY KEY (subject, line)) WITHOUT ROWID;

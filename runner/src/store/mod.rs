@@ -15,6 +15,7 @@
 mod approvals;
 mod database;
 mod health;
+mod gc;
 mod keys;
 mod objects;
 mod runs;
@@ -27,6 +28,7 @@ use std::{
 };
 
 pub use health::Health;
+pub use gc::Collected;
 pub use objects::Objects;
 pub use runs::StoredRun;
 use terrarium_policies::Host;

@@ -4,6 +4,7 @@ use std::{
     fs::{self, File},
     io::{self, Read, Seek, Write},
     path::{Path, PathBuf},
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
 };
 
 use tempfile::NamedTempFile;
@@ -17,15 +18,27 @@ const SMALL: usize = 1 << 20;
 const MAX_TREE_NODES: u64 = 10_000_000;
 
 /// A folder of files, each named by the SHA-256 of its content.
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 pub struct Objects {
     root: PathBuf,
+    /// Roughly the disk that this process has filled with new objects.
+    added: AtomicU64,
 }
 
 impl Objects {
     /// Uses `root`, which is made when the first object is stored.
     pub fn new(root: PathBuf) -> Self {
-        Self { root }
+        Self { root, added: AtomicU64::new(0) }
+    }
+
+    /// The disk that new objects have taken since this was last asked.
+    pub(super) fn take_added(&self) -> u64 {
+        self.added.swap(0, Relaxed)
+    }
+
+    fn keep(&self, temp: NamedTempFile, path: &Path, size: u64) -> Result<()> {
+        self.added.fetch_add(size.next_multiple_of(4096), Relaxed);
+        temp.persist(path).map(drop).at("write", path)
     }
 
     pub(crate) fn path(&self, digest: Digest) -> PathBuf {
@@ -46,7 +59,7 @@ impl Objects {
             let path = self.path(digest);
             let mut temp = temp_in(path.parent().unwrap_or(&self.root))?;
             temp.write_all(bytes).at("write", &path)?;
-            temp.persist(&path).at("write", &path)?;
+            self.keep(temp, &path, bytes.len() as u64)?;
         }
         Ok(digest)
     }
@@ -65,7 +78,7 @@ impl Objects {
         let digest = files::copy_hashing(file, &mut temp, size).at("store", name)?;
         let path = self.path(digest);
         fs::create_dir_all(path.parent().unwrap_or(&self.root)).at("create", &path)?;
-        temp.persist(&path).at("write", &path)?;
+        self.keep(temp, &path, size)?;
         Ok(digest)
     }
 

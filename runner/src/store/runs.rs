@@ -51,7 +51,7 @@ impl StoredRun {
     }
 }
 
-fn parse<T: FromStr<Err: std::error::Error + Send + Sync + 'static>>(
+pub(super) fn parse<T: FromStr<Err: std::error::Error + Send + Sync + 'static>>(
     row: &Row<'_>,
     at: usize,
 ) -> rusqlite::Result<T> {
@@ -65,8 +65,8 @@ impl Store {
         let json = serde_json::to_string(draft).cannot("encode the ticket")?;
         self.write(Durability::Process, |db| {
             db.execute(
-                "INSERT INTO runs (id, fingerprint, nonce, title, source, started_at, parent, task, draft)
-                 VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
+                "INSERT INTO runs (id, fingerprint, nonce, title, source, started_at, parent, task, draft, trees)
+                 VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
                 params![
                     draft.run_id.to_string(),
                     draft.task_fingerprint.to_string(),
@@ -76,7 +76,8 @@ impl Store {
                     draft.started_at.to_string(),
                     draft.parent,
                     task,
-                    json
+                    json,
+                    draft.input.tree.as_bytes()
                 ],
             )
         })
@@ -85,9 +86,24 @@ impl Store {
 
     /// Notes that a run's receipt has been written.
     pub(crate) fn end_run(&self, result: &RunResult) -> Result<()> {
-        let values = (result.verdict.as_str(), result.reason.map(Reason::as_str), result.run_id.to_string());
-        let sql = "UPDATE runs SET verdict = ?, reason = ?, draft = NULL WHERE id = ?";
-        self.write(Durability::Power, |db| db.execute(sql, values)).map(drop)
+        let trees = [*result.input.tree.as_bytes(), *result.output_tree.as_bytes()].concat();
+        let sides = result.changes.iter().flat_map(|change| [change.before, change.after]).flatten();
+        let changed: Vec<u8> = sides.flat_map(|entry| *entry.digest.as_bytes()).collect();
+        let mut grown = self.objects.take_added();
+        files::visit(&self.run_folder(result.run_id), &mut |stat| grown += files::disk_use(stat));
+        self.write(Durability::Power, |db| {
+            db.execute(
+                "UPDATE runs SET verdict = ?, reason = ?, draft = NULL, trees = ?, changed = ? WHERE id = ?",
+                (
+                    result.verdict.as_str(),
+                    result.reason.map(Reason::as_str),
+                    trees,
+                    changed,
+                    result.run_id.to_string(),
+                ),
+            )?;
+            db.execute("UPDATE size SET grown = grown + ?", [grown as i64]).map(drop)
+        })
     }
 
     fn select(&self, rest: &str, values: impl rusqlite::Params) -> Result<Vec<StoredRun>> {

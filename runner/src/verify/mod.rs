@@ -1,6 +1,7 @@
 //! Verifying with what a host has at hand: its keys, its stored tickets, and a task file.
 
 mod task;
+mod tree;
 
 use std::path::Path;
 
@@ -10,6 +11,7 @@ use terrarium_receipt::{
     Authentic, Check, Correlation, Expect, MAX_RECEIPT_BYTES, PublicKey, Refusal, RunId, RunResult, Status,
     VerifiedReceipt,
 };
+pub use tree::ExpectedTree;
 
 use crate::{Error, Result, files, store::Store};
 
@@ -21,6 +23,7 @@ pub struct Verifier<'a> {
     pub store: Option<&'a Store>,
     pub expect: Expect,
     pub task: Option<ExpectedTask>,
+    pub tree: Option<ExpectedTree>,
     /// Whether a receipt is accepted only once.
     pub consume: bool,
 }
@@ -56,6 +59,7 @@ impl<'a> Verifier<'a> {
             store: Some(store),
             expect: Expect::default(),
             task: None,
+            tree: None,
             consume: false,
         })
     }
@@ -112,10 +116,10 @@ impl<'a> Verifier<'a> {
         expect.task_fingerprint =
             self.task.as_ref().map(ExpectedTask::fingerprint).or(expect.task_fingerprint);
         let mut correlation = authentic.correlate(&expect);
-        correlation.add(match &self.task {
-            Some(task) => Check::made("rules", task.holds(correlation.result())),
-            None => Check::skipped("rules", "not asked for"),
-        });
+        let rules = self.task.as_ref().map(|task| task.holds(correlation.result()));
+        correlation.add(Check::if_asked("rules", rules));
+        let tree = self.tree.as_ref().map(|tree| tree.holds(correlation.result(), self.store));
+        correlation.add(Check::if_asked("tree", tree));
         Ok(correlation)
     }
 }
