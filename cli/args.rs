@@ -23,6 +23,7 @@ pub(crate) struct Cli {
 pub(crate) enum Command {
     Run(Box<commands::run::Args>),
     Verify(Box<commands::verify::Args>),
+    Loop(Box<commands::loops::Args>),
     Show(commands::show::Args),
     Logs(commands::logs::Args),
     Diff(commands::diff::Args),
@@ -40,6 +41,7 @@ impl Command {
         match self {
             Self::Run(args) => args.run(session),
             Self::Verify(args) => args.run(session),
+            Self::Loop(args) => args.run(session),
             Self::Show(args) => args.run(session),
             Self::Logs(args) => args.run(session),
             Self::Diff(args) => args.run(session),

@@ -15,7 +15,11 @@ pub(crate) enum Exit {
     Untrusted,
     /// terrarium or the host failed.
     HostFailed,
+    /// `loop tick`: the loop goes on.
+    GoesOn,
     Cancelled(Signal),
+    /// The code of another process, which has said why.
+    Relayed(u8),
 }
 
 impl Exit {
@@ -26,6 +30,8 @@ impl Exit {
             Self::BadInput => 2,
             Self::Untrusted => 3,
             Self::HostFailed => 4,
+            Self::GoesOn => 75,
+            Self::Relayed(code) => code,
             Self::Cancelled(signal) => 128 + signal.as_raw() as u8,
         }
     }

@@ -2,6 +2,7 @@
 
 mod args;
 mod commands;
+mod detach;
 mod exit;
 mod output;
 mod session;

@@ -24,6 +24,9 @@ pub(crate) struct Args {
     /// Take the changes of a run that did not pass. Your own edits are still never overwritten
     #[arg(long)]
     force: bool,
+    /// Take the accepted steps of a loop that ended short of its gate
+    #[arg(long)]
+    partial: bool,
     /// The folder to write to, in place of the one that the run read
     #[arg(long, value_name = "DIR")]
     source: Option<PathBuf>,
@@ -34,13 +37,19 @@ impl Args {
         let store = session.store()?;
         let ended = session.find_ended(&store, &self.run)?;
         let result = ended.receipt.result();
-        if !ended.receipt.passed() && !self.force {
+        let is_loop = result.closes.is_some();
+        if !(ended.receipt.passed() || self.force || (self.partial && is_loop)) {
+            let flag = if is_loop {
+                "the steps that were accepted, add --partial"
+            } else {
+                "its changes all the same, add --force"
+            };
             let verdict = summary::verdict(result.verdict, result.reason, Paint::none());
             return Err(Error::refused(format!(
                 "{} did not pass: it is {verdict}, as {}",
                 result.run_id, result.detail
             ))
-            .hint("to take its changes all the same, add --force"));
+            .hint(format!("to take {flag}")));
         }
         let source = self.source.or(ended.stored.map(|run| run.source));
         let root = resolve_source(

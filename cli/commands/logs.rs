@@ -9,7 +9,7 @@ use terrarium_runner::{
 
 use crate::{
     exit::Exit,
-    output::{self, summary, text::Lines},
+    output::{self, text::Lines},
     session::{Found, Session},
 };
 
@@ -42,8 +42,9 @@ impl Args {
             Found::Running(run) => (run.ticket.run_id, None),
             Found::Ended(ended) => (ended.receipt.result().run_id, Some(ended.receipt.result())),
         };
-        let failed_setup =
-            result.and_then(summary::failed_step).filter(|step| step.stage() == Step::Setup.stage());
+        let failed_setup = result
+            .and_then(terrarium_runner::run::failed_step)
+            .filter(|step| step.stage() == Step::Setup.stage());
         let (step, phase) = match self {
             Self { proof: true, .. } => (Step::Proof, result.and_then(|result| result.proof.as_ref())),
             Self { baseline: true, .. } => {

@@ -3,11 +3,12 @@
 pub(crate) mod apply;
 pub(crate) mod diff;
 pub(crate) mod doctor;
-pub(crate) mod init;
 pub(crate) mod gc;
+pub(crate) mod init;
 pub(crate) mod key;
 pub(crate) mod list;
 pub(crate) mod logs;
+pub(crate) mod loops;
 pub(crate) mod policy;
 pub(crate) mod run;
 pub(crate) mod show;

@@ -118,8 +118,11 @@ fn report(
     out: &OutFile,
     applied: Option<&Result<String, Error>>,
 ) -> Result<()> {
-    let advice = summary::failed_step(result).map(|step| {
-        job.advise(step.stage(), &summary::failure_output(result, step, &runner.store, ADVICE_LINES))
+    let advice = terrarium_runner::run::failed_step(result).map(|step| {
+        job.advise(
+            step.stage(),
+            &terrarium_runner::run::failure_output(result.run_id, step, &runner.store, ADVICE_LINES),
+        )
     });
     let hints: Vec<_> = hint.iter().cloned().chain(advice.into_iter().flatten()).collect();
     if !session.quiet {

@@ -22,6 +22,8 @@ pub(crate) struct Progress {
     bar: Option<ProgressBar>,
     paint: Paint,
     echo: Mutex<Echo>,
+    /// For one of several runs that share the status line: what sets its lines apart.
+    lane: Option<String>,
 }
 
 #[derive(Default)]
@@ -41,7 +43,12 @@ impl Progress {
             bar.enable_steady_tick(Duration::from_millis(100));
             bar.with_message("preparing")
         });
-        Self { quiet, bar, paint: Paint::stderr(), echo: Mutex::default() }
+        Self { quiet, bar, paint: Paint::stderr(), echo: Mutex::default(), lane: None }
+    }
+
+    /// The progress of one run among several.
+    pub(crate) fn lane(&self, label: String) -> Self {
+        Self { bar: self.bar.clone(), echo: Mutex::default(), lane: Some(label), ..*self }
     }
 
     /// Shows text that is harmless already.
@@ -58,7 +65,7 @@ impl Progress {
     }
 
     fn prefix(&self) -> String {
-        self.paint.faint("│ ")
+        self.paint.faint(&format!("{}│ ", self.lane.as_deref().unwrap_or_default()))
     }
 
     /// Shows the lines that a step left unfinished, and begins anew.
@@ -90,8 +97,10 @@ impl Observer for Progress {
         if self.quiet || echo.shown > MOST_SHOWN {
             return;
         }
-        let heading =
-            echo.heading.take().map(|step| self.paint.faint(&format!("┌ {}", describe(step))) + "\n");
+        let heading = echo.heading.take().map(|step| {
+            self.paint.faint(&format!("{}┌ {}", self.lane.as_deref().unwrap_or_default(), describe(step)))
+                + "\n"
+        });
         let mut text =
             heading.unwrap_or_default() + &echo.streams[stream as usize].feed(bytes, &self.prefix());
         echo.shown += bytes.len();
@@ -109,7 +118,7 @@ impl Observer for Progress {
 impl Drop for Progress {
     fn drop(&mut self) {
         self.flush(None);
-        self.bar.iter().for_each(ProgressBar::finish_and_clear);
+        self.bar.iter().filter(|_| self.lane.is_none()).for_each(ProgressBar::finish_and_clear);
     }
 }
 

@@ -3,9 +3,12 @@
 use std::{fmt::Write, path::Path};
 
 use serde_json::{Value, json};
-use terrarium_receipt::{Reason, RunResult, Verdict, record::Phase};
+use terrarium_receipt::{
+    Reason, RunId, RunResult, Verdict,
+    record::{Opinion, Phase, Screen},
+};
 use terrarium_runner::{
-    run::{Step, Stream, log_path, log_tail},
+    run::{Step, failed_step, failure_output},
     store::Store,
 };
 
@@ -90,6 +93,10 @@ pub(crate) fn sheet(result: &RunResult, store: &Store, paint: Paint) -> Sheet {
     if let Some((proof, ran)) = result.task.proof.as_ref().zip(result.proof.as_ref()) {
         sheet.rows("proof", [format!("{}  ({})", text::clipped(&proof.to_string(), 60), ending(ran))]);
     }
+    sheet.rows(
+        "evidence",
+        result.evidence.iter().filter(|found| found.opinion == Opinion::Doubtful).map(screen),
+    );
     let listed = result
         .changes
         .iter()
@@ -98,42 +105,16 @@ pub(crate) fn sheet(result: &RunResult, store: &Store, paint: Paint) -> Sheet {
     let more =
         result.changes.len().checked_sub(MOST_CHANGES + 1).map(|more| format!("and {} more", more + 1));
     sheet.rows("changes", listed.chain(more).chain(result.changes.is_empty().then(|| "none".to_owned())));
-    if let Some(step) = failed_step(result) {
-        let tail = failure_output(result, step, store, TAIL_LINES);
+    if let Some(step) = failed_step(result).filter(|_| result.closes.is_none()) {
+        let tail = failure_output(result.run_id, step, store, TAIL_LINES);
         sheet.rows("output", tail.lines().map(|line| format!("│ {}", text::clipped(line, 160))));
     }
     sheet
 }
 
-/// The step whose output says why the run did not pass.
-pub(crate) fn failed_step(result: &RunResult) -> Option<Step> {
-    let failed = |phase: Option<&Phase>| phase.is_some_and(|phase| !phase.succeeded());
-    let setup = match (&result.child, result.task.must_fail_first && result.baseline.is_none()) {
-        (Some(_), _) => Step::ProofSetup,
-        (None, true) => Step::BaselineSetup,
-        (None, false) if result.task.run.is_none() && result.task.agent.is_none() => Step::ProofSetup,
-        (None, false) => Step::Setup,
-    };
-    let steps = [
-        (Step::Proof, result.proof.as_ref()),
-        (Step::Child, result.child.as_ref()),
-        (setup, result.setup.last()),
-    ];
-    steps
-        .into_iter()
-        .find(|(_, phase)| result.verdict != Verdict::Cancelled && failed(*phase))
-        .map(|(step, _)| step)
-}
-
-/// The last lines of both of a step's streams. Where both have many, each gets half.
-pub(crate) fn failure_output(result: &RunResult, step: Step, store: &Store, most: usize) -> String {
-    let tails = [Stream::Stdout, Stream::Stderr]
-        .map(|stream| log_tail(&log_path(store, result.run_id, step, stream)));
-    let [stdout, stderr] =
-        tails.each_ref().map(|tail| tail.lines().filter(|line| !line.trim().is_empty()).collect::<Vec<_>>());
-    let of_stderr = stderr.len().min(most - stdout.len().min(most * 2 / 3));
-    let of_stdout = stdout.len().min(most - of_stderr);
-    [&stdout[stdout.len() - of_stdout..], &stderr[stderr.len() - of_stderr..]].concat().join("\n")
+/// A screen's opinion, with its grounds.
+pub(crate) fn screen(screen: &Screen) -> String {
+    format!("{}: {}", screen.opinion, text::clipped(&screen.detail, 200))
 }
 
 pub(crate) fn ending(phase: &Phase) -> String {
@@ -158,13 +139,13 @@ pub(crate) fn sandbox(result: &RunResult) -> String {
 }
 
 /// Enough of a run's id to name it: its time, and twelve more bits.
-pub(crate) fn short_id(result: &RunResult) -> String {
-    result.run_id.to_string().chars().take("ter_00000000-0000-0000".len()).collect()
+pub(crate) fn short_id(run: RunId) -> String {
+    run.to_string().chars().take("ter_00000000-0000-0000".len()).collect()
 }
 
 /// The commands that the user is likely to want now.
 pub(crate) fn next_commands(result: &RunResult, receipt: &str) -> Vec<String> {
-    let id = short_id(result);
+    let id = short_id(result.run_id);
     let mut next = Vec::new();
     next.extend((!result.changes.is_empty()).then(|| format!("terrarium diff {id}")));
     match (result.verdict, failed_step(result)) {

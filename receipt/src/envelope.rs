@@ -35,6 +35,9 @@ pub enum Refusal {
     /// The readable header says something other than what was signed.
     #[error("the header's `{0}` is not what was signed; the file has been edited")]
     Header(String),
+    /// It closes a loop, but its steps do not lead from its lock to its final tree.
+    #[error("its chain of steps is broken: {0}")]
+    Chain(String),
 }
 
 /// A DSSE envelope.

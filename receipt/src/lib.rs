@@ -15,6 +15,7 @@
 
 #![warn(missing_docs)]
 
+mod chain;
 mod change;
 mod digest;
 mod envelope;
@@ -30,6 +31,7 @@ mod tree;
 mod verdict;
 mod verify;
 
+pub use chain::{Ending, LOCK_TYPE, LOOP_TYPE, Link, Lock, LoopRecord};
 pub use change::{Change, ChangeSet, Conflict, Entry, EntryKind};
 pub use digest::{Digest, Hasher};
 pub use envelope::{MAX_RECEIPT_BYTES, Refusal};

@@ -270,6 +270,9 @@ pub struct Phase {
     pub stdout: Log,
     /// Its standard error.
     pub stderr: Log,
+    /// How many tests a proof says that it ran, if its test runner is a known one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tests: Option<u64>,
 }
 
 impl Phase {
@@ -294,5 +297,36 @@ pub struct Log {
 impl Default for Log {
     fn default() -> Self {
         Self { sha256: Digest::of([]), bytes: 0, truncated: false }
+    }
+}
+
+named! {
+    /// What a screen makes of a proof's output.
+    Opinion {
+        /// The output shows what it should.
+        Supported = "supported",
+        /// It may not.
+        Doubtful = "doubtful",
+        /// The screen was not asked.
+        Skipped = "skipped",
+        /// It gave no usable answer.
+        Error = "error",
+    }
+}
+
+/// An opinion on a proof's output.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct Screen {
+    /// The opinion.
+    pub opinion: Opinion,
+    /// Its grounds.
+    pub detail: String,
+}
+
+impl Screen {
+    /// An opinion with its grounds.
+    pub fn new(opinion: Opinion, detail: impl Into<String>) -> Self {
+        Self { opinion, detail: detail.into() }
     }
 }

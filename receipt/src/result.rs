@@ -6,8 +6,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use crate::{
-    Basis, ChangeSet, Digest, Nonce, RESULT_TYPE, Reason, RunId, Ticket, TreePath, Verdict,
-    record::{Input, Limit, Phase, PolicyRecord, SandboxRecord, TaskRecord},
+    Basis, ChangeSet, Digest, LOOP_TYPE, LoopRecord, Nonce, RESULT_TYPE, Reason, RunId, Ticket, TreePath,
+    Verdict,
+    record::{Input, Limit, Phase, PolicyRecord, SandboxRecord, Screen, TaskRecord},
     statement::Predicate,
 };
 
@@ -81,6 +82,15 @@ pub struct RunResult {
     /// The run whose changes seeded the workspace.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub from: Option<RunId>,
+    /// Whether the proof's output shows that tests were run. It is advice, and no part of the verdict.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub evidence: Option<Screen>,
+    /// An agent's second opinion on a loop's gate. It too is only advice.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub screen: Option<Screen>,
+    /// The loop that this receipt closes.
+    #[serde(rename = "loop", default, skip_serializing_if = "Option::is_none")]
+    pub closes: Option<LoopRecord>,
 }
 
 impl RunResult {
@@ -122,6 +132,9 @@ impl RunResult {
             handoff: None,
             parent: None,
             from: None,
+            evidence: None,
+            screen: None,
+            closes: None,
         }
     }
 
@@ -165,7 +178,7 @@ impl RunResult {
 
 impl Predicate for RunResult {
     fn predicate_type(&self) -> &'static str {
-        RESULT_TYPE
+        if self.closes.is_some() { LOOP_TYPE } else { RESULT_TYPE }
     }
 
     fn subjects(&self) -> Vec<(&'static str, Digest)> {

@@ -67,6 +67,7 @@ impl Refusal {
             Self::Untrusted(_) => ("trust", false),
             Self::Type(_) => ("type", true),
             Self::Header(_) => ("header", true),
+            Self::Chain(_) => ("chain", true),
         };
         let signature = match signed {
             true => Check::made("signature", Ok("made by a trusted key".to_owned())),
@@ -113,12 +114,21 @@ pub struct Authentic {
 }
 
 impl Authentic {
-    /// Checks the signature, the types and the header of the receipt in `bytes`.
+    /// Checks the signature, the types and the header of the receipt in `bytes`, and a loop's chain.
     pub fn open(bytes: &[u8], trusted: &[PublicKey]) -> Result<Self, Refusal> {
-        Self::from_envelope(&Envelope::parse(bytes)?, trusted)
+        let receipt = Self::of_run(&Envelope::parse(bytes)?, trusted)?;
+        if let Some(record) = &receipt.result.closes {
+            record.check(&receipt.result, trusted).map_err(Refusal::Chain)?;
+        }
+        Ok(receipt)
     }
 
-    pub(crate) fn from_envelope(envelope: &Envelope, trusted: &[PublicKey]) -> Result<Self, Refusal> {
+    pub(crate) fn into_result(self) -> RunResult {
+        self.result
+    }
+
+    /// As [`open`](Self::open), but follows no chain.
+    pub(crate) fn of_run(envelope: &Envelope, trusted: &[PublicKey]) -> Result<Self, Refusal> {
         let Opened::<RunResult> { predicate: result, signer, payload } = statement::open(envelope, trusted)?;
         if let Some(why) = result.contradiction() {
             return Err(Refusal::Type(why.to_owned()));
@@ -144,7 +154,7 @@ impl Authentic {
             Some(found) => same(found, wanted),
             None => Err("the run was given no challenge".to_owned()),
         });
-        let checks = vec![
+        let mut checks = vec![
             held("signature", "Ed25519, over the stored payload"),
             held("trust", &format!("signed by the trusted key {}", self.signer.short())),
             held("type", statement::Predicate::predicate_type(result)),
@@ -157,6 +167,9 @@ impl Authentic {
             Check::if_asked("age", expect.max_age.map(|(most, now)| age(result.finished_at, most, now))),
             Check::if_asked("proof", expect.require_proof.then(|| rests_on_proof(result))),
         ];
+        checks.extend(result.closes.as_ref().map(|record| {
+            held("chain", &format!("{} links lead from the lock to the final tree", record.chain.len()))
+        }));
         Correlation { receipt: self, checks }
     }
 }

@@ -62,11 +62,11 @@ pub(crate) fn disk_use(stat: &Stat) -> u64 {
     stat.st_blocks as u64 * 512 / names
 }
 
-pub(crate) fn path(bytes: &[u8]) -> &Path {
+pub fn path(bytes: &[u8]) -> &Path {
     Path::new(OsStr::from_bytes(bytes))
 }
 
-pub(crate) fn bytes(path: &Path) -> &[u8] {
+pub fn bytes(path: &Path) -> &[u8] {
     path.as_os_str().as_bytes()
 }
 
@@ -176,7 +176,7 @@ fn empty(top: BorrowedFd<'_>, folder: BorrowedFd<'_>, depth: usize) -> rustix::i
 }
 
 /// Makes a folder, and its parents, that only the user can enter.
-pub(crate) fn make_private(path: &Path) -> io::Result<()> {
+pub fn make_private(path: &Path) -> io::Result<()> {
     fs::DirBuilder::new().recursive(true).mode(0o700).create(path)
 }
 

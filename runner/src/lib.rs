@@ -8,6 +8,7 @@
 
 mod cancel;
 mod claim;
+mod doorbell;
 mod error;
 #[cfg(test)]
 mod fixtures;
@@ -19,6 +20,7 @@ mod workspace;
 pub mod apply;
 pub mod config;
 pub mod doctor;
+pub mod evidence;
 pub mod files;
 pub mod job;
 pub mod patch;
@@ -32,4 +34,5 @@ pub mod task;
 pub mod verify;
 
 pub use cancel::Cancel;
+pub use doorbell::Doorbell;
 pub use error::{Context, Error, ErrorKind, Result};

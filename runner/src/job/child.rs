@@ -42,12 +42,10 @@ impl Child {
             };
             return Ok(Self { command: command.clone(), is_agent: false, named_by_user: false, programs });
         }
-        let variable = host.var("TERRARIUM_AGENT").map(|text| text.to_string_lossy().into_owned());
-        let users =
-            options.agent.clone().or(variable.filter(|text| !text.trim().is_empty())).map(Command::Shell);
+        let users = options.agent.clone().map(Command::Shell);
         let agent = match task.agent.clone().or(users) {
             Some(agent) => agent,
-            None => Config::load(host)?.agent.ok_or_else(|| {
+            None => default_agent(host)?.ok_or_else(|| {
                 Error::input(format!("{name} names no agent and no command"))
                     .hint("add `agent: NAME` or `run: COMMAND` to its front matter, or give --agent")
             })?,
@@ -81,6 +79,18 @@ impl Child {
             _ => word,
         };
         (argv.into_iter().map(fill).collect(), has_prompt)
+    }
+}
+
+/// The agent of a task that names none: from `TERRARIUM_AGENT`, or else the user's config.
+pub fn default_agent(host: &Host) -> Result<Option<Command>> {
+    match host
+        .var("TERRARIUM_AGENT")
+        .map(|text| text.to_string_lossy())
+        .filter(|text| !text.trim().is_empty())
+    {
+        Some(line) => Ok(Some(Command::Shell(line.into_owned()))),
+        None => Ok(Config::load(host)?.agent),
     }
 }
 

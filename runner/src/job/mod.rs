@@ -20,6 +20,7 @@ use std::{
 
 pub use approval::Request;
 pub(crate) use child::Child;
+pub use child::default_agent;
 pub(crate) use environment::Places;
 pub use explain::{Addition, Explanation};
 pub use reach::{Opening, Reach};
@@ -223,6 +224,11 @@ impl Setting {
         let mut setting = Self { source, policy, tools, carry, requests: Vec::new() };
         setting.requests = approval::requests(&setting, options.policy.is_some());
         Ok(setting)
+    }
+
+    /// The patterns of the paths that are carried.
+    pub fn carried_paths(&self) -> Vec<String> {
+        self.carry.iter().map(|carry| carry.path.clone()).collect()
     }
 
     /// The place of `path` in the source, if it is inside. Its last name is not followed.

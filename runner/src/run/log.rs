@@ -7,7 +7,10 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use terrarium_receipt::{Hasher, RunId, record::Log};
+use terrarium_receipt::{
+    Hasher, RunId, RunResult, Verdict,
+    record::{Log, Phase},
+};
 
 use super::{Step, Stream};
 use crate::{Context, Result, store::Store};
@@ -16,6 +19,36 @@ use crate::{Context, Result, store::Store};
 pub fn log_path(store: &Store, id: RunId, step: Step, stream: Stream) -> PathBuf {
     let stream = if stream == Stream::Stdout { "stdout" } else { "stderr" };
     store.run_folder(id).join(format!("{}.{stream}", step.name()))
+}
+
+/// The step whose output says why the run did not pass.
+pub fn failed_step(result: &RunResult) -> Option<Step> {
+    let failed = |phase: Option<&Phase>| phase.is_some_and(|phase| !phase.succeeded());
+    let setup = match (&result.child, result.task.must_fail_first && result.baseline.is_none()) {
+        (Some(_), _) => Step::ProofSetup,
+        (None, true) => Step::BaselineSetup,
+        (None, false) if result.task.run.is_none() && result.task.agent.is_none() => Step::ProofSetup,
+        (None, false) => Step::Setup,
+    };
+    let steps = [
+        (Step::Proof, result.proof.as_ref()),
+        (Step::Child, result.child.as_ref()),
+        (setup, result.setup.last()),
+    ];
+    steps
+        .into_iter()
+        .find(|(_, phase)| result.verdict != Verdict::Cancelled && failed(*phase))
+        .map(|(step, _)| step)
+}
+
+/// The last lines of both of a step's streams. Where both have many, each gets half.
+pub fn failure_output(run: RunId, step: Step, store: &Store, most: usize) -> String {
+    let tails = [Stream::Stdout, Stream::Stderr].map(|stream| log_tail(&log_path(store, run, step, stream)));
+    let [stdout, stderr] =
+        tails.each_ref().map(|tail| tail.lines().filter(|line| !line.trim().is_empty()).collect::<Vec<_>>());
+    let of_stderr = stderr.len().min(most - stdout.len().min(most * 2 / 3));
+    let of_stdout = stdout.len().min(most - of_stderr);
+    [&stdout[stdout.len() - of_stdout..], &stderr[stderr.len() - of_stderr..]].concat().join("\n")
 }
 
 /// The whole lines in the last part of a log.

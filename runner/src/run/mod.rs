@@ -11,12 +11,12 @@ mod phase;
 use std::{
     ffi::OsString,
     fs::{self, File},
-    path::PathBuf,
+    path::{Path, PathBuf},
 };
 
 use jiff::Timestamp;
 use judge::Facts;
-pub use log::{log_path, log_tail};
+pub use log::{failed_step, failure_output, log_path, log_tail};
 pub use orphans::reap_orphans;
 pub use phase::Step;
 use terrarium_policies::Host;
@@ -72,6 +72,8 @@ pub struct Order<'a> {
     /// More variables for the child.
     pub env: Vec<(OsString, OsString)>,
     pub parent: Option<String>,
+    /// How many tests the proof is known to have run before.
+    pub tests_before: Option<u64>,
 }
 
 impl<'a> Order<'a> {
@@ -88,6 +90,7 @@ impl<'a> Order<'a> {
             from: None,
             context: None,
             env: Vec::new(),
+            tests_before: None,
         })
     }
 
@@ -144,6 +147,10 @@ impl Runner {
         Ok(runner)
     }
 
+    pub fn key(&self) -> &SigningKey {
+        &self.key
+    }
+
     /// Reads the job's source into the store.
     pub fn snapshot(&self, job: &Job, cancel: &Cancel, observer: &dyn Observer) -> Result<Snapshot> {
         let progress = |files| cancel.check().map(|()| observer.reading(files));
@@ -159,11 +166,7 @@ impl Runner {
     /// Stores the ticket. From here on, the run ends in a receipt.
     pub fn begin<'a>(&'a self, order: Order<'a>) -> Result<Begun<'a>> {
         let (result, carried) = self.draft(&order)?;
-        let folder = self.store.run_folder(result.run_id);
-        fs::create_dir(&folder).at("make", &folder)?;
-        let alive =
-            File::open(&folder).and_then(|file| file.lock_shared().map(|()| file)).at("lock", &folder)?;
-        self.store.begin_run(&result, &order.job.setting.source, &order.job.task.text)?;
+        let alive = self.enrol(&result, &order.job.setting.source, &order.job.task.text)?;
         Ok(Begun { runner: self, order, result, carried, _alive: alive })
     }
 
@@ -196,6 +199,30 @@ impl Runner {
         let hint = facts.error.as_ref().and_then(|(_, error)| error.hint.clone());
         judge::judge(&mut result, facts);
         result.finished_at = Timestamp::now();
+        self.keep(result, hint)
+    }
+
+    /// Signs and stores the closing receipt of a loop, whose verdict rests on the chain that it embeds.
+    pub fn sign_closing(&self, closing: RunResult, source: &Path, contract: &str) -> Result<Finished> {
+        if closing.closes.is_none() {
+            return Err(Error::host("only a loop's closing receipt is signed without being judged"));
+        }
+        let RunResult { task, policy, sandbox, input, .. } = closing.clone();
+        let draft = RunResult::begin(closing.ticket(), closing.finished_at, task, policy, sandbox, input);
+        let _alive = self.enrol(&draft, source, contract)?;
+        self.keep(closing, None)
+    }
+
+    /// Stores a ticket, and gives the lock that shows its run to be alive.
+    fn enrol(&self, draft: &RunResult, source: &Path, task: &str) -> Result<File> {
+        let folder = self.store.run_folder(draft.run_id);
+        fs::create_dir(&folder).at("make", &folder)?;
+        let alive =
+            File::open(&folder).and_then(|file| file.lock_shared().map(|()| file)).at("lock", &folder)?;
+        self.store.begin_run(draft, source, task).map(|()| alive)
+    }
+
+    fn keep(&self, result: RunResult, hint: Option<String>) -> Result<Finished> {
         let new: Vec<_> = result.changes.iter().filter_map(|change| Some(change.after?.digest)).collect();
         self.store.objects().sync(&new)?;
         let receipt = sign(&result, &self.key).cannot("encode the receipt")?;
@@ -211,12 +238,18 @@ impl Begun<'_> {
         self.result.run_id
     }
 
+    pub fn ticket(&self) -> Ticket {
+        self.result.ticket()
+    }
+
     /// Runs it, whatever happens, to a signed receipt. An error means that none could be stored.
     pub fn finish(self, cancel: &Cancel, observer: &dyn Observer) -> Result<Finished> {
         let Self { runner, order, mut result, carried, _alive } = self;
         let scratch = runner.store.scratch(result.run_id, &order.job.setting.source);
         let mut facts = attempt::attempt(runner, &order, &mut result, carried, &scratch, cancel, observer);
         facts.cancelled = cancel.signal().is_some();
+        let before = order.tests_before.or(result.baseline.as_ref().and_then(|baseline| baseline.tests));
+        result.evidence = result.proof.as_ref().and_then(|proof| crate::evidence::screen(proof, before));
         // The change set is in the store. On a full disk, this also makes room for the receipt.
         let _ = files::remove(&scratch);
         let id = result.run_id;

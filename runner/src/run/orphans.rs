@@ -101,6 +101,15 @@ impl Runner {
         }
     }
 
+    /// Sleeps until a run has ended, and signs it if its runner died first.
+    pub fn await_run(&self, id: RunId) -> Result<()> {
+        let Some(run) = self.store.run(id)?.filter(|run| run.verdict.is_none()) else { return Ok(()) };
+        let folder = self.store.run_folder(id);
+        let _lock =
+            File::open(&folder).and_then(|file| file.lock().map(|()| file)).at("wait for", &folder)?;
+        self.adopt(&run)
+    }
+
     fn adopt(&self, run: &StoredRun) -> Result<()> {
         let (store, id) = (&self.store, run.ticket.run_id);
         // It may have ended since it was listed.

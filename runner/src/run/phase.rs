@@ -148,6 +148,11 @@ impl Launch<'_> {
         (phase.started_at, phase.wall_ms, phase.cpu_ms) =
             (started_at, wall.as_millis() as u64, cpu.as_millis() as u64);
         (phase.peak_memory, phase.stdout, phase.stderr) = (peak_memory, stdout.finish()?, stderr.finish()?);
+        if matches!(step.stage(), Stage::Proof) {
+            let logs =
+                [Stream::Stdout, Stream::Stderr].map(|stream| log_path(&self.runner.store, id, step, stream));
+            phase.tests = crate::evidence::count_tests(&logs);
+        }
         // These are a shell's words for "I could not start it".
         if matches!(exit_code, Some(126 | 127))
             && let Some(error) = job.closed_interpreter(step.stage(), workspace.folder())

@@ -34,6 +34,21 @@ CREATE TABLE runs (
 CREATE TABLE size (measured INTEGER NOT NULL, grown INTEGER NOT NULL);
 INSERT INTO size VALUES (0, 0);
 CREATE INDEX unfinished ON runs (id) WHERE verdict IS NULL;
+CREATE TABLE loops (
+    id       TEXT PRIMARY KEY,
+    contract BLOB NOT NULL,
+    title    TEXT NOT NULL,
+    lock     TEXT NOT NULL,
+    terms    TEXT NOT NULL,
+    -- The first snapshot, for `gc`.
+    tree     BLOB NOT NULL,
+    -- Once it has ended: why, its stop proof as JSON, and the run id of its closing receipt.
+    reason   TEXT,
+    report   TEXT,
+    closing  TEXT
+);
+CREATE TABLE journal (loop TEXT NOT NULL, entry TEXT NOT NULL);
+CREATE INDEX journal_of_loop ON journal (loop);
 CREATE TABLE consumed (id TEXT PRIMARY KEY, at TEXT NOT NULL) WITHOUT ROWID;
 CREATE TABLE approvals (subject BLOB, line TEXT, PRIMARY KEY (subject, line)) WITHOUT ROWID;
 ";

@@ -1,7 +1,7 @@
 //! Keeping the store under its size cap.
 //!
 //! Three things are never dropped without `force`: a receipt, a change set that has not been
-//! applied, and whatever a run under way needs. Of the rest, the newest is kept for as long as it fits.
+//! applied, and whatever a run under way or a loop that can be resumed needs. Of the rest, the newest is kept for as long as it fits.
 
 use std::{
     collections::HashSet,
@@ -19,6 +19,12 @@ use crate::{
     files::{self, Durability},
     index::{self, Index},
 };
+
+/// The loops that can go on: those that have not ended, and each contract's latest unless it met its gate.
+const RESUMABLE: &str = "
+    WITH resumable AS (
+        SELECT id FROM loops WHERE reason IS NULL
+        OR (reason != 'gate-met' AND rowid IN (SELECT max(rowid) FROM loops GROUP BY contract)))";
 
 /// What a collection did.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -50,8 +56,9 @@ struct Holding {
 }
 
 impl Holding {
-    const QUERY: &str =
-        "SELECT id, source, verdict IS NULL, applied, trees, changed FROM runs ORDER BY rowid DESC";
+    const QUERY: &str = "
+        SELECT id, source, verdict IS NULL OR ifnull(parent IN resumable, 0), applied, trees, changed
+        FROM runs ORDER BY rowid DESC";
 
     fn from_row(row: &Row<'_>) -> rusqlite::Result<Self> {
         let digests = |at| -> rusqlite::Result<Vec<Digest>> {
@@ -138,11 +145,19 @@ impl Store {
             Collected { before: self.size(), cap, busy: lock.try_lock().is_err(), ..Collected::default() };
         // Going a little lower leaves room for the next runs.
         let room = if done.before > cap { cap / 5 * 4 } else { u64::MAX };
-        let runs: Vec<Holding> =
-            self.read(|db| db.prepare(Holding::QUERY)?.query_map([], Holding::from_row)?.collect())?;
+        let runs: Vec<Holding> = self.read(|db| {
+            db.prepare(&format!("{RESUMABLE} {}", Holding::QUERY))?
+                .query_map([], Holding::from_row)?
+                .collect()
+        })?;
         let fixed = entries(&self.root).filter(|path| path.is_file()).map(|path| size(&path)).sum();
         let mut kept = Kept { store: self, objects: HashSet::new(), trees: HashSet::new(), bytes: fixed };
 
+        let first_trees = format!("{RESUMABLE} SELECT tree FROM loops WHERE id IN resumable");
+        let first_trees: Vec<_> = self.read(|db| {
+            db.prepare(&first_trees)?.query_map([], |row| row.get(0).map(Digest::from_bytes))?.collect()
+        })?;
+        kept.keep(&first_trees, &[], 0, u64::MAX);
         for run in runs.iter().filter(|run| run.needed) {
             kept.keep(&run.trees, &run.changed, size(&self.run_folder(run.id)), u64::MAX);
         }

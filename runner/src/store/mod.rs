@@ -5,6 +5,7 @@
 //! keys/        the signing key, and the public keys that are trusted
 //! objects/     the content of files and trees, by SHA-256
 //! runs/ID/     a run's receipt and logs
+//! loops/ID/    a loop's locked policies, and the output of one that was detached
 //! applies/     the journal of an `apply` that is under way
 //! cache/       what can be worked out again
 //! work/        the workspaces of runs that are under way
@@ -14,9 +15,10 @@
 
 mod approvals;
 mod database;
-mod health;
 mod gc;
+mod health;
 mod keys;
+mod loops;
 mod objects;
 mod runs;
 
@@ -27,8 +29,9 @@ use std::{
     sync::Mutex,
 };
 
-pub use health::Health;
 pub use gc::Collected;
+pub use health::Health;
+pub use loops::StoredLoop;
 pub use objects::Objects;
 pub use runs::StoredRun;
 use terrarium_policies::Host;
@@ -135,7 +138,7 @@ impl Store {
     }
 
     /// While the file is open, no object is swept.
-    pub(crate) fn hold_objects(&self) -> Result<File> {
+    pub fn hold_objects(&self) -> Result<File> {
         let folder = self.root.join("objects");
         File::open(&folder).and_then(|file| file.lock_shared().map(|()| file)).at("lock", &folder)
     }

@@ -133,6 +133,8 @@ impl Store {
         let mut found = match name {
             "last" => self.latest_runs(1)?,
             "" => Vec::new(),
+            _ if name.starts_with("loop_") => self
+                .select("WHERE id = (SELECT closing FROM loops WHERE id = ?)", [self.find_loop(name)?.id])?,
             _ => self.select("WHERE id >= ?1 AND id < ?1 || '~' LIMIT 2", [prefix])?,
         };
         match (found.pop(), found.is_empty()) {
@@ -168,8 +170,12 @@ impl Store {
 
     /// Accepts a receipt, and says whether this was the first time. Of callers that race, one wins.
     pub fn consume(&self, receipt: &VerifiedReceipt) -> Result<bool> {
-        let values = [receipt.result().run_id.to_string(), Timestamp::now().to_string()];
-        let sql = "INSERT INTO consumed (id, at) VALUES (?, ?) ON CONFLICT DO NOTHING";
-        self.write(Durability::Power, |db| db.execute(sql, values)).map(|added| added == 1)
+        self.write(Durability::Power, |db| consume(db, receipt))
     }
+}
+
+pub(super) fn consume(db: &rusqlite::Connection, receipt: &VerifiedReceipt) -> rusqlite::Result<bool> {
+    let values = [receipt.result().run_id.to_string(), Timestamp::now().to_string()];
+    db.execute("INSERT INTO consumed (id, at) VALUES (?, ?) ON CONFLICT DO NOTHING", values)
+        .map(|added| added == 1)
 }

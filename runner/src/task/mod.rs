@@ -111,6 +111,31 @@ impl Fault {
 }
 
 impl Task {
+    /// A task with no text and no key set, for one that is put together and not read.
+    pub fn blank() -> Self {
+        Self {
+            text: String::new(),
+            fingerprint: Digest::of([]),
+            title: String::new(),
+            body: String::new(),
+            run: None,
+            agent: None,
+            model: None,
+            max_turns: None,
+            proof: None,
+            setup: None,
+            must_fail_first: false,
+            scope: None,
+            protect: None,
+            carry: None,
+            outputs: Vec::new(),
+            source: None,
+            policy: None,
+            timeout: None,
+            proof_timeout: None,
+        }
+    }
+
     /// Reads a file, or a pipe that ends soon.
     pub fn read(path: &Path) -> Result<Self> {
         Self::parse(&path.display().to_string(), &file::read(path, file::PIPE_WAIT)?)

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use terrarium_receipt::{
-    Digest, RunResult, Verdict,
+    ChangeSet, Digest, RunResult, Verdict,
     record::{Command, TaskRecord},
 };
 
@@ -71,8 +71,13 @@ impl ExpectedTask {
         rules.protect = self.task.protect.clone().unwrap_or_default();
         rules.always_protected.clone_from(&result.task.always_protected);
         rules.steering = self.steering(&result.task).map_err(|error| error.message)?;
+        // A loop's chain shows that only its controller edited the backlog.
+        let backlog = result.closes.as_ref().and_then(|record| record.backlog.as_ref());
+        let changes: Vec<_> =
+            result.changes.iter().filter(|change| Some(&change.path) != backlog).cloned().collect();
+        let changes = ChangeSet::try_from(changes).map_err(|error| error.to_string())?;
         match Rules::new(&rules)
-            .and_then(|rules| rules.judge(&result.changes, None))
+            .and_then(|rules| rules.judge(&changes, None))
             .map_err(|error| error.message)?
         {
             Some(violation) => Err(violation.detail),

@@ -1,0 +1,384 @@
+use std::{
+    io::IsTerminal,
+    path::{Path, PathBuf},
+};
+
+use serde_json::json;
+use terrarium_controller::driver::{Locking, Loop, Pace, Reins, Report};
+use terrarium_receipt::Ending;
+use terrarium_runner::{
+    Cancel, Context, Doorbell, Error, Result,
+    run::{Observer, Runner},
+    store::{Store, StoredLoop},
+    verify::Verifier,
+};
+
+use super::{apply, gc, job_flags::JobFlags, out_file::OutFile};
+use crate::{
+    detach::{self, Side},
+    exit::Exit,
+    output::{self, Paint, loop_view, progress::Progress, summary, text},
+    session::{self, Session},
+};
+
+const COUNTDOWN: u32 = 3;
+
+/// Run workers, one verified receipt at a time, until a contract's gate holds
+#[derive(clap::Args)]
+#[command(
+    after_help = "Examples:\n  terrarium loop run loop.md --apply\n  terrarium loop resume loop.md --note 'try the parser first'"
+)]
+pub(crate) struct Args {
+    #[command(subcommand)]
+    action: Action,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Lock a contract and run it to its end, or go on with its unfinished loop
+    Run {
+        #[command(flatten)]
+        driving: Driving,
+        #[command(flatten)]
+        job: JobFlags,
+        /// Lock the contract afresh, even if its last loop could be resumed
+        #[arg(long)]
+        new: bool,
+    },
+    /// Do one tick and exit, with 75 if the loop goes on
+    Tick {
+        #[command(flatten)]
+        name: Name,
+        #[command(flatten)]
+        job: JobFlags,
+    },
+    /// Go on with a loop that was stopped, or that ended short of its gate
+    Resume {
+        #[command(flatten)]
+        driving: Driving,
+        /// Something for the next worker to be told
+        #[arg(long, value_name = "TEXT")]
+        note: Option<String>,
+    },
+    /// Stop a loop, from any terminal, until it is resumed
+    Stop(Name),
+    /// Show where a loop stands
+    Status(Name),
+    /// List the loops, newest first
+    List,
+}
+
+#[derive(clap::Args)]
+struct Name {
+    /// A contract file, which stands for its latest loop, or a loop id
+    #[arg(value_name = "LOOP")]
+    name: PathBuf,
+}
+
+#[derive(clap::Args)]
+struct Driving {
+    #[command(flatten)]
+    name: Name,
+    /// Where to write the closing receipt; `-` prints it [default: receipt.json, or none with --detach]
+    #[arg(long, value_name = "FILE")]
+    out: Option<PathBuf>,
+    /// If the gate is met, write the changes to the checkout
+    #[arg(long)]
+    apply: bool,
+    /// The most workers to start in all, in place of the contract's `max_ticks`
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    max_ticks: Option<u32>,
+    /// Do not count down before each worker
+    #[arg(long, short)]
+    yes: bool,
+    /// Print the loop's id, and go on in the background
+    #[arg(long)]
+    detach: bool,
+}
+
+/// What to do with the loop that a name stands for.
+enum Intent {
+    Run { job: JobFlags, new: bool },
+    Resume { note: Option<String> },
+}
+
+impl Args {
+    pub(crate) fn run(self, session: &Session) -> Result<Exit> {
+        let runner = || Runner::open(session.host.clone());
+        match self.action {
+            Action::Run { driving, job, new } => driving.drive(session, Intent::Run { job, new }),
+            Action::Resume { driving, note } => driving.drive(session, Intent::Resume { note }),
+            Action::Tick { name, job } => tick(session, &runner()?, &name, job),
+            Action::Stop(name) => stop(session, &runner()?, &name),
+            Action::Status(name) => status(session, &runner()?, &name),
+            Action::List => list(session),
+        }
+    }
+}
+
+impl Name {
+    /// The contract's canonical path, and its latest loop if it has one.
+    fn find(&self, store: &Store) -> Result<(PathBuf, Option<StoredLoop>)> {
+        if let Some(id) = self.name.to_str().filter(|name| name.starts_with("loop_") && !self.name.exists()) {
+            return store.find_loop(id).map(|found| (found.contract.clone(), Some(found)));
+        }
+        // The file may be gone, and its loop still there.
+        let path = std::path::absolute(&self.name).at("find", &self.name)?;
+        let folder = path.parent().and_then(|folder| folder.canonicalize().ok());
+        let path = folder.zip(path.file_name()).map_or(path.clone(), |(folder, name)| folder.join(name));
+        store.latest_loop(&path).map(|latest| (path, latest))
+    }
+
+    fn existing(&self, store: &Store) -> Result<StoredLoop> {
+        let name = self.name.display();
+        let none = || {
+            Error::input(format!("{name} has no loop yet"))
+                .hint(format!("start one with `terrarium loop run {name}`"))
+        };
+        self.find(store)?.1.ok_or_else(none)
+    }
+}
+
+impl Driving {
+    fn drive(self, session: &Session, intent: Intent) -> Result<Exit> {
+        let tether = match self.detach.then(detach::fork_off).transpose()? {
+            Some(Side::Done(exit)) => return Ok(exit),
+            Some(Side::Copy(tether)) => Some(tether),
+            None => None,
+        };
+        let cancel = session::cancel_on_signals()?;
+        let default = Path::new(if self.detach { "/dev/null" } else { "receipt.json" });
+        let out = OutFile::check(self.out.as_deref().unwrap_or(default), session.json)?;
+        out.clear()?;
+        let runner = Runner::open(session.host.clone())?;
+        let progress = Progress::start(session.quiet || self.detach);
+        let (stored, resume) = self.choose(session, &runner, intent, &out, &cancel, &progress)?;
+        let reins = Reins::take(&runner, &stored.id, false)?.ok_or_else(|| busy(&stored))?;
+        let mut this = Loop::open(&runner, &stored.id)?;
+        warn_of_edits(session, &this);
+        if let Some(note) = resume.filter(|_| ending(this.stored()) != Some(Ending::GateMet)) {
+            this.resume(&reins, note, self.max_ticks)?;
+        }
+        let mut progress = progress;
+        if let Some(tether) = tether.filter(|_| this.stored().ended.is_none()) {
+            if session.json {
+                output::document(&this.standing())
+            } else {
+                output::print(format!("{}\n", stored.id))
+            }?;
+            tether.release(&runner.store.loop_folder(&stored.id).join("output.log"))?;
+            progress = Progress::start(session.quiet);
+        }
+        let is_watched =
+            !self.yes && !session.quiet && std::io::stdin().is_terminal() && std::io::stderr().is_terminal();
+        let pace = Pace::ToTheEnd { countdown: if is_watched { COUNTDOWN } else { 0 } };
+        let report = Report::of_ended(this.stored())?
+            .map_or_else(|| this.drive(&reins, pace, &cancel, &progress), Ok)?;
+        drop((progress, reins));
+        let exit = self.conclude(session, &runner, &report, &this.source(), &out)?;
+        gc::when_needed(session, &runner.store);
+        Ok(cancel.signal().filter(|_| report.reason == Some(Ending::Stopped)).map_or(exit, Exit::Cancelled))
+    }
+
+    /// The loop to drive, and whether it is to be resumed, and with what note.
+    fn choose(
+        &self,
+        session: &Session,
+        runner: &Runner,
+        intent: Intent,
+        out: &OutFile,
+        cancel: &Cancel,
+        progress: &Progress,
+    ) -> Result<(StoredLoop, Option<Option<String>>)> {
+        let (job, new) = match intent {
+            Intent::Resume { note } => return Ok((self.name.existing(&runner.store)?, Some(note))),
+            Intent::Run { job, new } => (job, new),
+        };
+        let (path, latest) = self.name.find(&runner.store)?;
+        if let Some(old) = &latest {
+            let by_id = !self.name.name.exists();
+            if !new && (by_id || ending(old) != Some(Ending::GateMet)) {
+                let raises_budget =
+                    self.max_ticks.is_some() && matches!(ending(old), None | Some(Ending::Budget));
+                if !raises_budget && old.ended.is_some() {
+                    progress.note("this contract's loop has ended; `loop resume` goes on with it, and `loop run --new` starts afresh");
+                }
+                return Ok((old.clone(), raises_budget.then_some(None)));
+            }
+            let reins = Reins::take(runner, &old.id, false)?.ok_or_else(|| busy(old))?;
+            if old.ended.is_none() {
+                Loop::open(runner, &old.id)?.stop(&reins, progress)?;
+            }
+        }
+        let (options, previous) =
+            (job.options(session, out.path()), latest.as_ref().map(|old| old.id.as_str()));
+        let locking = Locking { runner, path: &path, options: &options, max_ticks: self.max_ticks, previous };
+        Ok((locking.lock(cancel, progress)?, None))
+    }
+
+    /// Writes the closing receipt, applies it if asked, and prints the stop proof.
+    fn conclude(
+        &self,
+        session: &Session,
+        runner: &Runner,
+        report: &Report,
+        source: &Path,
+        out: &OutFile,
+    ) -> Result<Exit> {
+        let Some(id) = report.run_id else { return show(session, report) };
+        let (receipt, path) =
+            (Verifier::stored(&runner.store, &runner.host, id)?, runner.store.receipt_path(id));
+        out.write(&std::fs::read_to_string(&path).at("read", &path)?, &path)?;
+        let applied = (self.apply && receipt.passed()).then(|| apply::write(&runner.store, &receipt, source));
+        let mut sheet = loop_view::sheet(
+            report,
+            if matches!(out, OutFile::Stdout) { Paint::stderr() } else { Paint::stdout() },
+        );
+        let partial = if receipt.passed() { "" } else { " --partial" };
+        match &applied {
+            Some(Ok(done)) => sheet.rows("applied", [done]),
+            _ if receipt.result().changes.is_empty() => {}
+            _ => sheet.rows(
+                "next",
+                ["diff".to_owned(), format!("apply{partial}")]
+                    .map(|c| format!("terrarium {c} {}", summary::short_id(id))),
+            ),
+        }
+        match out {
+            OutFile::Stdout => output::tell(sheet.text),
+            _ if session.json => {
+                let mut value = json!(report);
+                applied
+                    .iter()
+                    .filter_map(|applied| applied.as_ref().err())
+                    .for_each(|error| value["error"] = output::error_value(error));
+                output::document(&value)?;
+            }
+            _ => output::print(sheet.text)?,
+        }
+        Ok(if let Some(Err(error)) = applied { output::fail(&error, false) } else { exit(report) })
+    }
+}
+
+fn ending(stored: &StoredLoop) -> Option<Ending> {
+    stored.ended.as_ref().map(|(reason, _)| *reason)
+}
+
+fn busy(stored: &StoredLoop) -> Error {
+    Error::input(format!("{} is being run by another process", stored.id))
+        .hint("`terrarium loop status` shows it, and `terrarium loop stop` stops it")
+}
+
+fn warn_of_edits(session: &Session, this: &Loop<'_>) {
+    if this.contract_has_changed() && ending(this.stored()) != Some(Ending::GateMet) && !session.quiet {
+        let name = text::line(&this.stored().contract.to_string_lossy());
+        output::tell(format!(
+            "note: {name} has changed since it was locked. The locked contract still holds; `loop run --new` locks the new one\n"
+        ));
+    }
+}
+
+fn exit(report: &Report) -> Exit {
+    match report.reason {
+        None => Exit::GoesOn,
+        Some(Ending::GateMet) => Exit::Success,
+        Some(Ending::Untrusted) => Exit::Untrusted,
+        Some(Ending::Error) => Exit::HostFailed,
+        Some(_) => Exit::NotPassed,
+    }
+}
+
+fn show(session: &Session, report: &Report) -> Result<Exit> {
+    if session.json {
+        output::document(report)
+    } else {
+        output::print(loop_view::sheet(report, Paint::stdout()).text)
+    }?;
+    Ok(exit(report))
+}
+
+fn tick(session: &Session, runner: &Runner, name: &Name, job: JobFlags) -> Result<Exit> {
+    let (cancel, progress) = (session::cancel_on_signals()?, Progress::start(session.quiet));
+    let stored = match name.find(&runner.store)? {
+        (_, Some(stored)) => stored,
+        (path, None) => {
+            let options = job.options(session, None);
+            Locking { runner, path: &path, options: &options, max_ticks: None, previous: None }
+                .lock(&cancel, &progress)?
+        }
+    };
+    let reins = Reins::take(runner, &stored.id, false)?;
+    let mut this = Loop::open(runner, &stored.id)?;
+    warn_of_edits(session, &this);
+    let report = match (Report::of_ended(this.stored())?, &reins) {
+        (Some(report), _) => {
+            // No exit 0 rests on the database alone.
+            report.run_id.map(|id| Verifier::stored(&runner.store, &runner.host, id)).transpose()?;
+            report
+        }
+        (None, Some(reins)) => this.drive(reins, Pace::OneTick, &cancel, &progress)?,
+        (None, None) => {
+            progress.note("another process is in the middle of a tick");
+            this.standing()
+        }
+    };
+    drop(progress);
+    let exit = show(session, &report)?;
+    gc::when_needed(session, &runner.store);
+    Ok(cancel.signal().filter(|_| report.reason == Some(Ending::Stopped)).map_or(exit, Exit::Cancelled))
+}
+
+fn stop(session: &Session, runner: &Runner, name: &Name) -> Result<Exit> {
+    let id = name.existing(&runner.store)?.id;
+    let reins = loop {
+        // A driver that has only just begun has no bell yet.
+        let has_rung = Doorbell::ring(&runner.store.loop_folder(&id));
+        match Reins::take(runner, &id, has_rung)? {
+            Some(reins) => break reins,
+            None => std::thread::sleep(std::time::Duration::from_millis(20)),
+        }
+    };
+    let report = match Report::of_ended(&runner.store.find_loop(&id)?)? {
+        Some(report) => report,
+        None => Loop::open(runner, &id)?.stop(&reins, &Progress::start(true))?,
+    };
+    show(session, &report).map(|_| Exit::Success)
+}
+
+fn status(session: &Session, runner: &Runner, name: &Name) -> Result<Exit> {
+    let stored = name.existing(&runner.store)?;
+    if let Some(report) = Report::of_ended(&stored)? {
+        return show(session, &report).map(|_| Exit::Success);
+    }
+    let this = Loop::open(runner, &stored.id)?;
+    warn_of_edits(session, &this);
+    show(session, &this.standing())?;
+    if !session.json && !Doorbell::is_answered(&runner.store.loop_folder(&stored.id)) {
+        output::tell(
+            "note: no process is driving it; `loop run`, `loop resume` and `loop tick` go on from here\n",
+        );
+    }
+    Ok(if this.machine().is_distrusted() { Exit::Untrusted } else { Exit::Success })
+}
+
+fn list(session: &Session) -> Result<Exit> {
+    let loops = session.store()?.loops()?;
+    if session.json {
+        let value = |stored: &StoredLoop| {
+            json!({
+                "loopId": stored.id, "title": stored.title, "contract": stored.contract.to_string_lossy(),
+                "state": if stored.ended.is_some() { "ended" } else { "running" }, "reason": ending(stored),
+            })
+        };
+        return output::document(&loops.iter().map(value).collect::<Vec<_>>()).map(|()| Exit::Success);
+    }
+    for stored in &loops {
+        let padding = " ".repeat(12 - loop_view::state(ending(stored), Paint::none()).len());
+        let (state, contract) = (
+            loop_view::state(ending(stored), Paint::stdout()),
+            text::line(&stored.contract.to_string_lossy()),
+        );
+        output::print(format!("{}  {state}{padding}{contract}\n", stored.id))?;
+    }
+    Ok(Exit::Success)
+}

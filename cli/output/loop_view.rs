@@ -1,0 +1,126 @@
+//! A loop as it happens, and its stop proof.
+
+use std::time::Duration;
+
+use terrarium_controller::{
+    driver::{Audience, Report},
+    machine::{Machine, Purpose},
+};
+use terrarium_receipt::{Ending, VerifiedReceipt};
+use terrarium_runner::run::Observer;
+
+use super::{
+    Paint,
+    progress::Progress,
+    summary::{self, Sheet},
+    text,
+};
+
+const MOST_ROWS: usize = 12;
+
+impl Audience for Progress {
+    fn launching(&self, machine: &Machine, purpose: Purpose) -> Box<dyn Observer + Send + '_> {
+        if let Purpose::Work(_) = purpose {
+            let heading = format!("tick {}: {}", machine.ticks() + 1, subject(machine, purpose));
+            self.say(&format!("{}\n", Paint::stderr().strong(&heading)));
+        }
+        // Only steps run side by side, and so need telling apart.
+        let is_step = matches!(purpose, Purpose::Work(terrarium_controller::machine::Unit::Step(_)));
+        Box::new(self.lane(if is_step { format!("{} ", subject(machine, purpose)) } else { String::new() }))
+    }
+
+    fn heard(&self, machine: &Machine, purpose: Purpose, receipt: &VerifiedReceipt) {
+        let (result, paint) = (receipt.result(), Paint::stderr());
+        let outcome = match purpose {
+            Purpose::Gate | Purpose::Watch if receipt.passed() => paint.good("holds"),
+            Purpose::Gate | Purpose::Watch => format!("does not hold: {}", text::line(&result.detail)),
+            Purpose::Screen => {
+                machine.second_opinion().map(|screen| screen.opinion.to_string()).unwrap_or_default()
+            }
+            _ => format!(
+                "{}: {}",
+                summary::verdict(result.verdict, result.reason, paint),
+                text::clipped(&result.summary, 100)
+            ),
+        };
+        let is_accepted = machine.accepted().next_back().is_some_and(|(_, run, _)| run == result.run_id);
+        let fate = if is_accepted && purpose != Purpose::Watch { " → accepted" } else { "" };
+        self.say(&format!(
+            "  {}: {outcome}{fate} {}\n",
+            subject(machine, purpose),
+            paint.faint(&summary::short_id(result.run_id))
+        ));
+    }
+
+    fn waiting(&self, time: Duration) {
+        self.status(format!("next tick in {}s; Ctrl-C stops the loop", time.as_secs_f64().ceil()));
+    }
+}
+
+fn subject(machine: &Machine, purpose: Purpose) -> String {
+    let name = |unit| text::clipped(machine.name(unit), 60);
+    match purpose {
+        Purpose::Gate | Purpose::Watch => "the gate".to_owned(),
+        Purpose::Screen => "the second opinion".to_owned(),
+        Purpose::Work(unit) => name(unit),
+        Purpose::Reprove(unit) => format!("{}, on the new state", name(unit)),
+        Purpose::Recheck(unit) => format!("{}, checked again", name(unit)),
+    }
+}
+
+pub(crate) fn state(reason: Option<Ending>, paint: Paint) -> String {
+    match reason {
+        None => "running".to_owned(),
+        Some(Ending::GateMet) => paint.good(Ending::GateMet.as_str()),
+        Some(reason @ (Ending::Stopped | Ending::Blocked)) => paint.doubtful(reason.as_str()),
+        Some(reason) => paint.bad(reason.as_str()),
+    }
+}
+
+/// The scope, what was closed, the evidence, the last signature, what remains, and what a restart needs.
+pub(crate) fn sheet(report: &Report, paint: Paint) -> Sheet {
+    let mut sheet =
+        Sheet::new(&format!("{} {}", state(report.reason, paint), text::clipped(&report.title, 72)), paint);
+    let some = |list: &[String], or: &str| {
+        let more = list.len().checked_sub(MOST_ROWS + 1).map(|more| format!("and {} more", more + 1));
+        let rows = list.iter().take(MOST_ROWS).map(|row| text::clipped(row, 160)).chain(more);
+        rows.chain(list.is_empty().then(|| or.to_owned())).collect::<Vec<_>>()
+    };
+    sheet.rows("why", &report.detail);
+    sheet.rows("loop", [&report.loop_id]);
+    sheet.rows(
+        "scope",
+        report.scope.as_ref().map_or(vec!["everything".to_owned()], |scope| some(scope, "nothing")),
+    );
+    let (accepted, rejected) = (report.accepted.len(), report.rejected.len());
+    sheet.rows("ticks", [format!("{} ({accepted} accepted, {rejected} rejected)", report.ticks)]);
+    sheet.rows(
+        "closed",
+        some(&report.closed, if report.reason == Some(Ending::GateMet) { "the goal" } else { "nothing" }),
+    );
+    let gate = text::clipped(report.gate.as_deref().unwrap_or_default(), 60);
+    let evidence = match (report.gate_run.map(summary::short_id), report.gate_holds) {
+        (Some(run), true) => format!("`{gate}` holds, in {run}"),
+        (Some(run), false) => format!("`{gate}` does not hold; its last run was {run}"),
+        (None, _) => format!("`{gate}` has not been run"),
+    };
+    sheet.rows("evidence", [evidence].into_iter().chain(report.evidence.iter().map(summary::screen)));
+    sheet.rows("screen", report.screen.iter().map(summary::screen));
+    let signature = report.last_signature.as_ref().map_or("none".to_owned(), |last| {
+        let blocker = last
+            .blocker
+            .as_ref()
+            .map(|blocker| format!(", blocked by {}", text::clipped(blocker, 80)))
+            .unwrap_or_default();
+        format!("{}, tree {}, {}{blocker}", text::clipped(&last.item, 50), last.tree.short(), last.validation)
+    });
+    sheet.rows("signature", [signature]);
+    sheet.rows("remains", some(&report.remains, "nothing"));
+    sheet.rows(
+        "drafts",
+        report.drafts.iter().map(|run| format!("terrarium diff {}", summary::short_id(*run))),
+    );
+    sheet.rows("restart", &report.restart);
+    sheet.rows("receipt", &report.receipt);
+    sheet
+}

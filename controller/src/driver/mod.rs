@@ -1,0 +1,230 @@
+//! The driver: it does what the machine says, and writes down what happened.
+//!
+//! Every event goes into the loop's journal before the machine hears it. Opening a loop plays the
+//! journal back, and verifies each receipt again from disk, so a loop that was killed goes on
+//! from exactly where it was.
+
+mod briefing;
+mod closing;
+mod drive;
+mod locking;
+mod report;
+mod terms;
+
+use std::{fs::File, path::PathBuf};
+
+pub use drive::{Audience, Pace};
+use jiff::Timestamp;
+pub use locking::Locking;
+pub use report::Report;
+use serde::{Deserialize, Serialize};
+use terms::Terms;
+use terrarium_receipt::{Digest, Ending, Lock, RunId, Ticket, VerifiedReceipt, text};
+use terrarium_runner::{
+    Context, Error, ErrorKind, Result, files, run::Runner, store::StoredLoop, verify::Verifier,
+};
+
+use crate::machine::{Halt, Heard, Machine, Purpose, Unit};
+
+/// One line of a loop's journal.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", rename_all_fields = "camelCase")]
+enum Entry {
+    Launched {
+        purpose: Purpose,
+        ticket: Ticket,
+    },
+    /// The run's receipt, whose payload has this digest, was consumed.
+    Ended {
+        run: RunId,
+        payload: Digest,
+    },
+    Halted(Halt),
+    Resumed {
+        note: Option<String>,
+        max_ticks: Option<u32>,
+        at: Timestamp,
+    },
+}
+
+/// A loop, with its state played back.
+pub struct Loop<'a> {
+    runner: &'a Runner,
+    stored: StoredLoop,
+    lock: Lock,
+    terms: Terms,
+    machine: Machine,
+}
+
+/// The sole right to drive a loop. It ends with the process, however that ends.
+#[derive(Debug)]
+pub struct Reins {
+    _lock: File,
+}
+
+impl Reins {
+    /// Takes them, if no one has them. With `wait`, it waits until no one has.
+    pub fn take(runner: &Runner, id: &str, wait: bool) -> Result<Option<Self>> {
+        let folder = runner.store.loop_folder(id);
+        let file = files::make_private(&folder).and_then(|()| File::open(&folder)).at("open", &folder)?;
+        let taken = if wait { file.lock().is_ok() } else { file.try_lock().is_ok() };
+        Ok(taken.then_some(Self { _lock: file }))
+    }
+}
+
+impl<'a> Loop<'a> {
+    /// Verifies the lock, and plays the journal back.
+    pub fn open(runner: &'a Runner, id: &str) -> Result<Self> {
+        let (store, stored) = (&runner.store, runner.store.find_loop(id)?);
+        let distrust = |why: &dyn std::fmt::Display| {
+            Error::untrusted(format!("the lock of {id} cannot be trusted: {why}"))
+        };
+        let lock = Lock::open(stored.lock.as_bytes(), &store.trusted_keys(&runner.host)?)
+            .map_err(|why| distrust(&why))?;
+        if lock.loop_id != stored.id || lock.terms != Digest::of(&stored.terms) {
+            return Err(distrust(&"what is stored is not what it signs"));
+        }
+        let terms: Terms = serde_json::from_str(&stored.terms).cannot("read the locked contract")?;
+        let tree = store.objects().tree(lock.tree)?;
+        let backlog = terms.plan.backlog.as_ref().and_then(|path| tree.entry(path.as_bytes()));
+        let backlog = backlog.map(|entry| checklist(store.objects().read(entry.digest)?)).transpose()?;
+        let machine = Machine::new(terms.plan.clone(), tree, backlog, lock.locked_at);
+        let mut this = Self { runner, stored, lock, terms, machine };
+        for entry in store.journal(&this.stored.id)? {
+            let entry = serde_json::from_str(&entry).cannot("read the loop's journal")?;
+            match this.play(entry) {
+                Err(error) if error.kind == ErrorKind::Untrusted => {
+                    this.machine.distrust(Halt::new(Ending::Untrusted, error.message));
+                    break;
+                }
+                played => played?,
+            }
+        }
+        Ok(this)
+    }
+
+    pub fn stored(&self) -> &StoredLoop {
+        &self.stored
+    }
+
+    pub fn machine(&self) -> &Machine {
+        &self.machine
+    }
+
+    pub fn source(&self) -> PathBuf {
+        self.terms.source.clone().into()
+    }
+
+    /// Whether the contract's file no longer says what was locked.
+    pub fn contract_has_changed(&self) -> bool {
+        let now = files::read_bounded(&self.stored.contract, 4 << 20)
+            .ok()
+            .and_then(|bytes| text::fingerprint(&bytes).ok());
+        now != Some(self.lock.task_fingerprint)
+    }
+
+    /// Lets a loop go on, also one that has ended.
+    pub fn resume(&mut self, _: &Reins, note: Option<String>, max_ticks: Option<u32>) -> Result<()> {
+        if self.machine.is_distrusted() {
+            return Ok(());
+        }
+        self.record(Entry::Resumed { note, max_ticks, at: Timestamp::now() })?;
+        self.stored.ended = None;
+        self.runner.store.set_loop_end(&self.stored.id, None)
+    }
+
+    fn play(&mut self, entry: Entry) -> Result<()> {
+        match entry {
+            Entry::Launched { purpose, ticket } => self.machine.launched(purpose, ticket),
+            Entry::Halted(halt) => self.machine.halt(halt),
+            Entry::Resumed { note, max_ticks, at } => self.machine.resume(note, max_ticks, at),
+            Entry::Ended { run, payload } => {
+                let receipt = self.receipt(run)?;
+                if receipt.digest() != payload {
+                    return Err(Error::untrusted(format!(
+                        "the receipt of {run} is not the one that this loop consumed"
+                    )));
+                }
+                self.hear(&receipt)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn record(&mut self, entry: Entry) -> Result<()> {
+        self.append(&entry, None).and_then(|_| self.play(entry))
+    }
+
+    fn append(&self, entry: &Entry, consuming: Option<&VerifiedReceipt>) -> Result<bool> {
+        self.runner.store.append(
+            &self.stored.id,
+            &serde_json::to_string(entry).cannot("encode an event")?,
+            consuming,
+        )
+    }
+
+    /// Reads a receipt back from disk, and verifies it against the ticket that this loop minted.
+    fn receipt(&self, run: RunId) -> Result<VerifiedReceipt> {
+        let mut verifier = Verifier::local(&self.runner.store, &self.runner.host)?;
+        let ticket = self.machine.out().map(|(ticket, _)| ticket).find(|ticket| ticket.run_id == run);
+        let not_out = || Error::untrusted(format!("the journal has a receipt of {run}, but no ticket"));
+        verifier.expect.ticket = Some(ticket.ok_or_else(not_out)?.clone());
+        let path = self.runner.store.receipt_path(run);
+        verifier.file(&path)?.or_error(&path)
+    }
+
+    /// Consumes the receipt of a run that has ended, and gives it to the machine.
+    fn reap(&mut self, run: RunId) -> Result<Option<(Purpose, VerifiedReceipt)>> {
+        let consumed = self.receipt(run).and_then(|receipt| {
+            match self.append(&Entry::Ended { run, payload: receipt.digest() }, Some(&receipt))? {
+                true => Ok(receipt),
+                false => Err(Error::untrusted(format!("the receipt of {run} has already been consumed"))),
+            }
+        });
+        match consumed {
+            Ok(receipt) => Ok(self.hear(&receipt)?.map(|purpose| (purpose, receipt))),
+            Err(error) if error.kind == ErrorKind::Untrusted => {
+                self.machine.distrust(Halt::new(Ending::Untrusted, error.message));
+                Ok(None)
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    fn hear(&mut self, receipt: &VerifiedReceipt) -> Result<Option<Purpose>> {
+        let result = receipt.result();
+        let plans = self
+            .machine
+            .out()
+            .any(|(t, purpose)| t.run_id == result.run_id && purpose == Purpose::Work(Unit::Planning));
+        let written = result
+            .changes
+            .iter()
+            .find(|change| plans && Some(&change.path) == self.terms.plan.backlog.as_ref());
+        let objects = self.runner.store.objects();
+        let written = written
+            .and_then(|change| change.after)
+            .filter(|entry| objects.size(entry.digest) < Some(1 << 20));
+        let written = written
+            .map(|entry| objects.read(entry.digest))
+            .transpose()?
+            .and_then(|bytes| checklist(bytes).ok());
+        Ok(match self.machine.ended(receipt, written) {
+            Heard::Counted(purpose) => Some(purpose),
+            Heard::Ignored => None,
+        })
+    }
+}
+
+/// The text of a backlog. UTF-8 is kept byte for byte, so that a tick changes one character.
+fn checklist(bytes: Vec<u8>) -> Result<String> {
+    match String::from_utf8(bytes) {
+        Ok(text) if !text.contains('\0') => Ok(text),
+        other => {
+            let bytes = other.map_or_else(|error| error.into_bytes(), String::into_bytes);
+            text::decode(&bytes)
+                .map(Into::into)
+                .map_err(|error| Error::input(format!("the backlog cannot be read: {error}")))
+        }
+    }
+}

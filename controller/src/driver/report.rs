@@ -1,0 +1,118 @@
+//! Where a loop stands. For one that has ended, this is its stop proof.
+
+use serde::{Deserialize, Serialize};
+use terrarium_receipt::{
+    Ending, RunId,
+    record::{Opinion, Screen},
+};
+use terrarium_runner::{Context, Result, run::Finished, store::StoredLoop};
+
+use super::Loop;
+use crate::machine::{Halt, Signature};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Report {
+    pub loop_id: String,
+    pub title: String,
+    pub contract: String,
+    /// `running` or `ended`.
+    pub state: String,
+    pub reason: Option<Ending>,
+    pub detail: Option<String>,
+    /// How many workers were started.
+    pub ticks: u32,
+    pub accepted: Vec<RunId>,
+    pub rejected: Vec<RunId>,
+    /// The closing receipt's run id, and where it is stored.
+    pub run_id: Option<RunId>,
+    pub receipt: Option<String>,
+    /// What may change. `None` is everything.
+    pub scope: Option<Vec<String>>,
+    /// The steps and items that were finished.
+    pub closed: Vec<String>,
+    pub gate: Option<String>,
+    /// The gate's last run, and whether that holds for the present tree.
+    pub gate_run: Option<RunId>,
+    pub gate_holds: bool,
+    pub evidence: Option<Screen>,
+    pub screen: Option<Screen>,
+    pub last_signature: Option<Signature>,
+    pub remains: Vec<String>,
+    /// Failed attempts that the next workers would build on.
+    pub drafts: Vec<RunId>,
+    /// What would make it useful to go on.
+    pub restart: Option<String>,
+}
+
+impl Report {
+    /// The report that a loop ended with, if it has ended.
+    pub fn of_ended(stored: &StoredLoop) -> Result<Option<Self>> {
+        stored
+            .ended
+            .as_ref()
+            .map(|(_, text)| serde_json::from_str(text).cannot("read the loop's report"))
+            .transpose()
+    }
+}
+
+impl Loop<'_> {
+    /// Where a loop that has not ended stands.
+    pub fn standing(&self) -> Report {
+        self.report(None)
+    }
+
+    pub(super) fn report(&self, end: Option<(&Halt, &Finished)>) -> Report {
+        let (machine, (halt, closing)) = (&self.machine, end.unzip());
+        let (rules, is_watch) = (&machine.plan().rules, machine.plan().is_watch());
+        let gate = machine.gate();
+        Report {
+            loop_id: self.stored.id.clone(),
+            title: self.stored.title.clone(),
+            contract: self.stored.contract.to_string_lossy().into_owned(),
+            state: if end.is_some() { "ended" } else { "running" }.to_owned(),
+            reason: halt.map(|halt| halt.reason),
+            detail: halt.map(|halt| halt.detail.clone()),
+            ticks: machine.ticks(),
+            accepted: machine.accepted().filter(|_| !is_watch).map(|(_, run, _)| run).collect(),
+            rejected: machine.rejected().to_vec(),
+            run_id: closing.map(|closing| closing.result.run_id),
+            receipt: closing.map(|closing| closing.path.to_string_lossy().into_owned()),
+            scope: rules.scope.clone(),
+            closed: machine.closed().into_iter().map(str::to_owned).collect(),
+            gate: rules.proof.as_ref().map(ToString::to_string),
+            gate_run: gate.map(|gate| gate.run),
+            gate_holds: gate.is_some_and(|gate| gate.held && gate.tree == machine.tree().digest()),
+            evidence: closing.and_then(|closing| closing.result.evidence.clone()),
+            screen: closing.and_then(|closing| closing.result.screen.clone()),
+            last_signature: machine.last_signature().cloned(),
+            remains: machine.remaining(),
+            drafts: machine.drafts().collect(),
+            restart: halt.map(|halt| restart(halt.reason, machine.ticks())),
+        }
+    }
+
+    pub(super) fn second_opinion(&self, halt: &Halt) -> Option<Screen> {
+        let why = if halt.reason == Ending::GateMet {
+            "there was no time left to ask"
+        } else {
+            "the gate was not met"
+        };
+        let skipped = || Screen::new(Opinion::Skipped, why);
+        self.terms.screen.as_ref().map(|_| self.machine.second_opinion().cloned().unwrap_or_else(skipped))
+    }
+}
+
+fn restart(reason: Ending, ticks: u32) -> String {
+    match reason {
+        Ending::GateMet => "only a new goal; this one is met".to_owned(),
+        Ending::NoProgress => "something new for the worker: give it with `loop resume --note TEXT`".to_owned(),
+        Ending::Budget => format!("more budget, as in `loop resume --max-ticks {}`; resuming also renews the time", ticks + 10),
+        Ending::Stopped => "your word: `loop resume`, with a `--note` for the next worker if you have one".to_owned(),
+        Ending::Blocked => {
+            "a person: do what remains, then `loop resume --note TEXT`, or `apply --partial` and `loop run --new`".to_owned()
+        }
+        Ending::Untrusted => "the receipt as it was signed; without that, start again with `loop run --new`".to_owned(),
+        _ => "a fix for the error, and then `loop resume`".to_owned(),
+    }
+}

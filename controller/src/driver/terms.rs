@@ -1,0 +1,127 @@
+//! All that a loop runs by, fixed when it is locked. From then on no file of the user's is read for it.
+
+use std::{ffi::OsString, path::Path, time::Duration};
+
+use serde::{Deserialize, Serialize};
+use terrarium_receipt::{Digest, record::TaskRecord};
+use terrarium_runner::{
+    Context, Result,
+    files::{self, Durability},
+    job::{Given, Job, Options},
+    run::Runner,
+    sandbox::TierChoice,
+    task::Task,
+};
+
+use crate::machine::{Plan, Purpose, Unit};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Terms {
+    pub(crate) plan: Plan,
+    pub(crate) source: OsString,
+    /// Where the closing receipt was to go, which is no part of the tree.
+    pub(crate) out: Option<OsString>,
+    pub(crate) tier: TierChoice,
+    pub(crate) challenge: Option<String>,
+    /// The contract. Its record has the worker, if there is one.
+    pub(crate) contract: Part,
+    pub(crate) steps: Vec<Part>,
+    pub(crate) screen: Option<Part>,
+}
+
+/// One task, with its policy and its protected files as they were.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Part {
+    pub(crate) text: String,
+    pub(crate) body: String,
+    pub(crate) record: TaskRecord,
+    carry: Vec<String>,
+    policy_name: String,
+    /// The policy and its parents, as one file.
+    policy: String,
+}
+
+impl Part {
+    pub(crate) fn of(job: &Job, runner: &Runner) -> Self {
+        Self {
+            text: job.task.text.clone(),
+            body: job.task.body.clone(),
+            record: job.record.clone(),
+            carry: job.setting.carried_paths(),
+            policy_name: job.setting.policy.name.clone(),
+            policy: job.setting.policy.to_toml(&runner.host),
+        }
+    }
+}
+
+impl Terms {
+    /// The job for runs with this purpose. `folder` is the loop's own.
+    pub(crate) fn job(&self, purpose: Purpose, runner: &Runner, folder: &Path) -> Result<Job> {
+        let unit = match purpose {
+            Purpose::Work(unit) | Purpose::Reprove(unit) | Purpose::Recheck(unit) => Some(unit),
+            Purpose::Gate | Purpose::Watch | Purpose::Screen => None,
+        };
+        let part = match unit {
+            Some(Unit::Step(place)) => self.steps.get(place),
+            _ => self.screen.as_ref().filter(|_| purpose == Purpose::Screen),
+        };
+        let mut record = part.unwrap_or(&self.contract).record.clone();
+        if part.is_none() {
+            // For a contract, this is said of the gate at lock time, and not of every step.
+            record.must_fail_first = false;
+            record.proof = unit.and(self.plan.check.clone()).or(record.proof);
+        }
+        if !matches!(purpose, Purpose::Work(_) | Purpose::Screen) {
+            (record.run, record.agent, record.must_fail_first) = (None, None, false);
+        }
+        if purpose == Purpose::Watch {
+            // No worker made what differs from the first snapshot.
+            record.scope = None;
+        }
+        if let (Some(Unit::Planning), Some(backlog)) = (unit, &self.plan.backlog) {
+            record.proof = None;
+            record.always_protected.retain(|path| path != backlog);
+            record.scope.iter_mut().for_each(|scope| scope.push(backlog.to_string()));
+        }
+        self.prepare(part.unwrap_or(&self.contract), record, runner, folder)
+    }
+
+    fn prepare(&self, part: &Part, record: TaskRecord, runner: &Runner, folder: &Path) -> Result<Job> {
+        let policy = folder.join(format!("policy-{}.toml", Digest::of(&part.policy).short()));
+        files::replace(&policy, part.policy.as_bytes(), 0o600, Durability::Process).at("write", &policy)?;
+        let users_agent =
+            record.agent.as_ref().filter(|_| record.from_flags.iter().any(|key| key == "agent"));
+        let task = Task {
+            text: part.text.clone(),
+            fingerprint: Digest::of(&part.text),
+            title: record.title.clone(),
+            body: part.body.clone(),
+            run: record.run.clone(),
+            agent: record.agent.clone().filter(|_| users_agent.is_none()),
+            model: record.model.clone(),
+            max_turns: record.max_turns,
+            proof: record.proof.clone(),
+            setup: record.setup.clone(),
+            carry: Some(part.carry.clone()),
+            outputs: record.outputs.clone(),
+            timeout: Some(Duration::from_millis(record.timeout_ms)),
+            ..Task::blank()
+        };
+        let options = Options {
+            cwd: self.source.clone().into(),
+            source: Some(self.source.clone().into()),
+            agent: users_agent.map(ToString::to_string),
+            policy: Some(policy.to_string_lossy().into_owned()),
+            challenge: self.challenge.clone(),
+            tier: self.tier,
+            out: self.out.clone().map(Into::into),
+            without_child: record.run.is_none() && record.agent.is_none(),
+            ..Options::default()
+        };
+        let given = Given { task, path: Some("the locked contract".into()) };
+        let mut job = Job::prepare(given, &options, &runner.store, &runner.host)?;
+        job.record = record;
+        job.setting.policy.name.clone_from(&part.policy_name);
+        Ok(job)
+    }
+}

@@ -1,0 +1,11 @@
+//! The loop controller behind the `terrarium` command.
+//!
+//! [`machine`] decides, and is pure: events go in and actions come out, with no clock, file or
+//! process inside. [`driver`] does what it says. Live runs, resume and `loop status` all play the
+//! same events through the same machine.
+//!
+//! This crate serves that command, and is no library for others.
+
+mod backlog;
+pub mod driver;
+pub mod machine;

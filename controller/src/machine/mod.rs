@@ -1,0 +1,300 @@
+//! The loop, as a pure state machine.
+//!
+//! [`Machine::next`] says what to do, and changes nothing. The events [`Machine::launched`],
+//! [`Machine::ended`], [`Machine::halt`] and [`Machine::resume`] say what has happened. The state is
+//! a tree, and it moves only when `ended` is given a [`VerifiedReceipt`] that answers a ticket
+//! which is still out.
+
+mod decide;
+mod handoff;
+mod hear;
+mod standing;
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashSet, VecDeque},
+    time::Duration,
+};
+
+pub use hear::Heard;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+use terrarium_receipt::{
+    Change, ChangeSet, Digest, Ending, RunId, Ticket, Tree, TreePath, VerifiedReceipt,
+    record::{Command, Screen, TaskRecord},
+};
+
+use crate::backlog::Backlog;
+
+/// What the machine needs to know of a contract.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Plan {
+    /// The goal in a line.
+    pub title: String,
+    /// The gate, as its `proof`, with the scope and the protected paths that bind every worker.
+    pub rules: TaskRecord,
+    pub has_worker: bool,
+    pub check: Option<Command>,
+    pub steps: Vec<StepPlan>,
+    /// Where the backlog is, or is to be written.
+    pub backlog: Option<TreePath>,
+    pub has_screen: bool,
+    pub every: Duration,
+    pub max_ticks: Option<u32>,
+    pub max_time: Duration,
+    /// How many steps may be worked on at once.
+    pub jobs: usize,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct StepPlan {
+    pub name: String,
+    /// Places in [`Plan::steps`].
+    pub needs: Vec<usize>,
+    pub proof: Command,
+}
+
+impl Plan {
+    /// Whether the loop only watches its gate.
+    pub fn is_watch(&self) -> bool {
+        !self.has_worker && self.steps.is_empty()
+    }
+}
+
+/// What one worker works on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Unit {
+    /// The whole goal.
+    Goal,
+    /// Breaking the goal down, where there is no backlog yet.
+    Planning,
+    /// The backlog item at this place.
+    Item(usize),
+    Step(usize),
+}
+
+/// Why a run is made.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Purpose {
+    /// The gate, on the state.
+    Gate,
+    /// The gate, on a fresh snapshot.
+    Watch,
+    /// A worker. This is a tick.
+    Work(Unit),
+    /// A unit's proof again, with its changes on a state that has moved.
+    Reprove(Unit),
+    /// Another proof that those changes must not break: an accepted step's, or the contract's `check`.
+    Recheck(Unit),
+    /// A second opinion on the gate's output.
+    Screen,
+}
+
+/// A run to make.
+#[derive(Clone, Debug)]
+pub struct Launch {
+    pub purpose: Purpose,
+    pub input: Tree,
+    /// What the workspace begins as, and the run that those changes came from.
+    pub seed: Option<(Tree, RunId)>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Action {
+    Launch(Launch),
+    /// Nothing can be done until a run ends, or until this time.
+    Wait(Timestamp),
+    /// Cancel every run that is out, and wait for their receipts.
+    Cancel,
+    End(Halt),
+}
+
+/// Why the loop ends.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Halt {
+    pub reason: Ending,
+    pub detail: String,
+}
+
+impl Halt {
+    pub fn new(reason: Ending, detail: impl Into<String>) -> Self {
+        Self { reason, detail: detail.into() }
+    }
+}
+
+/// One move of the state.
+#[derive(Clone, Debug)]
+pub enum Move {
+    Step { unit: Unit, run: RunId, summary: String },
+    Backlog { change: Change, tree: Digest },
+}
+
+/// What a tick came to. To come to the same twice is to make no progress.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Signature {
+    pub item: String,
+    pub tree: Digest,
+    pub validation: String,
+    pub blocker: Option<String>,
+}
+
+/// Something that went wrong, for the next worker to hear of.
+#[derive(Clone, Debug)]
+pub struct Setback {
+    /// The run whose output shows it.
+    pub run: RunId,
+    pub why: String,
+}
+
+/// A run that has been launched and has not been heard from.
+#[derive(Clone, Debug)]
+struct Out {
+    ticket: Ticket,
+    purpose: Purpose,
+    input: Digest,
+    /// For a run with no child, the tree that it must have proved.
+    proves: Option<Digest>,
+}
+
+/// Changes that passed their own proof, and wait to be accepted. Only the first is looked at.
+#[derive(Clone, Debug)]
+struct Candidate {
+    unit: Unit,
+    worker: VerifiedReceipt,
+    /// The receipt that has passed on the present state, and the tree that it leads to.
+    proved: Option<(RunId, Tree)>,
+    /// The other proofs that it has still to pass.
+    rechecks: Vec<Unit>,
+}
+
+/// How the attempts at one unit have gone.
+#[derive(Clone, Debug, Default)]
+struct Attempts {
+    /// The last failed attempt whose changes were allowed. It is never the state.
+    draft: Option<(ChangeSet, RunId)>,
+    setback: Option<Setback>,
+    /// In a row.
+    crashes: u32,
+    breakages: u32,
+    not_before: Option<Timestamp>,
+}
+
+/// The gate's last word.
+#[derive(Clone, Debug)]
+pub struct GateRun {
+    pub run: RunId,
+    pub tree: Digest,
+    pub held: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Machine {
+    plan: Plan,
+    tree: Tree,
+    chain: Vec<Move>,
+    rejected: Vec<RunId>,
+    ticks: u32,
+    /// How often a watch has looked.
+    looks: u32,
+    out: BTreeMap<RunId, Out>,
+    candidates: VecDeque<Candidate>,
+    attempts: BTreeMap<Unit, Attempts>,
+    accepted_steps: BTreeSet<usize>,
+    /// `None` until there is a file.
+    backlog: Option<Backlog>,
+    /// Items that wait for a person, with why.
+    set_aside: BTreeMap<usize, String>,
+    gate: Option<GateRun>,
+    /// How many tests the gate ran on the first snapshot.
+    tests_at_lock: Option<u64>,
+    second_opinion: Option<Screen>,
+    seen: HashSet<Signature>,
+    last_signature: Option<Signature>,
+    handoff: Option<Map<String, Value>>,
+    note: Option<String>,
+    /// When the time budget began.
+    since: Timestamp,
+    halt: Option<Halt>,
+}
+
+impl Machine {
+    /// A loop that has just been locked. `backlog` is the text of that file, if `tree` has it.
+    pub fn new(plan: Plan, tree: Tree, backlog: Option<String>, locked_at: Timestamp) -> Self {
+        Self {
+            plan,
+            tree,
+            chain: Vec::new(),
+            rejected: Vec::new(),
+            ticks: 0,
+            looks: 0,
+            out: BTreeMap::new(),
+            candidates: VecDeque::new(),
+            attempts: BTreeMap::new(),
+            accepted_steps: BTreeSet::new(),
+            backlog: backlog.map(Backlog::parse),
+            set_aside: BTreeMap::new(),
+            gate: None,
+            tests_at_lock: None,
+            second_opinion: None,
+            seen: HashSet::new(),
+            last_signature: None,
+            handoff: None,
+            note: None,
+            since: locked_at,
+            halt: None,
+        }
+    }
+
+    /// A ticket has been minted for the launch that [`next`](Self::next) asked for.
+    pub fn launched(&mut self, purpose: Purpose, ticket: Ticket) {
+        let launch = self.launch(purpose);
+        let has_child = matches!(purpose, Purpose::Work(_) | Purpose::Screen | Purpose::Watch);
+        let proves =
+            (!has_child).then(|| launch.seed.as_ref().map_or(&launch.input, |(tree, _)| tree).digest());
+        self.ticks += u32::from(matches!(purpose, Purpose::Work(_)));
+        self.looks += u32::from(purpose == Purpose::Watch);
+        self.out.insert(ticket.run_id, Out { ticket, purpose, input: launch.input.digest(), proves });
+    }
+
+    /// The loop is to end. What outranks the work takes the place of an ending that the work led to.
+    pub fn halt(&mut self, halt: Halt) {
+        let rank = |halt: &Halt| match halt.reason {
+            Ending::Untrusted => 2,
+            Ending::Stopped => 1,
+            _ => 0,
+        };
+        if self.halt.as_ref().is_none_or(|old| rank(&halt) > rank(old)) {
+            self.halt = Some(halt);
+        }
+    }
+
+    /// A receipt did not verify. The loop ends, and waits for none that is out.
+    pub fn distrust(&mut self, halt: Halt) {
+        self.out.clear();
+        self.halt(halt);
+    }
+
+    pub fn is_distrusted(&self) -> bool {
+        self.halt.as_ref().is_some_and(|halt| halt.reason == Ending::Untrusted)
+    }
+
+    /// When its `max_time` is up.
+    pub fn deadline(&self) -> Timestamp {
+        self.since.saturating_add(self.plan.max_time).unwrap_or(Timestamp::MAX)
+    }
+
+    /// The user wants it to go on, perhaps with a word for the next worker or with another budget.
+    pub fn resume(&mut self, note: Option<String>, max_ticks: Option<u32>, now: Timestamp) {
+        self.note = note.or(self.note.take());
+        self.plan.max_ticks = max_ticks.or(self.plan.max_ticks);
+        (self.halt, self.since) = (None, now);
+        self.set_aside.retain(|place, _| {
+            self.backlog.as_ref().is_some_and(|backlog| standing::is_to_prepare(backlog, *place))
+        });
+        for attempts in self.attempts.values_mut() {
+            (attempts.crashes, attempts.breakages, attempts.not_before) = (0, 0, None);
+        }
+    }
+}
