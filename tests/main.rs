@@ -7,6 +7,7 @@ mod confinement;
 mod doctor;
 mod examples;
 mod init;
+mod loops;
 mod receipts;
 mod run;
 mod support;

@@ -11,7 +11,7 @@ use super::verify::verifies;
 use crate::support::{Fixture, text};
 
 const SEED: [u8; 32] = [7; 32];
-const IN_TOTO: &str = "application/vnd.in-toto+json";
+pub(crate) const IN_TOTO: &str = "application/vnd.in-toto+json";
 const PKCS8_PREFIX: &[u8] = b"\x30\x2e\x02\x01\x00\x30\x05\x06\x03\x2b\x65\x70\x04\x22\x04\x20";
 const SPKI_PREFIX: &[u8] = b"\x30\x2a\x30\x05\x06\x03\x2b\x65\x70\x03\x21\x00";
 
@@ -22,15 +22,20 @@ fn pem(kind: &str, prefix: &[u8], key: &[u8]) -> String {
     )
 }
 
-fn decode(value: &Value) -> Vec<u8> {
+pub(crate) fn decode(value: &Value) -> Vec<u8> {
     STANDARD.decode(text(value)).unwrap()
+}
+
+/// Makes terrarium sign with the key that [`seal`] uses. Its public half is `key.pem`.
+pub(crate) fn use_known_key(f: &mut Fixture) {
+    f.set_env("TERRARIUM_SIGNING_KEY", pem("PRIVATE", PKCS8_PREFIX, &SEED));
+    f.write("key.pem", pem("PUBLIC", SPKI_PREFIX, SigningKey::from_bytes(&SEED).verifying_key().as_bytes()));
 }
 
 /// A run of `program` that was signed with the tests' key: its envelope and its statement.
 fn signed_run(program: &str) -> (Fixture, Value, String) {
     let mut f = Fixture::new();
-    f.set_env("TERRARIUM_SIGNING_KEY", pem("PRIVATE", PKCS8_PREFIX, &SEED));
-    f.write("key.pem", pem("PUBLIC", SPKI_PREFIX, SigningKey::from_bytes(&SEED).verifying_key().as_bytes()));
+    use_known_key(&mut f);
     f.cli(&format!("run -- {program}"));
     let envelope: Value = serde_json::from_str(&f.read("receipt.json")).unwrap();
     let statement = String::from_utf8(decode(&envelope["payload"])).unwrap();
@@ -38,7 +43,7 @@ fn signed_run(program: &str) -> (Fixture, Value, String) {
 }
 
 /// An envelope with no header and no `keyid`.
-fn seal(kind: &str, payload: &str) -> Value {
+pub(crate) fn seal(kind: &str, payload: &str) -> Value {
     let signed = format!("DSSEv1 {} {kind} {} {payload}", kind.len(), payload.len());
     let signature = STANDARD.encode(SigningKey::from_bytes(&SEED).sign(signed.as_bytes()).to_bytes());
     json!({ "payloadType": kind, "payload": STANDARD.encode(payload), "signatures": [{ "sig": signature }] })

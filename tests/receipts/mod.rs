@@ -1,6 +1,6 @@
 //! Verifying receipts, and reading runs and keys from the store.
 
-mod forgery;
+pub(crate) mod forgery;
 mod gc;
 mod store;
 mod verify;

@@ -1,0 +1,141 @@
+//! A loop that is killed goes on from what it can verify.
+
+use std::{
+    fs,
+    os::unix::process::ExitStatusExt,
+    thread,
+    time::{Duration, Instant},
+};
+
+use base64::{Engine, engine::general_purpose::STANDARD};
+use proptest::{
+    prelude::Rng,
+    test_runner::{RngAlgorithm, TestRng},
+};
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::Value;
+
+use super::project::*;
+use crate::{
+    receipts::forgery::decode,
+    support::{Fixture, Outcome, Run, text},
+};
+
+const KILLS: u32 = 200;
+
+/// A loop of five ticks that was killed in its third.
+fn killed_in_tick_3(lines: usize) -> Fixture {
+    let f = contract(&pausing_in(3), &format!("{}\nmax_ticks: 5", count_to(lines)));
+    let mut running = paused(&f);
+    running.signal(Signal::KILL);
+    running.finish();
+    f
+}
+
+#[test]
+fn a_killed_tick_counts_and_the_accepted_ones_are_not_run_again() {
+    for (lines, reason) in [(4, "gate-met"), (5, "budget")] {
+        let f = killed_in_tick_3(lines);
+        assert!(!f.exists("receipt.json"));
+        assert_eq!(tally(&ends(&f, "resume", reason)), [5, 4, 1]);
+        assert_eq!(noted(&f, "ticks"), ["1", "2", "3", "4", "5"]);
+        assert!(f.workspaces().is_empty());
+    }
+}
+
+#[test]
+fn a_stored_receipt_that_was_altered_stops_the_resume() {
+    let f = killed_in_tick_3(4);
+    let report = status(&f);
+    let [first, second] =
+        [0, 1].map(|place| text(&shown(&f, &report["accepted"][place])["receipt"]).to_owned());
+    let honest = fs::read_to_string(&first).unwrap();
+    let mut edited: Value = serde_json::from_str(&honest).unwrap();
+    let payload = String::from_utf8(decode(&edited["payload"])).unwrap();
+    edited["payload"] = STANDARD.encode(payload.replace("count", "mount")).into();
+
+    for altered in
+        [Some(edited.to_string()), Some(fs::read_to_string(second).unwrap()), Some(String::new()), None]
+    {
+        fs::remove_file(&first).unwrap();
+        if let Some(altered) = altered {
+            fs::write(&first, altered).unwrap();
+        }
+        for words in ["resume --apply", "run --apply", "tick"] {
+            f.cli(&format!("loop {words} loop.md --json")).code(3).says(text(&report["accepted"][0]));
+        }
+        assert_eq!(noted(&f, "ticks").len(), 3);
+        assert!(!f.exists("count"));
+    }
+
+    fs::write(&first, honest).unwrap();
+    assert_eq!(tally(&ends(&f, "resume", "gate-met")), [5, 4, 1]);
+}
+
+/// Two steps side by side, then a backlog with a draft and a new item. Every worker appends, so
+/// work that is lost or done twice gives another tree.
+fn busy_project() -> Fixture {
+    let f = Fixture::new();
+    for name in ["a", "b"] {
+        f.write(
+            &format!("{name}.md"),
+            format!("---\nrun: echo line >> {name}\nproof: test -s {name}\n---\n"),
+        );
+    }
+    f.write("BACKLOG.md", "- [ ] one\n");
+    let worker =
+        r#"echo "$TERRARIUM_ITEM" >> made; echo 'TERRARIUM_HANDOFF={"status":"done","items":["two"]}'"#;
+    f.write("worker.sh", worker);
+    f.write(
+        "loop.md",
+        "---
+run: [sh, worker.sh]
+proof: test ! -e made || test $(wc -l < made) -ge 2
+steps: [{name: a, task: a.md}, {name: b, task: b.md}]
+backlog: auto
+max_ticks: 1000
+---
+# Keep going
+",
+    );
+    f
+}
+
+/// What a loop came to: its final tree, and how many steps led there.
+#[track_caller]
+fn came_to(f: &Fixture, outcome: &Outcome) -> (Value, usize) {
+    let report = ended(outcome, "gate-met");
+    f.cli("verify receipt.json --task loop.md").code(0);
+    (shown(f, &report["receipt"])["outputTree"].clone(), tally(&report)[1])
+}
+
+#[test]
+fn killed_at_random_points_it_always_reaches_the_same_tree() {
+    let (f, start) = (busy_project(), Instant::now());
+    let undisturbed = f.cli("loop run loop.md --json");
+    let whole = start.elapsed().min(Duration::from_secs(1));
+    let expected = came_to(&f, &undisturbed);
+    assert_eq!(expected.1, 4);
+
+    let mut random = TestRng::from_seed(RngAlgorithm::ChaCha, &[4; 32]);
+    let mut kills = 0;
+    while kills < KILLS {
+        let (f, mut is_locked) = (busy_project(), false);
+        let outcome = loop {
+            let verb = if is_locked { "resume" } else { "run" };
+            let running = f.command(&format!("loop {verb} loop.md --json")).background();
+            if kills < KILLS {
+                thread::sleep(whole * (random.next_u32() % 1000) / 4000);
+                // It has not been waited for, so the id is its own even if it has ended.
+                kill_process(Pid::from_raw(running.pid().cast_signed()).unwrap(), Signal::KILL).unwrap();
+            }
+            let outcome = running.finish();
+            if outcome.status.signal().is_none() {
+                break outcome;
+            }
+            kills += 1;
+            is_locked = is_locked || status(&f)["loopId"].is_string();
+        };
+        assert_eq!(came_to(&f, &outcome), expected, "after {kills} kills");
+    }
+}

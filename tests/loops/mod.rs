@@ -1,0 +1,12 @@
+//! `terrarium loop`, from the lock to the closing receipt.
+
+mod backlog;
+mod closing;
+mod crashes;
+mod lock;
+mod project;
+mod screen;
+mod steps;
+mod stopping;
+mod ticks;
+mod watch;
