@@ -125,10 +125,10 @@ impl<'a> Loop<'a> {
 
     /// Lets a loop go on, also one that has ended.
     pub fn resume(&mut self, _: &Reins, note: Option<String>, max_ticks: Option<u32>) -> Result<()> {
-        if self.machine.is_distrusted() {
-            return Ok(());
+        // One that is distrusted only ends again, and says so in place of its earlier reason.
+        if !self.machine.is_distrusted() {
+            self.record(Entry::Resumed { note, max_ticks, at: Timestamp::now() })?;
         }
-        self.record(Entry::Resumed { note, max_ticks, at: Timestamp::now() })?;
         self.stored.ended = None;
         self.runner.store.set_loop_end(&self.stored.id, None)
     }
