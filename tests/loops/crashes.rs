@@ -1,11 +1,6 @@
 //! A loop that is killed goes on from what it can verify.
 
-use std::{
-    fs,
-    os::unix::process::ExitStatusExt,
-    thread,
-    time::{Duration, Instant},
-};
+use std::{fs, os::unix::process::ExitStatusExt, thread, time::Duration};
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use proptest::{
@@ -18,10 +13,12 @@ use serde_json::Value;
 use super::project::*;
 use crate::{
     receipts::forgery::decode,
-    support::{Fixture, Outcome, Run, text},
+    support::{Fixture, Outcome, Run, text, wait_until},
 };
 
-const KILLS: u32 = 200;
+const SEEDS: u8 = 4;
+/// For each seed.
+const KILLS: u32 = 50;
 
 /// A loop of five ticks that was killed in its third.
 fn killed_in_tick_3(lines: usize) -> Fixture {
@@ -72,6 +69,25 @@ fn a_stored_receipt_that_was_altered_stops_the_resume() {
     assert_eq!(tally(&ends(&f, "resume", "gate-met")), [5, 4, 1]);
 }
 
+#[test]
+fn a_receipt_that_is_altered_after_an_ending_stops_the_resume_too() {
+    let f = contract(COUNT, &count_to(2));
+    let step = shown(&f, &ends(&f, "run --max-ticks 1", "budget")["accepted"][0]);
+    fs::remove_file(text(&step["receipt"])).unwrap();
+    assert_eq!(f.cli("loop resume loop.md --max-ticks 2 --json").code(3).json()["reason"], "untrusted");
+    assert_eq!(noted(&f, "ticks"), ["1"]);
+}
+
+#[test]
+fn a_receipt_that_is_altered_while_the_loop_runs_keeps_it_from_passing() {
+    let f = contract(&pausing_in(2), &count_to(2));
+    let running = paused(&f);
+    fs::remove_file(text(&shown(&f, &status(&f)["accepted"][0])["receipt"])).unwrap();
+    send(&f, "go");
+    assert_eq!(running.finish().code(3).json()["reason"], "untrusted");
+    assert!(!f.cli("verify receipt.json").status.success());
+}
+
 /// Two steps side by side, then a backlog with a draft and a new item. Every worker appends, so
 /// work that is lost or done twice gives another tree.
 fn busy_project() -> Fixture {
@@ -109,23 +125,22 @@ fn came_to(f: &Fixture, outcome: &Outcome) -> (Value, usize) {
     (shown(f, &report["receipt"])["outputTree"].clone(), tally(&report)[1])
 }
 
-#[test]
-fn killed_at_random_points_it_always_reaches_the_same_tree() {
-    let (f, start) = (busy_project(), Instant::now());
-    let undisturbed = f.cli("loop run loop.md --json");
-    let whole = start.elapsed().min(Duration::from_secs(1));
-    let expected = came_to(&f, &undisturbed);
-    assert_eq!(expected.1, 4);
-
-    let mut random = TestRng::from_seed(RngAlgorithm::ChaCha, &[4; 32]);
+/// Kills and resumes loops until it has done so [`KILLS`] times, and lets the last one end.
+///
+/// A point is a number of runs and then a delay, so that a slow machine too is killed in every stage.
+fn kill_and_resume(seed: u8, expected: &(Value, usize)) {
+    let mut random = TestRng::from_seed(RngAlgorithm::ChaCha, &[seed; 32]);
     let mut kills = 0;
     while kills < KILLS {
         let (f, mut is_locked) = (busy_project(), false);
+        let runs = || fs::read_dir(f.store().join("runs")).map_or(0, Iterator::count);
         let outcome = loop {
             let verb = if is_locked { "resume" } else { "run" };
+            let due = runs() + [0, 0, 1, 1, 2, 3][random.next_u32() as usize % 6];
             let running = f.command(&format!("loop {verb} loop.md --json")).background();
             if kills < KILLS {
-                thread::sleep(whole * (random.next_u32() % 1000) / 4000);
+                wait_until("it has come to the point", || runs() >= due || !running.stdout().is_empty());
+                thread::sleep(Duration::from_micros((random.next_u32() % 50_000).into()));
                 // It has not been waited for, so the id is its own even if it has ended.
                 kill_process(Pid::from_raw(running.pid().cast_signed()).unwrap(), Signal::KILL).unwrap();
             }
@@ -136,6 +151,18 @@ fn killed_at_random_points_it_always_reaches_the_same_tree() {
             kills += 1;
             is_locked = is_locked || status(&f)["loopId"].is_string();
         };
-        assert_eq!(came_to(&f, &outcome), expected, "after {kills} kills");
+        assert_eq!(&came_to(&f, &outcome), expected, "seed {seed}, after {kills} kills");
     }
+}
+
+#[test]
+fn killed_at_200_random_points_it_always_reaches_the_same_tree() {
+    let f = busy_project();
+    let expected = &came_to(&f, &f.cli("loop run loop.md --json"));
+    assert_eq!(expected.1, 4);
+    thread::scope(|scope| {
+        for seed in 0..SEEDS {
+            scope.spawn(move || kill_and_resume(seed, expected));
+        }
+    });
 }

@@ -121,3 +121,12 @@ fn finished_steps_are_not_a_met_gate() {
     assert_eq!(tally(&ends(&f, "run", "blocked")), [2, 2, 0]);
     f.cli("verify receipt.json").code(1);
 }
+
+#[test]
+fn a_step_cannot_widen_the_contract_s_scope() {
+    let f = project();
+    with_worker(&f, "a", "touch a stray", "proof: test -e a\nscope: [a, stray]");
+    markdown(&f, "loop", "proof: test -e a\nscope: a\nsteps: [{name: a, task: a.md}]");
+    assert_eq!(tally(&ends(&f, "run", "no-progress")), [2, 0, 2]);
+    prompt_says(&f, 2, &["stray"]);
+}

@@ -146,3 +146,16 @@ fn gc_keeps_what_a_resume_needs() {
     f.cli("apply receipt.json").code(0);
     assert_eq!(f.read("count"), "line\n".repeat(3));
 }
+
+#[test]
+fn only_on_a_terminal_and_without_yes_is_there_a_countdown() {
+    let mut f = contract("echo fixed > state.txt", FIXED);
+    f.set_env("TERM", "xterm");
+    f.write("../terminal.c", include_str!("terminal.c"));
+    f.sh("cc ../terminal.c -o ../bin/terminal");
+    let on_terminal =
+        |words: &str| f.program(f.path("../bin/terminal")).arg(f.binary()).args(words.split(' ')).finish();
+    on_terminal("loop run loop.md").code(0).says("next tick in");
+    on_terminal("loop run loop.md --yes").code(0).never_says("next tick in");
+    f.cli("loop run loop.md").code(0).never_says("next tick in");
+}

@@ -46,3 +46,15 @@ fn its_budgets_end_it() {
     assert_eq!(noted(&f, "ticks").len(), 2);
     ends(&watch("every: 1h\nmax_time: 1s"), "run", "budget");
 }
+
+#[test]
+fn its_gate_script_stays_as_it_was_locked() {
+    let f = project();
+    f.write("gate.sh", "grep -q fixed state.txt\n");
+    markdown(&f, "loop", "proof: sh gate.sh");
+    f.cli("loop tick loop.md").code(75);
+    f.write("gate.sh", "true\n");
+    f.cli("loop tick loop.md").code(75);
+    f.write("state.txt", "fixed\n");
+    ends(&f, "tick", "gate-met");
+}
