@@ -3,6 +3,7 @@
 //! They need only Rust, git, a C compiler, bash and coreutils. Tests that need more are in `tools/`.
 
 mod apply;
+mod ci;
 mod confinement;
 mod doctor;
 mod examples;

@@ -1,30 +1,42 @@
 use std::{
-    fmt::Write,
+    fs,
     path::{Path, PathBuf},
     time::Duration,
 };
 
 use jiff::Timestamp;
-use serde_json::{Value, json};
-use terrarium_receipt::{Expect, PublicKey, Status, Verdict};
+use serde_json::json;
+use terrarium_receipt::{Expect, MAX_RECEIPT_BYTES, PublicKey, Verdict, is_receipt};
 use terrarium_runner::{
-    Result,
+    Cancel, Context, Error, Result, files,
     store::Store,
     task::parse_duration,
-    verify::{ExpectedTask, ExpectedTree, Verification, Verifier},
+    verify::{
+        ExpectedBase, ExpectedPolicy, ExpectedTask, ExpectedTree, Rerun, Verification, Verifier, receipts_in,
+    },
 };
 
+use super::job_flags::TierFlag;
 use crate::{
     exit::Exit,
-    output::{self, Paint, summary, text},
-    session::Session,
+    output::{
+        self, Paint,
+        reports::{self, Row},
+        verification,
+    },
+    session::{Session, cancel_on_signals},
 };
+
+/// More receipts than this get one line each.
+const MOST_SHEETS: usize = 3;
 
 /// Check that receipts are authentic, are about what you think, and say `passed`
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  terrarium verify receipt.json --task task.md --require-proof")]
+#[command(after_help = "Examples:\n  terrarium verify receipt.json --task task.md --require-proof\n  \
+terrarium verify receipt.json --key ci.pub --task task.md --tree . --base origin/main --rerun\n  \
+terrarium verify receipts/ --junit report.xml")]
 pub(crate) struct Args {
-    /// The receipt files
+    /// Receipt files, or folders to search for .json files
     #[arg(required = true, value_name = "RECEIPT")]
     receipts: Vec<PathBuf>,
     /// Trust this public key, and not the local ones (repeatable)
@@ -39,6 +51,18 @@ pub(crate) struct Args {
     /// Require that this folder holds exactly the tree that the run left
     #[arg(long, value_name = "DIR")]
     tree: Option<PathBuf>,
+    /// Require that the run began with the task and its protected paths as in this git revision
+    #[arg(long, value_name = "REV", requires = "task")]
+    base: Option<String>,
+    /// Refuse a run that was looser than this built-in policy or policy file
+    #[arg(long)]
+    policy: Option<String>,
+    /// Run the proof again on the signed tree, in a sandbox under --policy or `default`
+    #[arg(long)]
+    rerun: bool,
+    /// The kind of sandbox for --rerun
+    #[arg(long, env = "TERRARIUM_TIER", hide_env_values = true, value_enum, default_value_t)]
+    tier: TierFlag,
     /// Require this run id
     #[arg(long, value_name = "ID")]
     run_id: Option<String>,
@@ -60,10 +84,54 @@ pub(crate) struct Args {
     /// Accept each receipt only once
     #[arg(long)]
     consume: bool,
+    /// Write a JUnit XML report, with one test case for each receipt
+    #[arg(long, value_name = "FILE")]
+    junit: Option<PathBuf>,
+    /// Write a Markdown report
+    #[arg(long, value_name = "FILE")]
+    markdown: Option<PathBuf>,
 }
 
 impl Args {
     pub(crate) fn run(self, session: &Session) -> Result<Exit> {
+        self.junit.iter().chain(&self.markdown).try_for_each(|report| self.check_report(report))?;
+        let cancel = self.rerun.then(cancel_on_signals).transpose()?;
+        let (paths, found) = match self.verify(session, cancel.as_ref()) {
+            Ok(verified) => verified,
+            Err(error) => {
+                // An earlier report must not be taken for this one's.
+                let _ = self.write_reports(&[Row::of_error(&error)]);
+                return cancel.and_then(|cancel| cancel.signal()).map(Exit::Cancelled).ok_or(error);
+            }
+        };
+        let each = || paths.iter().zip(&found);
+        let exit = found.iter().map(|found| self.exit(found)).max_by_key(|exit| exit.code());
+        let exit = exit.unwrap_or(Exit::Untrusted);
+        let rows: Vec<_> = each().map(|(path, found)| Row::of(path, found, self.exit(found))).collect();
+        self.write_reports(&rows)?;
+        let paint = Paint::stdout();
+        if session.json {
+            let receipts: Vec<_> = each().map(|(path, found)| verification::value(path, found)).collect();
+            let mut document = json!({ "ok": exit == Exit::Success, "exitCode": exit.code() });
+            document["receipts"] = receipts.into();
+            output::document(&document)?;
+        } else if !session.quiet && rows.len() > MOST_SHEETS {
+            output::print(reports::lines(&rows, paint))?;
+        } else if !session.quiet {
+            each().try_for_each(|(path, found)| output::print(verification::sheet(path, found, paint)))?;
+        }
+        // The process is about to end, which frees them all at once.
+        std::mem::forget(found);
+        Ok(exit)
+    }
+
+    fn verify(
+        &self,
+        session: &Session,
+        cancel: Option<&Cancel>,
+    ) -> Result<(Vec<PathBuf>, Vec<Verification>)> {
+        let Session { host, cwd, .. } = session;
+        let paths = receipts_in(&self.receipts)?;
         let store =
             if self.consume { Some(Store::open(&session.host)?) } else { Store::existing(&session.host)? };
         let mut expect = Expect::default();
@@ -72,30 +140,60 @@ impl Args {
         expect.challenge.clone_from(&self.challenge);
         expect.max_age = self.max_age.map(|most| (most, Timestamp::now()));
         expect.require_proof = self.require_proof;
+        let keys = self.keys(session, store.as_ref())?;
+        let task = self.task.as_ref().map(|task| ExpectedTask::read(task, self.proof.clone())).transpose()?;
+        let tree = self.tree.as_ref().map(|tree| ExpectedTree::read(tree, host)).transpose()?;
+        let base = self.base.as_ref().zip(task.as_ref());
         let verifier = Verifier {
-            keys: self.keys(session, store.as_ref())?,
-            task: self.task.as_ref().map(|task| ExpectedTask::read(task, self.proof.clone())).transpose()?,
-            tree: self.tree.as_ref().map(|tree| ExpectedTree::read(tree, &session.host)).transpose()?,
+            base: base
+                .map(|(name, task)| ExpectedBase::read(name, task, tree.as_ref(), cwd, host))
+                .transpose()?,
+            policy: self.policy.as_ref().map(|name| ExpectedPolicy::read(name, cwd, host)).transpose()?,
+            rerun: cancel.map(|cancel| Rerun {
+                policy: self.policy.clone().unwrap_or_else(|| "default".to_owned()),
+                cwd: cwd.clone(),
+                tier: self.tier.into(),
+                host: host.clone(),
+                cancel: cancel.clone(),
+            }),
             store: store.as_ref(),
             consume: self.consume,
+            keys,
+            task,
+            tree,
             expect,
         };
-        let verify = |path: &PathBuf| verifier.file(path).map(|found| (path.clone(), found));
-        let found: Vec<_> = self.receipts.iter().map(verify).collect::<Result<_>>()?;
-        let exit = found
-            .iter()
-            .map(|(_, found)| self.exit(found))
-            .max_by_key(|exit| exit.code())
-            .unwrap_or(Exit::Untrusted);
-        if session.json {
-            let receipts: Vec<_> = found.iter().map(|(path, found)| value(path, found)).collect();
-            output::document(
-                &json!({ "ok": exit == Exit::Success, "exitCode": exit.code(), "receipts": receipts }),
-            )?;
-        } else if !session.quiet {
-            found.iter().try_for_each(|(path, found)| output::print(sheet(path, found)))?;
+        verifier.files(&paths).map(|found| (paths, found))
+    }
+
+    /// A slip such as `--junit *.json` must not cost a receipt, a task or a key.
+    fn check_report(&self, report: &Path) -> Result<()> {
+        let refuse = |why: &str| {
+            Err(Error::input(format!("cannot write a report to {}: {why}", report.display()))
+                .hint("name another file"))
+        };
+        let Ok(real) = report.canonicalize() else {
+            let has_folder = report.parent().is_some_and(|folder| Path::new(".").join(folder).is_dir());
+            return if has_folder { Ok(()) } else { refuse("its folder does not exist") };
+        };
+        let mut inputs =
+            self.task.iter().chain(&self.key).map(PathBuf::as_path).chain(self.policy.iter().map(Path::new));
+        if real.is_dir() {
+            refuse("it is a folder")
+        } else if inputs.any(|input| input.canonicalize().is_ok_and(|input| input == real)) {
+            refuse("`verify` reads that file")
+        } else if real.is_file()
+            && files::read_bounded(&real, MAX_RECEIPT_BYTES).is_ok_and(|bytes| is_receipt(&bytes))
+        {
+            refuse("a receipt is there")
+        } else {
+            Ok(())
         }
-        Ok(exit)
+    }
+
+    fn write_reports(&self, rows: &[Row<'_>]) -> Result<()> {
+        self.junit.iter().try_for_each(|path| fs::write(path, reports::junit(rows)).at("write", path))?;
+        self.markdown.iter().try_for_each(|path| fs::write(path, reports::markdown(rows)).at("write", path))
     }
 
     fn keys(&self, session: &Session, store: Option<&Store>) -> Result<Vec<PublicKey>> {
@@ -114,45 +212,4 @@ impl Args {
             Some(_) => Exit::NotPassed,
         }
     }
-}
-
-fn value(path: &Path, found: &Verification) -> Value {
-    let result = found.authentic.as_ref();
-    json!({
-        "path": path.to_string_lossy(),
-        "authentic": result.is_some(),
-        "verified": found.verified.is_some(),
-        "passed": found.verified.as_ref().is_some_and(|receipt| receipt.passed()),
-        "runId": result.map(|result| result.run_id),
-        "verdict": result.map(|result| result.verdict),
-        "reason": result.and_then(|result| result.reason),
-        "checks": found.checks,
-    })
-}
-
-fn sheet(path: &Path, found: &Verification) -> String {
-    let paint = Paint::stdout();
-    let mut out = format!("{}\n", paint.strong(&text::line(&path.to_string_lossy())));
-    for check in &found.checks {
-        let (status, detail) = match check.status {
-            Status::Held => (paint.good("held       "), check.detail.as_str()),
-            Status::Failed => (paint.bad("failed     "), check.detail.as_str()),
-            Status::NotChecked => (paint.faint("not checked"), ""),
-        };
-        let _ =
-            writeln!(out, "{}", format!("  {status} {:<10} {}", check.name, text::line(detail)).trim_end());
-    }
-    let _ = match (&found.verified, &found.authentic) {
-        (Some(receipt), _) => {
-            let result = receipt.result();
-            let joint = if receipt.passed() { "and" } else { "but it did not pass:" };
-            let verdict = summary::verdict(result.verdict, result.reason, paint);
-            writeln!(out, "authentic, {joint} {verdict}: {}", text::line(&result.detail))
-        }
-        (None, Some(_)) => {
-            writeln!(out, "authentic, but {}: a check failed", paint.bad("not to be trusted here"))
-        }
-        (None, None) => writeln!(out, "{}: nothing that it says can be trusted", paint.bad("not authentic")),
-    };
-    out
 }

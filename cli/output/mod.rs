@@ -2,8 +2,10 @@
 
 pub(crate) mod loop_view;
 pub(crate) mod progress;
+pub(crate) mod reports;
 pub(crate) mod summary;
 pub(crate) mod text;
+pub(crate) mod verification;
 
 use std::io::{self, IsTerminal, Write};
 

@@ -201,6 +201,16 @@ impl LoopRecord {
         Ok(())
     }
 
+    /// Opens the runs that it rests on: each step with its name, and then a gate that was met.
+    pub fn runs(&self, trusted: &[PublicKey]) -> Result<Vec<(Option<&str>, RunResult)>, String> {
+        let steps = self.chain.iter().filter_map(|link| match link {
+            Link::Step { name, receipt, .. } => Some((Some(name.as_str()), receipt)),
+            Link::Backlog { .. } => None,
+        });
+        let gate = self.gate.iter().filter(|_| self.reason == Ending::GateMet).map(|gate| (None, gate));
+        steps.chain(gate).map(|(name, receipt)| Ok((name, self.proved(receipt, trusted)?))).collect()
+    }
+
     /// Opens an embedded receipt, which must be of a run of this loop that passed a proof.
     fn proved(&self, receipt: &Value, trusted: &[PublicKey]) -> Result<RunResult, String> {
         let run = embedded(receipt).and_then(|envelope| Authentic::of_run(&envelope, trusted));

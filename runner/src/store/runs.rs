@@ -118,6 +118,20 @@ impl Store {
         Ok(self.select("WHERE id = ?", [id.to_string()])?.pop())
     }
 
+    /// The ticket of each of `ids`, by one prepared statement.
+    pub(crate) fn tickets(&self, ids: impl Iterator<Item = RunId> + Clone) -> Result<Vec<Option<Ticket>>> {
+        self.read(|db| {
+            let mut find = db.prepare("SELECT fingerprint, nonce FROM runs WHERE id = ?")?;
+            let ticket = |run_id: RunId| {
+                let read = |row: &Row<'_>| {
+                    Ok(Ticket { run_id, task_fingerprint: parse(row, 0)?, nonce: parse(row, 1)? })
+                };
+                find.query_map([run_id.to_string()], read)?.next().transpose()
+            };
+            ids.clone().map(ticket).collect()
+        })
+    }
+
     /// The newest runs, newest first.
     pub fn latest_runs(&self, most: u32) -> Result<Vec<StoredRun>> {
         self.select("ORDER BY rowid DESC LIMIT ?", [most])

@@ -1,19 +1,28 @@
-//! Verifying with what a host has at hand: its keys, its stored tickets, and a task file.
+//! Verifying with what a host has at hand: its keys, its stored tickets, a task file and a checkout.
 
+mod base;
+mod many;
+mod policy;
+mod rerun;
+mod revision;
 mod task;
 mod tree;
 
 use std::path::Path;
 
+pub use base::ExpectedBase;
+pub use many::receipts_in;
+pub use policy::ExpectedPolicy;
+pub use rerun::Rerun;
 pub use task::ExpectedTask;
 use terrarium_policies::Host;
 use terrarium_receipt::{
-    Authentic, Check, Correlation, Expect, MAX_RECEIPT_BYTES, PublicKey, Refusal, RunId, RunResult, Status,
-    VerifiedReceipt,
+    Authentic, Change, ChangeSet, Check, Correlation, Expect, MAX_RECEIPT_BYTES, PublicKey, Reason, Refusal,
+    RunId, RunResult, Status, Ticket, Tree, Verdict, VerifiedReceipt,
 };
 pub use tree::ExpectedTree;
 
-use crate::{Error, Result, files, store::Store};
+use crate::{Context, Error, Result, files, store::Store};
 
 /// What a receipt must satisfy.
 pub struct Verifier<'a> {
@@ -24,6 +33,9 @@ pub struct Verifier<'a> {
     pub expect: Expect,
     pub task: Option<ExpectedTask>,
     pub tree: Option<ExpectedTree>,
+    pub base: Option<ExpectedBase>,
+    pub policy: Option<ExpectedPolicy>,
+    pub rerun: Option<Rerun>,
     /// Whether a receipt is accepted only once.
     pub consume: bool,
 }
@@ -33,9 +45,17 @@ pub struct Verifier<'a> {
 pub struct Verification {
     pub checks: Vec<Check>,
     /// What was signed, if a trusted key signed it. It may be about something else.
-    pub authentic: Option<RunResult>,
+    pub authentic: Option<Signed>,
     /// The receipt, if no check failed.
     pub verified: Option<VerifiedReceipt>,
+}
+
+/// The gist of what a trusted key signed.
+#[derive(Clone, Debug)]
+pub struct Signed {
+    pub run_id: RunId,
+    pub verdict: Verdict,
+    pub reason: Option<Reason>,
 }
 
 impl Verification {
@@ -60,6 +80,9 @@ impl<'a> Verifier<'a> {
             expect: Expect::default(),
             task: None,
             tree: None,
+            base: None,
+            policy: None,
+            rerun: None,
             consume: false,
         })
     }
@@ -74,23 +97,41 @@ impl<'a> Verifier<'a> {
 
     /// Verifies the receipt at `path`. An error is the host's failure, never the receipt's.
     pub fn file(&self, path: &Path) -> Result<Verification> {
-        match files::read_bounded(path, MAX_RECEIPT_BYTES) {
-            Ok(bytes) => self.bytes(&bytes),
-            Err(error) => {
-                Ok(Verification::refused(&Refusal::Unreadable(format!("it cannot be read: {error}"))))
-            }
-        }
+        self.judge_one(self.open_file(path))
     }
 
     pub fn bytes(&self, bytes: &[u8]) -> Result<Verification> {
-        let authentic = match Authentic::open(bytes, &self.keys) {
-            Ok(authentic) => authentic,
-            Err(refusal) => {
-                return Ok(Verification::refused(&mistaken_for_a_receipt(bytes).unwrap_or(refusal)));
-            }
+        self.judge_one(self.open(bytes))
+    }
+
+    fn open_file(&self, path: &Path) -> Result<Authentic, Refusal> {
+        let bytes = files::read_bounded(path, MAX_RECEIPT_BYTES);
+        self.open(&bytes.map_err(|error| Refusal::Unreadable(format!("it cannot be read: {error}")))?)
+    }
+
+    fn open(&self, bytes: &[u8]) -> Result<Authentic, Refusal> {
+        Authentic::open(bytes, &self.keys).map_err(|refusal| mistaken_for_a_receipt(bytes).unwrap_or(refusal))
+    }
+
+    fn judge_one(&self, opened: Result<Authentic, Refusal>) -> Result<Verification> {
+        self.judge_all(vec![opened])?.pop().ok_or_else(|| Error::host("the receipt was not judged"))
+    }
+
+    fn judge_all(&self, opened: Vec<Result<Authentic, Refusal>>) -> Result<Vec<Verification>> {
+        let ids = opened.iter().flatten().map(|authentic| authentic.result().run_id);
+        let store = self.store.filter(|_| self.expect.ticket.is_none());
+        let mut tickets = store.map(|store| store.tickets(ids)).transpose()?.unwrap_or_default().into_iter();
+        let judge = |opened| match opened {
+            Ok(authentic) => self.judge(authentic, tickets.next().flatten()),
+            Err(refusal) => Ok(Verification::refused(&refusal)),
         };
-        let correlation = self.correlate(authentic)?;
-        let (mut checks, result) = (correlation.checks().to_vec(), correlation.result().clone());
+        opened.into_iter().map(judge).collect()
+    }
+
+    fn judge(&self, authentic: Authentic, ticket: Option<Ticket>) -> Result<Verification> {
+        let RunResult { run_id, verdict, reason, .. } = *authentic.result();
+        let correlation = self.correlate(authentic, ticket)?;
+        let mut checks = correlation.checks().to_vec();
         let mut verified = correlation.verified().ok();
         // This comes last, so that a receipt which fails another check is not used up.
         checks.push(match (&verified, self.store.filter(|_| self.consume)) {
@@ -105,14 +146,12 @@ impl<'a> Verifier<'a> {
                 Check::skipped("consume", if self.consume { "another check failed" } else { "not asked for" })
             }
         });
-        Ok(Verification { checks, authentic: Some(result), verified })
+        Ok(Verification { checks, authentic: Some(Signed { run_id, verdict, reason }), verified })
     }
 
-    fn correlate(&self, authentic: Authentic) -> Result<Correlation> {
+    fn correlate(&self, authentic: Authentic, stored: Option<Ticket>) -> Result<Correlation> {
         let mut expect = self.expect.clone();
-        if let Some(store) = self.store.filter(|_| expect.ticket.is_none()) {
-            expect.ticket = store.run(authentic.result().run_id)?.map(|run| run.ticket);
-        }
+        expect.ticket = expect.ticket.or(stored);
         expect.task_fingerprint =
             self.task.as_ref().map(ExpectedTask::fingerprint).or(expect.task_fingerprint);
         let mut correlation = authentic.correlate(&expect);
@@ -120,8 +159,61 @@ impl<'a> Verifier<'a> {
         correlation.add(Check::if_asked("rules", rules));
         let tree = self.tree.as_ref().map(|tree| tree.holds(correlation.result(), self.store));
         correlation.add(Check::if_asked("tree", tree));
+        let base = self.base.as_ref().map(|base| base.holds(correlation.result(), self));
+        correlation.add(Check::if_asked("base", base));
+        let policy = self.policy.as_ref().map(|policy| policy.holds(correlation.result(), self));
+        correlation.add(Check::if_asked("policy", policy));
+        // No command is run for a receipt that is already refused.
+        let refused = correlation.checks().iter().any(|check| check.status == Status::Failed);
+        correlation.add(match &self.rerun {
+            None => Check::if_asked("rerun", None),
+            Some(_) if refused => Check::skipped("rerun", "another check failed"),
+            Some(rerun) => rerun.check(correlation.result(), self)?,
+        });
         Ok(correlation)
     }
+
+    /// The tree that the run left, from the folder or the store. Its digest is the signed one.
+    fn output_of(&self, result: &RunResult) -> Option<Tree> {
+        let folder = self.tree.as_ref().and_then(|tree| tree.signed(result));
+        folder.or_else(|| self.store?.objects().tree(result.output_tree).ok())
+    }
+
+    /// The tree that the run began from. Its digest is the signed one.
+    fn input_of(&self, result: &RunResult) -> Option<Tree> {
+        let undo = |change: &Change| Change {
+            path: change.path.clone(),
+            before: change.after,
+            after: change.before,
+        };
+        let undone = ChangeSet::try_from(result.changes.iter().map(undo).collect::<Vec<_>>()).ok()?;
+        let input = self.output_of(result)?.apply(&undone).ok()?;
+        (input.digest() == result.input.tree).then_some(input)
+    }
+
+    /// The runs inside a loop's closing receipt: each step with its name, and the gate.
+    fn embedded<'r>(&self, result: &'r RunResult) -> Result<Vec<(Option<&'r str>, RunResult)>, String> {
+        result.closes.as_ref().map_or(Ok(Vec::new()), |record| record.runs(&self.keys))
+    }
+}
+
+/// A private folder that is removed when it is dropped.
+fn scratch() -> Result<tempfile::TempDir> {
+    let private = std::os::unix::fs::PermissionsExt::from_mode(0o700);
+    tempfile::Builder::new()
+        .prefix("terrarium-")
+        .permissions(private)
+        .tempdir()
+        .cannot("make a temporary folder")
+}
+
+/// The beginning of a list of findings, on one line.
+fn first_few(mut found: Vec<String>) -> String {
+    const MOST_NAMED: usize = 5;
+    let more = found.len().saturating_sub(MOST_NAMED);
+    found.truncate(MOST_NAMED);
+    found.extend((more > 0).then(|| format!("and {more} more")));
+    found.join("; ")
 }
 
 /// Recognises what `run` prints, which people take for the receipt, and says where that is.

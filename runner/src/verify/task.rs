@@ -1,6 +1,6 @@
 //! Holding a receipt to a task file: the same proof, and changes that the file allows.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use terrarium_receipt::{
     ChangeSet, Digest, RunResult, Verdict,
@@ -10,25 +10,26 @@ use terrarium_receipt::{
 use crate::{
     Result,
     rules::{Patterns, Rules},
-    task::{Contract, Task},
+    task::Contract,
 };
 
 /// The task that a receipt must be about.
 #[derive(Clone, Debug)]
 pub struct ExpectedTask {
-    task: Task,
+    pub(super) path: PathBuf,
+    pub(super) contract: Contract,
     /// The proof that the verifier accepts for a file that has none.
-    proof: Option<Command>,
+    pub(super) proof: Option<Command>,
 }
 
 impl ExpectedTask {
     /// Reads a task file or a loop's contract.
     pub fn read(path: &Path, proof: Option<String>) -> Result<Self> {
-        Ok(Self { task: Contract::read(path)?.task, proof: proof.map(Command::Shell) })
+        Ok(Self { path: path.to_owned(), contract: Contract::read(path)?, proof: proof.map(Command::Shell) })
     }
 
     pub(super) fn fingerprint(&self) -> Digest {
-        self.task.fingerprint
+        self.contract.task.fingerprint
     }
 
     /// What steers the proof. Only the file's own `scope` frees any of it, never a flag's.
@@ -37,14 +38,14 @@ impl ExpectedTask {
         // One key of a file cannot be judged without the content, so a file that a flag freed counts whole.
         let keyed = used.steering.iter().filter_map(|entry| Some(entry.split_once('#')?.0.to_owned()));
         let keyed = Patterns::new(&keyed.collect::<Vec<_>>())?;
-        let named = used.scope.iter().filter(|_| self.task.scope.is_none()).flatten();
+        let named = used.scope.iter().filter(|_| self.contract.task.scope.is_none()).flatten();
         steering.extend(named.filter(|path| keyed.covers(path.as_bytes())).cloned());
         Ok(steering)
     }
 
     /// The fingerprint covers the file, but flags could have added to it.
     pub(super) fn holds(&self, result: &RunResult) -> Result<String, String> {
-        let wanted = self.task.proof.as_ref().or(self.proof.as_ref());
+        let wanted = self.contract.task.proof.as_ref().or(self.proof.as_ref());
         if self.proof.is_some() && wanted != self.proof.as_ref() {
             return Err("--proof is not the proof of the task file".to_owned());
         }
@@ -59,7 +60,7 @@ impl ExpectedTask {
             }
             _ => {}
         }
-        if self.task.must_fail_first && !result.task.must_fail_first {
+        if self.contract.task.must_fail_first && !result.task.must_fail_first {
             return Err("the proof was not made to fail first".to_owned());
         }
         // A run that says that it broke the rules is telling the truth.
@@ -67,8 +68,8 @@ impl ExpectedTask {
             return Ok("the proof is the task's".to_owned());
         }
         let mut rules = TaskRecord::default();
-        rules.scope.clone_from(&self.task.scope);
-        rules.protect = self.task.protect.clone().unwrap_or_default();
+        rules.scope.clone_from(&self.contract.task.scope);
+        rules.protect = self.contract.task.protect.clone().unwrap_or_default();
         rules.always_protected.clone_from(&result.task.always_protected);
         rules.steering = self.steering(&result.task).map_err(|error| error.message)?;
         // A loop's chain shows that only its controller edited the backlog.

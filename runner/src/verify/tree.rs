@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use terrarium_policies::Host;
-use terrarium_receipt::{MAX_RECEIPT_BYTES, RunResult, Tree, TreePath, is_receipt};
+use terrarium_receipt::{MAX_RECEIPT_BYTES, Node, RunResult, Tree, TreePath, is_receipt};
 
 use crate::{
     Error, Result, files,
@@ -11,13 +11,11 @@ use crate::{
     store::Store,
 };
 
-const MOST_NAMED: usize = 5;
-
 /// A folder, read once. Every file is hashed: no cache is believed.
 #[derive(Debug)]
 pub struct ExpectedTree {
-    root: PathBuf,
-    tree: Tree,
+    pub(super) root: PathBuf,
+    pub(super) tree: Tree,
 }
 
 impl ExpectedTree {
@@ -50,6 +48,11 @@ impl ExpectedTree {
         Ok(tree)
     }
 
+    /// The folder's tree, if it is the one that the run left.
+    pub(super) fn signed(&self, result: &RunResult) -> Option<Tree> {
+        self.tree_for(result).ok().filter(|tree| tree.digest() == result.output_tree)
+    }
+
     pub(super) fn holds(&self, result: &RunResult, store: Option<&Store>) -> Result<String, String> {
         let tree = self.tree_for(result)?;
         if tree.digest() == result.output_tree {
@@ -58,7 +61,10 @@ impl ExpectedTree {
         if tree.digest() == result.input.tree {
             return Err("the folder is the run's input: its changes have not been applied".to_owned());
         }
-        let mut found = match store.and_then(|store| store.objects().tree(result.output_tree).ok()) {
+        if let Some(inner) = subfolder(&tree, result) {
+            return Err(format!("the signed tree is its subfolder {}: give that to --tree", inner.display()));
+        }
+        let found: Vec<_> = match store.and_then(|store| store.objects().tree(result.output_tree).ok()) {
             Some(signed) => signed
                 .diff(&tree)
                 .iter()
@@ -66,13 +72,10 @@ impl ExpectedTree {
                 .collect(),
             None => self.suspects(&tree, result),
         };
-        let more = found.len().saturating_sub(MOST_NAMED);
-        found.truncate(MOST_NAMED);
-        found.extend((more > 0).then(|| format!("and {more} more")));
         let which = if found.is_empty() {
             "the receipt alone cannot tell which file differs".to_owned()
         } else {
-            found.join("; ")
+            super::first_few(found)
         };
         Err(format!("the folder is not the tree that was signed: {which}"))
     }
@@ -103,4 +106,13 @@ impl ExpectedTree {
         );
         found
     }
+}
+
+/// The folder inside `tree` that is the tree which the run left.
+fn subfolder(tree: &Tree, result: &RunResult) -> Option<PathBuf> {
+    tree.nodes().find_map(|(name, node)| match node {
+        Node::Folder(inner) if inner.digest() == result.output_tree => Some(files::path(name).to_owned()),
+        Node::Folder(inner) => Some(files::path(name).join(subfolder(inner, result)?)),
+        Node::Leaf(_) => None,
+    })
 }

@@ -1,0 +1,49 @@
+//! What `verify` found out about a receipt, for a person and for a program.
+
+use std::{fmt::Write, path::Path};
+
+use serde_json::{Value, json};
+use terrarium_receipt::Status;
+use terrarium_runner::verify::Verification;
+
+use super::{Paint, summary, text};
+
+pub(crate) fn value(path: &Path, found: &Verification) -> Value {
+    let result = found.authentic.as_ref();
+    json!({
+        "path": path.to_string_lossy(),
+        "authentic": result.is_some(),
+        "verified": found.verified.is_some(),
+        "passed": found.verified.as_ref().is_some_and(|receipt| receipt.passed()),
+        "runId": result.map(|result| result.run_id),
+        "verdict": result.map(|result| result.verdict),
+        "reason": result.and_then(|result| result.reason),
+        "checks": found.checks,
+    })
+}
+
+pub(crate) fn sheet(path: &Path, found: &Verification, paint: Paint) -> String {
+    let mut out = format!("{}\n", paint.strong(&text::line(&path.to_string_lossy())));
+    for check in &found.checks {
+        let (status, detail) = match check.status {
+            Status::Held => (paint.good("held       "), check.detail.as_str()),
+            Status::Failed => (paint.bad("failed     "), check.detail.as_str()),
+            Status::NotChecked => (paint.faint("not checked"), ""),
+        };
+        let _ =
+            writeln!(out, "{}", format!("  {status} {:<10} {}", check.name, text::line(detail)).trim_end());
+    }
+    let _ = match (&found.verified, &found.authentic) {
+        (Some(receipt), _) => {
+            let result = receipt.result();
+            let joint = if receipt.passed() { "and" } else { "but it did not pass:" };
+            let verdict = summary::verdict(result.verdict, result.reason, paint);
+            writeln!(out, "authentic, {joint} {verdict}: {}", text::line(&result.detail))
+        }
+        (None, Some(_)) => {
+            writeln!(out, "authentic, but {}: a check failed", paint.bad("not to be trusted here"))
+        }
+        (None, None) => writeln!(out, "{}: nothing that it says can be trusted", paint.bad("not authentic")),
+    };
+    out
+}

@@ -1,0 +1,50 @@
+//! `--rerun`: the signed tree, the verifier's policy.
+
+use super::{TASK, clone_of, project, verify, work};
+
+#[test]
+fn the_proof_runs_on_the_signed_tree_and_leaves_nothing() {
+    let f = project(TASK);
+    f.cli("run task.md").code(0);
+    // The checkout still says `broken`, so only the store has the tree.
+    f.cli("verify receipt.json --rerun").code(0).says("passed again");
+    assert_eq!(f.runs().len(), 1);
+    f.cli("apply last").code(0);
+
+    let mut ci = clone_of(&f);
+    ci.set_env("TMPDIR", ci.path("../outside"));
+    verify(&ci, "--rerun --tree . --task task.md").code(0).says("passed again");
+    verify(&ci, "--rerun").code(3).says("not at hand");
+    assert_eq!(ci.sh("ls -A ../outside; git status --porcelain --ignored"), "");
+    ci.write("notes.txt", "other");
+    verify(&ci, "--rerun --tree .").code(3).never_says("passed again");
+}
+
+#[test]
+fn the_policy_is_the_verifiers_and_never_the_receipts() {
+    let f = project("run: exit 0\nproof: test \"$WIDE\" = yes\npolicy: wide.toml");
+    f.write("wide.toml", "[env]\nset = { WIDE = \"yes\" }\n");
+    f.cli("policy allow task.md").code(0);
+    work(&f);
+    f.cli("verify receipt.json --rerun --task task.md").code(3).says("run again under default");
+    let ci = clone_of(&f);
+    verify(&ci, "--rerun --tree . --task task.md").code(3).says("exited with status 1");
+    verify(&ci, "--rerun --tree . --policy wide.toml").code(0).says("passed again");
+}
+
+#[test]
+fn no_policy_opens_the_verifiers_own_store() {
+    let f = project(TASK);
+    work(&f);
+    let policy = f.policy(&format!("[files]\nread = [{:?}]", f.absolute("../store/keys")));
+    f.cli(&format!("verify receipt.json --rerun --json {policy}")).refused(2).says("would open the store");
+}
+
+#[test]
+fn only_a_pass_on_a_proof_can_be_confirmed() {
+    let f = project("run: exit 0\nproof: exit 1");
+    f.cli("run task.md").code(1);
+    f.cli("verify receipt.json --rerun").code(1);
+    f.cli("run -- true").code(0);
+    f.cli("verify receipt.json --rerun").code(3).says("no proof to run again");
+}
