@@ -32,7 +32,8 @@ fn a_fresh_clone_verifies_until_a_byte_a_bit_or_a_file_differs() {
 
 #[test]
 fn so_does_a_loop_whose_controller_edited_the_backlog() {
-    let f = project(&format!("{TASK}\nscope: [state.txt]\nbacklog: TODO.md"));
+    let f = project("run: sh worker.sh\nproof: sh check.sh\nscope: [state.txt]\nbacklog: TODO.md");
+    f.write("worker.sh", r#"echo fixed > state.txt; echo 'TERRARIUM_HANDOFF={"status":"done"}'"#);
     f.write("TODO.md", "- [ ] repair the state\n");
     f.commit();
     f.cli("loop run task.md").code(0);
