@@ -74,7 +74,8 @@ impl Session {
     pub(crate) fn find_ended(&self, store: &Store, name: &str) -> Result<Ended> {
         match self.find(store, name)? {
             Found::Ended(ended) => Ok(ended),
-            Found::Running(run) => Err(Error::input(format!("{} is still running", run.ticket.run_id))),
+            Found::Running(run) => Err(Error::input(format!("{} is still running", run.ticket.run_id))
+                .hint("wait for it; if its runner has gone, it is signed once the disk has room")),
         }
     }
 }

@@ -5,6 +5,8 @@ use std::{fmt, io, path::Path};
 /// The result of anything in the runner that can fail.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
+const FREE_SPACE: &str = "free some disk space; `terrarium gc` shrinks the store";
+
 /// Whose fault an error is. Each kind has its own exit code.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ErrorKind {
@@ -61,6 +63,11 @@ impl Error {
         self.hint.as_ref().map_or_else(|| self.message.clone(), |hint| format!("{}; {hint}", self.message))
     }
 
+    /// Whether a system call failed for want of disk space.
+    pub(crate) fn is_full_disk(&self) -> bool {
+        self.hint.as_deref() == Some(FREE_SPACE)
+    }
+
     /// The same error, as another's fault.
     #[must_use]
     pub fn blame(mut self, kind: ErrorKind) -> Self {
@@ -92,9 +99,7 @@ impl<T, E: Into<io::Error>> Context<T> for std::result::Result<T, E> {
             let cause: io::Error = cause.into();
             let error = Error::host(format!("cannot {action}: {cause}"));
             match cause.kind() {
-                io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => {
-                    error.hint("free some disk space; `terrarium gc` shrinks the store")
-                }
+                io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => error.hint(FREE_SPACE),
                 _ => error,
             }
         })

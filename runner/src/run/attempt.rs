@@ -19,11 +19,8 @@ use crate::{
     claim::Scanner,
     rules::{Patterns, Rules},
     sandbox::{Sandbox, TierChoice},
-    workspace::{Carried, Filter, MOST_CHANGES, Mounting, Workspace},
+    workspace::{Carried, Filter, Mounting, Workspace, cut_to_fit},
 };
-
-/// Half of what a receipt may hold, which leaves room for base64 and all the rest.
-const LARGEST_CHANGE_LIST: usize = 32 << 20;
 
 /// Runs all that the order calls for, and notes what happened. Nothing is judged here.
 pub(super) fn attempt(
@@ -104,7 +101,10 @@ impl Attempt<'_> {
         let Order { job, input, seed, .. } = self.launch.order;
         let start = seed.as_ref().unwrap_or(input);
         // Whatever happens next, a draft's edits are not lost.
-        self.record_output(start)?;
+        self.record_output(start.clone())?;
+        if self.facts.too_large.is_some() {
+            return Err(Failure::Stopped);
+        }
         if job.record.must_fail_first {
             let baseline = self.step(Step::Baseline, input, None)?;
             let failed = !baseline.succeeded() && !baseline.timed_out;
@@ -117,7 +117,9 @@ impl Attempt<'_> {
         self.facts.violation = rules.judge(&self.result.changes, Some(objects))?;
         self.go_on_if(job.record.proof.is_some() && self.result.child.as_ref().is_none_or(Phase::succeeded))?;
 
-        orphans::keep(&self.launch.runner.store, self.result, None)?;
+        if job.child.is_none() {
+            orphans::keep(&self.launch.runner.store, self.result, None)?;
+        }
         loop {
             self.result.proof = Some(self.step(Step::Proof, &output, None)?);
             if !self.withhold_what_was_rebuilt() {
@@ -125,7 +127,7 @@ impl Attempt<'_> {
             }
         }
         // The code under test ran with the right to write. It must not have rewritten the tests.
-        let after = self.read(&output, false)?;
+        let after = self.read_again(&output)?;
         self.facts.tampered =
             rules.protected(&output.diff(&after), Some(objects))?.iter().map(|c| c.path.clone()).collect();
         Ok(())
@@ -141,7 +143,7 @@ impl Attempt<'_> {
 
     /// Runs the child, and gives the tree that it left.
     fn child(&mut self, start: &Tree) -> Result<Tree, Failure> {
-        let Order { job, input, ticket, .. } = self.launch.order;
+        let Order { job, ticket, .. } = self.launch.order;
         let is_agent = job.record.agent.is_some();
         loop {
             let mut scanner = Scanner::new(ticket);
@@ -153,12 +155,11 @@ impl Attempt<'_> {
             self.result.handoff = scanned.handoff;
             self.facts.claim = is_agent.then_some(scanned.claim);
             self.result.child = ran.as_ref().ok().cloned();
-            let output =
-                self.read(input, true).and_then(|output| self.record_output(&output).map(|()| output));
+            let output = self.save_work().inspect_err(|error| self.facts.unsaved = Some(error.clone()));
             // With no proof, a command's own exit status is the pass, so it is the one to run again.
             let decides = !is_agent && job.record.proof.is_none();
             if !(ran?.succeeded() && output.is_ok() && decides && self.withhold_what_was_rebuilt()) {
-                return output;
+                return Ok(output?);
             }
         }
     }
@@ -218,34 +219,42 @@ impl Attempt<'_> {
         Filter { input, rules, outputs, excluded, most_bytes: self.result.policy.limits.disk }
     }
 
-    /// The tree in the workspace, measured from `input`. Without `new_paths`, only its paths count.
-    fn read(&mut self, input: &Tree, new_paths: bool) -> Result<Tree, Failure> {
-        let outputs = Patterns::new(if new_paths { &self.result.task.outputs } else { &[] })?;
-        let excluded = self.excluded();
-        match self.workspace.read(&self.filter(input, new_paths, &outputs, &excluded)) {
-            Err(error) if error.kind == ErrorKind::Refused => Err(self.too_large(error.message)),
+    /// Stores what the child left. After this, the workspace is not needed to recover it.
+    fn save_work(&mut self) -> Result<Tree> {
+        let (outputs, excluded) = (Patterns::new(&self.result.task.outputs)?, self.excluded());
+        let filter = self.filter(&self.launch.order.input, true, &outputs, &excluded);
+        let (output, cut) = self.workspace.read_what_fits(&filter)?;
+        cut.into_iter().for_each(|why| self.too_large(why));
+        let output = self.record_output(output)?;
+        orphans::keep(&self.launch.runner.store, self.result, None).map(|()| output)
+    }
+
+    /// What the workspace now has at the paths of `tree`.
+    fn read_again(&mut self, tree: &Tree) -> Result<Tree, Failure> {
+        match self.workspace.read(&self.filter(tree, false, &Patterns::new(&[])?, &self.excluded())) {
+            Err(error) if error.kind == ErrorKind::Refused => {
+                self.too_large(error.message);
+                Err(Failure::Stopped)
+            }
             read => Ok(read?),
         }
     }
 
-    fn record_output(&mut self, output: &Tree) -> Result<(), Failure> {
+    /// Makes `output`, or as much of it as a receipt can list, the run's result.
+    fn record_output(&mut self, mut output: Tree) -> Result<Tree> {
         let input = &self.launch.order.input;
-        let changes = input.diff(output);
-        let listed = || serde_json::to_vec(&changes).map_or(usize::MAX, |json| json.len());
-        if changes.len() as u64 > MOST_CHANGES || listed() > LARGEST_CHANGE_LIST {
-            return Err(
-                self.too_large(format!("its {} changes are more than a receipt can list", changes.len()))
-            );
+        if let Some((part, why)) = cut_to_fit(input, &output)? {
+            output = part;
+            self.too_large(why);
         }
-        self.launch.runner.store.objects().put_tree(output, Some(input))?;
-        self.result.set_changes(changes, output.digest());
-        Ok(())
+        self.launch.runner.store.objects().put_tree(&output, Some(input))?;
+        self.result.set_changes(input.diff(&output), output.digest());
+        Ok(output)
     }
 
-    fn too_large(&mut self, why: String) -> Failure {
+    fn too_large(&mut self, why: String) {
         self.facts.limit.get_or_insert(Limit::Changes);
-        self.facts.too_large = Some(why);
-        Failure::Stopped
+        self.facts.too_large.get_or_insert(why);
     }
 
     /// Carried paths are not hashed. One that changed during the run may have been built from other

@@ -20,8 +20,10 @@ pub(super) struct Facts {
     /// Protected paths that were different after the proof.
     pub(super) tampered: Vec<TreePath>,
     pub(super) limit: Option<Limit>,
-    /// Why the change set could not be kept.
+    /// Why the change set could not be kept whole.
     pub(super) too_large: Option<String>,
+    /// Why the child's work is still only in the workspace.
+    pub(super) unsaved: Option<Error>,
     pub(super) child_was_started: bool,
     /// An agent's summary, or what is wrong with its claim.
     pub(super) claim: Option<Result<String, (Reason, String)>>,
@@ -114,12 +116,13 @@ fn exceeded(limit: Limit, result: &RunResult, facts: &Facts) -> String {
         Limit::Processes => limits.processes.to_string(),
         _ => {
             return format!(
-                "the change set could not be kept: {}",
+                "only a part of the change set is kept: {}",
                 facts.too_large.as_deref().unwrap_or("it is too large")
             );
         }
     };
-    format!("the run went past its `{limit}` limit of {amount}")
+    let cut = if facts.too_large.is_some() { ", and only a part of the change set is kept" } else { "" };
+    format!("the run went past its `{limit}` limit of {amount}{cut}")
 }
 
 fn time(milliseconds: u64) -> String {

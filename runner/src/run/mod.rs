@@ -247,6 +247,9 @@ impl Begun<'_> {
         let Self { runner, order, mut result, carried, _alive } = self;
         let scratch = runner.store.scratch(result.run_id, &order.job.setting.source);
         let mut facts = attempt::attempt(runner, &order, &mut result, carried, &scratch, cancel, observer);
+        if let Some(error) = facts.unsaved {
+            return Err(orphans::put_off(error, result.run_id, &scratch));
+        }
         facts.cancelled = cancel.signal().is_some();
         let before = order.tests_before.or(result.baseline.as_ref().and_then(|baseline| baseline.tests));
         result.evidence = result.proof.as_ref().and_then(|proof| crate::evidence::screen(proof, before));

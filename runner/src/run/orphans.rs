@@ -21,7 +21,7 @@ use crate::{
     rules::Patterns,
     snapshot::OuterRules,
     store::{Store, StoredRun},
-    workspace::{self, Filter, MOST_CHANGES, Workspace},
+    workspace::{self, Filter, Workspace},
 };
 
 /// How to read the change set out of a workspace in which the child was running.
@@ -41,7 +41,8 @@ impl Salvage {
         }
     }
 
-    fn recover(&self, result: &mut RunResult, store: &Store) -> Result<()> {
+    /// Says why, if only a part of the changes fits.
+    fn recover(&self, result: &mut RunResult, store: &Store) -> Result<Option<String>> {
         let objects = store.objects();
         let input = objects.tree(result.input.tree)?;
         let filter = Filter {
@@ -51,14 +52,24 @@ impl Salvage {
             excluded: &self.excluded,
             most_bytes: result.policy.limits.disk,
         };
-        let output = workspace::scan(Path::new(&self.folder), &Index::default(), &filter, objects)?;
-        let changes = input.diff(&output);
-        if changes.len() as u64 <= MOST_CHANGES {
-            objects.put_tree(&output, Some(&input))?;
-            result.set_changes(changes, output.digest());
+        let (mut output, mut cut) =
+            workspace::scan_what_fits(Path::new(&self.folder), &Index::default(), &filter, objects)?;
+        if let Some((part, why)) = workspace::cut_to_fit(&input, &output)? {
+            (output, cut) = (part, cut.or(Some(why)));
         }
-        Ok(())
+        objects.put_tree(&output, Some(&input))?;
+        result.set_changes(input.diff(&output), output.digest());
+        Ok(cut)
     }
+}
+
+/// The error of a run that is left unsigned, because its workspace holds the only copy of its work.
+pub(super) fn put_off(error: Error, id: RunId, scratch: &Path) -> Error {
+    let when = if error.is_full_disk() { "free some disk space, and then " } else { "" };
+    Error::host(format!("the changes of {id} are not saved yet: {error}")).hint(format!(
+        "{when}`terrarium show {id}` saves them and signs the run; to give them up, delete {}",
+        scratch.display()
+    ))
 }
 
 fn progress_path(store: &Store, id: RunId) -> PathBuf {
@@ -128,10 +139,14 @@ impl Runner {
                     .ok()
                     .and_then(|json| serde_json::from_slice(&json).ok());
                 let (mut result, salvage): (RunResult, Option<Salvage>) = kept.unwrap_or((draft, None));
-                let lost = salvage.and_then(|salvage| salvage.recover(&mut result, store).err());
-                let lost = lost
-                    .map(|error| format!("; the child's changes could not be read: {error}"))
-                    .unwrap_or_default();
+                let lost = match salvage.map_or(Ok(None), |salvage| salvage.recover(&mut result, store)) {
+                    Ok(None) => String::new(),
+                    Ok(Some(why)) => format!("; only a part of the change set is kept: {why}"),
+                    Err(error) if error.is_full_disk() => {
+                        return Err(put_off(error, id, &store.scratch(id, &run.source)));
+                    }
+                    Err(error) => format!("; the child's changes could not be read: {error}"),
+                };
                 let error = Error::host(format!("the runner died before it could judge the run{lost}"));
                 self.seal(result, Facts { error: Some((Reason::Orphaned, error)), ..Facts::default() })?;
             }

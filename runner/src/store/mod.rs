@@ -40,6 +40,7 @@ use terrarium_receipt::{Digest, RunId};
 use crate::{Context, Error, Result, config, files};
 
 const DATABASE: &str = "store.db";
+const IGNORE_FILE: &str = ".gitignore";
 const FOLDERS: [&str; 6] = ["keys", "objects", "runs", "cache", "work", "staging"];
 
 #[derive(Debug)]
@@ -83,6 +84,10 @@ impl Store {
         // An archive or a copy of a store may lack its empty folders.
         for folder in FOLDERS.map(|name| root.join(name)).iter().filter(|folder| !folder.exists()) {
             files::make_private(folder).at("make", folder)?;
+        }
+        // The store may be inside a repository. On a full disk it must open all the same.
+        if !root.join(IGNORE_FILE).exists() {
+            let _ = files::replace(&root.join(IGNORE_FILE), b"*\n", 0o600, files::Durability::Process);
         }
         Ok(Self { objects: Objects::new(root.join("objects")), database, root })
     }
@@ -166,7 +171,9 @@ fn create(root: &Path) -> Result<()> {
 
 /// terrarium deletes things in its store, so it must not take over a folder of the user's.
 fn refuse_other_files(root: &Path) -> Result<()> {
-    let ours = |name: &str| FOLDERS.contains(&name) || name.starts_with(DATABASE) || name == "lost+found";
+    let ours = |name: &str| {
+        FOLDERS.contains(&name) || name.starts_with(DATABASE) || [IGNORE_FILE, "lost+found"].contains(&name)
+    };
     let mut names = fs::read_dir(root).at("read", root)?.flatten().map(|entry| entry.file_name());
     if let Some(name) = names.find(|name| !name.to_str().is_some_and(ours)) {
         return Err(Error::input(format!("{} holds {}, and is not a store", root.display(), name.display()))

@@ -221,7 +221,10 @@ fn parse(bytes: &[u8], kind: Kind) -> Result<Contract, Fault> {
 
 fn assemble(text: String, body: String, heading: Option<String>, keys: FrontMatter) -> Contract {
     let command = [&keys.run, &keys.agent, &keys.proof].into_iter().flatten().next();
-    let prose = body.lines().find(|line| !line.trim().is_empty() && !line.starts_with(['#', '`', '~', '<']));
+    // A copy from a web page may have a no-break space after `#`, which Markdown takes for prose.
+    let mut lines =
+        body.lines().map(|line| line.trim_start_matches('#').strip_prefix('\u{a0}').unwrap_or(line));
+    let prose = lines.find(|line| !line.trim().is_empty() && !line.starts_with(['#', '`', '~', '<']));
     let title =
         heading.or(prose.map(String::from)).or_else(|| command.map(Command::to_string)).unwrap_or_default();
     let words = title.split(|c: char| c.is_whitespace() || c.is_control()).filter(|word| !word.is_empty());

@@ -1,6 +1,7 @@
 //! The workspace: a private, writable view of a tree, for one sandbox at a time.
 
 mod carry;
+mod excess;
 mod scan;
 mod sync;
 
@@ -10,7 +11,9 @@ use std::{
 };
 
 pub(crate) use carry::{Carried, select};
-pub(crate) use scan::{Filter, MOST_CHANGES, scan};
+pub(crate) use excess::cut_to_fit;
+use scan::scan;
+pub(crate) use scan::{Filter, scan_what_fits};
 use sync::{Strays, Sync};
 use terrarium_receipt::{Change, EntryKind, Tree};
 
@@ -46,6 +49,8 @@ trait Backing {
     fn mount(&self, at: &Path, work: &Path) -> Result<Mount>;
     /// The tree that it holds now.
     fn read(&self, filter: &Filter<'_>, objects: &Objects) -> Result<Tree>;
+    /// As `read`, but what is too large is left out, and it says why.
+    fn read_what_fits(&self, filter: &Filter<'_>, objects: &Objects) -> Result<(Tree, Option<String>)>;
     /// Goes back from `found` to `tree`, and keeps whatever is in neither.
     fn revert(&mut self, sync: &Sync<'_>, found: &Tree, tree: &Tree) -> Result<()>;
 }
@@ -85,6 +90,10 @@ impl Backing for Copy {
 
     fn read(&self, filter: &Filter<'_>, objects: &Objects) -> Result<Tree> {
         scan(&self.root, &self.known, filter, objects)
+    }
+
+    fn read_what_fits(&self, filter: &Filter<'_>, objects: &Objects) -> Result<(Tree, Option<String>)> {
+        scan_what_fits(&self.root, &self.known, filter, objects)
     }
 
     fn revert(&mut self, sync: &Sync<'_>, found: &Tree, tree: &Tree) -> Result<()> {
@@ -219,6 +228,11 @@ impl<'a> Workspace<'a> {
     /// The tree that it holds now. New content is stored.
     pub(crate) fn read(&self, filter: &Filter<'_>) -> Result<Tree> {
         self.backing.read(filter, self.objects)
+    }
+
+    /// As [`read`](Self::read), but what is too large is left out, and it says why.
+    pub(crate) fn read_what_fits(&self, filter: &Filter<'_>) -> Result<(Tree, Option<String>)> {
+        self.backing.read_what_fits(filter, self.objects)
     }
 
     /// Undoes all that `filter` counts as a change from `tree`, and keeps the rest.

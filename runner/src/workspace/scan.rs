@@ -3,14 +3,18 @@
 use std::{
     os::fd::{AsFd, BorrowedFd},
     path::Path,
-    sync::atomic::{AtomicU64, Ordering::Relaxed},
+    sync::{
+        Mutex, PoisonError,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
 };
 
 use rustix::fs::{AtFlags, CWD, FileType, Mode, Stat, chmodat};
 use terrarium_receipt::{Node, Tree, TreePath};
 
+use super::excess::{Bulk, Excess, MOST_CHANGES};
 use crate::{
-    Context, Error, Result, files,
+    Context, Error, ErrorKind, Result, files,
     index::{Fence, Folder, Index, Leaf},
     parallel,
     rules::Patterns,
@@ -18,8 +22,6 @@ use crate::{
     store::Objects,
 };
 
-/// The most paths that a change set may have.
-pub(crate) const MOST_CHANGES: u64 = 100_000;
 /// Folders that only tools write to.
 const CACHES: [&[u8]; 5] =
     [b"__pycache__", b".pytest_cache", b".mypy_cache", b".ruff_cache", b"node_modules"];
@@ -40,10 +42,41 @@ pub(crate) struct Filter<'a> {
 
 /// Reads the tree at `root`. Too large a change is [`Error::refused`].
 pub(crate) fn scan(root: &Path, known: &Index, filter: &Filter<'_>, objects: &Objects) -> Result<Tree> {
-    let scan =
-        Scan { filter, objects, fence: known.fence, new_files: AtomicU64::new(0), bytes: AtomicU64::new(0) };
+    walk(root, known, filter, objects, Pass::Whole)
+}
+
+/// As [`scan`], but of too large a change it gives the part that fits, and why that is not all.
+pub(crate) fn scan_what_fits(
+    root: &Path,
+    known: &Index,
+    filter: &Filter<'_>,
+    objects: &Objects,
+) -> Result<(Tree, Option<String>)> {
+    let why = match scan(root, known, filter, objects) {
+        Err(error) if error.kind == ErrorKind::Refused => error.message,
+        whole => return whole.map(|tree| (tree, None)),
+    };
+    let bulk = Mutex::default();
+    walk(root, known, filter, objects, Pass::Measure(&bulk))?;
+    let excess = bulk.into_inner().unwrap_or_else(PoisonError::into_inner).excess(filter.most_bytes);
+    walk(root, known, filter, objects, Pass::Without(&excess)).map(|tree| (tree, Some(why)))
+}
+
+#[derive(Clone, Copy)]
+enum Pass<'a> {
+    /// Reads all of it, or refuses.
+    Whole,
+    /// Reads no file.
+    Measure(&'a Mutex<Bulk>),
+    Without(&'a Excess),
+}
+
+fn walk(root: &Path, known: &Index, filter: &Filter<'_>, objects: &Objects, pass: Pass<'_>) -> Result<Tree> {
+    let (new_files, bytes) = Default::default();
+    let scan = Scan { filter, objects, pass, fence: known.fence, new_files, bytes };
     let place = Place {
         path: b"",
+        crowd: b"",
         depth: 1,
         input: Some(filter.input),
         known: Some(&known.root),
@@ -63,6 +96,7 @@ pub(crate) fn scan(root: &Path, known: &Index, filter: &Filter<'_>, objects: &Ob
 struct Scan<'a> {
     filter: &'a Filter<'a>,
     objects: &'a Objects,
+    pass: Pass<'a>,
     fence: Fence,
     new_files: AtomicU64,
     bytes: AtomicU64,
@@ -70,6 +104,8 @@ struct Scan<'a> {
 
 struct Place<'a> {
     path: &'a [u8],
+    /// The topmost new folder on the way here, or else this folder.
+    crowd: &'a [u8],
     depth: usize,
     input: Option<&'a Tree>,
     known: Option<&'a Folder>,
@@ -82,6 +118,7 @@ impl Scan<'_> {
     fn folder(&self, parent: BorrowedFd<'_>, name: &[u8], stat: &Stat, mut place: Place<'_>) -> Result<Tree> {
         let shown = files::path(place.path);
         if place.depth > TreePath::MAX_DEPTH {
+            let Pass::Whole = self.pass else { return Ok(Tree::default()) };
             return Err(Error::refused(format!(
                 "it made more than {} levels of folders",
                 TreePath::MAX_DEPTH
@@ -127,6 +164,7 @@ impl Scan<'_> {
                 let known = place.known.and_then(|known| known.folder(name));
                 let inner = Place {
                     path: &path,
+                    crowd: if place.input.is_some() { &path } else { place.crowd },
                     depth: place.depth + 1,
                     input,
                     known,
@@ -136,21 +174,25 @@ impl Scan<'_> {
                 self.folder(folder, name, &stat, inner).map(|tree| Some(Node::Folder(tree)))
             }
             FileType::RegularFile | FileType::Symlink => {
-                if !matches!(input, Some(Node::Leaf(_))) {
-                    if ignores(false) && !self.filter.outputs.covers(&path) {
-                        return Ok(None);
-                    }
-                    if self.new_files.fetch_add(1, Relaxed) >= MOST_CHANGES {
-                        return Err(Error::refused(format!("it added more than {MOST_CHANGES} files")));
-                    }
+                let before = if let Some(Node::Leaf(entry)) = input { Some(*entry) } else { None };
+                if before.is_none() && ignores(false) && !self.filter.outputs.covers(&path) {
+                    return Ok(None);
                 }
+                let crowd = before.is_none().then_some(place.crowd);
                 let known = place.known.and_then(|known| known.leaf(name));
                 if let Some(known) = known.filter(|known| self.fence.vouches(known, &stat)) {
                     return Ok(Some(Node::Leaf(known.entry())));
                 }
-                let grown = (stat.st_size as u64).saturating_sub(known.map_or(0, |known| known.stamp.size));
-                if self.bytes.fetch_add(grown, Relaxed).saturating_add(grown) > self.filter.most_bytes {
-                    return Err(Error::refused("its files are larger than the disk limit"));
+                let size = known.map(|known| known.stamp.size).or_else(|| self.objects.size(before?.digest));
+                let grown = (stat.st_size as u64).saturating_sub(size.unwrap_or(0));
+                match self.pass {
+                    Pass::Whole => self.count(before.is_none(), grown)?,
+                    Pass::Measure(bulk) => {
+                        bulk.lock().unwrap_or_else(PoisonError::into_inner).add(path, crowd, grown);
+                        return Ok(None);
+                    }
+                    Pass::Without(excess) if excess.holds(&path, crowd) => return Ok(before.map(Node::Leaf)),
+                    Pass::Without(_) => {}
                 }
                 open_up(folder, name, &stat, 0o400).at("open", shown)?;
                 Ok(Some(Node::Leaf(Leaf::read(folder, name, &stat, shown, Some(self.objects))?.entry())))
@@ -158,6 +200,16 @@ impl Scan<'_> {
             // As in git, a FIFO or a socket is no part of a tree.
             _ => Ok(None),
         }
+    }
+
+    fn count(&self, is_new: bool, grown: u64) -> Result<()> {
+        if is_new && self.new_files.fetch_add(1, Relaxed) >= MOST_CHANGES {
+            return Err(Error::refused(format!("it added more than {MOST_CHANGES} files")));
+        }
+        if self.bytes.fetch_add(grown, Relaxed).saturating_add(grown) > self.filter.most_bytes {
+            return Err(Error::refused("its files are larger than the disk limit"));
+        }
+        Ok(())
     }
 }
 
