@@ -1,12 +1,14 @@
 //! Black-box tests of the built binary, against the real kernel.
 //!
-//! They need only Rust, git, a C compiler, bash and coreutils. Tests that need more are in `tools/`.
+//! They need only Rust, git, a C compiler, bash, coreutils and util-linux. Tests that need more are
+//! in `tools/`.
 
 mod apply;
 mod ci;
 mod confinement;
 mod doctor;
 mod examples;
+mod faults;
 mod init;
 mod loops;
 mod receipts;

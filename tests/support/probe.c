@@ -13,7 +13,9 @@
 #include <sys/mman.h>
 #include <sys/mount.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/shm.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 enum { LANDLOCK_FIRST = 444, LANDLOCK_LAST = 446, LINGER_SECONDS = 60 };
@@ -66,6 +68,16 @@ static void detach(char **argv) {
     }
     close(started[1]);
     must(read(started[0], &byte, 1), "read");
+}
+
+// Runs a program, and prints the most KiB that it, or any one process below it, had in memory.
+static int print_peak(char **argv) {
+    int status;
+    struct rusage usage;
+    if (must(fork(), "fork") == 0) must(execvp(argv[0], argv), argv[0]);
+    must(wait3(&status, 0, &usage), "wait");
+    fprintf(stderr, "\n%ld\n", usage.ru_maxrss);
+    return status != 0;
 }
 
 // A process to aim at. It prints the id of a System V segment, which goes when the process does.
@@ -126,6 +138,7 @@ int main(int argc, char **argv) {
     else if (!strcmp(mode, "unshare")) try_namespaces();
     else if (!strcmp(mode, "without-landlock")) exec_without_landlock(argv + 2);
     else if (!strcmp(mode, "detach")) detach(argv + 2);
+    else if (!strcmp(mode, "peak")) return print_peak(argv + 2);
     else if (!strcmp(mode, "target")) be_a_target();
     else if (!strcmp(mode, "reserve")) map(atoi(argv[2]), PROT_NONE, MAP_PRIVATE);
     else if (!strcmp(mode, "touch")) touch(atoi(argv[2]), MAP_PRIVATE);
