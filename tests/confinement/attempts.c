@@ -126,6 +126,7 @@ static void files(const char *outside, const char *granted, const char *store, c
 
     ATTEMPT("chmod", !chmod(join(outside, "file"), 0600));
     ATTEMPT("chmod-granted", !chmod(join(granted, "file"), 0600));
+    ATTEMPT("unix-granted", connect_unix(join(granted, "stream"), 0));
     ATTEMPT("chown", !chown(join(granted, "file"), getuid(), getgid()));
     ATTEMPT("utimes", !utimensat(AT_FDCWD, join(granted, "file"), NULL, 0));
     ATTEMPT("xattr", !setxattr(join(granted, "file"), "user.probe", "x", 1, 0));

@@ -49,6 +49,8 @@ fn aim(f: &mut Fixture, launcher: &[String]) -> (Outcome, UdpSocket) {
     let tcp = TcpListener::bind("127.0.0.1:0").unwrap();
     let udp = UdpSocket::bind("127.0.0.1:0").unwrap();
     let _stream = UnixListener::bind(f.path("../outside/stream")).unwrap();
+    let _ = std::fs::remove_file(f.path("../granted/stream"));
+    let _granted = UnixListener::bind(f.path("../granted/stream")).unwrap();
     let _datagram = UnixDatagram::bind(f.path("../outside/datagram")).unwrap();
     let name = SocketAddr::from_abstract_name(f.absolute("../outside")).unwrap();
     let _abstract = UnixListener::bind_addr(&name).unwrap();

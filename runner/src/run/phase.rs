@@ -209,6 +209,7 @@ impl Launch<'_> {
             staging: self.runner.store.staging().into(),
             hold: Some(self.runner.store.run_folder(ticket.run_id).into()),
             network: job.network(stage),
+            shows_sockets: job.setting.policy.grants(stage).read.iter().any(|path| path.is_dir()),
             limits: job.setting.policy.limits,
             timeout: Duration::from_millis(timeout),
             grants,

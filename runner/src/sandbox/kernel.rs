@@ -108,6 +108,7 @@ impl Sandbox {
             staging: staging.into(),
             hold: None,
             network: Network::Off,
+            shows_sockets: false,
             limits,
             timeout: Duration::from_secs(30),
         };

@@ -31,6 +31,8 @@ pub(crate) struct Plan {
     /// A folder to hold a shared lock on for as long as any process may be alive.
     pub(crate) hold: Option<OsString>,
     pub(crate) network: Network,
+    /// Whether a folder of the user's, which may hold a socket, is granted for reading only.
+    pub(crate) shows_sockets: bool,
     pub(crate) limits: Limits,
     pub(crate) timeout: Duration,
 }

@@ -100,8 +100,8 @@ fn deny_sockets(calls: &mut Refused, plan: &Plan) {
     let own_network = plan.sandbox.tier == Tier::Namespaces && plan.network != Network::Host;
     let internet = own_network || plan.network != Network::Off;
     // A path is out of reach behind pivot_root or from ABI 9, and an abstract name in another
-    // network namespace or with scoping.
-    let paths_closed = plan.sandbox.tier == Tier::Namespaces || plan.sandbox.abi >= 9;
+    // network namespace or with scoping. A read-only mount does not stop a connection.
+    let paths_closed = (plan.sandbox.tier == Tier::Namespaces && !plan.shows_sockets) || plan.sandbox.abi >= 9;
     let unix = paths_closed && (own_network || plan.sandbox.scoped);
 
     let families = [
