@@ -273,6 +273,12 @@ pub struct Phase {
     /// How many tests a proof says that it ran, if its test runner is a known one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tests: Option<u64>,
+    /// The first of the hosts that it reached through the proxy, as `host:port`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub reached: Vec<String>,
+    /// The first of those that it was refused.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub refused: Vec<String>,
 }
 
 impl Phase {

@@ -12,9 +12,11 @@ mod doorbell;
 mod error;
 #[cfg(test)]
 mod fixtures;
+mod gateway;
 mod index;
 mod parallel;
 mod prompt;
+mod redact;
 mod workspace;
 
 pub mod apply;

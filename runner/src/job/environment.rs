@@ -35,6 +35,8 @@ pub(crate) struct Places {
     pub(crate) inbox: PathBuf,
     /// What `setup` downloads, for the one step that follows it.
     pub(crate) fetched: PathBuf,
+    /// The gateway's port on 127.0.0.1.
+    pub(crate) gateway: Option<u16>,
 }
 
 impl Job {
@@ -50,6 +52,7 @@ impl Job {
         env.extend(vars.map(|(name, value)| (name.clone(), value.clone())));
         env.extend(self.certificates().filter(|_| self.network(stage) != Network::Off));
         env.extend(self.private_caches().map(|name| (name.into(), places.fetched.join(name).into())));
+        env.extend(places.gateway.into_iter().flat_map(|port| self.proxy_variables(stage, port)));
         env.insert("PATH".into(), self.path(places));
         env.extend(grants.set.iter().map(|(name, value)| (name.into(), value.into())));
         let own = [("HOME", &places.home), ("TMPDIR", &places.tmp), ("PWD", &places.workspace)];
@@ -59,6 +62,29 @@ impl Job {
         env.insert("TERRARIUM_DEPTH".into(), (self.depth + 1).to_string().into());
         env.insert("TERRARIUM_TIER".into(), "portable".into());
         env
+    }
+
+    fn proxy_variables(&self, stage: Stage, port: u16) -> Vec<(OsString, OsString)> {
+        if self.network(stage) != Network::Gateway {
+            return Vec::new();
+        }
+        // Loopback is the sandbox's own, unless the policy allows something on the host's.
+        let hosts = self.setting.policy.grants(stage).hosts;
+        let is_allowed =
+            |name: &str| hosts.iter().any(|rule| rule.to_string().trim_start_matches('[').starts_with(name));
+        let direct: Vec<_> =
+            ["localhost", "127.0.0.1", "::1"].into_iter().filter(|name| !is_allowed(name)).collect();
+        let proxy = format!("http://127.0.0.1:{port}");
+        let values = [
+            ("http_proxy", &proxy),
+            ("https_proxy", &proxy),
+            ("all_proxy", &proxy),
+            ("no_proxy", &direct.join(",")),
+        ];
+        let both_cases = |(name, value): (&str, &String)| {
+            [name.to_owned(), name.to_uppercase()].map(|name| (name.into(), value.into()))
+        };
+        values.into_iter().flat_map(both_cases).chain([("NODE_USE_ENV_PROXY".into(), "1".into())]).collect()
     }
 
     /// One that a sandbox cannot read is left out: a program would fail on it rather than do without.

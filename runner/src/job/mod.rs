@@ -166,7 +166,11 @@ impl Job {
     }
 
     pub(crate) fn network(&self, stage: Stage) -> Network {
-        if self.setting.policy.grants(stage).host_network { Network::Host } else { Network::Off }
+        match self.setting.policy.grants(stage) {
+            grants if grants.host_network => Network::Host,
+            grants if grants.hosts.is_empty() => Network::Off,
+            _ => Network::Gateway,
+        }
     }
 
     pub fn policy_record(&self) -> PolicyRecord {

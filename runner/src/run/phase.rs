@@ -17,8 +17,9 @@ use crate::{
     Cancel, Context, Error, Result,
     claim::Scanner,
     files,
+    gateway::{Allowed, Gateway},
     job::Places,
-    sandbox::{Access, Ended, Grant, Launcher, Mount, Plan, Report, Sandbox},
+    sandbox::{Access, Ended, Grant, Launcher, Mount, Network, Plan, Report, Sandbox},
     shell,
     workspace::{GIT_OBJECTS, Workspace},
 };
@@ -112,7 +113,8 @@ impl Launch<'_> {
         let (job, id) = (self.order.job, self.order.ticket.run_id);
         let fresh = self.scratch.join("own");
         files::remove(&fresh).at("remove", &fresh)?;
-        let plan = self.plan(step, workspace, &fresh)?;
+        let gateway = self.gateway(&launcher, step.stage())?;
+        let plan = self.plan(step, workspace, &fresh, gateway.as_ref().map(Gateway::port))?;
         let mut writable = vec![self.scratch.to_owned(), workspace.folder().to_owned()];
         writable.dedup_by(|inner, outer| inner.starts_with(outer));
         writable
@@ -129,6 +131,7 @@ impl Launch<'_> {
             self.observer.output(stream, bytes);
             logs[stream as usize].write(bytes)
         });
+        let traffic = gateway.map(Gateway::stop).unwrap_or_default();
         files::remove(&fresh).at("remove", &fresh)?;
         let ended = match report? {
             Report::SetupFailed(why) => return Err(Failure::Sandbox(why)),
@@ -148,6 +151,7 @@ impl Launch<'_> {
         (phase.started_at, phase.wall_ms, phase.cpu_ms) =
             (started_at, wall.as_millis() as u64, cpu.as_millis() as u64);
         (phase.peak_memory, phase.stdout, phase.stderr) = (peak_memory, stdout.finish()?, stderr.finish()?);
+        (phase.reached, phase.refused) = (Vec::from_iter(traffic.reached), Vec::from_iter(traffic.refused));
         if matches!(step.stage(), Stage::Proof) {
             let logs =
                 [Stream::Stdout, Stream::Stderr].map(|stream| log_path(&self.runner.store, id, step, stream));
@@ -162,11 +166,27 @@ impl Launch<'_> {
         Ok((phase, limit))
     }
 
-    fn plan(&self, step: Step, workspace: &Workspace<'_>, fresh: &Path) -> Result<Plan> {
+    fn gateway(&self, launcher: &Launcher, stage: Stage) -> Result<Option<Gateway>> {
+        let job = self.order.job;
+        if job.network(stage) != Network::Gateway {
+            return Ok(None);
+        }
+        let allowed = Allowed { hosts: job.setting.policy.grants(stage).hosts, api: None };
+        launcher.listener()?.map(|listener| Gateway::start(listener, allowed, &job.host, || {})).transpose()
+    }
+
+    fn plan(
+        &self,
+        step: Step,
+        workspace: &Workspace<'_>,
+        fresh: &Path,
+        gateway: Option<u16>,
+    ) -> Result<Plan> {
         let Order { job, ticket, .. } = self.order;
         let stage = step.stage();
         let own = Own::make(fresh, &job.setting.tools).at("make", fresh)?;
         let (places, grants, mounts) = self.view(stage, workspace, &own, fresh)?;
+        let places = Places { gateway, ..places };
         let mut env = job.environment(stage, &places);
         let mut stdin = PathBuf::from("/dev/null");
         let argv = match (job.child.as_ref().filter(|_| step == Step::Child), job.command(stage)) {
@@ -209,6 +229,7 @@ impl Launch<'_> {
             staging: self.runner.store.staging().into(),
             hold: Some(self.runner.store.run_folder(ticket.run_id).into()),
             network: job.network(stage),
+            gateway_port: gateway,
             shows_sockets: job.setting.policy.grants(stage).read.iter().any(|path| path.is_dir()),
             limits: job.setting.policy.limits,
             timeout: Duration::from_millis(timeout),
@@ -231,6 +252,7 @@ impl Launch<'_> {
             |inside: &str, outside: &Path| if mounted { PathBuf::from(inside) } else { outside.to_owned() };
         let fetched = self.scratch.join("fetched");
         let places = Places {
+            gateway: None,
             fetched: seen("/run/terrarium/fetched", &fetched),
             workspace: workspace.path().to_owned(),
             home: seen("/run/terrarium/home", &own.home),

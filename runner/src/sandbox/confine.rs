@@ -3,7 +3,7 @@
 use std::{fs::File, os::unix::process::CommandExt, process::Command};
 
 use landlock::{
-    ABI, Access as _, AccessFs, AccessNet, BitFlags, CompatLevel, Compatible, PathBeneath, Ruleset,
+    ABI, Access as _, AccessFs, AccessNet, BitFlags, CompatLevel, Compatible, NetPort, PathBeneath, Ruleset,
     RulesetAttr, RulesetCreatedAttr, RulesetError, RulesetStatus, Scope,
 };
 use rustix::{
@@ -74,6 +74,10 @@ fn restrict_paths(plan: &Plan) -> Result<(), String> {
         ruleset =
             ruleset.add_rule(PathBeneath::new(fd, rights)).step(format_args!("grant {}", path.display()))?;
     }
+    if let Some(port) = plan.gateway_port.filter(|_| filters_ports(plan)) {
+        ruleset =
+            ruleset.add_rule(NetPort::new(port, AccessNet::ConnectTcp)).step("grant the gateway's port")?;
+    }
     match ruleset.restrict_self().step("enforce Landlock")?.ruleset {
         RulesetStatus::FullyEnforced => Ok(()),
         status => Err(format!("Landlock is {status:?}")),
@@ -85,13 +89,17 @@ fn handle(plan: &Plan, abi: ABI) -> Result<Ruleset, RulesetError> {
     let mut ruleset = Ruleset::default()
         .set_compatibility(CompatLevel::HardRequirement)
         .handle_access(AccessFs::from_all(abi))?;
-    if plan.sandbox.tier == Tier::Portable && plan.network != Network::Host && abi >= ABI::V4 {
+    if filters_ports(plan) {
         ruleset = ruleset.handle_access(AccessNet::from_all(abi))?;
     }
     if plan.sandbox.scoped {
         ruleset = ruleset.scope(Scope::Signal | Scope::AbstractUnixSocket)?;
     }
     Ok(ruleset)
+}
+
+fn filters_ports(plan: &Plan) -> bool {
+    plan.sandbox.tier == Tier::Portable && plan.network != Network::Host && plan.sandbox.abi >= 4
 }
 
 /// What every sandbox of a tier grants. In the portable tier, `/dev/shm` and the ptys are the host's.

@@ -108,6 +108,7 @@ impl Sandbox {
             staging: staging.into(),
             hold: None,
             network: Network::Off,
+            gateway_port: None,
             shows_sockets: false,
             limits,
             timeout: Duration::from_secs(30),
@@ -127,7 +128,8 @@ impl Sandbox {
         let holds = |protection: &Protection| match protection {
             Protection::Metadata => namespaces,
             Protection::Signals => namespaces || self.scoped,
-            Protection::Network => network == Network::Off,
+            // Landlock filters ports, not hosts, so the gateway's port is open on any host.
+            Protection::Network => network == Network::Off || (network == Network::Gateway && namespaces),
             _ => true,
         };
         let mut record = SandboxRecord::default();

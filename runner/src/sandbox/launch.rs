@@ -2,6 +2,7 @@
 
 use std::{
     io::{self, Read, Write},
+    net::{Ipv4Addr, TcpListener},
     os::{
         fd::OwnedFd,
         unix::{net::UnixStream, process::CommandExt},
@@ -33,6 +34,7 @@ pub enum Stream {
 /// A supervisor that waits for its plan. Started early, it gets ready while the workspace is made.
 pub(crate) struct Launcher {
     supervisor: Option<Child>,
+    mode: &'static str,
     control: UnixStream,
     pipes: Vec<(Stream, io::PipeReader)>,
 }
@@ -44,6 +46,7 @@ impl Launcher {
             let ((stdout, stdout_end), (stderr, stderr_end)) = (io::pipe()?, io::pipe()?);
             let mode = match (sandbox.tier, network) {
                 (Tier::Namespaces, Network::Host) => supervisor::HOST_NETWORK,
+                (Tier::Namespaces, Network::Gateway) => supervisor::GATEWAY,
                 (Tier::Namespaces, _) => supervisor::OWN_NETWORK,
                 _ => supervisor::PORTABLE,
             };
@@ -58,9 +61,18 @@ impl Launcher {
                 .stderr(stderr_end)
                 .spawn()?;
             let pipes = vec![(Stream::Stdout, stdout), (Stream::Stderr, stderr)];
-            Ok(Self { supervisor: Some(supervisor), control, pipes })
+            Ok(Self { supervisor: Some(supervisor), mode, control, pipes })
         };
         start().cannot("start the sandbox's supervisor")
+    }
+
+    /// A listener on the loopback that the program will see. A sandbox that was started for a gateway
+    /// must be asked for it, once. If there is none, the report will say why.
+    pub(crate) fn listener(&self) -> Result<Option<TcpListener>> {
+        match self.mode {
+            supervisor::GATEWAY => Ok(plan::receive_descriptor(&self.control).map(TcpListener::from)),
+            _ => TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).map(Some).cannot("listen on loopback"),
+        }
     }
 
     /// Runs `plan` to its end. `writable` are the host's folders in which it can use disk.

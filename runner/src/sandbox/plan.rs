@@ -3,10 +3,13 @@
 use std::{
     ffi::OsString,
     io::{self, Read, Write},
+    mem::MaybeUninit,
+    os::fd::{AsFd, BorrowedFd, OwnedFd},
     path::Path,
     time::Duration,
 };
 
+use rustix::net;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use terrarium_receipt::record::{Limit, Limits};
 
@@ -31,6 +34,7 @@ pub(crate) struct Plan {
     /// A folder to hold a shared lock on for as long as any process may be alive.
     pub(crate) hold: Option<OsString>,
     pub(crate) network: Network,
+    pub(crate) gateway_port: Option<u16>,
     /// Whether a folder of the user's, which may hold a socket, is granted for reading only.
     pub(crate) shows_sockets: bool,
     pub(crate) limits: Limits,
@@ -96,6 +100,8 @@ pub(crate) enum MountKind {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) enum Network {
     Off,
+    /// Only the runner's gateway, on loopback.
+    Gateway,
     Host,
 }
 
@@ -132,6 +138,28 @@ pub(super) fn receive<T: DeserializeOwned>(mut from: impl Read) -> io::Result<T>
     let mut body = Vec::new();
     from.take(usize::from_ne_bytes(length) as u64).read_to_end(&mut body)?;
     postcard::from_bytes(&body).map_err(io::Error::other)
+}
+
+/// Sends one byte, and with it the descriptor if there is one.
+pub(super) fn send_descriptor(to: impl AsFd, fd: Option<BorrowedFd<'_>>) -> io::Result<()> {
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+    let mut rights = net::SendAncillaryBuffer::new(&mut space);
+    rights.push(net::SendAncillaryMessage::ScmRights(fd.as_slice()));
+    Ok(net::sendmsg(to, &[io::IoSlice::new(&[0])], &mut rights, net::SendFlags::NOSIGNAL).map(drop)?)
+}
+
+pub(super) fn receive_descriptor(from: impl AsFd) -> Option<OwnedFd> {
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+    let mut rights = net::RecvAncillaryBuffer::new(&mut space);
+    let flags = net::RecvFlags::CMSG_CLOEXEC;
+    rustix::io::retry_on_intr(|| {
+        net::recvmsg(&from, &mut [io::IoSliceMut::new(&mut [0])], &mut rights, flags)
+    })
+    .ok()?;
+    rights.drain().find_map(|message| match message {
+        net::RecvAncillaryMessage::ScmRights(mut fds) => fds.next(),
+        _ => None,
+    })
 }
 
 /// Names the step of a sandbox's set-up that failed.

@@ -101,7 +101,8 @@ fn deny_sockets(calls: &mut Refused, plan: &Plan) {
     let internet = own_network || plan.network != Network::Off;
     // A path is out of reach behind pivot_root or from ABI 9, and an abstract name in another
     // network namespace or with scoping. A read-only mount does not stop a connection.
-    let paths_closed = (plan.sandbox.tier == Tier::Namespaces && !plan.shows_sockets) || plan.sandbox.abi >= 9;
+    let paths_closed =
+        (plan.sandbox.tier == Tier::Namespaces && !plan.shows_sockets) || plan.sandbox.abi >= 9;
     let unix = paths_closed && (own_network || plan.sandbox.scoped);
 
     let families = [
@@ -121,6 +122,14 @@ fn deny_sockets(calls: &mut Refused, plan: &Plan) {
         );
         // With protocol 0, this type means SCTP.
         calls.when(socket, &[Is(0, family), Masked(1, SOCKET_TYPE, libc::SOCK_SEQPACKET)]);
+    }
+    if plan.network == Network::Gateway && !own_network {
+        // Only TCP, and only by `connect`, which is where Landlock checks the port.
+        calls.when(socket, &[Is(0, libc::AF_INET6)]);
+        calls.when(socket, &[Is(0, libc::AF_INET), Masked(1, SOCKET_TYPE, libc::SOCK_DGRAM)]);
+        let fast_open = |at| [Masked(at, libc::MSG_FASTOPEN, libc::MSG_FASTOPEN)];
+        calls.when(&[libc::SYS_sendto, libc::SYS_sendmmsg], &fast_open(3));
+        calls.when(&[libc::SYS_sendmsg], &fast_open(2));
     }
     calls.when(&[libc::SYS_socketpair], &[IsNot(0, libc::AF_UNIX)]);
     if !unix {

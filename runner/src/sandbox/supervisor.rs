@@ -6,6 +6,7 @@
 use std::{
     fs::File,
     io::{self, Read},
+    net::{Ipv4Addr, TcpListener},
     os::{fd::AsFd, unix::net::UnixStream},
     process::exit,
     time::{Duration, Instant},
@@ -31,6 +32,7 @@ use super::{
 pub(super) const NAME: &str = "terrarium-supervisor";
 pub(super) const PORTABLE: &str = "portable";
 pub(super) const OWN_NETWORK: &str = "namespaces";
+pub(super) const GATEWAY: &str = "namespaces-with-gateway";
 pub(super) const HOST_NETWORK: &str = "namespaces-with-host-network";
 
 /// How long a program has to exit after the first signal.
@@ -49,10 +51,18 @@ pub fn supervise_if_asked() {
     let mode = args.next().unwrap_or_default();
     let alone = Alone::begin().step("close inherited descriptors");
     let Ok(control) = io::stdin().as_fd().try_clone_to_owned().map(UnixStream::from) else { exit(1) };
-    let report = alone.and_then(|alone| {
-        if mode != PORTABLE {
-            namespaces::enter(&alone, mode != HOST_NETWORK)?;
-        }
+    let mut entered = alone.and_then(|alone| match mode == PORTABLE {
+        true => Ok(alone),
+        false => namespaces::enter(&alone, mode != HOST_NETWORK).map(|()| alone),
+    });
+    if mode == GATEWAY {
+        // A socket stays in the network that made it. Through this one the runner listens inside.
+        let listen = |_| TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).step("listen on loopback");
+        let listener = entered.as_ref().map_err(Clone::clone).and_then(listen);
+        let _ = plan::send_descriptor(&control, listener.as_ref().ok().map(AsFd::as_fd));
+        entered = listener.and(entered);
+    }
+    let report = entered.and_then(|alone| {
         // With no plan, the runner has no more use for us.
         let Ok(plan) = plan::receive::<Plan>(&control) else { exit(0) };
         supervise(&alone, &plan, &control)

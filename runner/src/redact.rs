@@ -1,0 +1,52 @@
+//! Blotting secrets out of a stream, wherever its pieces are cut.
+
+/// Replaces each secret with as many asterisks, so that no length changes.
+pub(crate) struct Redactor {
+    secrets: Vec<Vec<u8>>,
+    /// The end of the stream so far, if a secret could begin with it.
+    held: Vec<u8>,
+}
+
+impl Redactor {
+    /// A shorter value is a placeholder for a server that wants no key. It would blot out plain words.
+    pub(crate) const SHORTEST: usize = 8;
+
+    pub(crate) fn new(secrets: impl IntoIterator<Item = String>) -> Self {
+        let secrets = secrets.into_iter().filter(|secret| secret.len() >= Self::SHORTEST);
+        Self { secrets: secrets.map(String::into_bytes).collect(), held: Vec::new() }
+    }
+
+    /// Gives all that is now known to be clean.
+    pub(crate) fn feed(&mut self, bytes: &[u8]) -> Vec<u8> {
+        let mut text = std::mem::take(&mut self.held);
+        text.extend(bytes);
+        for secret in &self.secrets {
+            let found: Vec<_> = memchr::memmem::find_iter(&text, secret).collect();
+            found.into_iter().for_each(|at| text[at..at + secret.len()].fill(b'*'));
+        }
+        let begun =
+            |secret: &Vec<u8>| (1..secret.len()).rev().find(|length| text.ends_with(&secret[..*length]));
+        self.held = text.split_off(text.len() - self.secrets.iter().filter_map(begun).max().unwrap_or(0));
+        text
+    }
+
+    pub(crate) fn finish(self) -> Vec<u8> {
+        self.held
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_secret_is_found_across_any_cut_and_nothing_else_is_lost() {
+        for size in 1..30 {
+            let mut redactor = Redactor::new(["sk-sk-secret".to_owned()]);
+            let mut clean: Vec<u8> =
+                b"sk-sk-sk-secret, sk-sk".chunks(size).flat_map(|piece| redactor.feed(piece)).collect();
+            clean.extend(redactor.finish());
+            assert_eq!(String::from_utf8(clean).unwrap(), "sk-************, sk-sk");
+        }
+    }
+}
