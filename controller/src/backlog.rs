@@ -5,7 +5,7 @@ use pulldown_cmark::{Event, Options, Parser};
 const LONGEST_ITEM: usize = 300;
 
 /// What an item asks of a person.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Needs {
     Nothing,
     /// `(prepare: why)`: a worker may prepare it, but not finish it.
@@ -34,24 +34,27 @@ impl Backlog {
         let body = text.trim_start_matches('\u{feff}');
         let skipped = text.len() - body.len();
         let mut items = Vec::<Item>::new();
-        let mut extent = Vec::new();
+        // The list items around this point: where each ends, and what it asks of a person.
+        let mut around = Vec::<(usize, Needs)>::new();
         for (event, range) in Parser::new_ext(body, Options::ENABLE_TASKLISTS).into_offset_iter() {
             match event {
-                Event::Start(pulldown_cmark::Tag::Item) => extent.push(range.end),
-                Event::End(pulldown_cmark::TagEnd::Item) => drop(extent.pop()),
+                Event::Start(pulldown_cmark::Tag::Item) => {
+                    around.push((range.end, around.last().map_or(Needs::Nothing, |outer| outer.1)));
+                }
+                Event::End(pulldown_cmark::TagEnd::Item) => drop(around.pop()),
                 Event::TaskListMarker(done) => {
+                    let Some((end, inherited)) = around.last_mut() else { continue };
                     // Its text runs on to its first sub-item or blank line, and a mark may be on any line.
-                    let whole =
-                        body.get(range.end..extent.last().copied().unwrap_or(range.end)).unwrap_or_default();
+                    let whole = body.get(range.end..*end).unwrap_or_default().trim_start();
                     let is_own = |line: &&str| !line.is_empty() && !is_checkbox(line);
                     let text = whole.lines().map(str::trim).take_while(is_own).collect::<Vec<_>>().join(" ");
                     let marker = skipped + range.start + body[range].find('[').unwrap_or(0);
-                    items.extend((!text.is_empty()).then(|| Item {
-                        needs: needs(&text),
-                        text,
-                        done,
-                        marker,
-                    }));
+                    let own_lines = whole.lines().map(str::trim).take_while(|line| !is_checkbox(line));
+                    let needs = needs(&own_lines.collect::<String>()).max(*inherited);
+                    if !done {
+                        *inherited = needs;
+                    }
+                    items.extend((!text.is_empty()).then_some(Item { needs, text, done, marker }));
                 }
                 _ => {}
             }
@@ -81,15 +84,33 @@ impl Backlog {
 
     /// Adds an item at the end, unless there is one like it. Its words may be a child's.
     pub(crate) fn add(&mut self, words: &str) {
+        self.add_needing(words, needs(words));
+    }
+
+    /// As [`add`](Self::add), with a mark if the words, once cut to length, do not say what it needs.
+    pub(crate) fn add_needing(&mut self, words: &str, wanted: Needs) {
         let words =
             words.split(|c: char| c.is_whitespace() || c.is_control()).filter(|word| !word.is_empty());
         let words: String = words.collect::<Vec<_>>().join(" ").chars().take(LONGEST_ITEM).collect();
-        if words.is_empty() || self.items.iter().any(|item| item.text == words.trim()) {
+        let mark = match wanted {
+            _ if needs(&words) >= wanted => "",
+            Needs::Everything => " (gated)",
+            _ => " (prepare)",
+        };
+        let line = format!("{}{mark}", words.trim());
+        if words.is_empty() || self.items.iter().any(|item| item.text == line) {
             return;
         }
         let newline = if self.text.contains("\r\n") { "\r\n" } else { "\n" };
         let gap = if self.text.is_empty() || self.text.ends_with('\n') { "" } else { newline };
-        *self = Self::parse(format!("{}{gap}- [ ] {}{newline}", self.text, words.trim()));
+        // The file may end inside a block of HTML or code, which would swallow the item.
+        for closer in ["", "\n", "```\n", "~~~\n", "-->\n"].map(|closer| closer.replace('\n', newline)) {
+            let longer = Self::parse(format!("{}{gap}{closer}- [ ] {line}{newline}", self.text));
+            if longer.items.len() > self.items.len() {
+                *self = longer;
+                return;
+            }
+        }
     }
 }
 
@@ -100,12 +121,13 @@ fn is_checkbox(line: &str) -> bool {
 }
 
 fn needs(text: &str) -> Needs {
-    let text = text.to_lowercase().replace([' ', '*', '_'], "");
-    let marked = |word: &str| [':', ')'].iter().any(|end| text.contains(&format!("({word}{end}")));
-    match (marked("gated"), marked("prepare")) {
-        (true, _) => Needs::Everything,
-        (_, true) => Needs::Finishing,
-        _ => Needs::Nothing,
+    let text = text.to_lowercase().replace(|c: char| c.is_whitespace() || "*_`".contains(c), "");
+    if text.contains("(gated") {
+        Needs::Everything
+    } else if text.contains("(prepare:") || text.contains("(prepare)") {
+        Needs::Finishing
+    } else {
+        Needs::Nothing
     }
 }
 
@@ -124,7 +146,7 @@ mod tests {
             open(&backlog),
             [
                 (1, "deploy to production (Gated: keys)".into(), Needs::Everything),
-                (2, "inner (prepare: x)".into(), Needs::Finishing)
+                (2, "inner (prepare: x)".into(), Needs::Everything)
             ]
         );
         backlog.tick_off(2);
@@ -132,5 +154,32 @@ mod tests {
         backlog.add("old");
         assert_eq!(backlog.text(), text.replace("[ ] inner", "[x] inner") + "\r\n- [ ] new - [x] thing\r\n");
         assert_eq!(open(&backlog).len(), 2);
+    }
+
+    fn needs_in(backlog: &Backlog) -> Vec<Needs> {
+        backlog.open().map(|(_, item)| item.needs).collect()
+    }
+
+    #[test]
+    fn a_mark_holds_wherever_it_is_in_the_item_and_for_its_open_parts() {
+        use Needs::*;
+        for (text, expected) in [
+            ("- [ ] a\n\n  More. (gated: keys)\n- [ ] b\n", [Everything, Nothing]),
+            ("- [ ] a (gated on review)\n- [ ] b (prepared by c)\n", [Everything, Nothing]),
+            ("- [ ] a (prepare: keys)\n  - [ ] b\n", [Finishing, Finishing]),
+            ("- [ ] a\n  - [ ] b (gated: keys)\n", [Nothing, Everything]),
+            ("- [x] a (gated: keys)\n  - [ ] b\n- [ ] c\n", [Nothing, Nothing]),
+        ] {
+            assert_eq!(needs_in(&Backlog::parse(text.to_owned())), expected, "{text}");
+        }
+    }
+
+    #[test]
+    fn a_new_item_is_never_swallowed_and_keeps_its_mark() {
+        for end in ["</details>", "```\ncode", "~~~", "<!-- note", "prose"] {
+            let mut backlog = Backlog::parse(format!("- [x] old\n\n{end}"));
+            backlog.add(&format!("{} (gated: keys)", "long ".repeat(100)));
+            assert_eq!(needs_in(&backlog), [Needs::Everything], "{end}");
+        }
     }
 }

@@ -158,6 +158,7 @@ impl LoopRecord {
         let locked = (&lock.loop_id, lock.task_fingerprint, lock.tree, &lock.task, &lock.backlog);
         if locked
             != (&self.loop_id, closing.task_fingerprint, closing.input.tree, &closing.task, &self.backlog)
+            || lock.policy != closing.policy
         {
             return Err("it is not the loop that its lock describes".to_owned());
         }

@@ -4,7 +4,6 @@ use jiff::Timestamp;
 use terrarium_receipt::{Ending, Tree};
 
 use super::{Action, Halt, Launch, Machine, Purpose, Unit};
-use crate::backlog::Needs;
 
 impl Machine {
     /// The one next thing to do at `now`. It is the same until an event comes, or time passes.
@@ -81,7 +80,7 @@ impl Machine {
         }
         let spent = if self.plan.is_watch() { self.looks } else { self.ticks };
         if let Some(most) = self.plan.max_ticks.filter(|most| spent >= *most) {
-            return ends(Ending::Budget, &format!("its budget of {most} ticks is spent"));
+            return ends(Ending::Budget, &format!("its `max_ticks` of {most} is spent"));
         }
         let not_before = |unit: &Unit| {
             self.attempts.get(unit).and_then(|attempts| attempts.not_before).unwrap_or(Timestamp::MIN)
@@ -123,15 +122,7 @@ impl Machine {
         }
         match &self.backlog {
             None if self.plan.backlog.is_some() => vec![Unit::Planning],
-            Some(backlog) if backlog.open().next().is_some() => {
-                let free = || backlog.open().filter(|(place, _)| !self.set_aside.contains_key(place));
-                let first = |needs| free().find(|(_, item)| item.needs == needs);
-                first(Needs::Nothing)
-                    .or_else(|| first(Needs::Finishing))
-                    .map(|(place, _)| Unit::Item(place))
-                    .into_iter()
-                    .collect()
-            }
+            _ if !self.nothing_is_open() => self.next_item().into_iter().collect(),
             _ => vec![Unit::Goal],
         }
     }
@@ -162,8 +153,7 @@ impl Machine {
     }
 
     fn is_vacuous(&self) -> bool {
-        let has_failed = self.looks > 1 || self.ticks > 0;
-        self.plan.rules.must_fail_first && self.gate_holds() && !has_failed
+        self.plan.rules.must_fail_first && self.held_at_lock
     }
 
     fn nothing_is_open(&self) -> bool {

@@ -5,9 +5,12 @@
 //! a tree, and it moves only when `ended` is given a [`VerifiedReceipt`] that answers a ticket
 //! which is still out.
 
+mod accept;
+mod attempt;
 mod decide;
 mod handoff;
 mod hear;
+mod items;
 mod standing;
 
 use std::{
@@ -177,7 +180,7 @@ struct Attempts {
     setback: Option<Setback>,
     /// In a row.
     crashes: u32,
-    breakages: u32,
+    just_broke_a_step: bool,
     not_before: Option<Timestamp>,
 }
 
@@ -199,14 +202,19 @@ pub struct Machine {
     /// How often a watch has looked.
     looks: u32,
     out: BTreeMap<RunId, Out>,
+    /// Every ticket there has been, so that none is put out twice.
+    minted: HashSet<RunId>,
     candidates: VecDeque<Candidate>,
     attempts: BTreeMap<Unit, Attempts>,
     accepted_steps: BTreeSet<usize>,
     /// `None` until there is a file.
     backlog: Option<Backlog>,
-    /// Items that wait for a person, with why.
+    /// Items that a worker called blocked, with why. They are tried again on resume.
     set_aside: BTreeMap<usize, String>,
+    /// Items that a person must now finish.
+    prepared: BTreeSet<usize>,
     gate: Option<GateRun>,
+    held_at_lock: bool,
     /// How many tests the gate ran on the first snapshot.
     tests_at_lock: Option<u64>,
     second_opinion: Option<Screen>,
@@ -230,12 +238,15 @@ impl Machine {
             ticks: 0,
             looks: 0,
             out: BTreeMap::new(),
+            minted: HashSet::new(),
             candidates: VecDeque::new(),
             attempts: BTreeMap::new(),
             accepted_steps: BTreeSet::new(),
             backlog: backlog.map(Backlog::parse),
             set_aside: BTreeMap::new(),
+            prepared: BTreeSet::new(),
             gate: None,
+            held_at_lock: false,
             tests_at_lock: None,
             second_opinion: None,
             seen: HashSet::new(),
@@ -249,6 +260,9 @@ impl Machine {
 
     /// A ticket has been minted for the launch that [`next`](Self::next) asked for.
     pub fn launched(&mut self, purpose: Purpose, ticket: Ticket) {
+        if !self.minted.insert(ticket.run_id) {
+            return self.halt(Halt::new(Ending::Untrusted, format!("{} was launched twice", ticket.run_id)));
+        }
         let launch = self.launch(purpose);
         let has_child = matches!(purpose, Purpose::Work(_) | Purpose::Screen | Purpose::Watch);
         let proves =
@@ -261,8 +275,9 @@ impl Machine {
     /// The loop is to end. What outranks the work takes the place of an ending that the work led to.
     pub fn halt(&mut self, halt: Halt) {
         let rank = |halt: &Halt| match halt.reason {
-            Ending::Untrusted => 2,
-            Ending::Stopped => 1,
+            Ending::Untrusted => 3,
+            Ending::Stopped => 2,
+            Ending::Error => 1,
             _ => 0,
         };
         if self.halt.as_ref().is_none_or(|old| rank(&halt) > rank(old)) {
@@ -290,11 +305,9 @@ impl Machine {
         self.note = note.or(self.note.take());
         self.plan.max_ticks = max_ticks.or(self.plan.max_ticks);
         (self.halt, self.since) = (None, now);
-        self.set_aside.retain(|place, _| {
-            self.backlog.as_ref().is_some_and(|backlog| standing::is_to_prepare(backlog, *place))
-        });
+        self.set_aside.clear();
         for attempts in self.attempts.values_mut() {
-            (attempts.crashes, attempts.breakages, attempts.not_before) = (0, 0, None);
+            (attempts.crashes, attempts.just_broke_a_step, attempts.not_before) = (0, false, None);
         }
     }
 }

@@ -1,5 +1,7 @@
 //! Where a loop stands: all that can be read from the machine.
 
+use std::collections::HashSet;
+
 use serde_json::{Map, Value};
 use terrarium_receipt::{
     RunId, Ticket, Tree,
@@ -8,10 +10,6 @@ use terrarium_receipt::{
 
 use super::{GateRun, Machine, Move, Plan, Purpose, Setback, Signature, Unit};
 use crate::backlog::{Backlog, Needs};
-
-pub(super) fn is_to_prepare(backlog: &Backlog, place: usize) -> bool {
-    backlog.item(place).is_some_and(|item| item.needs == Needs::Finishing)
-}
 
 impl Machine {
     pub fn plan(&self) -> &Plan {
@@ -90,7 +88,8 @@ impl Machine {
 
     /// Whether `unit` may only be prepared.
     pub fn is_to_prepare(&self, unit: Unit) -> bool {
-        matches!((unit, &self.backlog), (Unit::Item(place), Some(backlog)) if is_to_prepare(backlog, place))
+        let (Unit::Item(place), Some(backlog)) = (unit, &self.backlog) else { return false };
+        backlog.item(place).is_some_and(|item| item.needs == Needs::Finishing)
     }
 
     pub fn name(&self, unit: Unit) -> &str {
@@ -126,9 +125,10 @@ impl Machine {
             }
             other => matches!(other, Unit::Step(_)),
         };
-        let mut units: Vec<_> = self.accepted().map(|(unit, ..)| unit).filter(is_closed).collect();
-        units.dedup();
-        units.into_iter().map(|unit| self.name(unit)).collect()
+        let mut listed = HashSet::new();
+        let units =
+            self.accepted().map(|(unit, ..)| unit).filter(|unit| is_closed(unit) && listed.insert(*unit));
+        units.map(|unit| self.name(unit)).collect()
     }
 
     /// The steps and the items that are still open, and the gate if it does not hold.
@@ -138,6 +138,9 @@ impl Machine {
         let items = self.backlog.iter().flat_map(Backlog::open).map(|(place, item)| {
             match self.set_aside.get(&place) {
                 Some(why) => format!("{}: {why}", item.text),
+                None if self.prepared.contains(&place) => {
+                    format!("{}: it is prepared, and a person must finish it", item.text)
+                }
                 None => item.text.clone(),
             }
         });

@@ -1,5 +1,6 @@
 //! The crate as another program sees it. These tests use no network and no other program.
 
+mod chains;
 mod envelopes;
 mod expectations;
 mod trees;
