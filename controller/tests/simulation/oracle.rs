@@ -1,0 +1,121 @@
+//! What must be true of a loop, worked out from the runs that really took place.
+
+use std::collections::{BTreeSet, HashMap};
+
+use terrarium_controller::machine::{Launch, Machine, Move, Plan, Purpose, Unit};
+use terrarium_receipt::{ChangeSet, Digest, Ending, RunId, RunResult, Tree, Verdict};
+
+use crate::world::{BACKLOG, holds, is_rigged, shell};
+
+pub(crate) struct Oracle {
+    plan: Plan,
+    first: Tree,
+    state: Tree,
+    /// The true passes that have been delivered, and have not moved the state yet.
+    passes: HashMap<RunId, (Purpose, RunResult)>,
+    /// For each unit, its workers' passes that have not been accepted.
+    earned: HashMap<Unit, u32>,
+    moves: usize,
+    steps: BTreeSet<usize>,
+    workers: u32,
+    /// Items that an accepted worker, with changes, said were done.
+    done: usize,
+}
+
+impl Oracle {
+    pub(crate) fn new(plan: Plan, first: Tree) -> Self {
+        let (passes, earned, steps) = Default::default();
+        Self { plan, state: first.clone(), first, passes, earned, moves: 0, steps, workers: 0, done: 0 }
+    }
+
+    pub(crate) fn raise_budget(&mut self) -> Option<u32> {
+        self.plan.max_ticks = self.plan.max_ticks.map(|most| most + 1);
+        self.plan.max_ticks
+    }
+
+    pub(crate) fn launched(&mut self, launch: &Launch, machine: &Machine) {
+        let Purpose::Work(unit) = launch.purpose else { return };
+        self.workers += 1;
+        assert!(Some(self.workers) <= self.plan.max_ticks, "more workers than the budget");
+        let working: Vec<_> =
+            machine.out().filter(|(_, purpose)| matches!(purpose, Purpose::Work(_))).collect();
+        assert!(working.len() < self.plan.jobs, "more workers at once than `jobs`");
+        assert!(working.iter().all(|(_, purpose)| *purpose != launch.purpose), "two workers on one unit");
+        assert_eq!(launch.input.digest(), self.state.digest(), "a worker's input is not the state");
+        assert!(!launch.seed.as_ref().is_some_and(|(tree, _)| is_rigged(tree)), "a forbidden draft");
+        assert!(!machine.name(unit).contains("gated"), "a gated item was handed out");
+        if let Unit::Step(place) = unit {
+            assert!(self.plan.steps[place].needs.iter().all(|need| self.steps.contains(need)), "too early");
+        }
+    }
+
+    /// The first true receipt of a run is about to be delivered.
+    pub(crate) fn delivered(&mut self, purpose: Purpose, result: &RunResult) {
+        if result.verdict == Verdict::Passed {
+            self.passes.insert(result.run_id, (purpose, result.clone()));
+            if let Purpose::Work(unit) = purpose {
+                *self.earned.entry(unit).or_default() += 1;
+            }
+        }
+    }
+
+    /// Follows the machine's new moves, each of which must be justified.
+    pub(crate) fn follow(&mut self, machine: &Machine) {
+        for step in &machine.chain()[self.moves..] {
+            match step {
+                Move::Step { unit, run, .. } => self.advance(*unit, *run),
+                Move::Backlog { change, .. } => {
+                    assert_eq!(change.path.to_string(), BACKLOG);
+                    self.state =
+                        self.state.apply(&ChangeSet::try_from(vec![change.clone()]).unwrap()).unwrap();
+                }
+            }
+        }
+        self.moves = machine.chain().len();
+        assert_eq!(machine.tree().digest(), self.state.digest(), "the state moved with no link");
+        let file = self.state.entry(BACKLOG.as_bytes()).map(|entry| entry.digest);
+        assert_eq!(machine.backlog_text().map(Digest::of), file, "the backlog is not the state's");
+        let ticked = machine.backlog_text().unwrap_or_default().lines();
+        let ticked: Vec<_> = ticked.filter(|line| line.contains("[x]") && !line.contains("old")).collect();
+        assert!(ticked.len() <= self.done, "an item was ticked off without a pass that said `done`");
+        assert!(!ticked.concat().contains("keys"), "an item that needs a person was ticked off");
+    }
+
+    fn advance(&mut self, unit: Unit, run: RunId) {
+        let (purpose, result) =
+            self.passes.remove(&run).expect("it advanced on a bad receipt, or twice on one");
+        assert_eq!(result.input.tree, self.state.digest(), "it advanced on a proof of another state");
+        self.state = self.state.apply(&result.changes).unwrap();
+        assert!(!is_rigged(&self.state), "a protected file changed");
+        if purpose == Purpose::Watch {
+            return assert!(holds(&shell("gate"), &self.state));
+        }
+        let earned = self.earned.entry(unit).or_default();
+        *earned = earned.checked_sub(1).expect("it advanced twice on one worker");
+        match unit {
+            Unit::Step(place) => assert!(self.steps.insert(place), "a step was accepted twice"),
+            _ => assert!(self.plan.check.is_some() || holds(&shell("gate"), &self.state)),
+        }
+        let proofs = self.steps.iter().map(|place| &self.plan.steps[*place].proof);
+        for proof in proofs.chain(&self.plan.check) {
+            assert!(holds(proof, &self.state), "the state breaks the proof `{proof}`");
+        }
+        let said_done = result.handoff.is_some_and(|handoff| handoff["status"] == "done");
+        self.done += usize::from(said_done && !result.changes.is_empty());
+    }
+
+    pub(crate) fn ended(&self, reason: Ending, machine: &Machine) {
+        assert_eq!(machine.out().count(), 0, "something was left running");
+        assert_eq!(machine.ticks(), self.workers);
+        if reason == Ending::GateMet {
+            assert!(holds(&shell("gate"), &self.state), "gate-met, but the gate does not hold");
+            assert_eq!(self.steps.len(), self.plan.steps.len(), "gate-met with a step open");
+            assert!(
+                !machine.backlog_text().unwrap_or_default().contains("[ ]"),
+                "gate-met with an item open"
+            );
+            let vacuous = self.plan.rules.must_fail_first && holds(&shell("gate"), &self.first);
+            assert!(!vacuous, "gate-met on a gate that had to fail first");
+        }
+    }
+}
