@@ -10,6 +10,7 @@ mod doctor;
 mod examples;
 mod faults;
 mod init;
+mod loop_examples;
 mod loops;
 mod receipts;
 mod run;

@@ -1,0 +1,56 @@
+#!/usr/bin/env bash
+# Runs the four example loops: a fix over several ticks, parallel steps, a backlog and a watch.
+# It works on copies, with a throw-away store. Set TERRARIUM to use a binary that is already built.
+set -euo pipefail
+
+loops=$(cd "$(dirname "$0")" && pwd)
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+
+if [[ -z ${TERRARIUM:-} ]]; then
+  TERRARIUM=$(
+    cargo build --locked --manifest-path "$loops/../../Cargo.toml" --message-format json-render-diagnostics |
+      sed -n 's|.*"executable":"\([^"]*/terrarium\)".*|\1|p'
+  )
+fi
+binary=$(realpath "$(command -v "$TERRARIUM")")
+export TERRARIUM_HOME=$scratch/store
+
+# enter NAME TITLE: moves to a copy of an example.
+enter() {
+  printf '\n== %s\n' "$2"
+  cp -R "$loops/$1" "$scratch/"
+  cd "$scratch/$1"
+}
+
+# show COMMAND...: shows and runs a command, which must succeed.
+show() {
+  printf '\n$ %s\n' "$*"
+  "$@"
+}
+
+terrarium() { "$binary" "$@"; }
+
+enter fix "One fix a tick, each on the draft of the last"
+show terrarium loop run loop.md --yes --apply
+show terrarium verify receipt.json
+show bash test.sh
+
+enter steps "Two steps side by side, then one that needs both"
+show terrarium loop run loop.md --yes --apply
+show terrarium verify receipt.json
+show cat report.txt
+
+enter backlog "One backlog item a tick"
+show terrarium loop run loop.md --yes --apply
+show terrarium verify receipt.json
+show cat BACKLOG.md
+
+enter watch "A watch, whose gate someone else meets"
+show terrarium loop tick loop.md || [[ $? == 75 ]]
+printf '\n$ echo merged > status.txt\n'
+echo merged >status.txt
+show terrarium loop run loop.md
+show terrarium verify receipt.json
+
+printf '\nAll four loops met their gates.\n'
