@@ -34,6 +34,7 @@ pub(crate) enum Command {
     Policy(commands::policy::Args),
     Init(commands::init::Args),
     Gc(commands::gc::Args),
+    Completions(commands::completions::Args),
 }
 
 impl Command {
@@ -52,6 +53,7 @@ impl Command {
             Self::Policy(args) => args.run(session),
             Self::Init(args) => args.run(session),
             Self::Gc(args) => args.run(session),
+            Self::Completions(args) => args.run(session),
         }
     }
 }

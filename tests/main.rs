@@ -5,6 +5,7 @@
 
 mod apply;
 mod ci;
+mod completions;
 mod confinement;
 mod doctor;
 mod examples;
@@ -14,4 +15,5 @@ mod loop_examples;
 mod loops;
 mod receipts;
 mod run;
+mod schemas;
 mod support;

@@ -1,9 +1,18 @@
-use serde_json::json;
-use terrarium_runner::{Error, Result, store::Store};
+use std::{
+    fmt::Write,
+    path::{Path, PathBuf},
+};
+
+use serde_json::{Value, json};
+use terrarium_policies::Host;
+use terrarium_runner::{
+    Error, Result,
+    store::{Store, Trust},
+};
 
 use crate::{exit::Exit, output, session::Session};
 
-/// Show or export the key that signs receipts
+/// Manage the key that signs receipts, and the keys that are trusted
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  terrarium key export > ci.pub")]
 pub(crate) struct Args {
@@ -13,28 +22,140 @@ pub(crate) struct Args {
 
 #[derive(clap::Subcommand)]
 enum Action {
-    /// Show the signing key's id, and where it is kept
+    /// Show the signing key's id and where it is kept, and list the trusted keys
+    #[command(after_help = "Example:\n  terrarium key show --json")]
     Show,
-    /// Print the public key as PEM, for `verify --key`
+    /// Print the public key as PEM, for `verify --key` or `key trust`
+    #[command(after_help = "Example:\n  terrarium key export > ci.pub")]
     Export,
+    /// Trust another machine's public key
+    #[command(after_help = "Example:\n  terrarium key trust ci.pub")]
+    Trust {
+        /// The public key's file
+        pem: PathBuf,
+        /// What to trust it for
+        #[arg(long = "for", value_enum, default_value = "receipts")]
+        purpose: Purpose,
+    },
+    /// Stop trusting a key
+    #[command(after_help = "Example:\n  terrarium key untrust ci.pub")]
+    Untrust {
+        /// The public key's file, or at least 8 digits of its id
+        #[arg(value_name = "PEM|KEYID")]
+        key: PathBuf,
+        /// Take away only this trust [default: both]
+        #[arg(long = "for", value_enum)]
+        purpose: Option<Purpose>,
+    },
+    /// Replace the signing key; receipts that the old one signed still verify
+    #[command(after_help = "Example:\n  terrarium key rotate")]
+    Rotate,
 }
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Purpose {
+    /// Believe the receipts that it signs
+    Receipts,
+    /// Let it give this machine work
+    Orders,
+}
+
+/// What to print with `--json`, and without.
+type Answer = (Value, String);
 
 impl Args {
     pub(crate) fn run(self, session: &Session) -> Result<Exit> {
-        let store = Store::open(&session.host)?;
-        let key = store.signing_key(&session.host)?.public();
-        let pem = key.to_pem().map_err(Error::host)?;
-        let place = match Store::key_from_environment(&session.host)? {
-            Some(_) => "TERRARIUM_SIGNING_KEY".to_owned(),
-            None => store.key_path().display().to_string(),
-        };
-        match self.action {
-            _ if session.json => {
-                output::document(&json!({ "keyid": key.id(), "publicKey": pem, "source": place }))
-            }
-            Action::Show => output::print(format!("keyid  {}\ntype   Ed25519\nfrom   {place}\n", key.id())),
-            Action::Export => output::print(pem),
+        let (store, host) = (&Store::open(&session.host)?, &session.host);
+        let (document, text) = match self.action {
+            Action::Show => show(store, host),
+            Action::Export => export(store, host),
+            Action::Trust { pem, purpose } => trust(store, &pem, purpose),
+            Action::Untrust { key, purpose } => untrust(store, host, &key, purpose),
+            Action::Rotate => rotate(store, host),
         }?;
+        if session.json { output::document(&document) } else { output::print(text) }?;
         Ok(Exit::Success)
     }
+}
+
+fn source(store: &Store, host: &Host) -> Result<String> {
+    Ok(match Store::key_from_environment(host)? {
+        Some(_) => "TERRARIUM_SIGNING_KEY".to_owned(),
+        None => store.key_path().display().to_string(),
+    })
+}
+
+fn export(store: &Store, host: &Host) -> Result<Answer> {
+    let key = store.signing_key(host)?.public();
+    let pem = key.to_pem().map_err(Error::host)?;
+    Ok((json!({ "keyid": key.id(), "publicKey": pem, "source": source(store, host)? }), pem))
+}
+
+fn show(store: &Store, host: &Host) -> Result<Answer> {
+    let (key, place) = (store.signing_key(host)?.public(), source(store, host)?);
+    let mut text = format!("keyid  {}\ntype   Ed25519\nfrom   {place}\n\ntrusted for\n", key.id());
+    let (retired, added) = (store.keys_with(Trust::Retired)?, store.keys_with(Trust::Receipts)?);
+    let mut rows = Vec::new();
+    for other in store.trusted_keys(host)? {
+        let origin = match () {
+            () if other == key => "local",
+            () if retired.contains(&other) => "retired",
+            () if added.contains(&other) => "added",
+            () => "local",
+        };
+        let row = ("receipts", other.id(), origin);
+        if !rows.contains(&row) {
+            rows.push(row);
+        }
+    }
+    rows.extend(store.order_keys()?.iter().map(|other| ("orders", other.id(), "added")));
+    let mut trusted = Vec::new();
+    for (purpose, id, origin) in rows {
+        let _ = writeln!(text, "  {purpose:<8}  {id}  {origin}");
+        trusted.push(json!({ "keyid": id, "for": purpose, "origin": origin }));
+    }
+    let pem = key.to_pem().map_err(Error::host)?;
+    Ok((json!({ "keyid": key.id(), "publicKey": pem, "source": place, "trusted": trusted }), text))
+}
+
+fn trust(store: &Store, pem: &Path, purpose: Purpose) -> Result<Answer> {
+    let key = Store::read_public_key(pem)?;
+    let trust = match purpose {
+        Purpose::Receipts => Trust::Receipts,
+        Purpose::Orders => Trust::Orders,
+    };
+    let added = store.trust(&key, trust)?;
+    let when = if added { "is now" } else { "was already" };
+    let text = format!("{} {when} trusted for {}\n", key.id(), trust.name());
+    Ok((json!({ "keyid": key.id(), "for": trust.name(), "added": added }), text))
+}
+
+fn untrust(store: &Store, host: &Host, key: &Path, purpose: Option<Purpose>) -> Result<Answer> {
+    let prefix = match key.to_str().filter(|word| word.bytes().all(|byte| byte.is_ascii_hexdigit())) {
+        Some(digits) => digits.to_owned(),
+        None => Store::read_public_key(key)?.id().to_string(),
+    };
+    let kinds: &[Trust] = match purpose {
+        Some(Purpose::Receipts) => &[Trust::Receipts, Trust::Retired],
+        Some(Purpose::Orders) => &[Trust::Orders],
+        None => &Trust::ALL,
+    };
+    let (id, had) = store.untrust(host, &prefix, kinds)?;
+    let mut removed: Vec<_> =
+        had.iter().map(|trust| if *trust == Trust::Orders { "orders" } else { "receipts" }).collect();
+    removed.dedup();
+    let text = format!("{id} is no longer trusted for {}\n", removed.join(" or "));
+    Ok((json!({ "keyid": id, "removed": removed }), text))
+}
+
+fn rotate(store: &Store, host: &Host) -> Result<Answer> {
+    let rotation = store.rotate_key(host)?;
+    let (id, retired) = (rotation.current.id(), rotation.retired.map(|key| key.id()));
+    let mut text = format!("keyid    {id}\n");
+    if let Some(old) = retired {
+        let _ = writeln!(text, "retired  {old}\n\nReceipts of the retired key still verify here.");
+        let _ = writeln!(text, "If it has leaked: terrarium key untrust {}", old.short());
+    }
+    let pem = rotation.current.to_pem().map_err(Error::host)?;
+    Ok((json!({ "keyid": id, "publicKey": pem, "retired": retired }), text))
 }

@@ -1,6 +1,7 @@
 //! One module for each command. Each has its `Args`, whose `run` gives the exit code.
 
 pub(crate) mod apply;
+pub(crate) mod completions;
 pub(crate) mod diff;
 pub(crate) mod doctor;
 pub(crate) mod gc;

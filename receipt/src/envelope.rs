@@ -13,7 +13,7 @@ use crate::{Digest, PublicKey, SigningKey, json, text};
 /// The largest receipt that is read.
 pub const MAX_RECEIPT_BYTES: u64 = 64 << 20;
 /// Each signature is tried against each trusted key, so their number is bounded.
-const MAX_SIGNATURES: usize = 32;
+pub(crate) const MAX_SIGNATURES: usize = 32;
 pub(crate) const PAYLOAD_TYPE: &str = "application/vnd.in-toto+json";
 
 /// Why some bytes are not an authentic receipt.

@@ -12,6 +12,32 @@
 //!
 //! A verified receipt is a true record of a run. Whether that run passed is a separate question,
 //! which [`VerifiedReceipt::passed`] answers.
+//!
+//! ```
+//! use terrarium_receipt::{Authentic, Digest, Expect, SigningKey, sign};
+//! # use terrarium_receipt::{RunResult, Ticket, Tree, record::Input};
+//! # let ticket = Ticket {
+//! #     run_id: "ter_01900000-0000-7000-8000-000000000001".parse()?,
+//! #     task_fingerprint: Digest::of("# Fix the parser\n"),
+//! #     nonce: "000102030405060708090a0b0c0d0e0f".parse()?,
+//! # };
+//! # let (now, input) = ("2026-01-01T00:00:00Z".parse()?, Input::new(Tree::default().digest(), 0));
+//! # let (task, policy, sandbox) = Default::default();
+//! # let unfinished_run = RunResult::begin(ticket, now, task, policy, sandbox, input);
+//!
+//! let key = SigningKey::generate()?;
+//! let receipt = sign(&unfinished_run, &key)?;
+//!
+//! let mut expect = Expect::default();
+//! expect.task_fingerprint = Some(Digest::of("# Fix the parser\n"));
+//! let authentic = Authentic::open(receipt.as_bytes(), &[key.public()])?;
+//! let verified = authentic.correlate(&expect).verified().map_err(|check| check.detail)?;
+//! assert!(!verified.passed(), "a true record, but not of a pass");
+//!
+//! let stranger = SigningKey::generate()?.public();
+//! assert!(Authentic::open(receipt.as_bytes(), &[stranger]).is_err());
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
 
 #![warn(missing_docs)]
 
@@ -25,6 +51,7 @@ mod keys;
 mod path;
 pub mod record;
 mod result;
+pub mod schema;
 mod statement;
 pub mod text;
 mod tree;

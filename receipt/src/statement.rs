@@ -12,8 +12,8 @@ use crate::{
 
 /// The `predicateType` of a run's receipt.
 pub const RESULT_TYPE: &str = "urn:terrarium:result:v1";
-const STATEMENT_TYPE: &str = "https://in-toto.io/Statement/v1";
-const HEADER_TYPE: &str = "TERRARIUM_RESULT";
+pub(crate) const STATEMENT_TYPE: &str = "https://in-toto.io/Statement/v1";
+pub(crate) const HEADER_TYPE: &str = "TERRARIUM_RESULT";
 
 /// An in-toto Statement v1.
 #[derive(Serialize, Deserialize, JsonSchema)]

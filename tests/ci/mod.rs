@@ -4,6 +4,7 @@ mod base;
 mod many;
 mod policy;
 mod rerun;
+mod script;
 mod text;
 mod tree;
 

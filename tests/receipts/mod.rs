@@ -2,5 +2,6 @@
 
 pub(crate) mod forgery;
 mod gc;
+mod keys;
 mod store;
 mod verify;

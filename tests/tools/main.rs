@@ -2,6 +2,7 @@
 //!
 //! Run them with `cargo test --workspace --test tools`.
 
+mod action;
 mod c;
 mod git;
 mod go;
@@ -10,8 +11,12 @@ mod openssl;
 mod project;
 mod python;
 mod rust;
+mod schemas;
 #[path = "../support/mod.rs"]
 mod support;
+mod verifiers;
+
+use std::path::{Path, PathBuf};
 
 use support::{Fixture, cannot_run};
 
@@ -24,4 +29,20 @@ fn fixture_with(program: &str) -> Option<Fixture> {
         return None;
     }
     Some(fixture)
+}
+
+/// A file of this repository.
+fn in_repository(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
+}
+
+/// A program that `.ci/run` puts under `target/`, if it is there.
+#[track_caller]
+fn installed(path: &str) -> Option<PathBuf> {
+    let program = in_repository("target").join(path);
+    if !program.exists() {
+        cannot_run(&format!("`.ci/run` has not installed target/{path}"));
+        return None;
+    }
+    Some(program)
 }

@@ -37,4 +37,13 @@ fn a_key_from_openssl_signs_receipts() {
     f.set_env("TERRARIUM_SIGNING_KEY", f.read("../private.pem"));
     f.run_shell("", "env").never_says("PRIVATE KEY").passed();
     f.cli("verify receipt.json --key ../public.pem").code(0);
+
+    f.set_env("TERRARIUM_SIGNING_KEY", "");
+    f.cli("verify receipt.json").code(3);
+    f.cli("key trust ../private.pem").code(2).says("openssl pkey -pubout");
+    f.cli("key trust ../public.pem").code(0);
+    f.cli("verify receipt.json").code(0);
+
+    f.sh("install -m 600 ../private.pem ../store/keys/signing.pem");
+    assert_eq!(f.cli("key export").code(0).stdout, f.read("../public.pem"));
 }

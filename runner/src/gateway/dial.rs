@@ -137,7 +137,10 @@ impl Dialler {
         let connector = self.tls.get_or_init(|| {
             let mut roots = RootCertStore::empty();
             roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-            #[allow(deprecated, reason = "ring has no post-quantum key exchange, but builds in seconds with only cc")]
+            #[allow(
+                deprecated,
+                reason = "ring has no post-quantum key exchange, but builds in seconds with only cc"
+            )]
             let config = ClientConfig::builder_with_provider(Arc::new(ring::default_provider()));
             let config = config.with_safe_default_protocol_versions().map_err(|error| error.to_string())?;
             Ok(Arc::new(config.with_root_certificates(roots).with_no_client_auth()).into())

@@ -11,7 +11,7 @@ use serde::Serialize;
 use terrarium_policies::Host;
 use terrarium_receipt::{Digest, SigningKey, text};
 
-use super::{DATABASE, Store, database, refuse_other_files, refuse_other_owner};
+use super::{DATABASE, Store, Trust, database, refuse_other_files, refuse_other_owner};
 use crate::{Context, Error, Result, files};
 
 /// What could not be read is `None`, and `problems` says why.
@@ -69,6 +69,9 @@ impl Health {
         self.bytes = Some(bytes);
         let database = self.examine_database(&root.join(DATABASE));
         self.note(database);
+        for trust in Trust::ALL {
+            self.note(trust.keys(&root));
+        }
         self.examine_key(&root.join("keys/signing.pem"))
     }
 

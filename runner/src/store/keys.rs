@@ -1,4 +1,4 @@
-//! The key that signs, and the keys that are trusted.
+//! The key that signs.
 
 use std::{
     fs, io,
@@ -9,7 +9,7 @@ use std::{
 use terrarium_policies::Host;
 use terrarium_receipt::{KeyError, PublicKey, SigningKey, text};
 
-use super::Store;
+use super::{Store, Trust};
 use crate::{
     Context, Error, Result,
     files::{self, Durability},
@@ -17,6 +17,13 @@ use crate::{
 
 const VARIABLE: &str = "TERRARIUM_SIGNING_KEY";
 const LARGEST_KEY_FILE: u64 = 64 << 10;
+
+/// What [`Store::rotate_key`] did.
+#[derive(Debug)]
+pub struct Rotation {
+    pub current: PublicKey,
+    pub retired: Option<PublicKey>,
+}
 
 impl Store {
     pub fn key_path(&self) -> PathBuf {
@@ -34,13 +41,37 @@ impl Store {
         if let Some(key) = self.own_key()? {
             return Ok(key);
         }
-        let (key, path) = (SigningKey::generate().cannot("make a key")?, self.key_path());
-        let pem = key.to_pem().map_err(Error::host)?;
-        // The store may be inside a repository, where `git add -A` would commit the key.
-        let ignore = path.with_file_name(".gitignore");
-        fs::write(&ignore, "*\n").at("write", &ignore)?;
-        files::replace(&path, pem.as_bytes(), 0o600, Durability::Power).at("write", &path)?;
+        self.make_key()
+    }
+
+    /// Gives the store a new key. The public half of the old one, if there was one, stays trusted.
+    pub fn rotate_key(&self, host: &Host) -> Result<Rotation> {
+        if Self::key_from_environment(host)?.is_some() {
+            return Err(Error::input(format!("{VARIABLE} is set, and would go on signing")).hint(
+                "`key trust` its public key and then replace it, or unset it to rotate the store's key",
+            ));
+        }
+        let _lock = Self::lock(&self.root)?;
+        let retired = self.own_key()?.map(|key| key.public());
+        // In this order, neither a crash nor another process finds the old key missing.
+        if let Some(old) = &retired {
+            self.enlist(old, Trust::Retired)?;
+        }
+        Ok(Rotation { current: self.make_key()?.public(), retired })
+    }
+
+    /// The caller holds the lock.
+    fn make_key(&self) -> Result<SigningKey> {
+        let key = SigningKey::generate().cannot("make a key")?;
+        self.write_key(&self.key_path(), &key.to_pem().map_err(Error::host)?)?;
         Ok(key)
+    }
+
+    pub(super) fn write_key(&self, path: &Path, pem: &str) -> Result<()> {
+        // The store may be inside a repository, where `git add -A` would commit the key.
+        let ignore = self.key_path().with_file_name(".gitignore");
+        files::replace(&ignore, b"*\n", 0o600, Durability::Power).at("write", &ignore)?;
+        files::replace(path, pem.as_bytes(), 0o600, Durability::Power).at("write", path)
     }
 
     pub fn key_from_environment(host: &Host) -> Result<Option<SigningKey>> {
@@ -67,23 +98,21 @@ impl Store {
         read_key(&path, SigningKey::from_pem).map(Some)
     }
 
-    /// The keys whose receipts are believed when the user names none.
-    pub fn trusted_keys(&self, host: &Host) -> Result<Vec<PublicKey>> {
-        Ok(Self::key_from_environment(host)?
-            .into_iter()
-            .chain(self.own_key()?)
-            .map(|key| key.public())
-            .collect())
+    /// The public halves of the keys that sign here. None is made.
+    pub(super) fn local_keys(&self, host: &Host) -> Result<Vec<PublicKey>> {
+        let keys = Self::key_from_environment(host)?.into_iter().chain(self.own_key()?);
+        Ok(keys.map(|key| key.public()).collect())
     }
 
     /// Reads a public key that the user has named.
     pub fn read_public_key(path: &Path) -> Result<PublicKey> {
-        read_key(path, PublicKey::from_pem)
-            .map_err(|error| error.hint("`terrarium key export` prints a public key"))
+        read_key(path, PublicKey::from_pem).map_err(|error| {
+            error.hint("`terrarium key export` prints a public key, as does `openssl pkey -pubout -in KEY`")
+        })
     }
 }
 
-fn read_key<K>(path: &Path, parse: fn(&str) -> Result<K, KeyError>) -> Result<K> {
+pub(super) fn read_key<K>(path: &Path, parse: fn(&str) -> Result<K, KeyError>) -> Result<K> {
     let bad = |cause: &dyn std::fmt::Display| Error::input(format!("{}: {cause}", path.display()));
     let bytes = files::read_bounded(path, LARGEST_KEY_FILE).map_err(|error| bad(&error))?;
     parse(&text::decode(&bytes).map_err(|error| bad(&error))?).map_err(|error| bad(&error))

@@ -21,6 +21,7 @@ mod keys;
 mod loops;
 mod objects;
 mod runs;
+mod trust;
 
 use std::{
     fs::{self, File},
@@ -31,11 +32,13 @@ use std::{
 
 pub use gc::Collected;
 pub use health::Health;
+pub use keys::Rotation;
 pub use loops::StoredLoop;
 pub use objects::Objects;
 pub use runs::StoredRun;
 use terrarium_policies::Host;
 use terrarium_receipt::{Digest, RunId};
+pub use trust::Trust;
 
 use crate::{Context, Error, Result, config, files};
 

@@ -1,0 +1,149 @@
+//! Public keys that are trusted. Each is a file `keys/TRUST/KEYID.pem`, so a change is one step.
+
+use std::{
+    fs::{self, File},
+    io,
+    path::{Path, PathBuf},
+};
+
+use terrarium_policies::Host;
+use terrarium_receipt::{Digest, PublicKey};
+
+use super::{Store, keys::read_key};
+use crate::{Context, Error, Result, files};
+
+/// The fewest digits of a key id that may stand for it.
+const SHORTEST_PREFIX: usize = 8;
+
+/// Why a key is trusted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Trust {
+    /// The user believes its receipts.
+    Receipts,
+    /// It once signed for this store, so its receipts are believed.
+    Retired,
+    /// The user lets it give this machine work.
+    Orders,
+}
+
+impl Trust {
+    pub const ALL: [Self; 3] = [Self::Receipts, Self::Retired, Self::Orders];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Receipts => "receipts",
+            Self::Retired => "retired",
+            Self::Orders => "orders",
+        }
+    }
+
+    fn folder(self, root: &Path) -> PathBuf {
+        root.join("keys").join(self.name())
+    }
+
+    fn file(self, root: &Path, id: Digest) -> PathBuf {
+        self.folder(root).join(format!("{id}.pem"))
+    }
+
+    /// Reads only the names, so that a damaged key can still be removed.
+    fn ids(self, root: &Path) -> Result<Vec<Digest>> {
+        let folder = self.folder(root);
+        let entries = match fs::read_dir(&folder) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
+            entries => entries.and_then(Iterator::collect::<io::Result<Vec<_>>>).at("read", &folder)?,
+        };
+        let id = |entry: &fs::DirEntry| entry.file_name().to_str()?.strip_suffix(".pem")?.parse().ok();
+        let mut ids: Vec<Digest> = entries.iter().filter_map(id).collect();
+        ids.sort_unstable();
+        Ok(ids)
+    }
+
+    pub(super) fn keys(self, root: &Path) -> Result<Vec<PublicKey>> {
+        let mut keys = Vec::new();
+        for id in self.ids(root)? {
+            let path = self.file(root, id);
+            let error = match read_key(&path, PublicKey::from_pem) {
+                Ok(key) if key.id() == id => {
+                    keys.push(key);
+                    continue;
+                }
+                Ok(_) => Error::input(format!("{} holds another key than its name says", path.display())),
+                // Another process has just removed it.
+                Err(_) if !path.exists() => continue,
+                Err(error) => error,
+            };
+            return Err(error.hint(format!("`key trust` the key again, or `terrarium key untrust {id}`")));
+        }
+        Ok(keys)
+    }
+}
+
+impl Store {
+    /// The keys whose receipts are believed when the user names none.
+    pub fn trusted_keys(&self, host: &Host) -> Result<Vec<PublicKey>> {
+        // The signing key is read first: if a rotation has replaced it, the old one is retired by now.
+        let mut keys = self.local_keys(host)?;
+        keys.extend(self.keys_with(Trust::Retired)?);
+        keys.extend(self.keys_with(Trust::Receipts)?);
+        Ok(keys)
+    }
+
+    /// The keys that may give this machine work. Its own key is not one unless it was trusted so.
+    pub fn order_keys(&self) -> Result<Vec<PublicKey>> {
+        self.keys_with(Trust::Orders)
+    }
+
+    pub fn keys_with(&self, trust: Trust) -> Result<Vec<PublicKey>> {
+        trust.keys(&self.root)
+    }
+
+    /// Trusts `key`, and tells whether that is new.
+    pub fn trust(&self, key: &PublicKey, trust: Trust) -> Result<bool> {
+        let _lock = Self::lock(&self.root)?;
+        let is_new = !trust.file(&self.root, key.id()).exists();
+        self.enlist(key, trust).map(|()| is_new)
+    }
+
+    /// The caller holds the lock.
+    pub(super) fn enlist(&self, key: &PublicKey, trust: Trust) -> Result<()> {
+        let folder = trust.folder(&self.root);
+        files::make_private(&folder).at("make", &folder)?;
+        self.write_key(&trust.file(&self.root, key.id()), &key.to_pem().map_err(Error::host)?)
+    }
+
+    /// Takes these kinds of trust from the key whose id begins with `prefix`, and gives those it had.
+    pub fn untrust(&self, host: &Host, prefix: &str, kinds: &[Trust]) -> Result<(Digest, Vec<Trust>)> {
+        let _lock = Self::lock(&self.root)?;
+        let for_receipts = kinds.iter().any(|trust| *trust != Trust::Orders);
+        let local = if for_receipts { self.local_keys(host)? } else { Vec::new() };
+        let mut known: Vec<_> = local.iter().map(PublicKey::id).collect();
+        for trust in kinds {
+            known.extend(trust.ids(&self.root)?);
+        }
+        let id = named(known, prefix)?;
+        if local.iter().any(|key| key.id() == id) {
+            return Err(Error::input(format!("key {} signs here, so its receipts are trusted", id.short()))
+                .hint("replace it first with `terrarium key rotate`, or give `--for orders`"));
+        }
+        let had: Vec<_> = kinds.iter().copied().filter(|trust| trust.file(&self.root, id).exists()).collect();
+        for trust in &had {
+            let path = trust.file(&self.root, id);
+            let removed =
+                fs::remove_file(&path).and_then(|()| File::open(trust.folder(&self.root))?.sync_all());
+            removed.at("remove", &path)?;
+        }
+        Ok((id, had))
+    }
+}
+
+fn named(mut ids: Vec<Digest>, prefix: &str) -> Result<Digest> {
+    let digits = prefix.to_ascii_lowercase();
+    ids.retain(|id| id.to_string().starts_with(&digits));
+    let cause = match ids.split_first() {
+        _ if prefix.len() < SHORTEST_PREFIX => format!("a key id needs at least {SHORTEST_PREFIX} digits"),
+        Some((id, others)) if others.iter().all(|other| other == id) => return Ok(*id),
+        Some(_) => format!("several key ids begin with {prefix}"),
+        None => format!("no key with the id {prefix} has that trust"),
+    };
+    Err(Error::input(cause).hint("`terrarium key show` lists the trusted keys"))
+}
