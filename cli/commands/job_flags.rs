@@ -64,6 +64,15 @@ pub(crate) struct JobFlags {
 }
 
 impl JobFlags {
+    /// Whether any flag was given that says what the work is held to.
+    pub(crate) fn sets_terms(&self) -> bool {
+        let Self { agent, model, proof, timeout, scope, protect, policy, source, challenge, .. } = self;
+        [agent, model, proof, policy, challenge].iter().any(|flag| flag.is_some())
+            || timeout.is_some()
+            || source.is_some()
+            || !(scope.is_empty() && protect.is_empty())
+    }
+
     pub(crate) fn options(self, session: &Session, out: Option<PathBuf>) -> Options {
         let Self { agent, model, proof, timeout, scope, protect, policy, source, challenge, tier } = self;
         let (cwd, tier) = (session.cwd.clone(), tier.into());

@@ -203,6 +203,7 @@ impl Driving {
                 if !raises_budget && old.ended.is_some() {
                     progress.note("this contract's loop has ended; `loop resume` goes on with it, and `loop run --new` starts afresh");
                 }
+                note_unused(&job, progress);
                 return Ok((old.clone(), raises_budget.then_some(None)));
             }
             let reins = Reins::take(runner, &old.id, false)?.ok_or_else(|| busy(old))?;
@@ -269,11 +270,18 @@ fn busy(stored: &StoredLoop) -> Error {
         .hint("`terrarium loop status` shows it, and `terrarium loop stop` stops it")
 }
 
+fn note_unused(flags: &JobFlags, progress: &Progress) {
+    if flags.sets_terms() {
+        progress.note("this loop keeps the flags that it was locked with; `loop run --new` takes new ones");
+    }
+}
+
 fn warn_of_edits(session: &Session, this: &Loop<'_>) {
-    if this.contract_has_changed() && ending(this.stored()) != Some(Ending::GateMet) && !session.quiet {
-        let name = text::line(&this.stored().contract.to_string_lossy());
+    let matters = ending(this.stored()) != Some(Ending::GateMet) && !session.quiet;
+    for path in this.edited_since_the_lock().filter(|_| matters) {
+        let name = text::line(&path.to_string_lossy());
         output::tell(format!(
-            "note: {name} has changed since it was locked. The locked contract still holds; `loop run --new` locks the new one\n"
+            "note: {name} has changed since it was locked. What was locked still holds; `loop run --new` locks it afresh\n"
         ));
     }
 }
@@ -300,7 +308,10 @@ fn show(session: &Session, report: &Report) -> Result<Exit> {
 fn tick(session: &Session, runner: &Runner, name: &Name, job: JobFlags) -> Result<Exit> {
     let (cancel, progress) = (session::cancel_on_signals()?, Progress::start(session.quiet));
     let stored = match name.find(&runner.store)? {
-        (_, Some(stored)) => stored,
+        (_, Some(stored)) => {
+ note_unused(&job, &progress);
+ stored
+}
         (path, None) => {
             let options = job.options(session, None);
             Locking { runner, path: &path, options: &options, max_ticks: None, previous: None }

@@ -1,6 +1,6 @@
 //! Locking a contract: reading every file that it names, once, and signing what they say.
 
-use std::{path::Path, time::Duration};
+use std::{collections::BTreeSet, path::Path, time::Duration};
 
 use jiff::Timestamp;
 use terrarium_receipt::{
@@ -15,7 +15,7 @@ use terrarium_runner::{
     task::{Contract, Task},
 };
 
-use super::terms::{Part, Terms};
+use super::terms::{Part, Terms, fingerprint};
 use crate::machine::{Plan, StepPlan};
 
 const EVERY: Duration = Duration::from_secs(30);
@@ -64,7 +64,11 @@ impl Locking<'_> {
             protect_as(&mut part.record, &rules, true);
             part
         };
+        let step_files = contract.steps.iter().map(|step| self.folder().join(&step.task));
+        let policies = steps.iter().chain([&main]).flat_map(|job| job.setting.policy.files.clone());
+        let read: BTreeSet<_> = step_files.chain(policies).chain([path.to_owned()]).collect();
         let terms = Terms {
+            read: read.iter().map(|file| (file.into(), fingerprint(file))).collect(),
             plan: self.plan(&contract, &rules, &steps, backlog),
             source: main.setting.source.clone().into(),
             out: options.out.as_ref().map(|out| options.cwd.join(out).into()),

@@ -11,7 +11,7 @@ mod locking;
 mod report;
 mod terms;
 
-use std::{fs::File, path::PathBuf};
+use std::{fs::File, path::{Path, PathBuf}};
 
 pub use drive::{Audience, Pace};
 use jiff::Timestamp;
@@ -115,12 +115,10 @@ impl<'a> Loop<'a> {
         self.terms.source.clone().into()
     }
 
-    /// Whether the contract's file no longer says what was locked.
-    pub fn contract_has_changed(&self) -> bool {
-        let now = files::read_bounded(&self.stored.contract, 4 << 20)
-            .ok()
-            .and_then(|bytes| text::fingerprint(&bytes).ok());
-        now != Some(self.lock.task_fingerprint)
+    /// The contract, step and policy files that no longer say what was locked.
+    pub fn edited_since_the_lock(&self) -> impl Iterator<Item = &Path> {
+        let read = self.terms.read.iter().map(|(path, then)| (Path::new(path), then));
+        read.filter(|(path, then)| terms::fingerprint(path) != **then).map(|(path, _)| path)
     }
 
     /// Lets a loop go on, also one that has ended.

@@ -27,6 +27,12 @@ pub(crate) struct Terms {
     pub(crate) contract: Part,
     pub(crate) steps: Vec<Part>,
     pub(crate) screen: Option<Part>,
+    /// The files that all this was read from, only so that the user can be told of an edit.
+    pub(crate) read: Vec<(OsString, Option<Digest>)>,
+}
+
+pub(crate) fn fingerprint(path: &Path) -> Option<Digest> {
+    terrarium_receipt::text::fingerprint(&files::read_bounded(path, 4 << 20).ok()?).ok()
 }
 
 /// One task, with its policy and its protected files as they were.
