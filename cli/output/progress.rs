@@ -7,7 +7,7 @@ use std::{
 };
 
 use indicatif::{ProgressBar, ProgressStyle};
-use terrarium_runner::run::{Observer, Step, Stream};
+use terrarium_runner::run::{Chore, Observer, Step, Stream};
 
 use super::{
     Paint, tell,
@@ -81,10 +81,16 @@ impl Progress {
 }
 
 impl Observer for Progress {
-    fn reading(&self, files: u64) {
-        if files.is_multiple_of(64) {
-            self.status(format!("reading the project: {files} files"));
+    fn progress(&self, chore: Chore, done: u64, total: u64) {
+        const WIDTH: u64 = 24;
+        if self.bar.is_none() || !done.is_multiple_of(128) {
+            return;
         }
+        let what = if chore == Chore::Reading { "reading the project" } else { "making the workspace" };
+        self.status(match (done * WIDTH).checked_div(total).filter(|_| done <= total) {
+            Some(full) => format!("{what} {}{} {done}/{total}", "█".repeat(full as usize), "░".repeat((WIDTH - full) as usize)),
+            None => format!("{what}: {done} files"),
+        });
     }
 
     fn step(&self, step: Step) {

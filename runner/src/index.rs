@@ -20,6 +20,8 @@ pub(crate) struct Index {
     /// When the stamps were taken.
     pub(crate) fence: Fence,
     pub(crate) files: u64,
+    /// What they add up to. Only a source's index counts this.
+    pub(crate) bytes: u64,
     pub(crate) root: Folder,
 }
 

@@ -6,7 +6,7 @@ mod patterns;
 #[cfg(test)]
 mod tests;
 
-use terrarium_receipt::{Change, ChangeSet, EntryKind, Reason, TreePath, record::TaskRecord};
+use terrarium_receipt::{Change, ChangeSet, EntryKind, Node, Reason, Tree, TreePath, record::TaskRecord};
 
 pub use links::through_links;
 pub use patterns::Patterns;
@@ -75,6 +75,34 @@ impl Rules {
         objects: Option<&Objects>,
     ) -> Result<Vec<&'a Change>> {
         Ok(self.breaches(changes, objects)?.into_iter().map(|(change, _)| change).collect())
+    }
+
+    /// The part of `tree` at which a change could be a breach: every link, and what any rule covers.
+    pub(crate) fn guarded(&self, tree: &Tree) -> Result<Tree> {
+        fn within(tree: &Tree, folder: &[u8], patterns: &Patterns) -> Result<Tree> {
+            let mut nodes = Vec::new();
+            for (name, node) in tree.nodes() {
+                let path = crate::files::join(folder, name);
+                match node {
+                    _ if patterns.covers(&path) => nodes.push((name.into(), node.clone())),
+                    Node::Leaf(entry) if entry.kind == EntryKind::Link => nodes.push((name.into(), node.clone())),
+                    Node::Folder(inner) if patterns.may_cover_below(&path) => {
+                        nodes.push((name.into(), Node::Folder(within(inner, &path, patterns)?)));
+                    }
+                    _ => {}
+                }
+            }
+            Ok(Tree::from_nodes(nodes)?)
+        }
+        // A steering entry may name one key of its file, after a `#`. A file's name may have one too.
+        let files = self.steering.iter().flat_map(|entry| [entry.as_str(), entry.rsplit_once('#').map_or(entry.as_str(), |(file, _)| file)]);
+        let mut patterns: Vec<_> = files.map(str::to_owned).chain(self.protect.iter().cloned()).collect();
+        for path in &self.always {
+            let Ok(path) = str::from_utf8(path.as_bytes()) else { return Ok(tree.clone()) };
+            patterns.push(globset::escape(path));
+        }
+        patterns.dedup();
+        Patterns::new(&patterns).map_or_else(|_| Ok(tree.clone()), |patterns| within(tree, b"", &patterns))
     }
 
     fn breaches<'a>(

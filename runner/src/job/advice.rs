@@ -250,7 +250,7 @@ impl Adviser<'_> {
         missed.first()?;
         let store = Store::existing(host).ok()?;
         let reading =
-            Reading { source: &setting.source, excluded, host, store: store.as_ref(), progress: &|_| Ok(()) };
+            Reading { source: &setting.source, excluded, host, store: store.as_ref(), progress: &|_, _| Ok(()) };
         let (snapshot, mut carry) = (Snapshot::take(&reading).ok()?, Vec::new());
         for inside in missed.iter().filter_map(|path| path.strip_prefix(&setting.source).ok()) {
             let Ok(Presence::LeftOut(path)) = setting.presence(&snapshot, inside) else { continue };

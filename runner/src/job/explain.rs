@@ -137,7 +137,7 @@ impl Setting {
         }
         let excluded = Vec::from_iter(self.within(store.root()));
         let reading =
-            Reading { source: &self.source, excluded: &excluded, host, store: None, progress: &|_| Ok(()) };
+            Reading { source: &self.source, excluded: &excluded, host, store: None, progress: &|_, _| Ok(()) };
         match self.presence(&Snapshot::take(&reading)?, inside)? {
             Presence::Copied if self.policy.read_only => {
                 answer.notes.push(format!("under the policy {}, a change fails the run", self.policy.name));

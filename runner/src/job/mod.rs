@@ -36,6 +36,7 @@ use crate::{
     sandbox::{Network, Sandbox, TierChoice},
     store::Store,
     task::Task,
+    workspace::Preference,
 };
 
 const STAGES: [Stage; 3] = [Stage::Setup, Stage::Child, Stage::Proof];
@@ -100,6 +101,7 @@ pub struct Job {
     /// Things that the user should hear once.
     pub notes: Vec<String>,
     pub(crate) tier: TierChoice,
+    pub(crate) workspace: Preference,
     pub(crate) child: Option<Child>,
     pub(crate) host: Host,
     /// Where the receipt will be written, if that is inside the source.
@@ -137,6 +139,7 @@ impl Job {
             task: given.task,
             challenge: options.challenge.clone(),
             tier: options.tier,
+            workspace: Preference::of(host)?,
             host: host.clone(),
             record,
             setting,

@@ -19,7 +19,7 @@ use crate::{
     claim::Scanner,
     rules::{Patterns, Rules},
     sandbox::{Sandbox, TierChoice},
-    workspace::{Carried, Filter, Mounting, Workspace, cut_to_fit},
+    workspace::{Carried, Filter, Mounting, Site, Workspace, cut_to_fit},
 };
 
 /// Runs all that the order calls for, and notes what happened. Nothing is judged here.
@@ -34,8 +34,9 @@ pub(super) fn attempt(
 ) -> Facts {
     let job = order.job;
     let mounting = if job.sandbox.tier == Tier::Namespaces { Mounting::Overlays } else { Mounting::None };
-    let workspace =
-        |mounting| Workspace::new(order.snapshot, runner.store.objects(), cancel, scratch, mounting);
+    let (snapshot, store, has_setup) = (order.snapshot, &runner.store, job.record.setup.is_some());
+    let site = Site { snapshot, store, cancel, observer, scratch, preference: job.workspace, has_setup };
+    let workspace = |mounting| Workspace::new(site, mounting);
     let launch = Launch { runner, order, sandbox: job.sandbox, scratch, cancel, observer };
     let mut attempt = Attempt {
         launch,
@@ -127,9 +128,12 @@ impl Attempt<'_> {
             }
         }
         // The code under test ran with the right to write. It must not have rewritten the tests.
-        let after = self.read_again(&output)?;
-        self.facts.tampered =
-            rules.protected(&output.diff(&after), Some(objects))?.iter().map(|c| c.path.clone()).collect();
+        let watched = rules.guarded(&output)?;
+        if !watched.is_empty() {
+            let changes = watched.diff(&rules.guarded(&self.read_again(&watched)?)?);
+            let breaches = rules.protected(&changes, Some(objects))?.into_iter().filter(|change| change.before.is_some());
+            self.facts.tampered = breaches.map(|change| change.path.clone()).collect();
+        }
         Ok(())
     }
 

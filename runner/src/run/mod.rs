@@ -35,12 +35,19 @@ use crate::{
 
 /// Is told how a run is going. Nothing that it is given can be trusted to be plain text.
 pub trait Observer: Sync {
-    /// So many files of the source have been read.
-    fn reading(&self, _files: u64) {}
+    /// So many files have been dealt with. The total is a guess, or 0.
+    fn progress(&self, _chore: Chore, _done: u64, _total: u64) {}
     /// A program is about to start.
     fn step(&self, _step: Step) {}
     fn output(&self, _stream: Stream, _bytes: &[u8]) {}
     fn note(&self, _note: &str) {}
+}
+
+/// Work on many files, which can take a while.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Chore {
+    Reading,
+    Copying,
 }
 
 /// An observer that shows nothing.
@@ -153,7 +160,7 @@ impl Runner {
 
     /// Reads the job's source into the store.
     pub fn snapshot(&self, job: &Job, cancel: &Cancel, observer: &dyn Observer) -> Result<Snapshot> {
-        let progress = |files| cancel.check().map(|()| observer.reading(files));
+        let progress = |done, total| cancel.check().map(|()| observer.progress(Chore::Reading, done, total));
         Snapshot::take(&Reading {
             source: &job.setting.source,
             excluded: &job.excluded,

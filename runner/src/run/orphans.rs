@@ -11,23 +11,25 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 use terrarium_policies::Host;
-use terrarium_receipt::{Authentic, Expect, Reason, RunId, RunResult, TreePath};
+use terrarium_receipt::{Authentic, Digest, Tree, Expect, Reason, RunId, RunResult, TreePath};
 
 use super::{Runner, judge::Facts};
 use crate::{
     Context, Error, Result,
     files::{self, Durability},
-    index::Index,
     rules::Patterns,
     snapshot::OuterRules,
     store::{Store, StoredRun},
-    workspace::{self, Filter, Workspace},
+    workspace::{self, Filter, Found, Workspace},
 };
 
 /// How to read the change set out of a workspace in which the child was running.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Salvage {
     folder: OsString,
+    /// The tree below it, if it is the upper folder of an overlay.
+    #[serde(default)]
+    lower: Option<Digest>,
     rules: Vec<u8>,
     excluded: Vec<TreePath>,
 }
@@ -36,6 +38,7 @@ impl Salvage {
     pub(super) fn of(workspace: &Workspace<'_>, rules: &OuterRules, excluded: Vec<TreePath>) -> Self {
         Self {
             folder: workspace.folder().into(),
+            lower: workspace.found().lower.map(Tree::digest),
             rules: postcard::to_stdvec(rules).unwrap_or_default(),
             excluded,
         }
@@ -52,8 +55,10 @@ impl Salvage {
             excluded: &self.excluded,
             most_bytes: result.policy.limits.disk,
         };
+        let lower = self.lower.map(|lower| objects.tree(lower)).transpose()?;
+        let found = Found { root: Path::new(&self.folder), known: None, lower: lower.as_ref() };
         let (mut output, mut cut) =
-            workspace::scan_what_fits(Path::new(&self.folder), &Index::default(), &filter, objects)?;
+            workspace::scan_what_fits(found, &filter, objects)?;
         if let Some((part, why)) = workspace::cut_to_fit(&input, &output)? {
             (output, cut) = (part, cut.or(Some(why)));
         }

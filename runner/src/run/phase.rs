@@ -139,7 +139,7 @@ impl Launch<'_> {
                 let cause = io::Error::from_raw_os_error(errno);
                 let plain = Error::host(format!("cannot start {}: {cause}", plan.argv[0].display()));
                 return Err(Failure::Program(
-                    job.obstacle(step.stage(), workspace.folder()).unwrap_or(plain),
+                    job.obstacle(step.stage(), workspace.originals()).unwrap_or(plain),
                 ));
             }
             Report::Ended(ended) => ended,
@@ -159,7 +159,7 @@ impl Launch<'_> {
         }
         // These are a shell's words for "I could not start it".
         if matches!(exit_code, Some(126 | 127))
-            && let Some(error) = job.closed_interpreter(step.stage(), workspace.folder())
+            && let Some(error) = job.closed_interpreter(step.stage(), workspace.originals())
         {
             return Err(Failure::Program(error));
         }

@@ -137,12 +137,12 @@ impl Root<'_> {
                 // Naming the layers by descriptor keeps commas and colons out of the options.
                 let open =
                     |path: &OsString| rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty());
-                let layers: Result<Vec<_>, _> = [upper, work].into_iter().chain(lower).map(open).collect();
+                let layers: Result<Vec<_>, _> = [upper, work, lower].into_iter().map(open).collect();
                 let layers =
                     layers.map_err(io::Error::from).step(format_args!("open the layers of {shown}"))?;
                 let names: Vec<_> =
                     layers.iter().map(|fd| format!("/proc/self/fd/{}", fd.as_raw_fd())).collect();
-                let (upper, work, lower) = (&names[0], &names[1], names[2..].join(":"));
+                let (upper, work, lower) = (&names[0], &names[1], &names[2]);
                 // Without `volatile`, unmounting would sync the whole disk.
                 let options = format!("userxattr,volatile,upperdir={upper},workdir={work},lowerdir={lower}");
                 self.fresh("overlay", at, MountFlags::NOSUID | MountFlags::NODEV, &options)

@@ -85,9 +85,9 @@ pub(crate) enum MountKind {
         from: OsString,
         writable: bool,
     },
-    /// The first of `lower` is the top one. Writes go to `upper`.
+    /// Writes go to `upper`.
     Overlay {
-        lower: Vec<OsString>,
+        lower: OsString,
         upper: OsString,
         work: OsString,
     },

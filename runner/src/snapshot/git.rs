@@ -165,6 +165,10 @@ impl Tracked {
         Self { list, paths }
     }
 
+    pub(super) fn count(&self) -> u64 {
+        self.paths.len() as u64
+    }
+
     /// Whether git tracks `path` or, if that is a folder now, anything below it.
     pub(super) fn holds(&self, path: &[u8], is_folder: bool) -> bool {
         let first_from = |wanted: &[u8]| {

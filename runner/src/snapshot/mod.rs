@@ -8,7 +8,7 @@ mod walk;
 use std::{
     fs::File,
     path::{Path, PathBuf},
-    sync::PoisonError,
+    sync::{PoisonError, atomic::Ordering::Relaxed},
 };
 
 pub use git::Repository;
@@ -38,8 +38,9 @@ pub(crate) struct Reading<'a> {
     pub(crate) host: &'a Host,
     /// With no store, every file is hashed and nothing is kept.
     pub(crate) store: Option<&'a Store>,
-    /// Is told how many files have been seen, before each one that must be read. An error stops it.
-    pub(crate) progress: &'a (dyn Fn(u64) -> Result<()> + Sync),
+    /// Is told how many files have been seen and how many git tracks, before each one that must be
+    /// read. An error stops it.
+    pub(crate) progress: &'a (dyn Fn(u64, u64) -> Result<()> + Sync),
 }
 
 impl Reading<'_> {
@@ -75,7 +76,7 @@ impl Snapshot {
             walk::Walk::new(reading, cache.as_deref(), known.as_ref().map_or(Fence::default(), |k| k.fence));
         let large = known.as_ref().is_none_or(|known| known.files >= parallel::WORTH_THREADS);
         let (root, tree) = parallel::spread(large, || walk.root(known.as_ref().map(|known| &known.root)))?;
-        let index = Index { fence, files: tree.count(), root };
+        let index = Index { fence, files: tree.count(), bytes: walk.bytes.load(Relaxed), root };
         let walk::Walk { stale, outer, .. } = walk;
         if let Some(cache) = cache.as_ref().filter(|_| stale.into_inner()) {
             index::save(&cache.join("index"), &index);

@@ -33,7 +33,7 @@ pub(super) struct Walk<'a> {
     /// The fence of the index that is being brought up to date.
     fence: Fence,
     files: AtomicU64,
-    bytes: AtomicU64,
+    pub(super) bytes: AtomicU64,
     /// Whether that index is out of date.
     pub(super) stale: AtomicBool,
     pub(super) outer: Mutex<OuterRules>,
@@ -238,7 +238,7 @@ impl<'a> Walk<'a> {
             return Ok(*known);
         }
         self.stale.store(true, Relaxed);
-        (self.reading.progress)(files)?;
+        (self.reading.progress)(files, place.repository.tracked.count())?;
         Leaf::read(place.folder, name, stat, &self.shown(path), self.reading.objects()).map_err(|error| {
             let unreadable = files::open_file(place.folder, name).is_err_and(|cause| cause == Errno::ACCESS);
             if unreadable { users(error) } else { error }

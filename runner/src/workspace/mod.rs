@@ -1,7 +1,9 @@
 //! The workspace: a private, writable view of a tree, for one sandbox at a time.
 
 mod carry;
+mod copy;
 mod excess;
+mod overlay;
 mod scan;
 mod sync;
 
@@ -11,19 +13,52 @@ use std::{
 };
 
 pub(crate) use carry::{Carried, select};
+use copy::Copy;
 pub(crate) use excess::cut_to_fit;
+use overlay::Overlay;
 use scan::scan;
-pub(crate) use scan::{Filter, scan_what_fits};
-use sync::{Strays, Sync};
+pub(crate) use scan::{Filter, Found, scan_what_fits};
+use sync::Sync;
+use terrarium_policies::Host;
 use terrarium_receipt::{Change, EntryKind, Tree};
 
 use crate::{
-    Cancel, Context, Result, files,
+    Cancel, Context, Error, Result, files,
     index::Index,
-    sandbox::{Access, Mount, MountKind},
+    run::Observer,
+    sandbox::{Mount, MountKind},
     snapshot::Snapshot,
-    store::Objects,
+    store::Store,
 };
+
+/// From this many files on, a copy is kept for the next run.
+const WORTH_KEEPING: u64 = 500;
+/// From this many files, or bytes, on, an overlay is worth its one limit: renaming a folder is EXDEV.
+const WORTH_AN_OVERLAY: (u64, u64) = (3000, 256 << 20);
+
+/// The kind of workspace that `TERRARIUM_WORKSPACE` asks for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Preference {
+    Auto,
+    /// No overlay, not even for what is carried.
+    Copy,
+    /// As `Copy`, and it is kept however small it is.
+    Kept,
+    /// An overlay wherever one can be had.
+    Overlay,
+}
+
+impl Preference {
+    pub(crate) fn of(host: &Host) -> Result<Self> {
+        match host.var("TERRARIUM_WORKSPACE").unwrap_or_default().as_encoded_bytes() {
+            b"" | b"auto" => Ok(Self::Auto),
+            b"copy" => Ok(Self::Copy),
+            b"kept" => Ok(Self::Kept),
+            b"overlay" => Ok(Self::Overlay),
+            _ => Err(Error::input("TERRARIUM_WORKSPACE is not `auto`, `copy`, `kept` or `overlay`")),
+        }
+    }
+}
 
 /// Where the `namespaces` tier shows the user's git objects, as the workspace hides their own path.
 pub(crate) const GIT_OBJECTS: &str = "/run/terrarium/git-objects";
@@ -43,78 +78,34 @@ pub(crate) enum Mounting {
 trait Backing {
     /// Makes it hold `tree`, and nothing of what it held before.
     fn fill(&mut self, sync: &Sync<'_>, tree: &Tree) -> Result<()>;
-    /// The host's folder into which more can be put, and where all that a program writes goes.
-    fn folder(&self) -> &Path;
     /// The mount that shows it at `at`. `work` is a fresh path, for a mount that needs a folder.
     fn mount(&self, at: &Path, work: &Path) -> Result<Mount>;
-    /// The tree that it holds now.
-    fn read(&self, filter: &Filter<'_>, objects: &Objects) -> Result<Tree>;
-    /// As `read`, but what is too large is left out, and it says why.
-    fn read_what_fits(&self, filter: &Filter<'_>, objects: &Objects) -> Result<(Tree, Option<String>)>;
-    /// Goes back from `found` to `tree`, and keeps whatever is in neither.
-    fn revert(&mut self, sync: &Sync<'_>, found: &Tree, tree: &Tree) -> Result<()>;
+    /// Where all that a program writes goes, and what it is to be read against.
+    fn found(&self) -> Found<'_>;
 }
 
-/// A plain copy.
-struct Copy {
-    root: PathBuf,
-    known: Index,
-    /// Whether a write always shows in a ctime here. If not, no stamp is believed.
-    stamps_hold: bool,
-}
-
-impl Copy {
-    fn sync(&mut self, sync: &Sync<'_>, tree: &Tree, strays: Strays<'_>) -> Result<()> {
-        self.known = sync.run(&self.root, tree, &std::mem::take(&mut self.known), strays)?;
-        if !self.stamps_hold {
-            self.known.fence = Default::default();
-        }
-        Ok(())
-    }
-}
-
-impl Backing for Copy {
-    fn fill(&mut self, sync: &Sync<'_>, tree: &Tree) -> Result<()> {
-        let parent = self.root.parent().unwrap_or(&self.root);
-        fs::create_dir_all(parent).at("make", parent)?;
-        self.sync(sync, tree, Strays::All)
-    }
-
-    fn folder(&self) -> &Path {
-        &self.root
-    }
-
-    fn mount(&self, at: &Path, _: &Path) -> Result<Mount> {
-        Ok(Mount::bind(&self.root, at, Access::Write))
-    }
-
-    fn read(&self, filter: &Filter<'_>, objects: &Objects) -> Result<Tree> {
-        scan(&self.root, &self.known, filter, objects)
-    }
-
-    fn read_what_fits(&self, filter: &Filter<'_>, objects: &Objects) -> Result<(Tree, Option<String>)> {
-        scan_what_fits(&self.root, &self.known, filter, objects)
-    }
-
-    fn revert(&mut self, sync: &Sync<'_>, found: &Tree, tree: &Tree) -> Result<()> {
-        self.sync(sync, tree, Strays::In(Some(found)))
-    }
-}
-
-/// On tmpfs a write through a mapping leaves the ctime alone, and NFS and FUSE have their own clocks.
-fn stamps_hold(folder: &Path) -> bool {
-    const EXT4_XFS_BTRFS_F2FS: [u32; 4] = [0xef53, 0x5846_5342, 0x9123_683e, 0xf2f5_2010];
-    rustix::fs::statfs(folder).is_ok_and(|fs| EXT4_XFS_BTRFS_F2FS.contains(&(fs.f_type as u32)))
+/// What all the workspaces of one run have in common.
+#[derive(Clone, Copy)]
+pub(crate) struct Site<'a> {
+    pub(crate) snapshot: &'a Snapshot,
+    pub(crate) store: &'a Store,
+    pub(crate) cancel: &'a Cancel,
+    pub(crate) observer: &'a dyn Observer,
+    /// The run's own folder, which is removed when the run ends.
+    pub(crate) scratch: &'a Path,
+    pub(crate) preference: Preference,
+    /// Whether a `setup` runs in it first, whose tracked changes must be undone.
+    pub(crate) has_setup: bool,
 }
 
 pub(crate) struct Workspace<'a> {
-    snapshot: &'a Snapshot,
-    objects: &'a Objects,
-    cancel: &'a Cancel,
-    /// The run's own folder, which is removed when the run ends.
-    scratch: &'a Path,
+    site: Site<'a>,
     mounting: Mounting,
-    backing: Box<dyn Backing>,
+    copy: Copy,
+    /// Whether `copy` is the one to go on with. Finding a kept one is put off until it is needed.
+    copy_is_chosen: bool,
+    /// While there is one, it takes the copy's place.
+    overlay: Option<Overlay>,
     /// The carried folders that are shown through overlays, each with its upper layer.
     overlaid: Vec<(Carried, PathBuf)>,
     /// Whether every file has the current time.
@@ -122,38 +113,67 @@ pub(crate) struct Workspace<'a> {
 }
 
 impl<'a> Workspace<'a> {
-    pub(crate) fn new(
-        snapshot: &'a Snapshot,
-        objects: &'a Objects,
-        cancel: &'a Cancel,
-        scratch: &'a Path,
-        mounting: Mounting,
-    ) -> Self {
-        // Some tools take a project's name from its folder's.
-        let root =
-            scratch.join(format!("tree/{}", snapshot.source.file_name().unwrap_or_default().display()));
-        let backing = Box::new(Copy { root, known: Index::default(), stamps_hold: stamps_hold(scratch) });
-        Self { snapshot, objects, cancel, scratch, mounting, backing, overlaid: Vec::new(), rebuild: false }
+    pub(crate) fn new(site: Site<'a>, mounting: Mounting) -> Self {
+        let copies_only = matches!(site.preference, Preference::Copy | Preference::Kept);
+        let mounting = if copies_only && mounting == Mounting::Overlays { Mounting::Binds } else { mounting };
+        let copy = Copy::fresh(site.scratch, site.name());
+        Self { site, mounting, copy, copy_is_chosen: false, overlay: None, overlaid: Vec::new(), rebuild: false }
+    }
+
+    fn backing(&self) -> &dyn Backing {
+        self.overlay.as_ref().map_or(&self.copy, |overlay| overlay)
     }
 
     /// Where a sandboxed program sees it.
     pub(crate) fn path(&self) -> &Path {
-        if self.mounting == Mounting::None { self.backing.folder() } else { &self.snapshot.source }
+        if self.mounting == Mounting::None { self.folder() } else { &self.site.snapshot.source }
     }
 
     /// Where the host sees what programs write in it.
     pub(crate) fn folder(&self) -> &Path {
-        self.backing.folder()
+        self.found().root
+    }
+
+    /// Where the host sees the files that it began with.
+    pub(crate) fn originals(&self) -> &Path {
+        self.overlay.as_ref().map_or(self.folder(), Overlay::layer)
+    }
+
+    pub(crate) fn found(&self) -> Found<'_> {
+        self.backing().found()
     }
 
     fn sync(&self) -> Sync<'a> {
-        let Index { fence, root, .. } = &self.snapshot.index;
-        Sync {
-            objects: self.objects,
-            cancel: self.cancel,
-            source: Some(root).filter(|_| !self.rebuild),
-            recent: *fence,
+        let Site { snapshot, store, cancel, observer, .. } = self.site;
+        let Index { fence, root, .. } = &snapshot.index;
+        Sync { objects: store.objects(), cancel, observer, source: Some(root).filter(|_| !self.rebuild), recent: *fence }
+    }
+
+    /// Fills the kind of backing that suits `tree`.
+    fn fill_backing(&mut self, tree: &Tree, carried: &[Carried]) -> Result<()> {
+        let Site { snapshot, store, scratch, preference, has_setup, .. } = self.site;
+        let (sync, cache, Index { files, bytes, .. }) = (self.sync(), store.cache(&snapshot.source), &snapshot.index);
+        let is_large = *files >= WORTH_AN_OVERLAY.0 || *bytes >= WORTH_AN_OVERLAY.1;
+        // A mount point cannot be made below a folder that the upper marks as deleted.
+        let has_parent = |carried: &Carried| {
+            let parent = carried.relative().parent().map(files::bytes).unwrap_or_default();
+            parent.is_empty() || tree.folder(parent).is_some()
+        };
+        let fits = self.mounting == Mounting::Overlays && !has_setup && !self.rebuild && carried.iter().all(has_parent);
+        if fits && (is_large || preference == Preference::Overlay) {
+            let overlay = self.overlay.take().map_or_else(|| Overlay::new(snapshot, &sync, &cache, scratch), Ok)?;
+            return self.overlay.insert(overlay).fill(&sync, tree);
         }
+        self.overlay = None;
+        let is_worth_keeping = *files >= WORTH_KEEPING || is_large || preference == Preference::Kept;
+        // Tools look upward, so a copy is never kept inside the project.
+        let may_keep = is_worth_keeping && !cache.starts_with(&snapshot.source);
+        if !std::mem::replace(&mut self.copy_is_chosen, true)
+            && let Some(kept) = may_keep.then(|| Copy::kept(&cache, scratch, self.site.name())).flatten()
+        {
+            self.copy = kept;
+        }
+        self.copy.fill(&sync, tree)
     }
 
     /// Whether a build tool could take an output in `carried` for fresh, though it is not of `tree`.
@@ -164,7 +184,7 @@ impl<'a> Workspace<'a> {
         if carried.is_empty() {
             return false;
         }
-        let changes = self.snapshot.tree.diff(tree);
+        let changes = self.site.snapshot.tree.diff(tree);
         let is_link = |change: &Change| change.after.is_some_and(|entry| entry.kind == EntryKind::Link);
         let came_or_went = |change: &Change| change.before.is_none() || change.after.is_none();
         changes.iter().any(is_link)
@@ -176,13 +196,13 @@ impl<'a> Workspace<'a> {
     pub(crate) fn fill(&mut self, tree: &Tree, carried: &[Carried]) -> Result<()> {
         let moved = self.mounting == Mounting::None;
         self.rebuild = self.must_rebuild(tree, carried);
-        let (sync, source, root) = (self.sync(), &self.snapshot.source, self.backing.folder().to_owned());
-        self.backing.fill(&sync, tree)?;
-        if let Some(git) = &self.snapshot.git {
+        self.fill_backing(tree, carried)?;
+        let (source, root) = (&self.site.snapshot.source, self.folder().to_owned());
+        if let Some(git) = &self.site.snapshot.git {
             let objects = if moved { &git.objects } else { Path::new(GIT_OBJECTS) };
             git.write(&root.join(".git"), objects).cannot("make the workspace's .git")?;
         }
-        let uppers = self.scratch.join("carried");
+        let uppers = self.site.scratch.join("carried");
         self.overlaid.clear();
         files::remove(&uppers).at("remove", &uppers)?;
         for carried in carried.iter().filter(|carried| has_room(tree, carried.path.as_bytes())) {
@@ -193,7 +213,7 @@ impl<'a> Workspace<'a> {
                 fs::create_dir_all(&upper).and_then(|()| fs::create_dir(mount_point)).at("make", &upper)?;
                 self.overlaid.push((carried.clone(), upper));
             } else {
-                carried.copy(source, &root, moved, self.cancel)?;
+                carried.copy(source, &root, moved, self.site.cancel)?;
             }
         }
         Ok(())
@@ -201,8 +221,8 @@ impl<'a> Workspace<'a> {
 
     /// The mounts for one sandbox. `fresh` is an empty folder that is removed after it.
     pub(crate) fn mounts(&self, fresh: &Path) -> Result<Vec<Mount>> {
-        let source = &self.snapshot.source;
-        let mut mounts = vec![self.backing.mount(source, &fresh.join("work"))?];
+        let source = &self.site.snapshot.source;
+        let mut mounts = vec![self.backing().mount(source, &fresh.join("work"))?];
         for (number, (carried, upper)) in self.overlaid.iter().enumerate() {
             // `setup` has run in this folder, and could have left a link on the way to the mount.
             let mount_point = self.folder().join(carried.relative());
@@ -210,7 +230,7 @@ impl<'a> Workspace<'a> {
                 let (lower, work) = (source.join(carried.relative()), fresh.join(format!("work-{number}")));
                 fs::create_dir(&work).at("make", &work)?;
                 let kind = MountKind::Overlay {
-                    lower: vec![lower.clone().into()],
+                    lower: lower.clone().into(),
                     upper: upper.into(),
                     work: work.into(),
                 };
@@ -222,23 +242,29 @@ impl<'a> Workspace<'a> {
 
     /// Whether any of its mounts is an overlay.
     pub(crate) fn has_overlays(&self) -> bool {
-        !self.overlaid.is_empty()
+        self.overlay.is_some() || !self.overlaid.is_empty()
     }
 
     /// The tree that it holds now. New content is stored.
     pub(crate) fn read(&self, filter: &Filter<'_>) -> Result<Tree> {
-        self.backing.read(filter, self.objects)
+        scan(self.found(), filter, self.site.store.objects())
     }
 
     /// As [`read`](Self::read), but what is too large is left out, and it says why.
     pub(crate) fn read_what_fits(&self, filter: &Filter<'_>) -> Result<(Tree, Option<String>)> {
-        self.backing.read_what_fits(filter, self.objects)
+        scan_what_fits(self.found(), filter, self.site.store.objects())
     }
 
     /// Undoes all that `filter` counts as a change from `tree`, and keeps the rest.
     pub(crate) fn keep_only_ignored(&mut self, tree: &Tree, filter: &Filter<'_>) -> Result<()> {
         let (found, sync) = (self.read(filter)?, self.sync());
-        self.backing.revert(&sync, &found, tree)
+        self.copy.revert(&sync, &found, tree)
+    }
+}
+
+impl<'a> Site<'a> {
+    fn name(&self) -> &'a Path {
+        Path::new(self.snapshot.source.file_name().unwrap_or_default())
     }
 }
 

@@ -40,26 +40,35 @@ pub(crate) struct Filter<'a> {
     pub(crate) most_bytes: u64,
 }
 
-/// Reads the tree at `root`. Too large a change is [`Error::refused`].
-pub(crate) fn scan(root: &Path, known: &Index, filter: &Filter<'_>, objects: &Objects) -> Result<Tree> {
-    walk(root, known, filter, objects, Pass::Whole)
+/// A folder that a program has written to.
+#[derive(Clone, Copy)]
+pub(crate) struct Found<'a> {
+    pub(crate) root: &'a Path,
+    /// The stamps that its files had before.
+    pub(crate) known: Option<&'a Index>,
+    /// If it is the upper folder of an overlay, what shows through it.
+    pub(crate) lower: Option<&'a Tree>,
+}
+
+/// Reads the tree that was found. Too large a change is [`Error::refused`].
+pub(crate) fn scan(found: Found<'_>, filter: &Filter<'_>, objects: &Objects) -> Result<Tree> {
+    walk(found, filter, objects, Pass::Whole)
 }
 
 /// As [`scan`], but of too large a change it gives the part that fits, and why that is not all.
 pub(crate) fn scan_what_fits(
-    root: &Path,
-    known: &Index,
+    found: Found<'_>,
     filter: &Filter<'_>,
     objects: &Objects,
 ) -> Result<(Tree, Option<String>)> {
-    let why = match scan(root, known, filter, objects) {
+    let why = match scan(found, filter, objects) {
         Err(error) if error.kind == ErrorKind::Refused => error.message,
         whole => return whole.map(|tree| (tree, None)),
     };
     let bulk = Mutex::default();
-    walk(root, known, filter, objects, Pass::Measure(&bulk))?;
+    walk(found, filter, objects, Pass::Measure(&bulk))?;
     let excess = bulk.into_inner().unwrap_or_else(PoisonError::into_inner).excess(filter.most_bytes);
-    walk(root, known, filter, objects, Pass::Without(&excess)).map(|tree| (tree, Some(why)))
+    walk(found, filter, objects, Pass::Without(&excess)).map(|tree| (tree, Some(why)))
 }
 
 #[derive(Clone, Copy)]
@@ -71,15 +80,17 @@ enum Pass<'a> {
     Without(&'a Excess),
 }
 
-fn walk(root: &Path, known: &Index, filter: &Filter<'_>, objects: &Objects, pass: Pass<'_>) -> Result<Tree> {
+fn walk(found: Found<'_>, filter: &Filter<'_>, objects: &Objects, pass: Pass<'_>) -> Result<Tree> {
+    let Found { root, known, lower } = found;
     let (new_files, bytes) = Default::default();
-    let scan = Scan { filter, objects, pass, fence: known.fence, new_files, bytes };
+    let scan = Scan { filter, objects, pass, fence: known.map(|known| known.fence).unwrap_or_default(), new_files, bytes };
     let place = Place {
         path: b"",
         crowd: b"",
         depth: 1,
         input: Some(filter.input),
-        known: Some(&known.root),
+        known: known.map(|known| &known.root),
+        lower,
         rules: Ignores::default(),
         ignored: false,
     };
@@ -88,7 +99,7 @@ fn walk(root: &Path, known: &Index, filter: &Filter<'_>, objects: &Objects, pass
         let _ = files::lstat(CWD, parent).and_then(|stat| open_up(CWD, parent, &stat, 0o700));
     }
     let stat = files::lstat(CWD, files::bytes(root)).at("read", root)?;
-    parallel::spread(known.files >= parallel::WORTH_THREADS, || {
+    parallel::spread(known.is_some_and(|known| known.files >= parallel::WORTH_THREADS), || {
         scan.folder(CWD, files::bytes(root), &stat, place)
     })
 }
@@ -109,6 +120,7 @@ struct Place<'a> {
     depth: usize,
     input: Option<&'a Tree>,
     known: Option<&'a Folder>,
+    lower: Option<&'a Tree>,
     rules: Ignores,
     /// Whether nothing new counts here, except `outputs`.
     ignored: bool,
@@ -134,10 +146,18 @@ impl Scan<'_> {
         }
         let mut names = files::names(&folder).at("read", shown)?;
         names.retain(|name| TreePath::is_name(name));
+        // A name in the upper folder hides the lower one, and is a deletion unless it is a file or a folder.
+        place.lower.take_if(|_| is_opaque(folder.as_fd()));
+        let below = place.lower.into_iter().flat_map(Tree::nodes);
+        let below = below.filter(|(name, _)| names.binary_search_by(|upper| (**upper).cmp(name)).is_err());
+        let below: Vec<_> = below.map(|(name, node)| (name.into(), node.clone())).collect();
+        if self.filter.rules.is_none() {
+            names.retain(|name| place.input.is_some_and(|tree| tree.node(name).is_some()));
+        }
         let nodes = parallel::map(names, |name| {
             Ok(self.node(folder.as_fd(), &name, &place)?.map(|node| (name, node)))
         })?;
-        let tree = Tree::from_nodes(nodes.into_iter().flatten())?;
+        let tree = Tree::from_nodes(nodes.into_iter().flatten().chain(below))?;
         tree.digest();
         Ok(tree)
     }
@@ -168,6 +188,7 @@ impl Scan<'_> {
                     depth: place.depth + 1,
                     input,
                     known,
+                    lower: place.lower.and_then(|lower| lower.folder(name)),
                     rules: place.rules.clone(),
                     ignored,
                 };
@@ -215,9 +236,15 @@ impl Scan<'_> {
 
 /// `target` is also an ordinary name for a module, so it is a cache only where a build would put it.
 fn is_cache(folder: BorrowedFd<'_>, name: &[u8], place: &Place<'_>) -> bool {
-    let exists = |name: &[u8]| files::lstat(folder, name).is_ok();
+    let exists = |name: &[u8]| files::lstat(folder, name).is_ok() || place.lower.is_some_and(|tree| tree.node(name).is_some());
     CACHES.contains(&name)
         || (name == b"target" && (place.depth == 1 || exists(b"Cargo.toml") || exists(b"pom.xml")))
+}
+
+/// overlayfs marks a folder that was deleted and made again, and lets no program set that mark.
+fn is_opaque(folder: BorrowedFd<'_>) -> bool {
+    let mut value = [0; 1];
+    rustix::fs::fgetxattr(folder, "user.overlay.opaque", &mut value[..]).is_ok() && value == *b"y"
 }
 
 /// Gives the owner back the right to read what the child closed.

@@ -4,6 +4,7 @@ use std::{
     fs::File,
     os::fd::{AsFd, BorrowedFd, OwnedFd},
     path::Path,
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
 };
 
 use rustix::fs::{
@@ -16,6 +17,7 @@ use crate::{
     Cancel, Context, Result, files,
     index::{Content, Fence, Folder, Index, Item, Leaf},
     parallel,
+    run::{Chore, Observer},
     store::Objects,
 };
 
@@ -25,6 +27,7 @@ const FS_CASEFOLD_FL: u32 = 0x4000_0000;
 pub(super) struct Sync<'a> {
     pub(super) objects: &'a Objects,
     pub(super) cancel: &'a Cancel,
+    pub(super) observer: &'a dyn Observer,
     /// The source's mtimes. A file that is not as in the source gets the current time, so that no
     /// build tool takes an old output for fresh. With `None`, every file does.
     pub(super) source: Option<&'a Folder>,
@@ -40,6 +43,8 @@ struct Level<'a> {
     fence: Fence,
     source: Option<&'a Folder>,
     strays: Strays<'a>,
+    /// How many files have been written, and how many are wanted in all.
+    written: (&'a AtomicU64, u64),
 }
 
 /// What to delete, of the things that are not wanted.
@@ -52,19 +57,21 @@ pub(super) enum Strays<'a> {
 
 impl Sync<'_> {
     /// Brings `root` to `wanted`. A file for which `known` vouches is left as it is.
-    pub(super) fn run(&self, root: &Path, wanted: &Tree, known: &Index, strays: Strays<'_>) -> Result<Index> {
+    /// Gives the new stamps, and how many files it wrote.
+    pub(super) fn run(&self, root: &Path, wanted: &Tree, known: &Index, strays: Strays<'_>) -> Result<(Index, u64)> {
+        let (files, written) = (wanted.count(), AtomicU64::new(0));
         let level = Level {
             wanted: Some(wanted),
             known: Some(&known.root),
             fence: known.fence,
             source: self.source,
             strays,
+            written: (&written, files),
         };
-        let files = wanted.count();
         let root = parallel::spread(files >= parallel::WORTH_THREADS, || {
             self.folder(CWD, files::bytes(root), root, level)
         })?;
-        Ok(Index { fence: Fence::now(), files, root })
+        Ok((Index { fence: Fence::now(), files, bytes: 0, root }, written.into_inner()))
     }
 
     fn folder(&self, parent: BorrowedFd<'_>, name: &[u8], shown: &Path, level: Level<'_>) -> Result<Folder> {
@@ -74,6 +81,7 @@ impl Sync<'_> {
             wanted: level.wanted.and_then(|tree| tree.folder(name)),
             known: level.known.and_then(|known| known.folder(name)),
             fence: level.fence,
+            written: level.written,
             source: level.source.and_then(|source| source.folder(name)),
             strays: match level.strays {
                 Strays::All => Strays::All,
@@ -132,6 +140,7 @@ impl Sync<'_> {
             return Ok(*known);
         }
         let shown = shown.join(files::path(name));
+        self.observer.progress(Chore::Copying, level.written.0.fetch_add(1, Relaxed) + 1, level.written.1);
         if intact.is_none() {
             self.cancel.check()?;
             if present.is_some() {

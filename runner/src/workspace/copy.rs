@@ -1,0 +1,95 @@
+//! A workspace that is a copy. A large one is kept between runs, and brought up to date by stat.
+
+use std::{
+    fs::{self, File},
+    path::{Path, PathBuf},
+};
+
+use terrarium_receipt::Tree;
+
+use super::{
+    Backing,
+    scan::Found,
+    sync::{Strays, Sync},
+};
+use crate::{
+    Context, Result, files,
+    index::{self, Index},
+    sandbox::{Access, Mount},
+};
+
+/// Any more that run at once get a copy that is thrown away.
+const MOST_KEPT: usize = 16;
+/// An index that is out of date only makes more files be written, so a few are not worth saving it for.
+const WORTH_SAVING: u64 = 20;
+
+pub(super) struct Copy {
+    root: PathBuf,
+    known: Index,
+    /// Whether a write always shows in a ctime here. If not, no stamp is believed.
+    stamps_hold: bool,
+    /// For one that is kept: where its index is, and the lock that makes it this run's.
+    kept: Option<(PathBuf, File)>,
+}
+
+impl Copy {
+    /// A copy that goes when `scratch` does. Some tools take a project's name from its folder's.
+    pub(super) fn fresh(scratch: &Path, name: &Path) -> Self {
+        Self { root: scratch.join("tree").join(name), known: Index::default(), stamps_hold: stamps_hold(scratch), kept: None }
+    }
+
+    /// One of the copies in `cache` that no other run is using.
+    pub(super) fn kept(cache: &Path, scratch: &Path, name: &Path) -> Option<Self> {
+        let take = |slot: PathBuf| {
+            let lock = files::make_private(&slot).and_then(|()| File::open(&slot)).ok().filter(|file| file.try_lock().is_ok())?;
+            // A run whose runner died has no lock, but its work is here until its own folder is gone.
+            let owner = slot.join("owner");
+            if fs::read(&owner).is_ok_and(|scratch| files::path(&scratch).exists()) {
+                return None;
+            }
+            fs::write(owner, files::bytes(scratch)).ok()?;
+            let (root, index) = (slot.join("tree").join(name), slot.join("index"));
+            Some(Self { root, known: index::load(&index).unwrap_or_default(), stamps_hold: true, kept: Some((index, lock)) })
+        };
+        (0..MOST_KEPT).filter(|_| stamps_hold(cache)).find_map(|number| take(cache.join(format!("kept-{number}"))))
+    }
+
+    /// Goes back from `found` to `tree`, and keeps whatever is in neither.
+    pub(super) fn revert(&mut self, sync: &Sync<'_>, found: &Tree, tree: &Tree) -> Result<()> {
+        self.sync(sync, tree, Strays::In(Some(found)))
+    }
+
+    fn sync(&mut self, sync: &Sync<'_>, tree: &Tree, strays: Strays<'_>) -> Result<()> {
+        let written;
+        (self.known, written) = sync.run(&self.root, tree, &std::mem::take(&mut self.known), strays)?;
+        if !self.stamps_hold {
+            self.known.fence = Default::default();
+        }
+        if let Some((path, _)) = self.kept.as_ref().filter(|_| written > WORTH_SAVING) {
+            index::save(path, &self.known);
+        }
+        Ok(())
+    }
+}
+
+impl Backing for Copy {
+    fn fill(&mut self, sync: &Sync<'_>, tree: &Tree) -> Result<()> {
+        let parent = self.root.parent().unwrap_or(&self.root);
+        fs::create_dir_all(parent).at("make", parent)?;
+        self.sync(sync, tree, Strays::All)
+    }
+
+    fn mount(&self, at: &Path, _: &Path) -> Result<Mount> {
+        Ok(Mount::bind(&self.root, at, Access::Write))
+    }
+
+    fn found(&self) -> Found<'_> {
+        Found { root: &self.root, known: Some(&self.known), lower: None }
+    }
+}
+
+/// On tmpfs a write through a mapping leaves the ctime alone, and NFS and FUSE have their own clocks.
+pub(super) fn stamps_hold(folder: &Path) -> bool {
+    const EXT4_XFS_BTRFS_F2FS: [u32; 4] = [0xef53, 0x5846_5342, 0x9123_683e, 0xf2f5_2010];
+    rustix::fs::statfs(folder).is_ok_and(|fs| EXT4_XFS_BTRFS_F2FS.contains(&(fs.f_type as u32)))
+}
