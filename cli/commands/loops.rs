@@ -309,9 +309,9 @@ fn tick(session: &Session, runner: &Runner, name: &Name, job: JobFlags) -> Resul
     let (cancel, progress) = (session::cancel_on_signals()?, Progress::start(session.quiet));
     let stored = match name.find(&runner.store)? {
         (_, Some(stored)) => {
- note_unused(&job, &progress);
- stored
-}
+            note_unused(&job, &progress);
+            stored
+        }
         (path, None) => {
             let options = job.options(session, None);
             Locking { runner, path: &path, options: &options, max_ticks: None, previous: None }

@@ -88,7 +88,11 @@ impl Observer for Progress {
         }
         let what = if chore == Chore::Reading { "reading the project" } else { "making the workspace" };
         self.status(match (done * WIDTH).checked_div(total).filter(|_| done <= total) {
-            Some(full) => format!("{what} {}{} {done}/{total}", "█".repeat(full as usize), "░".repeat((WIDTH - full) as usize)),
+            Some(full) => format!(
+                "{what} {}{} {done}/{total}",
+                "█".repeat(full as usize),
+                "░".repeat((WIDTH - full) as usize)
+            ),
             None => format!("{what}: {done} files"),
         });
     }

@@ -85,7 +85,9 @@ impl Rules {
                 let path = crate::files::join(folder, name);
                 match node {
                     _ if patterns.covers(&path) => nodes.push((name.into(), node.clone())),
-                    Node::Leaf(entry) if entry.kind == EntryKind::Link => nodes.push((name.into(), node.clone())),
+                    Node::Leaf(entry) if entry.kind == EntryKind::Link => {
+                        nodes.push((name.into(), node.clone()))
+                    }
                     Node::Folder(inner) if patterns.may_cover_below(&path) => {
                         nodes.push((name.into(), Node::Folder(within(inner, &path, patterns)?)));
                     }
@@ -95,7 +97,9 @@ impl Rules {
             Ok(Tree::from_nodes(nodes)?)
         }
         // A steering entry may name one key of its file, after a `#`. A file's name may have one too.
-        let files = self.steering.iter().flat_map(|entry| [entry.as_str(), entry.rsplit_once('#').map_or(entry.as_str(), |(file, _)| file)]);
+        let files = self.steering.iter().flat_map(|entry| {
+            [entry.as_str(), entry.rsplit_once('#').map_or(entry.as_str(), |(file, _)| file)]
+        });
         let mut patterns: Vec<_> = files.map(str::to_owned).chain(self.protect.iter().cloned()).collect();
         for path in &self.always {
             let Ok(path) = str::from_utf8(path.as_bytes()) else { return Ok(tree.clone()) };

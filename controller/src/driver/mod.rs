@@ -11,7 +11,10 @@ mod locking;
 mod report;
 mod terms;
 
-use std::{fs::File, path::{Path, PathBuf}};
+use std::{
+    fs::File,
+    path::{Path, PathBuf},
+};
 
 pub use drive::{Audience, Pace};
 use jiff::Timestamp;

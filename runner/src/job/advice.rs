@@ -249,8 +249,13 @@ impl Adviser<'_> {
         let missed: Vec<_> = missed.filter(|path| path.exists() && *path != setting.source).collect();
         missed.first()?;
         let store = Store::existing(host).ok()?;
-        let reading =
-            Reading { source: &setting.source, excluded, host, store: store.as_ref(), progress: &|_, _| Ok(()) };
+        let reading = Reading {
+            source: &setting.source,
+            excluded,
+            host,
+            store: store.as_ref(),
+            progress: &|_, _| Ok(()),
+        };
         let (snapshot, mut carry) = (Snapshot::take(&reading).ok()?, Vec::new());
         for inside in missed.iter().filter_map(|path| path.strip_prefix(&setting.source).ok()) {
             let Ok(Presence::LeftOut(path)) = setting.presence(&snapshot, inside) else { continue };

@@ -136,8 +136,13 @@ impl Setting {
             return Ok(());
         }
         let excluded = Vec::from_iter(self.within(store.root()));
-        let reading =
-            Reading { source: &self.source, excluded: &excluded, host, store: None, progress: &|_, _| Ok(()) };
+        let reading = Reading {
+            source: &self.source,
+            excluded: &excluded,
+            host,
+            store: None,
+            progress: &|_, _| Ok(()),
+        };
         match self.presence(&Snapshot::take(&reading)?, inside)? {
             Presence::Copied if self.policy.read_only => {
                 answer.notes.push(format!("under the policy {}, a change fails the run", self.policy.name));

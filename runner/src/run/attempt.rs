@@ -131,7 +131,10 @@ impl Attempt<'_> {
         let watched = rules.guarded(&output)?;
         if !watched.is_empty() {
             let changes = watched.diff(&rules.guarded(&self.read_again(&watched)?)?);
-            let breaches = rules.protected(&changes, Some(objects))?.into_iter().filter(|change| change.before.is_some());
+            let breaches = rules
+                .protected(&changes, Some(objects))?
+                .into_iter()
+                .filter(|change| change.before.is_some());
             self.facts.tampered = breaches.map(|change| change.path.clone()).collect();
         }
         Ok(())

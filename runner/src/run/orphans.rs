@@ -11,7 +11,7 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 use terrarium_policies::Host;
-use terrarium_receipt::{Authentic, Digest, Tree, Expect, Reason, RunId, RunResult, TreePath};
+use terrarium_receipt::{Authentic, Digest, Expect, Reason, RunId, RunResult, Tree, TreePath};
 
 use super::{Runner, judge::Facts};
 use crate::{
@@ -57,8 +57,7 @@ impl Salvage {
         };
         let lower = self.lower.map(|lower| objects.tree(lower)).transpose()?;
         let found = Found { root: Path::new(&self.folder), known: None, lower: lower.as_ref() };
-        let (mut output, mut cut) =
-            workspace::scan_what_fits(found, &filter, objects)?;
+        let (mut output, mut cut) = workspace::scan_what_fits(found, &filter, objects)?;
         if let Some((part, why)) = workspace::cut_to_fit(&input, &output)? {
             (output, cut) = (part, cut.or(Some(why)));
         }

@@ -25,8 +25,13 @@ impl ExpectedTree {
             .ok_or_else(|| Error::input(format!("--tree {}: there is no such folder", folder.display())))?;
         let store = Store::locate(host).ok().and_then(|store| store.canonicalize().ok());
         let store = store.and_then(|store| TreePath::new(files::bytes(store.strip_prefix(&root).ok()?)).ok());
-        let reading =
-            Reading { source: &root, excluded: store.as_slice(), host, store: None, progress: &|_, _| Ok(()) };
+        let reading = Reading {
+            source: &root,
+            excluded: store.as_slice(),
+            host,
+            store: None,
+            progress: &|_, _| Ok(()),
+        };
         Ok(Self { tree: Snapshot::take(&reading)?.tree, root })
     }
 

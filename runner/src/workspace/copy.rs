@@ -35,13 +35,21 @@ pub(super) struct Copy {
 impl Copy {
     /// A copy that goes when `scratch` does. Some tools take a project's name from its folder's.
     pub(super) fn fresh(scratch: &Path, name: &Path) -> Self {
-        Self { root: scratch.join("tree").join(name), known: Index::default(), stamps_hold: stamps_hold(scratch), kept: None }
+        Self {
+            root: scratch.join("tree").join(name),
+            known: Index::default(),
+            stamps_hold: stamps_hold(scratch),
+            kept: None,
+        }
     }
 
     /// One of the copies in `cache` that no other run is using.
     pub(super) fn kept(cache: &Path, scratch: &Path, name: &Path) -> Option<Self> {
         let take = |slot: PathBuf| {
-            let lock = files::make_private(&slot).and_then(|()| File::open(&slot)).ok().filter(|file| file.try_lock().is_ok())?;
+            let lock = files::make_private(&slot)
+                .and_then(|()| File::open(&slot))
+                .ok()
+                .filter(|file| file.try_lock().is_ok())?;
             // A run whose runner died has no lock, but its work is here until its own folder is gone.
             let owner = slot.join("owner");
             if fs::read(&owner).is_ok_and(|scratch| files::path(&scratch).exists()) {
@@ -49,9 +57,16 @@ impl Copy {
             }
             fs::write(owner, files::bytes(scratch)).ok()?;
             let (root, index) = (slot.join("tree").join(name), slot.join("index"));
-            Some(Self { root, known: index::load(&index).unwrap_or_default(), stamps_hold: true, kept: Some((index, lock)) })
+            Some(Self {
+                root,
+                known: index::load(&index).unwrap_or_default(),
+                stamps_hold: true,
+                kept: Some((index, lock)),
+            })
         };
-        (0..MOST_KEPT).filter(|_| stamps_hold(cache)).find_map(|number| take(cache.join(format!("kept-{number}"))))
+        (0..MOST_KEPT)
+            .filter(|_| stamps_hold(cache))
+            .find_map(|number| take(cache.join(format!("kept-{number}"))))
     }
 
     /// Goes back from `found` to `tree`, and keeps whatever is in neither.

@@ -117,7 +117,15 @@ impl<'a> Workspace<'a> {
         let copies_only = matches!(site.preference, Preference::Copy | Preference::Kept);
         let mounting = if copies_only && mounting == Mounting::Overlays { Mounting::Binds } else { mounting };
         let copy = Copy::fresh(site.scratch, site.name());
-        Self { site, mounting, copy, copy_is_chosen: false, overlay: None, overlaid: Vec::new(), rebuild: false }
+        Self {
+            site,
+            mounting,
+            copy,
+            copy_is_chosen: false,
+            overlay: None,
+            overlaid: Vec::new(),
+            rebuild: false,
+        }
     }
 
     fn backing(&self) -> &dyn Backing {
@@ -146,22 +154,33 @@ impl<'a> Workspace<'a> {
     fn sync(&self) -> Sync<'a> {
         let Site { snapshot, store, cancel, observer, .. } = self.site;
         let Index { fence, root, .. } = &snapshot.index;
-        Sync { objects: store.objects(), cancel, observer, source: Some(root).filter(|_| !self.rebuild), recent: *fence }
+        Sync {
+            objects: store.objects(),
+            cancel,
+            observer,
+            source: Some(root).filter(|_| !self.rebuild),
+            recent: *fence,
+        }
     }
 
     /// Fills the kind of backing that suits `tree`.
     fn fill_backing(&mut self, tree: &Tree, carried: &[Carried]) -> Result<()> {
         let Site { snapshot, store, scratch, preference, has_setup, .. } = self.site;
-        let (sync, cache, Index { files, bytes, .. }) = (self.sync(), store.cache(&snapshot.source), &snapshot.index);
+        let (sync, cache, Index { files, bytes, .. }) =
+            (self.sync(), store.cache(&snapshot.source), &snapshot.index);
         let is_large = *files >= WORTH_AN_OVERLAY.0 || *bytes >= WORTH_AN_OVERLAY.1;
         // A mount point cannot be made below a folder that the upper marks as deleted.
         let has_parent = |carried: &Carried| {
             let parent = carried.relative().parent().map(files::bytes).unwrap_or_default();
             parent.is_empty() || tree.folder(parent).is_some()
         };
-        let fits = self.mounting == Mounting::Overlays && !has_setup && !self.rebuild && carried.iter().all(has_parent);
+        let fits = self.mounting == Mounting::Overlays
+            && !has_setup
+            && !self.rebuild
+            && carried.iter().all(has_parent);
         if fits && (is_large || preference == Preference::Overlay) {
-            let overlay = self.overlay.take().map_or_else(|| Overlay::new(snapshot, &sync, &cache, scratch), Ok)?;
+            let overlay =
+                self.overlay.take().map_or_else(|| Overlay::new(snapshot, &sync, &cache, scratch), Ok)?;
             return self.overlay.insert(overlay).fill(&sync, tree);
         }
         self.overlay = None;

@@ -37,12 +37,15 @@ impl Overlay {
     /// Finds the snapshot's layer in `cache`, or brings one that no run is using up to date.
     pub(super) fn new(snapshot: &Snapshot, sync: &Sync<'_>, cache: &Path, scratch: &Path) -> Result<Self> {
         let look = look(snapshot);
-        let open = |folder: &Path| files::make_private(folder).and_then(|()| File::open(folder)).at("open", folder);
+        let open =
+            |folder: &Path| files::make_private(folder).and_then(|()| File::open(folder)).at("open", folder);
         // Runs that start together wait for one layer, where each would otherwise make its own.
         let choosing = open(cache)?;
         choosing.lock().at("lock", cache)?;
         let slots = || (0_u32..).map(|number| cache.join(format!("layer-{number}")));
-        let made = slots().take_while(|slot| slot.exists()).find(|slot| fs::read(slot.join("look")).is_ok_and(|has| has == look));
+        let made = slots()
+            .take_while(|slot| slot.exists())
+            .find(|slot| fs::read(slot.join("look")).is_ok_and(|has| has == look));
         let is_free = |slot: &PathBuf| File::open(slot).ok().is_none_or(|file| file.try_lock().is_ok());
         let slot = made.clone().or_else(|| slots().find(is_free)).unwrap_or_default();
         let (in_use, layer) = (open(&slot)?, slot.join("tree"));
@@ -100,18 +103,34 @@ impl Backing for Overlay {
 }
 
 /// Makes an upper folder that, over `lower`, shows `wanted`. What it writes has the current time.
-fn cover(sync: &Sync<'_>, (parent, name): (BorrowedFd<'_>, &[u8]), lower: Option<&Tree>, wanted: &Tree, shown: &Path) -> Result<()> {
+fn cover(
+    sync: &Sync<'_>,
+    (parent, name): (BorrowedFd<'_>, &[u8]),
+    lower: Option<&Tree>,
+    wanted: &Tree,
+    shown: &Path,
+) -> Result<()> {
     sync.cancel.check()?;
-    let folder = mkdirat(parent, name, Mode::from_raw_mode(0o755)).and_then(|()| files::open_folder(parent, name)).at("make", shown)?;
+    let folder = mkdirat(parent, name, Mode::from_raw_mode(0o755))
+        .and_then(|()| files::open_folder(parent, name))
+        .at("make", shown)?;
     for (name, _) in lower.into_iter().flat_map(Tree::nodes).filter(|(name, _)| wanted.node(name).is_none()) {
         // This is how overlayfs marks a name as deleted, and anyone may make one.
         mknodat(&folder, name, FileType::CharacterDevice, Mode::empty(), 0).at("hide a file in", shown)?;
     }
-    for (name, node) in wanted.nodes().filter(|(name, node)| lower.and_then(|lower| lower.node(name)) != Some(node)) {
+    for (name, node) in
+        wanted.nodes().filter(|(name, node)| lower.and_then(|lower| lower.node(name)) != Some(node))
+    {
         let shown = shown.join(files::path(name));
         match node {
             Node::Leaf(entry) => write_leaf(sync.objects, folder.as_fd(), name, *entry, &shown)?,
-            Node::Folder(inner) => cover(sync, (folder.as_fd(), name), lower.and_then(|lower| lower.folder(name)), inner, &shown)?,
+            Node::Folder(inner) => cover(
+                sync,
+                (folder.as_fd(), name),
+                lower.and_then(|lower| lower.folder(name)),
+                inner,
+                &shown,
+            )?,
         }
     }
     Ok(())

@@ -83,7 +83,14 @@ enum Pass<'a> {
 fn walk(found: Found<'_>, filter: &Filter<'_>, objects: &Objects, pass: Pass<'_>) -> Result<Tree> {
     let Found { root, known, lower } = found;
     let (new_files, bytes) = Default::default();
-    let scan = Scan { filter, objects, pass, fence: known.map(|known| known.fence).unwrap_or_default(), new_files, bytes };
+    let scan = Scan {
+        filter,
+        objects,
+        pass,
+        fence: known.map(|known| known.fence).unwrap_or_default(),
+        new_files,
+        bytes,
+    };
     let place = Place {
         path: b"",
         crowd: b"",
@@ -236,7 +243,9 @@ impl Scan<'_> {
 
 /// `target` is also an ordinary name for a module, so it is a cache only where a build would put it.
 fn is_cache(folder: BorrowedFd<'_>, name: &[u8], place: &Place<'_>) -> bool {
-    let exists = |name: &[u8]| files::lstat(folder, name).is_ok() || place.lower.is_some_and(|tree| tree.node(name).is_some());
+    let exists = |name: &[u8]| {
+        files::lstat(folder, name).is_ok() || place.lower.is_some_and(|tree| tree.node(name).is_some())
+    };
     CACHES.contains(&name)
         || (name == b"target" && (place.depth == 1 || exists(b"Cargo.toml") || exists(b"pom.xml")))
 }

@@ -58,7 +58,13 @@ pub(super) enum Strays<'a> {
 impl Sync<'_> {
     /// Brings `root` to `wanted`. A file for which `known` vouches is left as it is.
     /// Gives the new stamps, and how many files it wrote.
-    pub(super) fn run(&self, root: &Path, wanted: &Tree, known: &Index, strays: Strays<'_>) -> Result<(Index, u64)> {
+    pub(super) fn run(
+        &self,
+        root: &Path,
+        wanted: &Tree,
+        known: &Index,
+        strays: Strays<'_>,
+    ) -> Result<(Index, u64)> {
         let (files, written) = (wanted.count(), AtomicU64::new(0));
         let level = Level {
             wanted: Some(wanted),
