@@ -2,6 +2,7 @@
 
 use serde_json::json;
 use terrarium_policies::{Stage, show_size};
+use terrarium_receipt::record::Credential;
 use terrarium_runner::{
     Result,
     run::{Order, Runner},
@@ -41,6 +42,7 @@ pub(super) fn show(session: &Session, runner: &Runner, order: &Order<'_>) -> Res
             "argv": job.command(Stage::Child).map(terrarium_runner::shell::argv), "prompt": prompt,
             "grants": stages().map(grants).collect::<serde_json::Map<_, _>>(),
             "task": result.task, "policy": result.policy, "sandbox": result.sandbox, "input": result.input,
+            "agent": result.agent, "secrets": result.secrets,
         }))
         .map(|()| Exit::Success);
     }
@@ -67,6 +69,8 @@ pub(super) fn show(session: &Session, runner: &Runner, order: &Order<'_>) -> Res
             .chain(result.task.steering.iter().map(|entry| text::clipped(entry, 80))),
     );
     sheet.rows("sandbox", [summary::sandbox(&result)]);
+    sheet.rows("agent", result.agent.iter().map(summary::agent));
+    sheet.rows("secrets", summary::secrets(&result));
     let limits = result.policy.limits;
     let (memory, disk) = (show_size(limits.memory), show_size(limits.disk));
     sheet.rows(
@@ -80,10 +84,14 @@ pub(super) fn show(session: &Session, runner: &Runner, order: &Order<'_>) -> Res
     for &(name, stage) in stages() {
         let grants = job.setting.policy.grants(stage);
         sheet.row(name, &job.command(stage).map(ToString::to_string).unwrap_or_default());
+        let agent = result.agent.as_ref().filter(|_| stage == Stage::Child);
+        let api = agent.filter(|agent| agent.credential == Credential::Injected);
         let hosts = grants
             .hosts
             .iter()
             .map(ToString::to_string)
+            .chain(api.map(|_| "the agent's API".to_owned()))
+            .chain(agent.into_iter().flat_map(|agent| agent.hosts.clone()))
             .chain(grants.host_network.then(|| "the host's".to_owned()));
         sheet.rows(
             "  network",

@@ -5,7 +5,7 @@ use std::{fmt::Write, path::Path};
 use serde_json::{Value, json};
 use terrarium_receipt::{
     Reason, RunId, RunResult, Verdict,
-    record::{Opinion, Phase, Screen},
+    record::{AgentRecord, Credential, Opinion, Phase, Screen},
 };
 use terrarium_runner::{
     run::{Step, failed_step, failure_output},
@@ -90,6 +90,8 @@ pub(crate) fn sheet(result: &RunResult, store: &Store, paint: Paint) -> Sheet {
     if result.summary != result.detail {
         sheet.rows("agent", [format!("“{}”", text::clipped(&result.summary, 300))]);
     }
+    sheet.rows("usage", result.agent.iter().map(agent));
+    sheet.rows("secrets", secrets(result));
     if let Some((proof, ran)) = result.task.proof.as_ref().zip(result.proof.as_ref()) {
         sheet.rows("proof", [format!("{}  ({})", text::clipped(&proof.to_string(), 60), ending(ran))]);
     }
@@ -107,9 +109,37 @@ pub(crate) fn sheet(result: &RunResult, store: &Store, paint: Paint) -> Sheet {
     sheet.rows("changes", listed.chain(more).chain(result.changes.is_empty().then(|| "none".to_owned())));
     if let Some(step) = failed_step(result).filter(|_| result.closes.is_none()) {
         let tail = failure_output(result.run_id, step, store, TAIL_LINES);
-        sheet.rows("output", tail.lines().map(|line| format!("│ {}", text::clipped(line, 160))));
+        // A preset's events were shown as they came, and its error is in the reason.
+        let is_event = |line: &str| step == Step::Child && result.agent.is_some() && line.starts_with('{');
+        sheet.rows(
+            "output",
+            tail.lines().filter(|line| !is_event(line)).map(|line| format!("│ {}", text::clipped(line, 160))),
+        );
     }
     sheet
+}
+
+/// A preset, and what it says that it used.
+pub(crate) fn agent(agent: &AgentRecord) -> String {
+    let key = match agent.credential {
+        Credential::Injected => Some("key kept outside the sandbox"),
+        Credential::Held => Some("key held by the agent"),
+        _ => None,
+    };
+    let parts = [
+        Some(agent.preset.clone()),
+        agent.model.as_ref().map(|model| text::clipped(model, 60).to_string()),
+        agent.turns.map(|turns| format!("{turns} turn{}", if turns == 1 { "" } else { "s" })),
+        agent.input_tokens.zip(agent.output_tokens).map(|(sent, got)| format!("{sent} tokens in, {got} out")),
+        agent.cost_micro_usd.map(|cost| format!("${:.4}", cost as f64 / 1e6)),
+        key.map(str::to_owned),
+    ];
+    parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
+}
+
+/// The variables whose secret a sandbox is given.
+pub(crate) fn secrets(result: &RunResult) -> Option<String> {
+    (!result.secrets.is_empty()).then(|| format!("{} in the sandbox", result.secrets.join(", ")))
 }
 
 /// A screen's opinion, with its grounds.

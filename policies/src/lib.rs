@@ -8,6 +8,7 @@
 
 #![warn(missing_docs)]
 
+mod agent;
 mod compare;
 mod disk;
 mod error;
@@ -21,6 +22,7 @@ mod size;
 mod tests;
 mod tools;
 
+pub use agent::{AgentCredential, AgentPreset, EventRule};
 pub use error::PolicyError;
 pub use host::Host;
 pub use host_rule::HostRule;

@@ -161,7 +161,47 @@ named! {
         Disk = "disk",
         /// The size or depth of a change set.
         Changes = "changes",
+        /// The task's `max_turns`.
+        Turns = "turns",
     }
+}
+
+named! {
+    /// How an agent came by its API key.
+    #[derive(Default)]
+    Credential {
+        /// It had a token for this run only, and the runner added the key outside the sandbox.
+        Injected = "injected",
+        /// It had the key itself.
+        Held = "held",
+        /// Its preset needs none.
+        #[default]
+        None = "none",
+    }
+}
+
+/// An agent that was run by a preset. The model and the counts are the agent's own report.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+#[non_exhaustive]
+pub struct AgentRecord {
+    /// The preset's name.
+    pub preset: String,
+    /// The model that it reported, or else the one that it was asked to use.
+    pub model: Option<String>,
+    /// How many turns it began.
+    pub turns: Option<u64>,
+    /// The tokens sent to the model, cached ones too.
+    pub input_tokens: Option<u64>,
+    /// The tokens that the model wrote.
+    pub output_tokens: Option<u64>,
+    /// What they cost, in millionths of a US dollar.
+    pub cost_micro_usd: Option<u64>,
+    /// How it came by its key.
+    pub credential: Credential,
+    /// The hosts that the preset let it reach, besides its API and those of the policy.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub hosts: Vec<String>,
 }
 
 named! {

@@ -8,7 +8,7 @@ use serde_json::{Map, Value};
 use crate::{
     Basis, ChangeSet, Digest, LOOP_TYPE, LoopRecord, Nonce, RESULT_TYPE, Reason, RunId, Ticket, TreePath,
     Verdict,
-    record::{Input, Limit, Phase, PolicyRecord, SandboxRecord, Screen, TaskRecord},
+    record::{AgentRecord, Input, Limit, Phase, PolicyRecord, SandboxRecord, Screen, TaskRecord},
     statement::Predicate,
 };
 
@@ -71,6 +71,12 @@ pub struct RunResult {
     pub setup: Vec<Phase>,
     /// How the child ended.
     pub child: Option<Phase>,
+    /// The agent, if it was run by a preset.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub agent: Option<AgentRecord>,
+    /// The names of the variables whose secret a sandbox was given.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub secrets: Vec<String>,
     /// How the proof ended.
     pub proof: Option<Phase>,
     /// The child's `TERRARIUM_HANDOFF`. These are the child's words.
@@ -128,6 +134,8 @@ impl RunResult {
             baseline: None,
             setup: Vec::new(),
             child: None,
+            agent: None,
+            secrets: Vec::new(),
             proof: None,
             handoff: None,
             parent: None,

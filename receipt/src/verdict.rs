@@ -72,6 +72,8 @@ named! {
         OutOfScope = "out-of-scope",
         /// A protected path changed.
         ProtectedPath = "protected-path",
+        /// A change held a secret that the run was given.
+        SecretLeaked = "secret-leaked",
         /// The run went past one of its limits.
         LimitExceeded = "limit-exceeded",
         /// The agent printed no claim.
@@ -88,6 +90,8 @@ named! {
         Proof = "proof",
         /// A program or its sandbox could not be started.
         CouldNotStart = "could-not-start",
+        /// The agent's API turned its key down.
+        KeyRejected = "key-rejected",
         /// The task's `setup` did not succeed.
         SetupFailed = "setup-failed",
         /// The runner died before it could judge the run.

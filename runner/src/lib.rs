@@ -6,6 +6,7 @@
 //! its [`snapshot`], runs it in the [`sandbox`], and signs the result into the [`store`], from
 //! where [`verify`] reads it back.
 
+mod agent;
 mod cancel;
 mod claim;
 mod doorbell;

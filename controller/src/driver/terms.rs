@@ -127,6 +127,7 @@ impl Terms {
         let given = Given { task, path: Some("the locked contract".into()) };
         let mut job = Job::prepare(given, &options, &runner.store, &runner.host)?;
         job.record = record;
+        self.steps.iter().chain([&self.contract]).for_each(|part| job.withhold_key_of(&part.record));
         job.setting.policy.name.clone_from(&part.policy_name);
         Ok(job)
     }

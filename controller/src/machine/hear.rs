@@ -32,7 +32,9 @@ impl Machine {
             }
             Purpose::Screen => self.second_opinion = Some(Handoff(result).opinion()),
             Purpose::Work(unit) => self.worked(unit, receipt, proved, written),
-            Purpose::Watch if result.reason != Some(Reason::CouldNotStart) => self.watched(result, proved),
+            Purpose::Watch if !matches!(result.reason, Some(Reason::CouldNotStart | Reason::KeyRejected)) => {
+                self.watched(result, proved)
+            }
             Purpose::Gate if ran => self.gate_ran(result, out.input, proved),
             Purpose::Reprove(_) if ran => self.reproved(result, proved),
             Purpose::Recheck(other) if ran => self.rechecked(other, result, proved),

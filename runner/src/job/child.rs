@@ -2,11 +2,11 @@
 
 use std::path::PathBuf;
 
-use terrarium_policies::Host;
+use terrarium_policies::{AgentPreset, Host};
 use terrarium_receipt::record::Command;
 
 use super::{Given, Options};
-use crate::{Error, Result, config::Config, shell};
+use crate::{Error, Result, agent::Agent, config::Config, shell};
 
 /// An argument that stands for the prompt. Without one, the prompt goes to standard input.
 const PROMPT: &str = "{prompt}";
@@ -21,6 +21,7 @@ pub(crate) struct Child {
     pub(super) named_by_user: bool,
     /// Files that the user's own words name as the program, and that it may therefore read.
     pub(super) programs: Vec<PathBuf>,
+    pub(super) preset: Option<Agent>,
 }
 
 impl Child {
@@ -40,7 +41,8 @@ impl Child {
                 (Command::Argv(argv), None) => files_among(argv.first()),
                 _ => Vec::new(),
             };
-            return Ok(Self { command: command.clone(), is_agent: false, named_by_user: false, programs });
+            let command = command.clone();
+            return Ok(Self { command, is_agent: false, named_by_user: false, programs, preset: None });
         }
         let users = options.agent.clone().map(Command::Shell);
         let agent = match task.agent.clone().or(users) {
@@ -51,19 +53,37 @@ impl Child {
             })?,
         };
         let named_by_user = task.agent.is_none();
+        let model = options.model.as_deref().or(task.model.as_deref());
+        if let Command::Shell(name) = &agent
+            && let Some(preset) = Agent::find(name.trim(), model, task.max_turns, host)?
+        {
+            let (command, programs) = (Command::Argv(preset.argv.clone()), preset.installed.clone());
+            return Ok(Self { command, is_agent: true, named_by_user, programs, preset: Some(preset) });
+        }
         let argv = match agent {
             Command::Argv(argv) => Some(argv),
             Command::Shell(line) if named_by_user || line.contains(['/', ' ']) => shlex::split(&line),
             Command::Shell(unknown) => {
-                return Err(Error::input(format!("{name}: there is no agent preset `{unknown}`"))
-                    .hint(format!("to run a program of that name, write `agent: [{unknown}]`")));
+                return Err(Error::input(format!("{name}: there is no agent preset `{unknown}`")).hint(
+                    format!(
+                        "{}\nto run a program of that name, write `agent: [{unknown}]`",
+                        AgentPreset::suggest(&unknown)
+                    ),
+                ));
             }
         };
         let argv = argv.filter(|argv| !argv.is_empty()).ok_or_else(|| {
             Error::input("the agent's command line is empty, or has a quote that is not closed")
         })?;
         let programs = if named_by_user { files_among(&argv) } else { Vec::new() };
-        Ok(Self { command: Command::Argv(argv), is_agent: true, named_by_user, programs })
+        Ok(Self { command: Command::Argv(argv), is_agent: true, named_by_user, programs, preset: None })
+    }
+
+    /// What a receipt calls it. A preset goes by its name, from which it can be found again.
+    pub(super) fn recorded(&self) -> Command {
+        self.preset
+            .as_ref()
+            .map_or_else(|| self.command.clone(), |preset| Command::Shell(preset.name.clone()))
     }
 
     /// Its arguments, and whether the prompt is among them.

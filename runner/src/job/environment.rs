@@ -47,7 +47,9 @@ impl Job {
             PASSED.contains(&name) || name.starts_with("LC_") || grants.pass.iter().any(|p| p == name)
         };
         let vars = self.host.vars.iter().filter(|(name, _)| name.to_str().is_some_and(passed));
-        let offline = tools.offline_env.iter().filter(|_| self.network(stage) == Network::Off);
+        let vars = vars.filter(|(name, _)| !self.secrets.withholds(name));
+        // An agent's way to its API is none to a package registry.
+        let offline = tools.offline_env.iter().filter(|_| grants.hosts.is_empty() && !grants.host_network);
         env.extend(tools.env.iter().chain(offline).map(|(name, value)| (name.into(), value.clone())));
         env.extend(vars.map(|(name, value)| (name.clone(), value.clone())));
         env.extend(self.certificates().filter(|_| self.network(stage) != Network::Off));

@@ -32,7 +32,9 @@ use terrarium_receipt::{
 };
 
 use crate::{
-    Error, Result, files,
+    Error, Result,
+    agent::{Agent, Secrets},
+    files,
     sandbox::{Network, Sandbox, TierChoice},
     store::Store,
     task::Task,
@@ -103,6 +105,7 @@ pub struct Job {
     pub(crate) tier: TierChoice,
     pub(crate) workspace: Preference,
     pub(crate) child: Option<Child>,
+    pub(crate) secrets: Secrets,
     pub(crate) host: Host,
     /// Where the receipt will be written, if that is inside the source.
     pub(crate) out: Option<TreePath>,
@@ -134,7 +137,11 @@ impl Job {
         let (sandbox, note) = Sandbox::choose(options.tier, store)?;
         notes.extend(note);
         let out = options.out.as_ref().and_then(|out| setting.within(&options.cwd.join(out)));
+        let used = [record.setup.is_some(), child.is_some(), record.proof.is_some()];
+        let used = STAGES.into_iter().filter(|stage| used[*stage as usize]);
+        let passed = used.flat_map(|stage| setting.policy.grants(stage).pass);
         let job = Self {
+            secrets: Secrets::of(child.as_ref().and_then(|child| child.preset.as_ref()), passed, host),
             excluded: out.iter().cloned().chain(setting.within(store.root())).collect(),
             task: given.task,
             challenge: options.challenge.clone(),
@@ -168,10 +175,22 @@ impl Job {
         &self.reach[stage as usize]
     }
 
+    /// Keeps the key of another task's agent out of this job, as when it runs that agent's code.
+    pub fn withhold_key_of(&mut self, worker: &TaskRecord) {
+        let passed = STAGES.iter().flat_map(|stage| self.setting.policy.grants(*stage).pass).collect();
+        self.secrets.withhold_key_of(worker, passed, &self.host);
+    }
+
+    /// The child's preset, if it has one.
+    pub(crate) fn agent(&self) -> Option<&Agent> {
+        self.child.as_ref()?.preset.as_ref()
+    }
+
     pub(crate) fn network(&self, stage: Stage) -> Network {
+        let calls_out = stage == Stage::Child && self.agent().is_some_and(Agent::needs_gateway);
         match self.setting.policy.grants(stage) {
             grants if grants.host_network => Network::Host,
-            grants if grants.hosts.is_empty() => Network::Off,
+            grants if grants.hosts.is_empty() && !calls_out => Network::Off,
             _ => Network::Gateway,
         }
     }

@@ -38,7 +38,7 @@ pub(super) fn resolve(
     record.proof_timeout_ms = millis(task.proof_timeout.unwrap_or(PROOF_TIMEOUT));
     match child {
         Some(child) if child.is_agent => {
-            record.agent = Some(child.command.clone());
+            record.agent = Some(child.recorded());
             record.model = options.model.clone().or(task.model.clone());
             record.max_turns = task.max_turns;
         }

@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     Cancel, Context, Error, ErrorKind, Result,
-    claim::Scanner,
+    agent::{Heard, Session},
     rules::{Patterns, Rules},
     sandbox::{Sandbox, TierChoice},
     workspace::{Carried, Filter, Mounting, Site, Workspace, cut_to_fit},
@@ -75,6 +75,7 @@ pub(super) fn attempt(
             Some((Reason::CouldNotStart, Error::host(format!("the sandbox could not be built: {why}"))))
         }
         Err(Failure::Program(error)) => Some((Reason::CouldNotStart, error)),
+        Err(Failure::Key(error)) => Some((Reason::KeyRejected, error)),
         Err(Failure::Setup(error)) => Some((Reason::SetupFailed, error)),
         Err(Failure::Host(error)) => {
             // If an object was damaged or missing, reading the source anew will store it again.
@@ -115,7 +116,8 @@ impl Attempt<'_> {
         let output = if job.child.is_some() { self.child(start)? } else { start.clone() };
         let rules = Rules::new(&self.result.task)?;
         let objects = self.launch.runner.store.objects();
-        self.facts.violation = rules.judge(&self.result.changes, Some(objects))?;
+        self.facts.violation =
+            self.facts.violation.take().or(rules.judge(&self.result.changes, Some(objects))?);
         self.go_on_if(job.record.proof.is_some() && self.result.child.as_ref().is_none_or(Phase::succeeded))?;
 
         if job.child.is_none() {
@@ -144,6 +146,7 @@ impl Attempt<'_> {
     fn go_on_if(&self, condition: bool) -> Result<(), Failure> {
         let clear = self.facts.limit.is_none()
             && self.facts.violation.is_none()
+            && self.facts.agent_error.is_none()
             && self.launch.cancel.signal().is_none();
         if condition && clear { Ok(()) } else { Err(Failure::Stopped) }
     }
@@ -153,16 +156,17 @@ impl Attempt<'_> {
         let Order { job, ticket, .. } = self.launch.order;
         let is_agent = job.record.agent.is_some();
         loop {
-            let mut scanner = Scanner::new(ticket);
-            let ran = self.step(Step::Child, start, Some(&mut scanner));
+            let mut session = Session::new(job, ticket, self.launch.cancel)?;
+            let ran = self.step(Step::Child, start, Some(&mut session));
             if ran.is_err() && !self.facts.child_was_started {
                 return ran.map(|_| start.clone());
             }
-            let scanned = scanner.finish();
-            self.result.handoff = scanned.handoff;
-            self.facts.claim = is_agent.then_some(scanned.claim);
+            let Heard { claim, handoff, record, error, rejection } = session.finish();
+            (self.result.handoff, self.result.agent) = (handoff, record);
+            (self.facts.claim, self.facts.agent_error) = (is_agent.then_some(claim), error);
             self.result.child = ran.as_ref().ok().cloned();
             let output = self.save_work().inspect_err(|error| self.facts.unsaved = Some(error.clone()));
+            rejection.map_or(Ok(()), |error| Err(Failure::Key(error)))?;
             // With no proof, a command's own exit status is the pass, so it is the one to run again.
             let decides = !is_agent && job.record.proof.is_none();
             if !(ran?.succeeded() && output.is_ok() && decides && self.withhold_what_was_rebuilt()) {
@@ -172,7 +176,7 @@ impl Attempt<'_> {
     }
 
     /// Runs one step on a fresh workspace that holds `tree`.
-    fn step(&mut self, step: Step, tree: &Tree, scanner: Option<&mut Scanner>) -> Result<Phase, Failure> {
+    fn step(&mut self, step: Step, tree: &Tree, session: Option<&mut Session<'_>>) -> Result<Phase, Failure> {
         let job = self.launch.order.job;
         let launcher = self.launch.start(step)?;
         self.workspace.fill(tree, &self.carried)?;
@@ -198,7 +202,7 @@ impl Attempt<'_> {
             orphans::keep(&self.launch.runner.store, self.result, Some(salvage))?;
         }
         self.go_on_if(true)?;
-        let ran = self.launch.run(launcher, step, &self.workspace, scanner);
+        let ran = self.launch.run(launcher, step, &self.workspace, session);
         let started = !matches!(ran, Err(Failure::Sandbox(_)));
         self.has_run |= started;
         self.facts.child_was_started |= started && step == Step::Child;
@@ -230,8 +234,10 @@ impl Attempt<'_> {
     fn save_work(&mut self) -> Result<Tree> {
         let (outputs, excluded) = (Patterns::new(&self.result.task.outputs)?, self.excluded());
         let filter = self.filter(&self.launch.order.input, true, &outputs, &excluded);
-        let (output, cut) = self.workspace.read_what_fits(&filter)?;
-        cut.into_iter().for_each(|why| self.too_large(why));
+        let (mut output, cut) = self.workspace.read_what_fits(&filter)?;
+        let (Order { job, input, .. }, objects) = (self.launch.order, self.launch.runner.store.objects());
+        self.facts.violation = job.secrets.take_out(input, &mut output, objects)?;
+        cut.into_iter().for_each(|why| self.too_large(job.secrets.clean(&why)));
         let output = self.record_output(output)?;
         orphans::keep(&self.launch.runner.store, self.result, None).map(|()| output)
     }

@@ -25,6 +25,8 @@ pub(super) struct Facts {
     /// Why the child's work is still only in the workspace.
     pub(super) unsaved: Option<Error>,
     pub(super) child_was_started: bool,
+    /// An error that an agent reported, whatever its exit status.
+    pub(super) agent_error: Option<String>,
     /// An agent's summary, or what is wrong with its claim.
     pub(super) claim: Option<Result<String, (Reason, String)>>,
 }
@@ -40,7 +42,7 @@ pub(super) fn judge(result: &mut RunResult, facts: Facts) {
     result.limit = facts.limit;
 }
 
-/// The first that applies wins: cancelled, error, protected path, scope, limit, timeout, child, claim, proof.
+/// The first that applies wins: cancelled, error, secret, protected path, scope, limit, timeout, child, claim, proof.
 fn verdict(result: &RunResult, facts: &Facts) -> (Verdict, Option<Reason>, String) {
     let RunResult { task, baseline, child, proof, .. } = result;
     let timed_out = |phase: &Option<Phase>| phase.as_ref().is_some_and(|phase| phase.timed_out);
@@ -82,6 +84,8 @@ fn verdict(result: &RunResult, facts: &Facts) -> (Verdict, Option<Reason>, Strin
         || (child.is_none() && (task.run.is_some() || task.agent.is_some()))
     {
         return unfinished();
+    } else if let Some(error) = &facts.agent_error {
+        (Verdict::Failed, Reason::ChildFailed, format!("the agent reported an error: {error}"))
     } else if let Some(child) = child.as_ref().filter(|child| !child.succeeded()) {
         (Verdict::Failed, Reason::ChildFailed, format!("the child {}", ending(child)))
     } else if let Some(Err((reason, why))) = &facts.claim {
@@ -114,6 +118,7 @@ fn exceeded(limit: Limit, result: &RunResult, facts: &Facts) -> String {
         Limit::Memory => show_size(limits.memory),
         Limit::Disk => show_size(limits.disk),
         Limit::Processes => limits.processes.to_string(),
+        Limit::Turns => result.task.max_turns.map_or("its own".to_owned(), |turns| turns.to_string()),
         _ => {
             return format!(
                 "only a part of the change set is kept: {}",

@@ -25,6 +25,7 @@ use terrarium_receipt::{Change, ChangeSet, RunId, RunResult, SigningKey, Ticket,
 pub use crate::sandbox::Stream;
 use crate::{
     Cancel, Context, Error, Result,
+    agent::Agent,
     files::{self, Durability},
     job::Job,
     rules,
@@ -198,6 +199,7 @@ impl Runner {
         result.challenge.clone_from(&job.challenge);
         result.parent.clone_from(&order.parent);
         result.from = order.from;
+        (result.agent, result.secrets) = (job.agent().map(Agent::record), job.secrets.held());
         Ok((result, carried))
     }
 

@@ -16,6 +16,7 @@ use terrarium_receipt::{Authentic, Digest, Expect, Reason, RunId, RunResult, Tre
 use super::{Runner, judge::Facts};
 use crate::{
     Context, Error, Result,
+    agent::Secrets,
     files::{self, Durability},
     rules::Patterns,
     snapshot::OuterRules,
@@ -45,7 +46,7 @@ impl Salvage {
     }
 
     /// Says why, if only a part of the changes fits.
-    fn recover(&self, result: &mut RunResult, store: &Store) -> Result<Option<String>> {
+    fn recover(&self, result: &mut RunResult, store: &Store, host: &Host) -> Result<Option<String>> {
         let objects = store.objects();
         let input = objects.tree(result.input.tree)?;
         let filter = Filter {
@@ -58,6 +59,8 @@ impl Salvage {
         let lower = self.lower.map(|lower| objects.tree(lower)).transpose()?;
         let found = Found { root: Path::new(&self.folder), known: None, lower: lower.as_ref() };
         let (mut output, mut cut) = workspace::scan_what_fits(found, &filter, objects)?;
+        let leak = Secrets::named(&result.secrets, host).take_out(&input, &mut output, objects)?;
+        cut = leak.map(|leak| leak.detail).or(cut);
         if let Some((part, why)) = workspace::cut_to_fit(&input, &output)? {
             (output, cut) = (part, cut.or(Some(why)));
         }
@@ -143,7 +146,9 @@ impl Runner {
                     .ok()
                     .and_then(|json| serde_json::from_slice(&json).ok());
                 let (mut result, salvage): (RunResult, Option<Salvage>) = kept.unwrap_or((draft, None));
-                let lost = match salvage.map_or(Ok(None), |salvage| salvage.recover(&mut result, store)) {
+                let lost = match salvage
+                    .map_or(Ok(None), |salvage| salvage.recover(&mut result, store, &self.host))
+                {
                     Ok(None) => String::new(),
                     Ok(Some(why)) => format!("; only a part of the change set is kept: {why}"),
                     Err(error) if error.is_full_disk() => {

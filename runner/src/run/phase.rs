@@ -9,13 +9,14 @@ use std::{
 };
 
 use jiff::Timestamp;
+use rustix::process::Signal;
 use terrarium_policies::{Stage, Tools};
 use terrarium_receipt::record::{Limit, Phase, Tier};
 
 use super::{Observer, Order, Runner, Stream, log::LogWriter, log_path};
 use crate::{
     Cancel, Context, Error, Result,
-    claim::Scanner,
+    agent::Session,
     files,
     gateway::{Allowed, Gateway},
     job::Places,
@@ -78,6 +79,8 @@ pub(super) enum Failure {
     /// The program could not be started.
     Program(Error),
     Setup(Error),
+    /// The agent's API turned its key down.
+    Key(Error),
     Host(Error),
 }
 
@@ -108,13 +111,16 @@ impl Launch<'_> {
         launcher: Launcher,
         step: Step,
         workspace: &Workspace<'_>,
-        mut scanner: Option<&mut Scanner>,
+        mut session: Option<&mut Session<'_>>,
     ) -> Result<(Phase, Option<Limit>), Failure> {
         let (job, id) = (self.order.job, self.order.ticket.run_id);
         let fresh = self.scratch.join("own");
         files::remove(&fresh).at("remove", &fresh)?;
-        let gateway = self.gateway(&launcher, step.stage())?;
-        let plan = self.plan(step, workspace, &fresh, gateway.as_ref().map(Gateway::port))?;
+        let gateway = self.gateway(&launcher, step.stage(), session.as_deref())?;
+        let mut plan = self.plan(step, workspace, &fresh, gateway.as_ref().map(Gateway::port))?;
+        if let Some(session) = &session {
+            session.furnish(&mut plan.env, &fresh.join("home"), plan.gateway_port)?;
+        }
         let mut writable = vec![self.scratch.to_owned(), workspace.folder().to_owned()];
         writable.dedup_by(|inner, outer| inner.starts_with(outer));
         writable
@@ -124,14 +130,15 @@ impl Launch<'_> {
 
         self.observer.step(step);
         let started_at = Timestamp::now();
-        let report = launcher.run(&plan, &writable, self.cancel, &mut |stream, bytes| {
-            if let (Stream::Stdout, Some(scanner)) = (stream, &mut scanner) {
-                scanner.feed(bytes);
-            }
-            self.observer.output(stream, bytes);
+        let stop = session.as_deref().map_or(self.cancel, Session::stop).clone();
+        let mut sink = |stream, bytes: &[u8]| {
+            let shown = session.as_mut().map_or(bytes.into(), |session| session.hear(stream, bytes));
+            self.observer.output(stream, &shown);
             logs[stream as usize].write(bytes)
-        });
+        };
+        let report = job.secrets.filter(&mut sink, |output| launcher.run(&plan, &writable, &stop, output));
         let traffic = gateway.map(Gateway::stop).unwrap_or_default();
+        let turns = session.and_then(|session| session.end(&traffic));
         files::remove(&fresh).at("remove", &fresh)?;
         let ended = match report? {
             Report::SetupFailed(why) => return Err(Failure::Sandbox(why)),
@@ -151,7 +158,8 @@ impl Launch<'_> {
         (phase.started_at, phase.wall_ms, phase.cpu_ms) =
             (started_at, wall.as_millis() as u64, cpu.as_millis() as u64);
         (phase.peak_memory, phase.stdout, phase.stderr) = (peak_memory, stdout.finish()?, stderr.finish()?);
-        (phase.reached, phase.refused) = (Vec::from_iter(traffic.reached), Vec::from_iter(traffic.refused));
+        [phase.reached, phase.refused] = [traffic.reached, traffic.refused]
+            .map(|hosts| hosts.iter().map(|host| job.secrets.clean(host)).collect());
         if matches!(step.stage(), Stage::Proof) {
             let logs =
                 [Stream::Stdout, Stream::Stderr].map(|stream| log_path(&self.runner.store, id, step, stream));
@@ -163,16 +171,24 @@ impl Launch<'_> {
         {
             return Err(Failure::Program(error));
         }
-        Ok((phase, limit))
+        Ok((phase, limit.or(turns)))
     }
 
-    fn gateway(&self, launcher: &Launcher, stage: Stage) -> Result<Option<Gateway>> {
+    fn gateway(
+        &self,
+        launcher: &Launcher,
+        stage: Stage,
+        session: Option<&Session<'_>>,
+    ) -> Result<Option<Gateway>> {
         let job = self.order.job;
-        if job.network(stage) != Network::Gateway {
+        let mut allowed = Allowed { hosts: job.setting.policy.grants(stage).hosts, api: None };
+        session.map(|session| session.allow(&mut allowed)).transpose()?;
+        if job.network(stage) != Network::Gateway && allowed.api.is_none() {
             return Ok(None);
         }
-        let allowed = Allowed { hosts: job.setting.policy.grants(stage).hosts, api: None };
-        launcher.listener()?.map(|listener| Gateway::start(listener, allowed, &job.host, || {})).transpose()
+        let stop = session.map(|session| session.stop().clone());
+        let give_up = move || stop.iter().for_each(|stop| stop.cancel(Signal::TERM));
+        launcher.listener()?.map(|listener| Gateway::start(listener, allowed, &job.host, give_up)).transpose()
     }
 
     fn plan(

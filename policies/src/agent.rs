@@ -1,0 +1,170 @@
+//! The format of an agent preset: the files in `agents/`, and the user's own.
+
+use std::collections::BTreeMap;
+use std::io::ErrorKind;
+use std::path::{Component, Path};
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::{HostRule, PolicyError, error::suggest};
+
+const BUILT_IN: [(&str, &str); 4] = [
+    ("claude", include_str!("../agents/claude.toml")),
+    ("codex", include_str!("../agents/codex.toml")),
+    ("pi", include_str!("../agents/pi.toml")),
+    ("opencode", include_str!("../agents/opencode.toml")),
+];
+
+/// How to run one coding agent unattended, and how to read what it prints.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct AgentPreset {
+    /// A name on `PATH`, or an absolute path.
+    pub program: String,
+    /// The command that installs it, for a hint.
+    pub install: Option<String>,
+    /// Its arguments.
+    pub args: Vec<String>,
+    /// More, if there is a model.
+    pub model_args: Vec<String>,
+    /// More, if the task has `max_turns`. With none, the runner counts the turns itself.
+    pub max_turns_args: Vec<String>,
+    /// The arguments that come after all others.
+    pub last_args: Vec<String>,
+    /// Paths to read besides its package. Each is absolute or begins with `~/`.
+    pub read: Vec<String>,
+    /// Hosts that it may reach through the proxy. Its API needs no entry if the key is injected.
+    pub hosts: Vec<String>,
+    /// Variables to set.
+    pub env: BTreeMap<String, String>,
+    /// Files to write in the private home folder.
+    pub files: BTreeMap<String, String>,
+    /// The ways to pay for it, the preferred one first.
+    pub credential: Vec<AgentCredential>,
+    /// How to read its lines of JSON. With none, its output is plain text.
+    pub event: Vec<EventRule>,
+}
+
+/// One kind of key, and how the agent is told to use it.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct AgentCredential {
+    /// The user's variable that holds the key.
+    pub variable: String,
+    /// Whether the agent gets the key itself, because it takes no base URL.
+    pub held: bool,
+    /// The user's variable that names another API.
+    pub base_variable: Option<String>,
+    /// The API's base URL without that.
+    pub base: String,
+    /// What the run's token begins with.
+    pub token_prefix: String,
+    /// The value of `{provider}`. It is taken off a model that is written `PROVIDER/MODEL`.
+    pub provider: String,
+    /// Beginnings of the names of the models that no other key is tried for.
+    pub models: Vec<String>,
+    /// The model of a task that names none.
+    pub default_model: Option<String>,
+    /// More variables.
+    pub env: BTreeMap<String, String>,
+    /// More files.
+    pub files: BTreeMap<String, String>,
+}
+
+/// What one kind of event means. In a text, `{/a/b}` is the event's value at that JSON pointer.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct EventRule {
+    /// A list in the event. The rest of the rule then applies to each item, as `/item`.
+    pub each: Option<String>,
+    /// The values that it must have. A list is a choice.
+    pub when: BTreeMap<String, Value>,
+    /// A line to show.
+    pub show: Option<String>,
+    /// The final answer, unless a later event gives another.
+    pub answer: Option<String>,
+    /// The model.
+    pub model: Option<String>,
+    /// What went wrong.
+    pub error: Option<String>,
+    /// Whether it shows that the agent has got over an earlier error.
+    pub recovers: bool,
+    /// Whether a turn begins.
+    pub turn: bool,
+    /// Whether the agent has stopped at its own cap on turns.
+    pub out_of_turns: bool,
+    /// A pointer to the number of turns so far.
+    pub turns: Option<String>,
+    /// Pointers to counts of tokens, which are added up.
+    pub input_tokens: Vec<String>,
+    /// Likewise.
+    pub output_tokens: Vec<String>,
+    /// Likewise, in US dollars.
+    pub cost_usd: Vec<String>,
+    /// Whether those are for the whole run so far, and so replace what was added up before.
+    pub totals: bool,
+}
+
+impl AgentPreset {
+    /// The preset of this name: the user's own in `folder`, or else a built-in one.
+    pub fn find(name: &str, folder: Option<&Path>) -> Result<Option<Self>, PolicyError> {
+        if name.len() > 64 || !name.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c)) {
+            return Ok(None);
+        }
+        if let Some(path) = folder.map(|folder| folder.join(format!("{name}.toml"))) {
+            match std::fs::read_to_string(&path) {
+                Ok(text) => return Self::parse(&path.to_string_lossy(), &text).map(Some),
+                // Inside a sandbox, the folder may be closed to us.
+                Err(error) if error.kind() == ErrorKind::NotFound || !path.exists() => {}
+                Err(error) => return Err(PolicyError::new(path.display(), error)),
+            }
+        }
+        BUILT_IN.iter().find(|(own, _)| *own == name).map(|(_, text)| Self::parse(name, text)).transpose()
+    }
+
+    /// Offers the built-in preset that `name` is likely a slip for, or else all of them.
+    pub fn suggest(name: &str) -> String {
+        suggest(name, &BUILT_IN.map(|(name, _)| name))
+    }
+
+    /// Its `hosts`.
+    pub fn host_rules(&self) -> Result<Vec<HostRule>, PolicyError> {
+        self.hosts.iter().map(|host| host.parse()).collect()
+    }
+
+    fn parse(place: &str, text: &str) -> Result<Self, PolicyError> {
+        let text = text.trim_start_matches('\u{feff}');
+        let preset: Self = toml::from_str(text).map_err(|error| {
+            let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
+            PolicyError::new(format_args!("{place}:{}", before.matches('\n').count() + 1), error.message())
+        })?;
+        preset.host_rules().map_err(|error| PolicyError::new(place, error))?;
+        preset.fault().map_or(Ok(preset), |fault| Err(PolicyError::new(place, fault)))
+    }
+
+    fn fault(&self) -> Option<String> {
+        let is_below = |name: &str| Path::new(name).components().all(|c| matches!(c, Component::Normal(_)));
+        let mut files = self.files.keys().chain(self.credential.iter().flat_map(|key| key.files.keys()));
+        let mut pointers = self.event.iter().flat_map(|rule| {
+            let counts = rule.input_tokens.iter().chain(&rule.output_tokens).chain(&rule.cost_usd);
+            rule.when.keys().chain(&rule.each).chain(&rule.turns).chain(counts)
+        });
+        let lacks = |key: &AgentCredential| key.variable.is_empty() || (!key.held && key.base.is_empty());
+        if self.program.is_empty() || (self.program.contains('/') && !self.program.starts_with('/')) {
+            Some("`program` must be a name on PATH, or an absolute path".to_owned())
+        } else if let Some(name) = files.find(|name| name.is_empty() || !is_below(name)) {
+            Some(format!("the file {name:?} is not a plain path below the home folder"))
+        } else if let Some(path) = self.read.iter().find(|p| !p.starts_with('/') && !p.starts_with("~/")) {
+            Some(format!("{path:?} in `read` must begin with / or ~/"))
+        } else if let Some(pointer) = pointers.find(|pointer| !pointer.starts_with('/')) {
+            Some(format!("{pointer:?} is not a JSON pointer, which begins with /"))
+        } else if self.credential.iter().any(lacks) {
+            Some("a credential needs a `variable`, and either a `base` or `held = true`".to_owned())
+        } else if !self.event.is_empty() && self.event.iter().all(|rule| rule.answer.is_none()) {
+            Some("no event gives the `answer`, so no claim could be found".to_owned())
+        } else {
+            None
+        }
+    }
+}
