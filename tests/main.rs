@@ -3,6 +3,7 @@
 //! They need only Rust, git, a C compiler, bash, coreutils and util-linux. Tests that need more are
 //! in `tools/`.
 
+mod agents;
 mod apply;
 mod ci;
 mod completions;
