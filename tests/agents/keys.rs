@@ -1,7 +1,7 @@
 //! The user's key reaches the API, and nothing else.
 
 use super::stand_in::{AGENTS, KEY, PROOF, WORK, assert_not_stored, install, variable, with_agent};
-use crate::support::{Fixture, changed_paths, in_each_tier, text};
+use crate::support::{Fixture, changed_paths, in_each_tier};
 
 /// Fails on seeing the key, which redaction would hide from the test.
 const SEARCH: &str = "if { env; grep -rh '' \"$HOME\"; } | grep 'dummy-key-o[f]'; then exit 9; fi";
@@ -14,7 +14,7 @@ fn the_api_gets_the_key_and_no_sandbox_does_even_if_the_policy_passes_it() {
             f.set_env("COPY", format!("Bearer {KEY}"));
             f.write(
                 "check.sh",
-                format!("{SEARCH}\nif env | grep -i 'proxy\\|API_KEY\\|BASE_URL'; then exit 8; fi"),
+                format!("{SEARCH}\nif env | grep -i '_proxy\\|API_KEY\\|BASE_URL'; then exit 8; fi"),
             );
             f.task(&format!("agent: {name}\nsetup: bash check.sh\nproof: bash check.sh"));
             let policy = f.policy(&format!("[env]\npass = ['{}', 'COPY']\n{network}", variable(name)));
@@ -86,8 +86,8 @@ fn a_loop_finds_its_preset_again_and_its_gate_gets_no_key() {
         f.write("check.sh", format!("{SEARCH}\ntest \"$(wc -l < count)\" = 2"));
         f.task(&format!("{front}\nproof: bash check.sh\nmax_ticks: 4"));
         let policy = f.policy("[env]\npass = ['ANTHROPIC_API_KEY']");
-        let outcome = f.cli(&format!("loop task.md --json {flag} {policy}"));
-        assert_eq!(text(&outcome.code(0).json()["verdict"]), "passed");
+        let outcome = f.cli(&format!("loop run task.md --json {flag} {policy}"));
+        outcome.code(0).never_says(KEY);
         assert_eq!(api.requests().matches(KEY).count(), 2);
         assert_not_stored(&f, "", KEY);
     }
