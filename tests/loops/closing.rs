@@ -109,3 +109,14 @@ fn only_a_met_gate_is_a_pass() {
     made["predicate"]["loop"]["reason"] = json!("gate-met");
     resigned_gives(&mut f, &made, 3, "met, with a gate that failed");
 }
+
+#[test]
+fn the_gates_own_receipt_does_not_stand_for_a_loop_with_a_step_undone() {
+    let f = project();
+    with_worker(&f, "a", "true", "proof: test -e a");
+    markdown(&f, "loop", "proof: 'true'\nmax_ticks: 1\nsteps:\n- {name: a, task: a.md}");
+    let gate = ends(&f, "run", "budget")["gateRun"].clone();
+    let verify = format!("verify ../store/runs/{}/receipt.json", gate.as_str().unwrap());
+    f.cli(&verify).code(0);
+    f.cli(&format!("{verify} --task loop.md")).code(3).says("not a loop's closing receipt");
+}

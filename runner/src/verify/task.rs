@@ -32,6 +32,13 @@ impl ExpectedTask {
         self.contract.task.fingerprint
     }
 
+    /// Whether the file has a key that only a loop obeys.
+    fn is_of_a_loop(&self) -> bool {
+        let Contract { task: _, check, steps, backlog, every, max_ticks, max_time, screen } = &self.contract;
+        let has_limit = every.is_some() || max_ticks.is_some() || max_time.is_some();
+        has_limit || check.is_some() || !steps.is_empty() || backlog.is_some() || screen.is_some()
+    }
+
     /// What steers the proof. Only the file's own `scope` frees any of it, never a flag's.
     fn steering(&self, used: &TaskRecord) -> Result<Vec<String>> {
         let mut steering = used.steering.clone();
@@ -45,6 +52,10 @@ impl ExpectedTask {
 
     /// The fingerprint covers the file, but flags could have added to it.
     pub(super) fn holds(&self, result: &RunResult) -> Result<String, String> {
+        // A loop's gate has the contract's fingerprint and proof, and may hold while steps or items are open.
+        if self.is_of_a_loop() && result.closes.is_none() {
+            return Err("the file is a loop's contract, and this is not a loop's closing receipt".to_owned());
+        }
         let wanted = self.contract.task.proof.as_ref().or(self.proof.as_ref());
         if self.proof.is_some() && wanted != self.proof.as_ref() {
             return Err("--proof is not the proof of the task file".to_owned());
