@@ -62,6 +62,11 @@ runs:
         TERRARIUM_VERIFY_JUNIT: ${{ inputs.junit }}
         TERRARIUM_VERIFY_MARKDOWN: ${{ inputs.markdown }}
       run: |
+        # GitHub does not enforce `required`, and with no task any passed receipt would do.
+        if [[ -z $TERRARIUM_VERIFY_TASK ]]; then
+          echo "error: the input 'task' is empty; name the task file that must have been run" >&2
+          exit 2
+        fi
         export TERRARIUM="${TERRARIUM:-$RUNNER_TEMP/terrarium/bin/terrarium}"
         export TERRARIUM_VERIFY_MARKDOWN="${TERRARIUM_VERIFY_MARKDOWN:-$GITHUB_STEP_SUMMARY}"
         "$GITHUB_ACTION_PATH/packaging/ci/verify.sh"

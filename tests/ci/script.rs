@@ -61,3 +61,14 @@ fn a_bad_setting_is_refused_and_never_run() {
     assert!(!verify(&f, &[("RECEIPTS", "--help")]).status.success());
     assert!(!f.exists("made"));
 }
+
+#[test]
+fn the_action_refuses_to_run_with_no_task() {
+    let f = delivered();
+    let (_, step) = include_str!("../../action.yml").rsplit_once("run: |\n").unwrap();
+    for (task, code) in [("task.md", 0), ("", 2)] {
+        let mut bash = f.program("bash");
+        bash.args(["-ec", step]).env("GITHUB_ACTION_PATH", env!("CARGO_MANIFEST_DIR"));
+        bash.env("TERRARIUM", f.binary()).env("TERRARIUM_VERIFY_TASK", task).finish().code(code);
+    }
+}
