@@ -43,7 +43,7 @@ pub(super) async fn accept(listener: TcpListener, shared: Arc<Shared>) {
         match listener.accept().await {
             Ok((stream, _)) => {
                 let _ = stream.set_nodelay(true);
-                tokio::spawn(serve(Box::new(stream), shared.clone(), Arc::new(seat)));
+                tokio::spawn(serve(Box::new(stream), shared.clone(), Arc::new(seat), false));
             }
             Err(_) => tokio::time::sleep(Duration::from_millis(50)).await,
         }
@@ -54,9 +54,10 @@ fn serve(
     connection: Connection,
     shared: Arc<Shared>,
     seat: Seat,
+    is_inside: bool,
 ) -> Pin<Box<dyn Future<Output = ()> + Send>> {
     let service = service_fn(move |request| {
-        let answer = answer(request, shared.clone(), seat.clone());
+        let answer = answer(request, shared.clone(), seat.clone(), is_inside);
         async { Ok::<_, Infallible>(answer.await) }
     });
     Box::pin(async {
@@ -65,13 +66,25 @@ fn serve(
     })
 }
 
-async fn answer(request: Request<Incoming>, shared: Arc<Shared>, seat: Seat) -> Answer {
+/// `is_inside` says that the request came through a tunnel to this very port.
+async fn answer(request: Request<Incoming>, shared: Arc<Shared>, seat: Seat, is_inside: bool) -> Answer {
     let is_tunnel = request.method() == Method::CONNECT;
+    // Each tunnel in a tunnel deepens the stack of every read.
+    if is_tunnel && is_inside {
+        return plain(StatusCode::BAD_REQUEST, "a tunnel to this proxy cannot hold another");
+    }
+    // Its answer would repeat the password of the user's own proxy.
+    if request.method() == Method::TRACE {
+        return plain(StatusCode::BAD_REQUEST, "TRACE is not passed on");
+    }
+    if !is_unambiguous(request.uri()) {
+        return plain(StatusCode::BAD_REQUEST, "the request's port is not a number up to 65535");
+    }
     // An agent may ask for the API's door through the proxy, which is the same port.
     let is_elsewhere = |target: &Target| (target.host.as_str(), target.port) != ("127.0.0.1", shared.port);
     let Some(target) = Target::of(request.uri()).filter(is_elsewhere) else {
         return match &shared.allowed.api {
-            Some(_) if is_tunnel => tunnel(request, move |inside| serve(inside, shared, seat)),
+            Some(_) if is_tunnel => tunnel(request, move |inside| serve(inside, shared, seat, true)),
             Some(api) => api.answer(request, &shared).await,
             None => plain(StatusCode::BAD_REQUEST, "this is a proxy, and the request names no host"),
         };
@@ -98,6 +111,14 @@ async fn answer(request: Request<Incoming>, shared: Arc<Shared>, seat: Seat) -> 
         Err(error) => Err(error),
     };
     passed_on.unwrap_or_else(|error| unreachable(&target, &error))
+}
+
+/// A port that cannot be read would be judged as the usual one, and the user's proxy may read another.
+fn is_unambiguous(uri: &Uri) -> bool {
+    uri.authority().is_none_or(|it| {
+        let place = it.as_str().rsplit('@').next().unwrap_or_default();
+        it.port().is_some() || place.trim_end_matches(':') == it.host()
+    })
 }
 
 /// The addresses that `target` may be reached at, or why it may not be.

@@ -165,3 +165,30 @@ fn a_rejected_key_ends_the_run() {
     assert!(ask(&gateway, "POST /messages", "x-api-key: token\r\n").contains(" 401 "));
     assert!(gateway.stop().key_was_rejected && gave_up.load(Ordering::SeqCst));
 }
+
+#[test]
+fn the_users_proxy_gets_no_trace_and_no_port_that_was_not_judged() {
+    let upstream = format!("http://me:word@127.0.0.1:{}", echo_server("200 OK"));
+    let (gateway, _) = gateway(&["behind.test".to_owned()], None, &[("http_proxy", upstream)]);
+    for (line, status) in [
+        ("GET http://behind.test/", " 200 "),
+        ("GET http://behind.test:80/", " 200 "),
+        ("GET http://behind.test:65558/", " 400 "),
+        ("GET http://behind.test:22x/", " 400 "),
+        ("TRACE http://behind.test/", " 400 "),
+    ] {
+        assert!(ask(&gateway, line, "").contains(status), "{line}");
+    }
+}
+
+#[test]
+fn tunnels_to_the_gateway_do_not_nest() {
+    let (gateway, _) = gateway(&[], Some(Api::new("http://local.test", KEY, "token").unwrap()), &[]);
+    let mut stream = TcpStream::connect(("127.0.0.1", gateway.port())).unwrap();
+    for status in [" 200 ", " 400 "] {
+        write!(stream, "CONNECT 127.0.0.1:{} HTTP/1.1\r\n\r\n", gateway.port()).unwrap();
+        let lines = BufReader::with_capacity(1, &stream).lines().map_while(Result::ok);
+        let head: String = lines.take_while(|line| !line.is_empty()).collect();
+        assert!(head.contains(status), "{head}");
+    }
+}
