@@ -231,14 +231,16 @@ impl Driving {
             (Verifier::stored(&runner.store, &runner.host, id)?, runner.store.receipt_path(id));
         out.write(&std::fs::read_to_string(&path).at("read", &path)?, &path)?;
         let applied = (self.apply && receipt.passed()).then(|| apply::write(&runner.store, &receipt, source));
+        let written = out.path().map(|path| path.to_string_lossy().into_owned());
         let mut sheet = loop_view::sheet(
-            report,
+            &Report { receipt: written.or(report.receipt.clone()), ..report.clone() },
             if matches!(out, OutFile::Stdout) { Paint::stderr() } else { Paint::stdout() },
         );
         let partial = if receipt.passed() { "" } else { " --partial" };
         match &applied {
             Some(Ok(done)) => sheet.rows("applied", [done]),
-            _ if receipt.result().changes.is_empty() => {}
+            // What a watch saw is in the checkout already.
+            _ if receipt.result().changes.is_empty() || report.looks.is_some() => {}
             _ => sheet.rows(
                 "next",
                 ["diff".to_owned(), format!("apply{partial}")]

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use terrarium_controller::{
     driver::{Audience, Report},
-    machine::{Machine, Purpose},
+    machine::{Fate, Machine, Purpose, Unit},
 };
 use terrarium_receipt::{Ending, VerifiedReceipt};
 use terrarium_runner::run::Observer;
@@ -25,46 +25,71 @@ impl Audience for Progress {
             self.say(&format!("{}\n", Paint::stderr().strong(&heading)));
         }
         // Only steps run side by side, and so need telling apart.
-        let is_step = matches!(purpose, Purpose::Work(terrarium_controller::machine::Unit::Step(_)));
+        let is_step = matches!(purpose, Purpose::Work(Unit::Step(_)));
         Box::new(self.lane(if is_step { format!("{} ", subject(machine, purpose)) } else { String::new() }))
     }
 
     fn heard(&self, machine: &Machine, purpose: Purpose, receipt: &VerifiedReceipt) {
         let (result, paint) = (receipt.result(), Paint::stderr());
+        let verdict = summary::verdict(result.verdict, result.reason, paint);
         let outcome = match purpose {
             Purpose::Gate | Purpose::Watch if receipt.passed() => paint.good("holds"),
             Purpose::Gate | Purpose::Watch => format!("does not hold: {}", text::line(&result.detail)),
             Purpose::Screen => {
                 machine.second_opinion().map(|screen| screen.opinion.to_string()).unwrap_or_default()
             }
-            _ => format!(
-                "{}: {}",
-                summary::verdict(result.verdict, result.reason, paint),
-                text::clipped(&result.summary, 100)
-            ),
+            _ if receipt.passed() && result.summary == result.detail => verdict,
+            _ => format!("{verdict}: {}", one_line(&result.summary, 100)),
         };
-        let is_accepted = machine.accepted().next_back().is_some_and(|(_, run, _)| run == result.run_id);
-        let fate = if is_accepted && purpose != Purpose::Watch { " → accepted" } else { "" };
-        self.say(&format!(
-            "  {}: {outcome}{fate} {}\n",
-            subject(machine, purpose),
-            paint.faint(&summary::short_id(result.run_id))
-        ));
+        let id = paint.faint(&summary::short_id(result.run_id));
+        let mut lines = format!("  {}: {outcome} {id}\n", subject(machine, purpose));
+        for (unit, fate) in &machine.news().fates {
+            let is_own = purpose == Purpose::Work(*unit);
+            let fate = match fate {
+                Fate::Accepted => paint.good("accepted"),
+                Fate::Rejected(why) if *why == result.summary => paint.bad("rejected"),
+                Fate::Rejected(why) => format!("{}: {}", paint.bad("rejected"), one_line(why, 200)),
+                Fate::KeptAsDraft => "kept as a draft for the next worker".to_owned(),
+                Fate::TickedOff => "ticked off".to_owned(),
+                Fate::StaysOpen(why) => format!("stays open, because {}", one_line(why, 200)),
+            };
+            let whose = if is_own { String::new() } else { format!("{}: ", name(machine, *unit)) };
+            lines.push_str(&format!("    → {whose}{fate}\n"));
+        }
+        self.say(&lines);
     }
 
     fn waiting(&self, time: Duration) {
-        self.status(format!("next tick in {}s; Ctrl-C stops the loop", time.as_secs_f64().ceil()));
+        // The status line ends with the time so far.
+        self.status(format!("next tick in {}s (Ctrl-C stops the loop), elapsed", time.as_secs_f64().ceil()));
     }
 }
 
+/// The beginning of `text`, with a mark where each line ended.
+fn one_line(text: &str, most: usize) -> String {
+    let lines: Vec<_> = text.lines().map(str::trim).filter(|line| !line.is_empty()).collect();
+    text::clipped(&lines.join(" ↵ "), most)
+}
+
+fn name(machine: &Machine, unit: Unit) -> String {
+    text::clipped(machine.name(unit), 60)
+}
+
 fn subject(machine: &Machine, purpose: Purpose) -> String {
-    let name = |unit| text::clipped(machine.name(unit), 60);
+    let name = |unit| name(machine, unit);
     match purpose {
         Purpose::Gate | Purpose::Watch => "the gate".to_owned(),
         Purpose::Screen => "the second opinion".to_owned(),
         Purpose::Work(unit) => name(unit),
         Purpose::Reprove(unit) => format!("{}, on the new state", name(unit)),
-        Purpose::Recheck(unit) => format!("{}, checked again", name(unit)),
+        Purpose::Recheck(unit) => {
+            let proof = match unit {
+                Unit::Step(_) => format!("the proof of {}", name(unit)),
+                _ => "the contract's check".to_owned(),
+            };
+            let whose = machine.news().candidate.map(|unit| format!(", with the changes of {}", name(unit)));
+            proof + &whose.unwrap_or_default()
+        }
     }
 }
 
@@ -93,12 +118,15 @@ pub(crate) fn sheet(report: &Report, paint: Paint) -> Sheet {
         report.scope.as_ref().map_or(vec!["everything".to_owned()], |scope| some(scope, "nothing")),
     );
     let (accepted, rejected) = (report.accepted.len(), report.rejected.len());
-    sheet.rows("ticks", [format!("{} ({accepted} accepted, {rejected} rejected)", report.ticks)]);
+    match report.looks {
+        Some(looks) => sheet.rows("looks", [looks.to_string()]),
+        None => sheet.rows("ticks", [format!("{} ({accepted} accepted, {rejected} rejected)", report.ticks)]),
+    }
     sheet.rows(
         "closed",
         some(&report.closed, if report.reason == Some(Ending::GateMet) { "the goal" } else { "nothing" }),
     );
-    let gate = text::clipped(report.gate.as_deref().unwrap_or_default(), 60);
+    let gate = one_line(report.gate.as_deref().unwrap_or_default(), 60);
     let evidence = match (report.gate_run.map(summary::short_id), report.gate_holds) {
         (Some(run), true) => format!("`{gate}` holds, in {run}"),
         (Some(run), false) => format!("`{gate}` does not hold; its last run was {run}"),
@@ -106,7 +134,7 @@ pub(crate) fn sheet(report: &Report, paint: Paint) -> Sheet {
     };
     sheet.rows("evidence", [evidence].into_iter().chain(report.evidence.iter().map(summary::screen)));
     sheet.rows("screen", report.screen.iter().map(summary::screen));
-    let signature = report.last_signature.as_ref().map_or("none".to_owned(), |last| {
+    let signature = report.last_signature.as_ref().map(|last| {
         let blocker = last
             .blocker
             .as_ref()
@@ -114,13 +142,18 @@ pub(crate) fn sheet(report: &Report, paint: Paint) -> Sheet {
             .unwrap_or_default();
         format!("{}, tree {}, {}{blocker}", text::clipped(&last.item, 50), last.tree.short(), last.validation)
     });
-    sheet.rows("signature", [signature]);
+    sheet.rows("signature", signature);
     sheet.rows("remains", some(&report.remains, "nothing"));
     sheet.rows(
         "drafts",
         report.drafts.iter().map(|run| format!("terrarium diff {}", summary::short_id(*run))),
     );
-    sheet.rows("restart", &report.restart);
+    // A contract in this folder goes by its short name.
+    let here = std::env::current_dir().map(|here| format!("{}/", here.display())).ok();
+    let here =
+        here.filter(|here| report.contract.strip_prefix(here).is_some_and(|rest| !rest.starts_with('-')));
+    let shorten = |hint: &String| here.as_ref().map_or(hint.clone(), |here| hint.replace(here, ""));
+    sheet.rows("restart", report.restart.as_ref().map(shorten));
     sheet.rows("receipt", &report.receipt);
     sheet
 }

@@ -9,4 +9,5 @@ mod screen;
 mod steps;
 mod stopping;
 mod ticks;
+mod view;
 mod watch;

@@ -22,6 +22,8 @@ pub struct Report {
     pub detail: Option<String>,
     /// How many workers were started.
     pub ticks: u32,
+    /// For a watch, how often it ran the gate.
+    pub looks: Option<u32>,
     pub accepted: Vec<RunId>,
     pub rejected: Vec<RunId>,
     /// The closing receipt's run id, and where it is stored.
@@ -74,6 +76,7 @@ impl Loop<'_> {
             reason: halt.map(|halt| halt.reason),
             detail: halt.map(|halt| halt.detail.clone()),
             ticks: machine.ticks(),
+            looks: is_watch.then(|| machine.looks()),
             accepted: machine.accepted().filter(|_| !is_watch).map(|(_, run, _)| run).collect(),
             rejected: machine.rejected().to_vec(),
             run_id: closing.map(|closing| closing.result.run_id),
@@ -88,7 +91,13 @@ impl Loop<'_> {
             last_signature: machine.last_signature().cloned(),
             remains: machine.remaining(),
             drafts: machine.drafts().collect(),
-            restart: halt.map(|halt| restart(halt.reason, machine.ticks())),
+            restart: halt.map(|halt| {
+                restart(
+                    halt.reason,
+                    machine.ticks().max(machine.looks()),
+                    &self.stored.contract.to_string_lossy(),
+                )
+            }),
         }
     }
 
@@ -103,16 +112,25 @@ impl Loop<'_> {
     }
 }
 
-fn restart(reason: Ending, ticks: u32) -> String {
+fn restart(reason: Ending, ticks: u32, contract: &str) -> String {
+    let is_plain = contract.chars().all(|c| c.is_alphanumeric() || "/._-".contains(c));
+    let name = if is_plain { contract.to_owned() } else { format!("'{}'", contract.replace('\'', r"'\''")) };
+    let (resume, afresh) = (format!("loop resume {name}"), format!("loop run {name} --new"));
     match reason {
         Ending::GateMet => "only a new goal; this one is met".to_owned(),
-        Ending::NoProgress => "something new for the worker: give it with `loop resume --note TEXT`".to_owned(),
-        Ending::Budget => format!("more budget, as in `loop resume --max-ticks {}`; resuming also renews the time", ticks + 10),
-        Ending::Stopped => "your word: `loop resume`, with a `--note` for the next worker if you have one".to_owned(),
-        Ending::Blocked => {
-            "a person: do what remains, then `loop resume --note TEXT`, or `apply --partial` and `loop run --new`".to_owned()
+        Ending::NoProgress => format!("something new for the worker: give it with `{resume} --note TEXT`"),
+        Ending::Budget => {
+            format!("more budget, as in `{resume} --max-ticks {}`; resuming also renews the time", ticks + 10)
         }
-        Ending::Untrusted => "the receipt as it was signed; without that, start again with `loop run --new`".to_owned(),
-        _ => "a fix for the error, and then `loop resume`".to_owned(),
+        Ending::Stopped => {
+            format!("your word: `{resume}`, with a `--note` for the next worker if you have one")
+        }
+        Ending::Blocked => format!(
+            "a person: do what remains, then `{resume} --note TEXT`, or `apply --partial` and `{afresh}`"
+        ),
+        Ending::Untrusted => {
+            format!("the receipt as it was signed; without that, start again with `{afresh}`")
+        }
+        _ => format!("a fix for the error, and then `{resume}`"),
     }
 }

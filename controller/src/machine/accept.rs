@@ -2,7 +2,7 @@
 
 use terrarium_receipt::{Digest, Ending, RunId, RunResult, Tree};
 
-use super::{Candidate, GateRun, Halt, Machine, Move, Purpose, Setback, Unit, attempt::validation};
+use super::{Candidate, Fate, GateRun, Halt, Machine, Move, Purpose, Setback, Unit, attempt::validation};
 
 impl Machine {
     /// Takes the candidates, in order, as far as they go without another run.
@@ -84,6 +84,7 @@ impl Machine {
     fn admit(&mut self, Candidate { unit, worker, proved, .. }: Candidate) {
         let (result, Some((run, tree))) = (worker.result(), proved) else { return };
         self.accept(unit, run, tree, result);
+        self.news.fates.push((unit, Fate::Accepted));
         self.attempts.remove(&unit);
         if let Unit::Step(place) = unit {
             self.accepted_steps.insert(place);

@@ -5,7 +5,7 @@ use std::time::Duration;
 use terrarium_receipt::{Digest, Ending, Reason, RunId, RunResult, Verdict, VerifiedReceipt, record::Limit};
 use terrarium_runner::rules::{Patterns, Rules};
 
-use super::{Attempts, Candidate, Halt, Machine, Setback, Signature, Unit, handoff::Handoff};
+use super::{Attempts, Candidate, Fate, Halt, Machine, Setback, Signature, Unit, handoff::Handoff};
 
 /// The waits before a worker that crashed is tried again. Then the loop gives up.
 const BACK_OFF: [Duration; 3] = [Duration::from_secs(1), Duration::from_secs(3), Duration::from_secs(9)];
@@ -34,9 +34,9 @@ impl Machine {
         }
         let is_allowed =
             broken_rule.is_none() && result.violations.is_empty() && result.limit != Some(Limit::Changes);
-        let moved = is_allowed && result.verdict != Verdict::Error && self.keep_draft(unit, result);
         let why = broken_rule.filter(|_| proved).unwrap_or_else(|| result.detail.clone());
         self.reject(unit, result.run_id, Setback { run: result.run_id, why });
+        let moved = is_allowed && result.verdict != Verdict::Error && self.keep_draft(unit, result);
         if crashed && !moved {
             self.crashed(unit, result);
         } else {
@@ -69,6 +69,7 @@ impl Machine {
 
     /// Makes these changes the unit's draft, and says whether they differ from the last.
     pub(super) fn keep_draft(&mut self, unit: Unit, result: &RunResult) -> bool {
+        self.news.fates.extend((!result.changes.is_empty()).then_some((unit, Fate::KeptAsDraft)));
         let draft = &mut self.attempts(unit).draft;
         let differs = draft.as_ref().map_or(!result.changes.is_empty(), |(old, _)| *old != result.changes);
         if differs {
@@ -100,6 +101,7 @@ impl Machine {
     /// Turns a worker down. Whatever its fault, it ends a run of broken steps.
     pub(super) fn reject(&mut self, unit: Unit, worker: RunId, setback: Setback) {
         self.rejected.push(worker);
+        self.news.fates.push((unit, Fate::Rejected(setback.why.clone())));
         let attempts = self.attempts(unit);
         (attempts.setback, attempts.just_broke_a_step) = (Some(setback), false);
     }

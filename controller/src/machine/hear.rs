@@ -2,7 +2,7 @@
 
 use terrarium_receipt::{Basis, Digest, Ending, Reason, RunResult, Verdict, VerifiedReceipt};
 
-use super::{GateRun, Halt, Machine, Out, Purpose, Unit, handoff::Handoff};
+use super::{GateRun, Halt, Machine, News, Out, Purpose, Unit, handoff::Handoff};
 
 /// What became of a receipt.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -18,6 +18,7 @@ impl Machine {
     pub fn ended(&mut self, receipt: &VerifiedReceipt, written: Option<String>) -> Heard {
         let result = receipt.result();
         let Some(out) = self.take_ticket(result) else { return Heard::Ignored };
+        self.news = News { candidate: self.candidates.front().map(|first| first.unit), fates: Vec::new() };
         let proved = (result.verdict, result.basis) == (Verdict::Passed, Some(Basis::Proof));
         // A `setup` that fails may be the tree's fault. A host that fails says nothing of the tree.
         let ran = result.reason != Some(Reason::HostFailed);

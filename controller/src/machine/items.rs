@@ -2,7 +2,7 @@
 
 use terrarium_receipt::{Change, ChangeSet, Digest, Entry, EntryKind, RunResult};
 
-use super::{Machine, Move, Setback, Unit, handoff::Handoff};
+use super::{Fate, Machine, Move, Setback, Unit, handoff::Handoff};
 use crate::backlog::{Backlog, Needs};
 
 impl Machine {
@@ -26,6 +26,7 @@ impl Machine {
             (draft.filter(|c| is_allowed && !c.is_empty()), self.next_item())
         {
             self.attempts(first).draft = Some((changes, result.run_id));
+            self.news.fates.push((Unit::Planning, Fate::KeptAsDraft));
         }
     }
 
@@ -38,10 +39,14 @@ impl Machine {
             let own = backlog.item(place).map(|item| item.text.as_str());
             let is_another =
                 |said: &str| own != Some(said) && backlog.open().any(|(_, item)| item.text == said);
-            if handoff.has_status("partial") || handoff.has_status("blocked") {
-                // It stays open, as the worker asks.
+            let stays_open = |why: &str| (unit, Fate::StaysOpen(why.to_owned()));
+            if handoff.has_status("partial") {
+                self.news.fates.push(stays_open("the worker said `partial`"));
+            } else if handoff.has_status("blocked") {
+                // It is set aside below.
             } else if only_prepared {
                 self.prepared.insert(place);
+                self.news.fates.push(stays_open("a person must finish it"));
             } else if !handoff.has_status("done") {
                 setback =
                     Some("it printed no handoff line with a `status` of `done`, `partial` or `blocked`");
@@ -51,10 +56,12 @@ impl Machine {
                 setback = Some("it said `done` of an item that it was not given");
             } else {
                 backlog.tick_off(place);
+                self.news.fates.push((unit, Fate::TickedOff));
             }
         }
         handoff.new_items().for_each(|item| backlog.add(item));
         if let Some(why) = setback {
+            self.news.fates.push((unit, Fate::StaysOpen(why.to_owned())));
             let why = format!("the item stays open, because {why}");
             self.attempts(unit).setback = Some(Setback { run: result.run_id, why });
         }
@@ -64,7 +71,9 @@ impl Machine {
 
     pub(super) fn set_aside_if_blocked(&mut self, unit: Unit, result: &RunResult) {
         if let (Unit::Item(place), true) = (unit, Handoff(result).has_status("blocked")) {
-            self.set_aside.insert(place, Handoff(result).obstacle());
+            let obstacle = Handoff(result).obstacle();
+            self.news.fates.push((unit, Fate::StaysOpen(format!("it is blocked: {obstacle}"))));
+            self.set_aside.insert(place, obstacle);
         }
     }
 

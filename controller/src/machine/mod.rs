@@ -151,6 +151,24 @@ pub struct Setback {
     pub why: String,
 }
 
+/// What one receipt led to, for whoever is watching. No decision rests on it.
+#[derive(Clone, Debug, Default)]
+pub struct News {
+    /// Whose changes were waiting on their other proofs.
+    pub candidate: Option<Unit>,
+    pub fates: Vec<(Unit, Fate)>,
+}
+
+/// What became of a worker's changes, or of its item.
+#[derive(Clone, Debug)]
+pub enum Fate {
+    Accepted,
+    Rejected(String),
+    KeptAsDraft,
+    TickedOff,
+    StaysOpen(String),
+}
+
 /// A run that has been launched and has not been heard from.
 #[derive(Clone, Debug)]
 struct Out {
@@ -225,6 +243,7 @@ pub struct Machine {
     /// When the time budget began.
     since: Timestamp,
     halt: Option<Halt>,
+    news: News,
 }
 
 impl Machine {
@@ -255,6 +274,7 @@ impl Machine {
             note: None,
             since: locked_at,
             halt: None,
+            news: News::default(),
         }
     }
 

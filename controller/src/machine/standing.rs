@@ -8,7 +8,7 @@ use terrarium_receipt::{
     record::{Command, Screen},
 };
 
-use super::{GateRun, Machine, Move, Plan, Purpose, Setback, Signature, Unit};
+use super::{GateRun, Machine, Move, News, Plan, Purpose, Setback, Signature, Unit};
 use crate::backlog::{Backlog, Needs};
 
 impl Machine {
@@ -40,6 +40,16 @@ impl Machine {
     /// How many workers have been started.
     pub fn ticks(&self) -> u32 {
         self.ticks
+    }
+
+    /// How often a watch has run its gate.
+    pub fn looks(&self) -> u32 {
+        self.looks
+    }
+
+    /// What the last receipt led to.
+    pub fn news(&self) -> &News {
+        &self.news
     }
 
     /// The tickets that are out.
