@@ -196,6 +196,11 @@ fn open_or_make(
 ) -> std::io::Result<(OwnedFd, Vec<Box<[u8]>>)> {
     match files::open_folder(parent, name) {
         Ok(folder) if matches!(strays, Strays::In(_)) || is_plain(folder.as_fd()) => {
+            // An mtime that a program chose differs from the ctime, and must not reach the next run.
+            let stat = fstat(&folder)?;
+            if (stat.st_mtime, stat.st_mtime_nsec) != (stat.st_ctime, stat.st_ctime_nsec) {
+                set_mtime(parent, name, None)?;
+            }
             let names = files::names(&folder)?;
             return Ok((folder, names));
         }
