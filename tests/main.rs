@@ -18,3 +18,4 @@ mod receipts;
 mod run;
 mod schemas;
 mod support;
+mod workspaces;

@@ -40,7 +40,7 @@ pub(crate) struct Fixture {
 impl Fixture {
     /// A project that is not in git, and whose `state.txt` says `broken`.
     ///
-    /// The tier is `auto`, unless the tests themselves are run with `TERRARIUM_TIER`.
+    /// `TERRARIUM_TIER` and `TERRARIUM_WORKSPACE` are `auto`, unless the tests themselves are run with them.
     pub(crate) fn new() -> Self {
         let temp = env::temp_dir().canonicalize().unwrap();
         let root = tempfile::Builder::new().prefix("terrarium-test-").tempdir_in(temp).unwrap();
@@ -51,7 +51,9 @@ impl Fixture {
         fixture.set_env("PATH", "/usr/local/bin:/usr/bin:/bin");
         fixture.set_env("HOME", fixture.home());
         fixture.set_env("TERRARIUM_HOME", fixture.store());
-        fixture.set_env("TERRARIUM_TIER", env::var_os("TERRARIUM_TIER").unwrap_or("auto".into()));
+        for name in ["TERRARIUM_TIER", "TERRARIUM_WORKSPACE"] {
+            fixture.set_env(name, env::var_os(name).unwrap_or("auto".into()));
+        }
         fixture.set_env("GIT_CONFIG_NOSYSTEM", "1");
         fixture.write("../home/.gitconfig", "[user]\nname = test\nemail = test@example.com\n");
         fixture.write("state.txt", "broken\n");

@@ -1,0 +1,103 @@
+//! A workspace that is used again shows the project as it is now, and nothing else.
+
+use super::{Project, projects};
+use crate::support::changed_paths;
+
+/// Prints all that a program can tell of the workspace, apart from inode numbers and current times.
+const LOOK: &str = "{ find . -printf '%p %y %m %l\\n'; find . -type f -exec sha256sum {} +; \
+    find . -exec ./marks list {} +; find src -type f -printf '%p %n %T@\\n'; \
+    find . ! -newermt 2002-01-01 -printf '%p is old\\n'; } | sort";
+
+const SAME_STAMP: &str = "touch -r src/lib.txt w.log; echo FIRST > src/lib.txt; touch -r w.log src/lib.txt";
+
+/// With this many files to write, a kept copy saves its stamps, and so has some to be misled by.
+const SAVE_STAMPS: &str = "mkdir -p more; cd more; seq 30 | xargs touch";
+
+fn with_marks(p: Project) -> Project {
+    p.f.write("../marks.c", include_str!("marks.c"));
+    p.f.sh("cc -o marks ../marks.c");
+    p.f.commit();
+    p
+}
+
+#[test]
+fn nothing_shows_of_the_last_child_or_proof() {
+    for p in projects().map(with_marks) {
+        p.f.sh(SAVE_STAMPS);
+        let clean = p.output(LOOK);
+        for mess in [
+            &format!("{SAME_STAMP}; ./marks map src/deep/inner.txt"),
+            "echo a > src/a.log; mkdir -p empty src/deep/empty/too; mkfifo src/pipe; ln src/lib.txt b.log",
+            "git config a.b c; git -c user.name=a -c user.email=a@b commit -qm a --allow-empty; : > .git/x",
+            "chmod 600 src/lib.txt; chmod 1777 src/deep; chmod 700 more",
+            "chmod 750 .",
+            "./marks set src/lib.txt src/deep",
+            "./marks set .",
+            "touch -d 2001-01-01 src/lib.txt src/deep .",
+        ] {
+            for (child, proof) in [(mess, ""), ("true", mess)] {
+                p.f.sh(SAVE_STAMPS);
+                p.run("", child, proof).passed();
+                assert_eq!(p.output(LOOK), clean, "after the child `{child}` and the proof `{proof}`");
+            }
+        }
+        assert_eq!(p.slots().len(), usize::from(p.kind != "copy"));
+    }
+}
+
+#[test]
+fn an_edit_that_hides_from_stat_is_a_change_and_is_gone_next_time() {
+    for p in projects().map(with_marks) {
+        p.f.sh(SAVE_STAMPS);
+        let clean = p.output(LOOK);
+        for edit in [SAME_STAMP, "./marks map src/lib.txt"] {
+            p.f.sh(SAVE_STAMPS);
+            assert_eq!(changed_paths(&p.run("", edit, "").passed()), ["src/lib.txt"]);
+            assert_eq!(p.output(LOOK), clean, "after a child ran: {edit}");
+        }
+    }
+}
+
+#[test]
+fn a_file_that_no_one_touched_is_not_written_again() {
+    for p in projects().filter(|p| p.kind != "copy") {
+        p.f.sh(SAVE_STAMPS);
+        let stamp = || p.output("stat -c '%i %z' src/deep/inner.txt; echo fixed > state.txt");
+        // A file that is as new as the saved stamps is not believed, so they are saved once more.
+        stamp();
+        p.f.sh(SAVE_STAMPS);
+        assert_eq!(stamp(), stamp());
+    }
+}
+
+#[test]
+fn it_follows_the_users_edits_and_their_mtimes() {
+    let look = "find . -type f ! -name receipt.json -printf '%p %m %T@ ' -exec cat {} ';' | sort";
+    for p in projects() {
+        p.f.sh("mkdir more; cd more; for n in $(seq 22); do echo $n > $n; done; chmod -R u=rwX,go=rX ..");
+        for edit in [
+            "true",
+            "touch -r src/lib.txt ../when; echo FIRST > src/lib.txt; touch -r ../when src/lib.txt",
+            "touch -d 2001-01-01 src/lib.txt",
+            "chmod 755 src/lib.txt",
+            "rm -r src/deep; echo file > src/deep; chmod 644 src/deep",
+        ] {
+            p.f.sh(edit);
+            assert_eq!(p.output(look), p.f.sh(look), "after the user ran: {edit}");
+        }
+        assert_eq!(p.slots().len(), usize::from(p.kind != "copy"));
+    }
+}
+
+#[test]
+fn gc_reclaims_layers_and_kept_copies() {
+    for p in projects().filter(|p| p.kind != "copy") {
+        p.output("true");
+        p.f.cli("gc").code(0);
+        assert_eq!(p.slots().len(), 1, "a store under its cap keeps them");
+        p.f.write("../home/.config/terrarium/config.toml", "store_size = \"1KiB\"\n");
+        p.f.cli("gc").code(0);
+        assert_eq!(p.slots(), [""; 0]);
+        p.run("", "grep -q first src/lib.txt", "").passed();
+    }
+}
