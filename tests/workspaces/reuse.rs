@@ -11,7 +11,8 @@ const LOOK: &str = "{ find . -printf '%p %y %m %l\\n'; find . -type f -exec sha2
 const SAME_STAMP: &str = "touch -r src/lib.txt w.log; echo FIRST > src/lib.txt; touch -r w.log src/lib.txt";
 
 /// With this many files to write, a kept copy saves its stamps, and so has some to be misled by.
-const SAVE_STAMPS: &str = "mkdir -p more; cd more; seq 30 | xargs touch";
+/// They are written last, so the stamps of `src` are older than the clock's last tick, and believed.
+const SAVE_STAMPS: &str = "mkdir -p tail; cd tail; seq 200 | xargs touch";
 
 fn with_marks(p: Project) -> Project {
     p.f.write("../marks.c", include_str!("marks.c"));
@@ -29,7 +30,7 @@ fn nothing_shows_of_the_last_child_or_proof() {
             &format!("{SAME_STAMP}; ./marks map src/deep/inner.txt"),
             "echo a > src/a.log; mkdir -p empty src/deep/empty/too; mkfifo src/pipe; ln src/lib.txt b.log",
             "git config a.b c; git -c user.name=a -c user.email=a@b commit -qm a --allow-empty; : > .git/x",
-            "chmod 600 src/lib.txt; chmod 1777 src/deep; chmod 700 more",
+            "chmod 600 src/lib.txt; chmod 1777 src/deep; chmod 700 tail",
             "chmod 750 .",
             "./marks set src/lib.txt src/deep",
             "./marks set .",
