@@ -3,6 +3,7 @@
 //! Run them with `cargo test --workspace --test tools`.
 
 mod action;
+mod agents;
 mod c;
 mod git;
 mod go;

@@ -1,0 +1,69 @@
+//! A real agent on an [`Island`], whose model is the scripted server of `model.py`.
+
+use std::{env, path::PathBuf};
+
+use serde_json::Value;
+
+use super::island::Island;
+use crate::support::{Fixture, cannot_run, text};
+
+pub(crate) const KEY: &str = "sk-dummy-5c1e7a90d3b84f26";
+
+pub(crate) struct Scripted {
+    pub(crate) island: Island,
+    pub(crate) agent: &'static str,
+}
+
+impl Scripted {
+    /// The agent is on the fixture's PATH, and [`KEY`] is in its usual variable.
+    #[track_caller]
+    pub(crate) fn new(agent: &'static str, mut f: Fixture) -> Option<Self> {
+        let cache = env::var_os("XDG_CACHE_HOME").filter(|folder| !folder.is_empty());
+        let cache = cache.map_or_else(|| env::home_dir().unwrap().join(".cache"), PathBuf::from);
+        let installed = cache.join("terrarium-ci/agents");
+        if !installed.join("complete").exists() {
+            cannot_run("the agents are not installed: run tests/tools/agents/install.sh");
+            return None;
+        }
+        f.set_env("PATH", format!("{}/bin:/usr/local/bin:/usr/bin:/bin", installed.display()));
+        f.set_env(&format!("{}_API_KEY", vendor(agent)), KEY);
+        f.write("../model/log", "");
+        Some(Self { island: Island::new(f)?, agent })
+    }
+
+    /// Starts the model with these flags, and names it in the usual variable.
+    pub(crate) fn start_model(&mut self, flags: &str) {
+        let port = self.island.serve("model.py", &format!("../model/script ../model/log {flags}"));
+        let scheme = if flags.contains("--tls") { "https" } else { "http" };
+        let path = if self.agent == "codex" { "/v1" } else { "" };
+        let url = format!("{scheme}://127.0.0.1:{port}{path}");
+        self.island.f.set_env(&format!("{}_BASE_URL", vendor(self.agent)), url);
+    }
+
+    /// What the model does in each conversation from now on. `model.py` lists the steps.
+    pub(crate) fn script(&self, steps: &Value) {
+        self.island.f.write("../model/script", steps.to_string());
+    }
+
+    /// What the model has been asked for, oldest first.
+    pub(crate) fn requests(&self) -> Vec<Value> {
+        let log = self.island.f.read("../model/log");
+        let all = log.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
+        all.filter(|request| request["method"] == "POST").collect()
+    }
+
+    #[track_caller]
+    pub(crate) fn assert_the_model_saw_only_the_key(&self) {
+        let requests = self.requests();
+        assert!(!requests.is_empty());
+        for request in requests {
+            let shown = request["credentials"].as_array().unwrap();
+            let is_key = |value| text(value).trim_start_matches("Bearer ") == KEY;
+            assert!(!shown.is_empty() && shown.iter().all(is_key), "{shown:?}");
+        }
+    }
+}
+
+fn vendor(agent: &str) -> &'static str {
+    if agent == "codex" { "OPENAI" } else { "ANTHROPIC" }
+}
