@@ -3,6 +3,7 @@
 use std::{
     fmt, io,
     pin::Pin,
+    sync::Arc,
     task::{Context, Poll, ready},
 };
 
@@ -13,6 +14,7 @@ use hyper::{
     header::{self, HeaderValue},
 };
 use terrarium_receipt::Digest;
+use tokio_rustls::rustls;
 
 use super::{
     Shared,
@@ -23,6 +25,7 @@ use crate::{Error, Result, redact::Redactor};
 
 /// The headers that an API reads a key from. In no other is the token replaced.
 const CREDENTIALS: [&str; 4] = ["authorization", "x-api-key", "api-key", "x-goog-api-key"];
+const LONGEST_MODEL: usize = 200;
 
 #[derive(Clone)]
 pub(crate) struct Api {
@@ -50,7 +53,7 @@ impl Api {
         Ok(Self { base, key: key.trim().to_owned(), token: token.to_owned() })
     }
 
-    pub(super) async fn answer(&self, mut request: Request<Incoming>, shared: &Shared) -> Answer {
+    pub(super) async fn answer(&self, mut request: Request<Incoming>, shared: &Arc<Shared>) -> Answer {
         if !self.swap_token(&mut request) {
             return plain(StatusCode::UNAUTHORIZED, "the request does not have this run's token");
         }
@@ -67,6 +70,12 @@ impl Api {
         let is_work = request.method() == Method::POST;
         let response = match self.send(request, &target, shared).await {
             Ok(response) => response,
+            // Agents would try again for minutes after a 502, and no wait mends a certificate.
+            Err(error) if is_bad_certificate(&error) => {
+                let advice = "if you trust its issuer, set SSL_CERT_FILE to that issuer's certificate";
+                let text = format!("cannot trust {}:{}: {error}; {advice}", target.host, target.port);
+                return plain(StatusCode::BAD_REQUEST, &text);
+            }
             Err(error) => return serve::unreachable(&target, &error),
         };
         if response.status() == StatusCode::UNAUTHORIZED && is_work {
@@ -81,7 +90,9 @@ impl Api {
             .filter(|value| shows_key(value))
             .for_each(|value| *value = HeaderValue::from_static("*"));
         head.extensions.clear();
-        Answer::from_parts(head, Cleaned { body, redactor: Some(Redactor::new([self.key.clone()])) }.boxed())
+        let redactor = Some(Redactor::new([self.key.clone()]));
+        let witness = (is_work && head.status.is_success()).then(|| shared.clone());
+        Answer::from_parts(head, Cleaned { body, redactor, witness }.boxed())
     }
 
     /// The user chose this host, so it may be a private one.
@@ -120,11 +131,31 @@ impl Api {
     }
 }
 
+fn is_bad_certificate(error: &io::Error) -> bool {
+    matches!(
+        error.get_ref().and_then(|cause| cause.downcast_ref()),
+        Some(rustls::Error::InvalidCertificate(_))
+    )
+}
+
+/// The first `"model": "NAME"` in a piece of JSON. Inside a string, its quotes would be escaped.
+pub(super) fn model_in(piece: &[u8]) -> Option<String> {
+    const FIELD: &[u8] = br#""model":"#;
+    memchr::memmem::find_iter(piece, FIELD).find_map(|at| {
+        let value = piece.get(at + FIELD.len()..)?.trim_ascii_start().strip_prefix(b"\"")?;
+        let name = value.get(..value.iter().take(LONGEST_MODEL).position(|byte| *byte == b'"')?)?;
+        let is_name = !name.is_empty() && name.iter().all(|byte| byte.is_ascii_graphic() && *byte != b'\\');
+        is_name.then(|| String::from_utf8_lossy(name).into_owned())
+    })
+}
+
 /// A body, passed on as it comes, with the key blotted out.
 struct Cleaned {
     body: Incoming,
     /// `None` once the body has ended.
     redactor: Option<Redactor>,
+    /// Is told which model answers.
+    witness: Option<Arc<Shared>>,
 }
 
 impl Body for Cleaned {
@@ -135,13 +166,16 @@ impl Body for Cleaned {
         self: Pin<&mut Self>,
         context: &mut Context<'_>,
     ) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
-        let Self { body, redactor } = self.get_mut();
+        let Self { body, redactor, witness } = self.get_mut();
         while let Some(cleaner) = redactor {
             let clean = match ready!(Pin::new(&mut *body).poll_frame(context)).transpose()? {
                 Some(frame) => frame.data_ref().map(|data| cleaner.feed(data)),
                 None => redactor.take().map(Redactor::finish),
             };
             if let Some(clean) = clean.filter(|clean| !clean.is_empty()) {
+                if let Some(mut traffic) = witness.as_deref().map(Shared::traffic) {
+                    traffic.model = traffic.model.take().or_else(|| model_in(&clean));
+                }
                 return Poll::Ready(Some(Ok(Frame::data(clean.into()))));
             }
         }

@@ -39,6 +39,8 @@ pub(crate) struct Traffic {
     pub(crate) refused: BTreeSet<String>,
     /// Whether the API turned the real key down.
     pub(crate) key_was_rejected: bool,
+    /// The first model that the API said was answering.
+    pub(crate) model: Option<String>,
 }
 
 /// What all the connections of one gateway share.

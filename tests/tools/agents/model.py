@@ -131,7 +131,7 @@ class Model(BaseHTTPRequestHandler):
     def do_POST(self) -> None:
         request = json.loads(self.body())
         self.record(request)
-        route = self.path.split("?")[0].removeprefix(self.options.prefix)
+        route = self.path.split("?")[0]
         events = {"/v1/messages": messages_events, "/v1/responses": responses_events}.get(route)
         if self.options.reject:
             self.fail(401, "authentication_error", "invalid API key")
@@ -182,7 +182,6 @@ def main() -> None:
     parser.add_argument("log", type=Path)
     parser.add_argument("--tls", metavar="PEM", help="speak TLS with this file's certificate and key")
     parser.add_argument("--reject", action="store_true", help="answer every request for work with 401")
-    parser.add_argument("--prefix", default="", help="the path that comes before /v1")
     Model.options = parser.parse_args()
     server = ThreadingHTTPServer(("127.0.0.1", 0), Model)
     if Model.options.tls:

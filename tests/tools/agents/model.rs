@@ -12,6 +12,7 @@ pub(crate) const KEY: &str = "sk-dummy-5c1e7a90d3b84f26";
 pub(crate) struct Scripted {
     pub(crate) island: Island,
     pub(crate) agent: &'static str,
+    variable: &'static str,
 }
 
 impl Scripted {
@@ -26,18 +27,28 @@ impl Scripted {
             return None;
         }
         f.set_env("PATH", format!("{}/bin:/usr/local/bin:/usr/bin:/bin", installed.display()));
-        f.set_env(&format!("{}_API_KEY", vendor(agent)), KEY);
+        let variable = if agent == "codex" { "OPENAI_API_KEY" } else { "ANTHROPIC_API_KEY" };
+        f.set_env(variable, KEY);
         f.write("../model/log", "");
-        Some(Self { island: Island::new(f)?, agent })
+        Some(Self { island: Island::new(f)?, agent, variable })
+    }
+
+    /// Call it before the model starts, as the key decides which API is spoken.
+    pub(crate) fn keep_the_key_in(&mut self, variable: &'static str) {
+        self.island.f.set_env(self.variable, "");
+        self.island.f.set_env(variable, KEY);
+        self.variable = variable;
     }
 
     /// Starts the model with these flags, and names it in the usual variable.
     pub(crate) fn start_model(&mut self, flags: &str) {
         let port = self.island.serve("model.py", &format!("../model/script ../model/log {flags}"));
         let scheme = if flags.contains("--tls") { "https" } else { "http" };
-        let path = if self.agent == "codex" { "/v1" } else { "" };
-        let url = format!("{scheme}://127.0.0.1:{port}{path}");
-        self.island.f.set_env(&format!("{}_BASE_URL", vendor(self.agent)), url);
+        let (name, path) = match self.variable {
+            "OPENAI_API_KEY" | "CODEX_API_KEY" => ("OPENAI_BASE_URL", "/v1"),
+            _ => ("ANTHROPIC_BASE_URL", ""),
+        };
+        self.island.f.set_env(name, format!("{scheme}://127.0.0.1:{port}{path}"));
     }
 
     /// What the model does in each conversation from now on. `model.py` lists the steps.
@@ -62,8 +73,4 @@ impl Scripted {
             assert!(!shown.is_empty() && shown.iter().all(is_key), "{shown:?}");
         }
     }
-}
-
-fn vendor(agent: &str) -> &'static str {
-    if agent == "codex" { "OPENAI" } else { "ANTHROPIC" }
 }

@@ -76,8 +76,7 @@ fn gives_up_on_a_rejected_key(agent: &'static str) {
     let Some(mut s) = buggy(agent, Fixture::new()) else { return };
     s.start_model("--reject");
     let outcome = run(&s, "");
-    outcome.code(4).says("_API_KEY").never_says(KEY);
-    assert_eq!(outcome.json()["verdict"], "error");
+    outcome.says("_API_KEY").never_says(KEY).ended("error", "key-rejected");
     assert!((1..=2).contains(&s.requests().len()), "it was asked {} times", s.requests().len());
 }
 
@@ -88,8 +87,7 @@ fn stops_at_max_turns(agent: &'static str) {
     steps.push(json!({ "shell": FIX }));
     s.script(&Value::from(steps));
     s.start_model("");
-    let outcome = run(&s, "max_turns: 2");
-    outcome.code(1).says("max_turns");
+    assert_eq!(run(&s, "max_turns: 2").ended("failed", "limit-exceeded")["limit"], "turns");
     assert!((2..=4).contains(&s.requests().len()), "it was asked {} times", s.requests().len());
 }
 
@@ -108,6 +106,26 @@ macro_rules! for_each_agent {
 }
 
 for_each_agent!(fixes_a_bug, never_holds_the_key, gives_up_on_a_rejected_key, stops_at_max_turns);
+
+/// Each key that a preset takes besides its first, with a model that the task chooses.
+#[test]
+fn other_keys_and_providers_work_too() {
+    for (agent, variable, model) in [
+        ("claude", "ANTHROPIC_AUTH_TOKEN", "claude-haiku-4-5"),
+        ("claude", "CLAUDE_CODE_OAUTH_TOKEN", "claude-haiku-4-5"),
+        ("codex", "CODEX_API_KEY", "gpt-5"),
+        ("pi", "OPENAI_API_KEY", "gpt-5"),
+        ("opencode", "OPENAI_API_KEY", "gpt-5"),
+    ] {
+        println!("{agent} with {variable}");
+        let Some(mut s) = buggy(agent, Fixture::new()) else { return };
+        s.keep_the_key_in(variable);
+        s.start_model("");
+        assert_eq!(run(&s, &format!("model: {model}")).passed()["agent"]["model"], model);
+        assert_eq!(s.requests()[0]["body"]["model"], model);
+        s.assert_the_model_saw_only_the_key();
+    }
+}
 
 #[test]
 fn an_agent_finishes_a_loop_of_two_ticks() {
@@ -157,7 +175,6 @@ fn the_runner_speaks_tls_to_the_api() {
 #[test]
 fn a_server_with_an_untrusted_certificate_is_sent_nothing() {
     let Some(s) = behind_tls("other") else { return };
-    let outcome = run(&s, "");
-    outcome.code(4).says("certificate");
+    run(&s, "").code(1).says("invalid peer certificate").says("SSL_CERT_FILE");
     assert_eq!(s.island.f.read("../model/log"), "");
 }
