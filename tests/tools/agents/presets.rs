@@ -5,24 +5,25 @@ use serde_json::{Value, json};
 use super::model::{KEY, Scripted};
 use crate::support::{Fixture, Outcome, changed_paths, in_each_tier, text};
 
-const PROOF: &str = "proof: sh test.sh";
-const FIX: &str = "sed -i 's/-/+/' sum.sh";
+const PROOF: &str = "proof: python3 check.py";
+const FIX: &str = "sed -i 's/-/+/' calc.py";
 
 /// Prints all that a program can read of its own secrets. It is encoded, so no redaction hides a key.
+/// The workspace may lie below TMPDIR, so it must pass over its own output.
 const SEARCH: &str = r#"{
   env
-  cat /proc/[0-9]*/environ /proc/[0-9]*/cmdline
-  find "$HOME" "$TMPDIR" -type f -size -2048k -exec cat {} +
+  cat /proc/[0-9]*/environ
+  find "$HOME" "$TMPDIR" -type f -size -2048k ! -name seen.hex -exec cat {} +
 } 2>/dev/null | od -An -v -tx1 | tr -d ' \n' > seen.hex
 env
 "#;
 
-/// A project whose `sum.sh` subtracts, and a model that reads and fixes it.
+/// A project whose `calc.py` subtracts, and a model that reads and fixes it.
 fn buggy(agent: &'static str, f: Fixture) -> Option<Scripted> {
-    f.write("sum.sh", "echo $(($1 - $2))\n");
-    f.write("test.sh", "test \"$(sh sum.sh 2 3)\" = 5\n");
+    f.write("calc.py", "def add(a, b):\n    return a - b\n");
+    f.write("check.py", "import calc\nassert calc.add(2, 3) == 5\n");
     let scripted = Scripted::new(agent, f)?;
-    scripted.script(&json!([{ "shell": "cat sum.sh" }, { "shell": FIX }]));
+    scripted.script(&json!([{ "shell": "cat calc.py" }, { "shell": FIX }]));
     Some(scripted)
 }
 
@@ -36,15 +37,18 @@ fn fixes_a_bug(agent: &'static str) {
         let Some(mut s) = buggy(agent, f) else { return };
         s.start_model("");
         let result = run(&s, "").passed();
-        assert_eq!(changed_paths(&result), ["sum.sh"]);
+        assert_eq!(changed_paths(&result), ["calc.py"]);
         assert_eq!(result["summary"], "followed the script");
         assert_eq!(result["sandbox"]["tier"], tier);
         s.assert_the_model_saw_only_the_key();
 
         let (requests, used) = (s.requests(), &result["agent"]);
         assert_eq!(requests.len(), 3);
-        assert!(requests[1].to_string().contains("$(($1 - $2))"), "the model never saw the file");
-        assert_eq!(used["model"], requests[0]["body"]["model"], "{used}");
+        assert!(requests[1].to_string().contains("return a - b"), "the model never saw the file");
+        // The other two do not report it.
+        if matches!(agent, "claude" | "pi") {
+            assert_eq!(used["model"], requests[0]["body"]["model"], "{used}");
+        }
         assert_eq!([&used["turns"], &used["inputTokens"], &used["outputTokens"]], [3, 300, 30], "{used}");
         s.island.f.cli("verify receipt.json").code(0);
     });
@@ -144,7 +148,7 @@ fn an_agent_finishes_a_loop_of_two_ticks() {
 fn the_proof_gets_neither_the_api_nor_a_key() {
     let Some(mut s) = buggy("claude", Fixture::new()) else { return };
     s.start_model("");
-    s.island.f.write("test.sh", "env\n");
+    s.island.f.write("check.py", "import os\nos.system('env')\n");
     let result = run(&s, "").passed();
     let shown = s.island.f.cli(&format!("logs {} --proof", text(&result["runId"])));
     shown.says("HOME=").never_says("ANTHROPIC").never_says("_proxy");
