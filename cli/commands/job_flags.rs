@@ -64,6 +64,10 @@ pub(crate) struct JobFlags {
 }
 
 impl JobFlags {
+    pub(crate) fn tier(&self) -> TierChoice {
+        self.tier.into()
+    }
+
     /// Whether any flag was given that says what the work is held to.
     pub(crate) fn sets_terms(&self) -> bool {
         let Self { agent, model, proof, timeout, scope, protect, policy, source, challenge, .. } = self;

@@ -52,6 +52,7 @@ pub(crate) struct Args {
 
 impl Args {
     pub(crate) fn run(self, session: &Session) -> Result<Exit> {
+        terrarium_runner::sandbox::warm_up(self.job.tier());
         let cancel = session::cancel_on_signals()?;
         let outcome = self.run_until(session, &cancel);
         match (cancel.signal(), outcome) {

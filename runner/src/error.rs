@@ -59,7 +59,7 @@ impl Error {
     }
 
     /// The cause and the fix as one text, for a report that lists several errors.
-    pub(crate) fn with_hint(&self) -> String {
+    pub fn with_hint(&self) -> String {
         self.hint.as_ref().map_or_else(|| self.message.clone(), |hint| format!("{}; {hint}", self.message))
     }
 

@@ -33,6 +33,8 @@ pub struct Reach {
     pub openings: Vec<Opening>,
     /// The links on the way from the paths that were named to the real ones, with their targets.
     links: Vec<(PathBuf, PathBuf)>,
+    /// The last real path that was found. No folder on the way to it needs looking at again.
+    last: PathBuf,
 }
 
 /// What no grant may open.
@@ -147,8 +149,14 @@ impl Reach {
             let mut components = rest.components();
             rest = loop {
                 match components.next() {
-                    None => return Some(real),
+                    None => {
+                        self.last.clone_from(&real);
+                        return Some(real);
+                    }
                     Some(Component::ParentDir) => drop(real.pop()),
+                    Some(Component::Normal(name)) if self.last.starts_with(real.join(name)) => {
+                        real.push(name)
+                    }
                     Some(Component::Normal(name)) => match fs::read_link(real.join(name)) {
                         Ok(target) => {
                             self.links.push((real.join(name), target.clone()));

@@ -12,6 +12,7 @@ use std::{
     ffi::OsString,
     fs::{self, File},
     path::{Path, PathBuf},
+    thread,
 };
 
 use jiff::Timestamp;
@@ -219,6 +220,7 @@ impl Runner {
         let RunResult { task, policy, sandbox, input, .. } = closing.clone();
         let draft = RunResult::begin(closing.ticket(), closing.finished_at, task, policy, sandbox, input);
         let _alive = self.enrol(&draft, source, contract)?;
+        self.store.sync_log();
         self.keep(closing, None)
     }
 
@@ -255,16 +257,29 @@ impl Begun<'_> {
     pub fn finish(self, cancel: &Cancel, observer: &dyn Observer) -> Result<Finished> {
         let Self { runner, order, mut result, carried, _alive } = self;
         let scratch = runner.store.scratch(result.run_id, &order.job.setting.source);
-        let mut facts = attempt::attempt(runner, &order, &mut result, carried, &scratch, cancel, observer);
+        let mut facts = thread::scope(|scope| {
+            // The ticket reaches the disk while the child runs.
+            let sync = || runner.store.sync_log();
+            if thread::Builder::new().spawn_scoped(scope, sync).is_err() {
+                sync();
+            }
+            attempt::attempt(runner, &order, &mut result, carried, &scratch, cancel, observer)
+        });
         if let Some(error) = facts.unsaved {
             return Err(orphans::put_off(error, result.run_id, &scratch));
         }
         facts.cancelled = cancel.signal().is_some();
         let before = order.tests_before.or(result.baseline.as_ref().and_then(|baseline| baseline.tests));
         result.evidence = result.proof.as_ref().and_then(|proof| crate::evidence::screen(proof, before));
-        // The change set is in the store. On a full disk, this also makes room for the receipt.
-        let _ = files::remove(&scratch);
         let id = result.run_id;
-        runner.seal(result, facts).inspect(|_| orphans::forget(&runner.store, id))
+        // The change set is in the store, so the workspace can go while the disk syncs the receipt.
+        let remove = || drop(files::remove(&scratch));
+        let sealed = thread::scope(|scope| {
+            if runner.store.is_nearly_full() || thread::Builder::new().spawn_scoped(scope, remove).is_err() {
+                remove();
+            }
+            runner.seal(result, facts)
+        });
+        sealed.inspect(|_| orphans::forget(&runner.store, id))
     }
 }

@@ -19,11 +19,14 @@ use rustix::{
 };
 use terrarium_receipt::record::{Limit, Tier};
 
-use super::{Network, Plan, Report, Sandbox, disk::DiskWatch, plan, supervisor};
+use super::{Network, Plan, Report, Sandbox, TierChoice, disk::DiskWatch, plan, supervisor};
 use crate::{Cancel, Context, Error, Result};
 
 /// Supervisors that have reported. Tearing namespaces down is slow, and no run waits for that.
 static EXITING: Mutex<Vec<Child>> = Mutex::new(Vec::new());
+
+/// A supervisor that was started before anyone knew its plan.
+static SPARE: Mutex<Option<Launcher>> = Mutex::new(None);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stream {
@@ -39,17 +42,35 @@ pub(crate) struct Launcher {
     pipes: Vec<(Stream, io::PipeReader)>,
 }
 
+/// Starts the supervisor that the next run will most likely want, so that it loads and makes its
+/// namespaces on another core while this one reads the task. If it is not wanted, it exits.
+pub fn warm_up(choice: TierChoice) {
+    let mode = if choice == TierChoice::Only(Tier::Portable) {
+        supervisor::PORTABLE
+    } else {
+        supervisor::OWN_NETWORK
+    };
+    if let Ok(mut spare) = SPARE.lock() {
+        *spare = Launcher::spawn(mode).ok();
+    }
+}
+
 impl Launcher {
     pub(crate) fn start(sandbox: Sandbox, network: Network) -> Result<Self> {
+        let mode = match (sandbox.tier, network) {
+            (Tier::Namespaces, Network::Host) => supervisor::HOST_NETWORK,
+            (Tier::Namespaces, Network::Gateway) => supervisor::GATEWAY,
+            (Tier::Namespaces, _) => supervisor::OWN_NETWORK,
+            _ => supervisor::PORTABLE,
+        };
+        let spare = SPARE.lock().ok().and_then(|mut spare| spare.take());
+        spare.filter(|spare| spare.mode == mode).map_or_else(|| Self::spawn(mode), Ok)
+    }
+
+    fn spawn(mode: &'static str) -> Result<Self> {
         let start = || -> io::Result<Self> {
             let (control, theirs) = UnixStream::pair()?;
             let ((stdout, stdout_end), (stderr, stderr_end)) = (io::pipe()?, io::pipe()?);
-            let mode = match (sandbox.tier, network) {
-                (Tier::Namespaces, Network::Host) => supervisor::HOST_NETWORK,
-                (Tier::Namespaces, Network::Gateway) => supervisor::GATEWAY,
-                (Tier::Namespaces, _) => supervisor::OWN_NETWORK,
-                _ => supervisor::PORTABLE,
-            };
             // In a group of its own, so that Ctrl-C reaches the runner alone.
             let supervisor = Command::new("/proc/self/exe")
                 .arg0(supervisor::NAME)

@@ -26,7 +26,7 @@ mod sys;
 pub(crate) use confine::DEVICES;
 pub use kernel::{Sandbox, TierChoice};
 pub(crate) use launch::Launcher;
-pub use launch::Stream;
+pub use launch::{Stream, warm_up};
 pub(crate) use plan::{Access, Ended, Grant, Mount, MountKind, Network, Plan, Report};
 pub use supervisor::supervise_if_asked;
 

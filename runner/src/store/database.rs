@@ -111,6 +111,14 @@ impl Store {
         Ok(value)
     }
 
+    /// Makes all that has been committed survive a loss of power, and keeps no one waiting meanwhile.
+    ///
+    /// SQLite holds no lock on its log, so closing another descriptor of it is safe. A log that
+    /// has been emptied was synced into the database first.
+    pub(crate) fn sync_log(&self) {
+        let _ = File::open(self.root.join("store.db-wal")).and_then(|log| log.sync_data());
+    }
+
     /// Each process that opens the database alone reads the whole write-ahead log, so it is kept short.
     fn shorten_log(&self, connection: &Connection) {
         const LONGEST: u64 = 256 << 10;

@@ -145,6 +145,12 @@ impl Store {
         outside.unwrap_or_else(|| "/tmp".into()).join(format!("terrarium-{name}"))
     }
 
+    /// Whether there may be no room for a receipt until a workspace has been removed.
+    pub(crate) fn is_nearly_full(&self) -> bool {
+        const ROOM: u64 = 4 * terrarium_receipt::MAX_RECEIPT_BYTES;
+        !rustix::fs::statvfs(&self.root).is_ok_and(|fs| fs.f_bavail.saturating_mul(fs.f_frsize) > ROOM)
+    }
+
     /// While the file is open, no object is swept.
     pub fn hold_objects(&self) -> Result<File> {
         let folder = self.root.join("objects");

@@ -84,14 +84,14 @@ impl Store {
         .map(drop)
     }
 
-    /// Notes that a run's receipt has been written.
+    /// Notes that a run's receipt has been written. If this is lost, the receipt is found and adopted.
     pub(crate) fn end_run(&self, result: &RunResult) -> Result<()> {
         let trees = [*result.input.tree.as_bytes(), *result.output_tree.as_bytes()].concat();
         let sides = result.changes.iter().flat_map(|change| [change.before, change.after]).flatten();
         let changed: Vec<u8> = sides.flat_map(|entry| *entry.digest.as_bytes()).collect();
         let mut grown = self.objects.take_added();
         files::visit(&self.run_folder(result.run_id), &mut |stat| grown += files::disk_use(stat));
-        self.write(Durability::Power, |db| {
+        self.write(Durability::Process, |db| {
             db.execute(
                 "UPDATE runs SET verdict = ?, reason = ?, draft = NULL, trees = ?, changed = ? WHERE id = ?",
                 (
