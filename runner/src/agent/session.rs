@@ -146,6 +146,7 @@ impl<'a> Session<'a> {
     pub(crate) fn end(&mut self, traffic: &Traffic) -> Option<Limit> {
         self.key_was_rejected = traffic.key_was_rejected;
         let decoder = self.decoder.as_mut()?;
+        decoder.account.model = decoder.account.model.take().or_else(|| traffic.model.clone());
         // The last line may lack its end.
         decoder.feed(b"\n", &mut |_| {});
         (decoder.account.out_of_turns || self.is_past_our_cap()).then_some(Limit::Turns)

@@ -45,10 +45,7 @@ fn fixes_a_bug(agent: &'static str) {
         let (requests, used) = (s.requests(), &result["agent"]);
         assert_eq!(requests.len(), 3);
         assert!(requests[1].to_string().contains("return a - b"), "the model never saw the file");
-        // The other two do not report it.
-        if matches!(agent, "claude" | "pi") {
-            assert_eq!(used["model"], requests[0]["body"]["model"], "{used}");
-        }
+        assert_eq!(used["model"], requests[0]["body"]["model"], "{used}");
         assert_eq!([&used["turns"], &used["inputTokens"], &used["outputTokens"]], [3, 300, 30], "{used}");
         s.island.f.cli("verify receipt.json").code(0);
     });
