@@ -62,10 +62,7 @@ impl Shared {
         let mut traffic = self.traffic();
         let list = if reached { &mut traffic.reached } else { &mut traffic.refused };
         if list.len() < MOST_RECORDED {
-            list.insert(format!(
-                "{}:{port}",
-                host.chars().take(253).collect::<String>().to_ascii_lowercase()
-            ));
+            list.insert(format!("{}:{port}", host.chars().take(253).collect::<String>()));
         }
     }
 }

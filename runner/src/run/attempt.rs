@@ -179,11 +179,14 @@ impl Attempt<'_> {
     fn step(&mut self, step: Step, tree: &Tree, session: Option<&mut Session<'_>>) -> Result<Phase, Failure> {
         let job = self.launch.order.job;
         let launcher = self.launch.start(step)?;
-        self.workspace.fill(tree, &self.carried)?;
+        let fills_late = !self.has_run && self.workspace.begin_empty(&self.carried)?;
+        if !fills_late {
+            self.workspace.fill(tree, &self.carried)?;
+        }
         if let Some(setup) = job.command(Stage::Setup) {
             let before = step.setup();
             let (phase, limit) =
-                self.launch.run(self.launch.start(before)?, before, &self.workspace, None)?;
+                self.launch.run(self.launch.start(before)?, before, &self.workspace, None, || Ok(()))?;
             (self.has_run, self.facts.limit) = (true, limit);
             self.result.setup.push(phase.clone());
             self.go_on_if(true)?;
@@ -197,13 +200,19 @@ impl Attempt<'_> {
             let excluded = self.excluded();
             self.workspace.keep_only_ignored(tree, &self.filter(tree, true, &outputs, &excluded))?;
         }
-        if step == Step::Child {
-            let salvage = Salvage::of(&self.workspace, &self.launch.order.snapshot.rules, self.excluded());
-            orphans::keep(&self.launch.runner.store, self.result, Some(salvage))?;
-        }
         self.go_on_if(true)?;
-        let ran = self.launch.run(launcher, step, &self.workspace, session);
-        let started = !matches!(ran, Err(Failure::Sandbox(_)));
+        let (mut stamps, mut is_ready) = (None, false);
+        let ran = self.launch.run(launcher, step, &self.workspace, session, || {
+            stamps = fills_late.then(|| self.workspace.fill_late(tree)).transpose()?;
+            if step == Step::Child {
+                let salvage =
+                    Salvage::of(&self.workspace, &self.launch.order.snapshot.rules, self.excluded());
+                orphans::keep(&self.launch.runner.store, self.result, Some(salvage))?;
+            }
+            self.launch.cancel.check().inspect(|()| is_ready = true)
+        });
+        stamps.into_iter().for_each(|stamps| self.workspace.remember(stamps));
+        let started = is_ready && !matches!(ran, Err(Failure::Sandbox(_)));
         self.has_run |= started;
         self.facts.child_was_started |= started && step == Step::Child;
         let (phase, limit) = ran?;

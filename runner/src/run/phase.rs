@@ -105,13 +105,15 @@ impl Launch<'_> {
         Launcher::start(self.sandbox, self.order.job.network(step.stage()))
     }
 
-    /// Runs a step to its end. When this returns, its processes are dead and its folders are gone.
+    /// Runs a step to its end. When this returns, its processes are dead. Its folders go before the
+    /// next step begins. `meanwhile` is called as the sandbox is built, before its program starts.
     pub(super) fn run(
         &self,
         launcher: Launcher,
         step: Step,
         workspace: &Workspace<'_>,
         mut session: Option<&mut Session<'_>>,
+        meanwhile: impl FnOnce() -> Result<()>,
     ) -> Result<(Phase, Option<Limit>), Failure> {
         let (job, id) = (self.order.job, self.order.ticket.run_id);
         let fresh = self.scratch.join("own");
@@ -121,6 +123,8 @@ impl Launch<'_> {
         if let Some(session) = &session {
             session.furnish(&mut plan.env, &fresh.join("home"), plan.gateway_port)?;
         }
+        launcher.send(&plan);
+        meanwhile()?;
         let mut writable = vec![self.scratch.to_owned(), workspace.folder().to_owned()];
         writable.dedup_by(|inner, outer| inner.starts_with(outer));
         writable
@@ -139,7 +143,9 @@ impl Launch<'_> {
         let report = job.secrets.filter(&mut sink, |output| launcher.run(&plan, &writable, &stop, output));
         let traffic = gateway.map(Gateway::stop).unwrap_or_default();
         let turns = session.and_then(|session| session.end(&traffic));
-        files::remove(&fresh).at("remove", &fresh)?;
+        if self.runner.store.is_nearly_full() {
+            files::remove(&fresh).at("remove", &fresh)?;
+        }
         let ended = match report? {
             Report::SetupFailed(why) => return Err(Failure::Sandbox(why)),
             Report::ExecFailed(errno) => {

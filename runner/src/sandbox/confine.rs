@@ -1,6 +1,11 @@
 //! The last steps before the program: give up every right that the plan does not grant, then exec.
 
-use std::{fs::File, os::unix::process::CommandExt, process::Command};
+use std::{
+    fs::File,
+    io::Read,
+    os::unix::{net::UnixStream, process::CommandExt},
+    process::Command,
+};
 
 use landlock::{
     ABI, Access as _, AccessFs, AccessNet, BitFlags, CompatLevel, Compatible, NetPort, PathBeneath, Ruleset,
@@ -21,9 +26,13 @@ use super::{Access, Grant, Network, Plan, Report, plan::Step, seccomp, sys::Alon
 pub(crate) const DEVICES: [&str; 5] = ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom"];
 
 /// Becomes the program. It returns only if that fails.
-pub(super) fn exec(alone: &Alone, plan: &Plan, supervisor: Pid) -> Report {
+pub(super) fn exec(alone: &Alone, plan: &Plan, supervisor: Pid, mut control: &UnixStream) -> Report {
     if let Err(why) = confine(alone, plan, supervisor) {
         return Report::SetupFailed(why);
+    }
+    // The runner fills the workspace while the sandbox is built, and says when it has.
+    if control.read_exact(&mut [0]).is_err() {
+        return Report::SetupFailed("the runner gave up".to_owned());
     }
     let Some((program, arguments)) = plan.argv.split_first() else { std::process::exit(0) };
     let error = Command::new(program).args(arguments).env_clear().envs(plan.env.iter().cloned()).exec();

@@ -113,8 +113,8 @@ impl Sandbox {
             limits,
             timeout: Duration::from_secs(30),
         };
-        let run =
-            || Launcher::start(self, Network::Off)?.run(&plan, &[], &Cancel::new()?, &mut |_, _| Ok(()));
+        let start = || Launcher::start(self, Network::Off).inspect(|launcher| launcher.send(&plan));
+        let run = || start()?.run(&plan, &[], &Cancel::new()?, &mut |_, _| Ok(()));
         match run().map_err(|error| error.message)? {
             Report::Ended(ended) if ended.exit_code == Some(0) => Ok(()),
             Report::SetupFailed(why) => Err(why),

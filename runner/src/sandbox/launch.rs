@@ -10,6 +10,7 @@ use std::{
     path::PathBuf,
     process::{Child, Command, Stdio},
     sync::Mutex,
+    thread::{self, JoinHandle},
 };
 
 use rustix::{
@@ -26,7 +27,7 @@ use crate::{Cancel, Context, Error, Result};
 static EXITING: Mutex<Vec<Child>> = Mutex::new(Vec::new());
 
 /// A supervisor that was started before anyone knew its plan.
-static SPARE: Mutex<Option<Launcher>> = Mutex::new(None);
+static SPARE: Mutex<Option<JoinHandle<Result<Launcher>>>> = Mutex::new(None);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stream {
@@ -51,7 +52,7 @@ pub fn warm_up(choice: TierChoice) {
         supervisor::OWN_NETWORK
     };
     if let Ok(mut spare) = SPARE.lock() {
-        *spare = Launcher::spawn(mode).ok();
+        *spare = thread::Builder::new().spawn(move || Launcher::spawn(mode)).ok();
     }
 }
 
@@ -63,7 +64,7 @@ impl Launcher {
             (Tier::Namespaces, _) => supervisor::OWN_NETWORK,
             _ => supervisor::PORTABLE,
         };
-        let spare = SPARE.lock().ok().and_then(|mut spare| spare.take());
+        let spare = SPARE.lock().ok().and_then(|mut spare| spare.take()?.join().ok()?.ok());
         spare.filter(|spare| spare.mode == mode).map_or_else(|| Self::spawn(mode), Ok)
     }
 
@@ -96,7 +97,13 @@ impl Launcher {
         }
     }
 
-    /// Runs `plan` to its end. `writable` are the host's folders in which it can use disk.
+    /// Has the sandbox built. Its program waits for [`run`](Self::run).
+    pub(crate) fn send(&self, plan: &Plan) {
+        // If the supervisor has given up already, its report will say why.
+        let _ = plan::send(&self.control, plan);
+    }
+
+    /// Runs the `plan` that was sent to its end. `writable` are the host's folders in which it can use disk.
     ///
     /// If `output` fails, the program is killed, and the error is given once it is dead.
     pub(crate) fn run(
@@ -107,8 +114,7 @@ impl Launcher {
         output: &mut dyn FnMut(Stream, &[u8]) -> Result<()>,
     ) -> Result<Report> {
         let mut disk = DiskWatch::new(writable, plan.limits.disk);
-        // If the supervisor has given up already, its report says why.
-        let _ = plan::send(&self.control, plan);
+        let _ = (&self.control).write_all(&[supervisor::GO]);
         let (mut cancelled, mut failure) = (false, None);
         loop {
             let (reported, readable) = self.wait(Some(cancel).filter(|_| !cancelled), &disk)?;

@@ -35,6 +35,9 @@ pub(super) const OWN_NETWORK: &str = "namespaces";
 pub(super) const GATEWAY: &str = "namespaces-with-gateway";
 pub(super) const HOST_NETWORK: &str = "namespaces-with-host-network";
 
+/// What the runner sends when the workspace is ready for the program.
+pub(super) const GO: u8 = 0;
+
 /// How long a program has to exit after the first signal.
 const GRACE: Duration = Duration::from_secs(2);
 const SHORTEST_PAUSE: Duration = Duration::from_millis(20);
@@ -82,14 +85,16 @@ fn supervise(alone: &Alone, plan: &Plan, control: &UnixStream) -> Result<Report,
 
     // The pipe closes on `execve`, which tells a failure to start from the program's own exit.
     let (failure, failure_end) = io::pipe().step("make a pipe")?;
-    let (began, supervisor) = (Instant::now(), getpid());
+    let supervisor = getpid();
     let Some(program) = alone.fork().step("fork")? else {
-        let _ = plan::send(&failure_end, &confine::exec(alone, plan, supervisor));
+        let _ = plan::send(&failure_end, &confine::exec(alone, plan, supervisor, control));
         exit(127)
     };
     drop(failure_end);
     let mut watch = Watch { plan, program, status: None, ended: Ended::default() };
-    let watched = match plan::receive::<Report>(&failure) {
+    let failed = plan::receive::<Report>(&failure);
+    let began = Instant::now();
+    let watched = match failed {
         Ok(report) => Ok(Some(report)),
         Err(_) => watch.until_the_end(control, began).map(|()| None),
     };

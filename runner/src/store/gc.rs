@@ -202,12 +202,19 @@ impl Store {
 
     /// Deletes the caches, objects and workspaces that are not kept. No run is under way.
     fn sweep(&self, kept: &mut Kept<'_>, room: u64, runs: &[Holding]) -> Result<()> {
+        // A run that could not be signed yet may have its only copy of its work in a kept workspace.
+        let unsaved = runs.iter().filter(|run| run.needed && self.scratch(run.id, &run.source).exists());
+        let spared: Vec<_> = unsaved.map(|run| self.cache(&run.source)).collect();
         for cache in entries(&self.root.join("cache")).filter(|path| path.is_dir()) {
+            let room = if spared.contains(&cache) { u64::MAX } else { room };
             // A stat cache vouches that the objects of its tree are in the store.
             let tree =
                 index::load::<Index>(&cache.join("index")).map(|index| Digest::from_bytes(index.root.tree));
             if !tree.is_some_and(|tree| kept.keep(&[tree], &[], size(&cache), room)) {
-                remove(&cache.join("index")).and_then(|()| remove(&cache))?;
+                remove(&cache.join("index"))?;
+                if !spared.contains(&cache) {
+                    remove(&cache)?;
+                }
             }
         }
         let wanted: HashSet<_> = kept.objects.iter().map(|digest| self.objects.path(*digest)).collect();

@@ -36,6 +36,11 @@ impl Objects {
         self.added.swap(0, Relaxed)
     }
 
+    /// Counts a copy that stays in the store, as a layer or a kept workspace does.
+    pub(crate) fn count_added(&self, bytes: u64) {
+        self.added.fetch_add(bytes, Relaxed);
+    }
+
     fn keep(&self, temp: NamedTempFile, path: &Path, size: u64) -> Result<()> {
         self.added.fetch_add(size.next_multiple_of(4096), Relaxed);
         temp.persist(path).map(drop).at("write", path)

@@ -2,6 +2,7 @@
 
 use std::{
     fs::{self, File},
+    os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
 };
 
@@ -10,7 +11,7 @@ use terrarium_receipt::Tree;
 use super::{
     Backing,
     scan::Found,
-    sync::{Strays, Sync},
+    sync::{FOLDER_MODE, Strays, Sync},
 };
 use crate::{
     Context, Result, files,
@@ -69,17 +70,29 @@ impl Copy {
             .find_map(|number| take(cache.join(format!("kept-{number}"))))
     }
 
+    pub(super) fn begin_empty(&self) -> Result<()> {
+        files::remove(&self.root)
+            .and_then(|()| fs::create_dir_all(&self.root))
+            .and_then(|()| fs::set_permissions(&self.root, fs::Permissions::from_mode(FOLDER_MODE)))
+            .at("make", &self.root)
+    }
+
+    pub(super) fn remember(&mut self, stamps: Index) {
+        self.known = stamps;
+        if !self.stamps_hold {
+            self.known.fence = Default::default();
+        }
+    }
+
     /// Goes back from `found` to `tree`, and keeps whatever is in neither.
     pub(super) fn revert(&mut self, sync: &Sync<'_>, found: &Tree, tree: &Tree) -> Result<()> {
         self.sync(sync, tree, Strays::In(Some(found)))
     }
 
     fn sync(&mut self, sync: &Sync<'_>, tree: &Tree, strays: Strays<'_>) -> Result<()> {
-        let written;
-        (self.known, written) = sync.run(&self.root, tree, &std::mem::take(&mut self.known), strays)?;
-        if !self.stamps_hold {
-            self.known.fence = Default::default();
-        }
+        let known = std::mem::take(&mut self.known);
+        let (stamps, written) = sync.run(&self.root, tree, &known, strays)?;
+        self.remember(stamps);
         if let Some((path, _)) = self.kept.as_ref().filter(|_| written > WORTH_SAVING) {
             index::save(path, &self.known);
         }

@@ -18,7 +18,7 @@ pub(crate) use excess::cut_to_fit;
 use overlay::Overlay;
 use scan::scan;
 pub(crate) use scan::{Filter, Found, scan_what_fits};
-use sync::Sync;
+use sync::{Strays, Sync};
 use terrarium_policies::Host;
 use terrarium_receipt::{Change, EntryKind, Tree};
 
@@ -165,10 +165,8 @@ impl<'a> Workspace<'a> {
 
     /// Fills the kind of backing that suits `tree`.
     fn fill_backing(&mut self, tree: &Tree, carried: &[Carried]) -> Result<()> {
-        let Site { snapshot, store, scratch, preference, has_setup, .. } = self.site;
-        let (sync, cache, Index { files, bytes, .. }) =
-            (self.sync(), store.cache(&snapshot.source), &snapshot.index);
-        let is_large = *files >= WORTH_AN_OVERLAY.0 || *bytes >= WORTH_AN_OVERLAY.1;
+        let Site { snapshot, store, scratch, has_setup, .. } = self.site;
+        let (sync, cache) = (self.sync(), store.cache(&snapshot.source));
         // A mount point cannot be made below a folder that the upper marks as deleted.
         let has_parent = |carried: &Carried| {
             let parent = carried.relative().parent().map(files::bytes).unwrap_or_default();
@@ -178,18 +176,19 @@ impl<'a> Workspace<'a> {
             && !has_setup
             && !self.rebuild
             && carried.iter().all(has_parent);
-        if fits && (is_large || preference == Preference::Overlay) {
+        if fits && self.site.is_worth_an_overlay() {
             let overlay =
                 self.overlay.take().map_or_else(|| Overlay::new(snapshot, &sync, &cache, scratch), Ok)?;
             return self.overlay.insert(overlay).fill(&sync, tree);
         }
         self.overlay = None;
-        let is_worth_keeping = *files >= WORTH_KEEPING || is_large || preference == Preference::Kept;
         // Tools look upward, so a copy is never kept inside the project.
-        let may_keep = is_worth_keeping && !cache.starts_with(&snapshot.source);
+        let may_keep = self.site.is_worth_keeping() && !cache.starts_with(&snapshot.source);
         if !std::mem::replace(&mut self.copy_is_chosen, true)
             && let Some(kept) = may_keep.then(|| Copy::kept(&cache, scratch, self.site.name())).flatten()
         {
+            let is_new = kept.found().known.is_none_or(|known| known.files == 0);
+            store.objects().count_added(if is_new { snapshot.index.bytes } else { 0 });
             self.copy = kept;
         }
         self.copy.fill(&sync, tree)
@@ -217,10 +216,7 @@ impl<'a> Workspace<'a> {
         self.rebuild = self.must_rebuild(tree, carried);
         self.fill_backing(tree, carried)?;
         let (source, root) = (&self.site.snapshot.source, self.folder().to_owned());
-        if let Some(git) = &self.site.snapshot.git {
-            let objects = if moved { &git.objects } else { Path::new(GIT_OBJECTS) };
-            git.write(&root.join(".git"), objects).cannot("make the workspace's .git")?;
-        }
+        self.write_git()?;
         let uppers = self.site.scratch.join("carried");
         self.overlaid.clear();
         files::remove(&uppers).at("remove", &uppers)?;
@@ -236,6 +232,34 @@ impl<'a> Workspace<'a> {
             }
         }
         Ok(())
+    }
+
+    fn write_git(&self) -> Result<()> {
+        let Some(git) = &self.site.snapshot.git else { return Ok(()) };
+        let objects = if self.mounting == Mounting::None { &git.objects } else { Path::new(GIT_OBJECTS) };
+        git.write(&self.folder().join(".git"), objects).cannot("make the workspace's .git")
+    }
+
+    /// Makes it an empty folder, and says so, if it is a plain copy whose mounts do not depend on
+    /// what it holds. Its sandbox can then be built while [`fill_late`](Self::fill_late) runs.
+    pub(crate) fn begin_empty(&self, carried: &[Carried]) -> Result<bool> {
+        let site = self.site;
+        let is_plain =
+            carried.is_empty() && !(site.has_setup || site.is_worth_keeping() || site.is_worth_an_overlay());
+        if is_plain {
+            self.copy.begin_empty()?;
+        }
+        Ok(is_plain)
+    }
+
+    /// As [`fill`](Self::fill), after `begin_empty`. What it gives is for [`remember`](Self::remember).
+    pub(crate) fn fill_late(&self, tree: &Tree) -> Result<Index> {
+        let (stamps, _) = self.sync().run(self.folder(), tree, &Index::default(), Strays::In(None))?;
+        self.write_git().map(|()| stamps)
+    }
+
+    pub(crate) fn remember(&mut self, stamps: Index) {
+        self.copy.remember(stamps);
     }
 
     /// The mounts for one sandbox. `fresh` is an empty folder that is removed after it.
@@ -282,6 +306,18 @@ impl<'a> Workspace<'a> {
 }
 
 impl<'a> Site<'a> {
+    fn is_large(&self) -> bool {
+        self.snapshot.index.files >= WORTH_AN_OVERLAY.0 || self.snapshot.index.bytes >= WORTH_AN_OVERLAY.1
+    }
+
+    fn is_worth_an_overlay(&self) -> bool {
+        self.is_large() || self.preference == Preference::Overlay
+    }
+
+    fn is_worth_keeping(&self) -> bool {
+        self.is_large() || self.snapshot.index.files >= WORTH_KEEPING || self.preference == Preference::Kept
+    }
+
     fn name(&self) -> &'a Path {
         Path::new(self.snapshot.source.file_name().unwrap_or_default())
     }

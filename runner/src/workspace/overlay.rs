@@ -54,6 +54,7 @@ impl Overlay {
             let (label, stamps) = (slot.join("look"), slot.join("index"));
             files::remove(&label).at("remove", &label)?;
             let known: Index = index::load(&stamps).filter(|_| stamps_hold(cache)).unwrap_or_default();
+            sync.objects.count_added(if known.files == 0 { snapshot.index.bytes } else { 0 });
             index::save(&stamps, &sync.run(&layer, &snapshot.tree, &known, Strays::All)?.0);
             files::replace(&label, &look, 0o600, Durability::Process).at("write", &label)?;
         }

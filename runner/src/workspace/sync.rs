@@ -21,7 +21,7 @@ use crate::{
     store::Objects,
 };
 
-const FOLDER_MODE: u32 = 0o755;
+pub(super) const FOLDER_MODE: u32 = 0o755;
 const FS_CASEFOLD_FL: u32 = 0x4000_0000;
 
 pub(super) struct Sync<'a> {
