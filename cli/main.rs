@@ -12,11 +12,17 @@ use std::process::ExitCode;
 use clap::{Parser, error::ErrorKind};
 use terrarium_runner::{Error, sandbox};
 
-use crate::{args::Cli, exit::Exit, session::Session};
+use crate::{
+    args::{Cli, Command},
+    exit::Exit,
+    session::Session,
+};
 
 fn main() -> ExitCode {
     sandbox::supervise_if_asked();
     let exit = match Cli::try_parse() {
+        // It has one exit code for every failure, also for those of making a session.
+        Ok(Cli { command: Command::Hook(hook), .. }) => hook.run(),
         Ok(cli) => {
             let outcome = Session::new(cli.json, cli.quiet).and_then(|session| cli.command.run(&session));
             outcome.unwrap_or_else(|error| output::fail(&error, cli.json))

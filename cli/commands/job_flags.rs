@@ -4,9 +4,20 @@ use std::{path::PathBuf, time::Duration};
 
 use clap::ValueEnum;
 use terrarium_receipt::record::Tier;
-use terrarium_runner::{job::Options, sandbox::TierChoice, task::parse_duration};
+use terrarium_runner::{
+    Result,
+    job::{Given, Job, Options},
+    run::Runner,
+    sandbox::TierChoice,
+    task::parse_duration,
+};
 
 use crate::session::Session;
+
+/// How `run` and `batch` make a job.
+pub(crate) fn prepare(given: Given, options: &Options, runner: &Runner) -> Result<Job> {
+    terrarium_controller::gate::prepare(given, options, runner)
+}
 
 #[derive(Clone, Copy, Default, ValueEnum)]
 pub(crate) enum TierFlag {

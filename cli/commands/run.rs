@@ -9,7 +9,11 @@ use terrarium_runner::{
     verify::Verifier,
 };
 
-use super::{apply, dry_run, gc, job_flags::JobFlags, out_file::OutFile};
+use super::{
+    apply, dry_run, gc,
+    job_flags::{self, JobFlags},
+    out_file::OutFile,
+};
 use crate::{
     exit::Exit,
     output::{self, Paint, progress::Progress, summary},
@@ -73,8 +77,7 @@ impl Args {
         }
         let (draft, given) = (draft?, self.given()?);
         let runner = Runner::open(session.host.clone())?;
-        let job =
-            Job::prepare(given, &self.job.clone().options(session, out.path()), &runner.store, &runner.host)?;
+        let job = job_flags::prepare(given, &self.job.clone().options(session, out.path()), &runner)?;
         let progress = Progress::start(session.quiet);
         job.notes.iter().for_each(|note| progress.note(note));
         let snapshot = runner.snapshot(&job, cancel, &progress)?;

@@ -8,4 +8,5 @@
 
 mod backlog;
 pub mod driver;
+pub mod gate;
 pub mod machine;

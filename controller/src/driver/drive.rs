@@ -67,6 +67,7 @@ impl<'a> Loop<'a> {
         cancel: &Cancel,
         audience: &dyn Audience,
     ) -> Result<Report> {
+        self.may_be_driven(cancel.signal().is_none())?;
         let _objects = self.runner.store.hold_objects()?;
         let stop = cancel.child()?;
         let (runs, bell) = (stop.child()?, stop.clone());

@@ -10,12 +10,16 @@ use terrarium_receipt::{
 use terrarium_runner::{
     Cancel, Context, Error, Result, files,
     job::{Given, Job, Options, default_agent},
+    rules::through_links,
     run::{Observer, Runner},
     store::StoredLoop,
     task::{Contract, Task},
 };
 
-use super::terms::{Part, Terms, fingerprint};
+use super::{
+    Loop,
+    terms::{Part, Terms, fingerprint},
+};
 use crate::machine::{Plan, StepPlan};
 
 const EVERY: Duration = Duration::from_secs(30);
@@ -39,18 +43,77 @@ pub struct Locking<'a> {
     pub previous: Option<&'a str>,
 }
 
+/// Who does the work.
+enum Mode<'a> {
+    Workers,
+    /// The user's own agent, perhaps under an earlier lock until now.
+    Driven(Option<&'a Loop<'a>>),
+}
+
 impl Locking<'_> {
     /// Signs the lock and stores the loop. No child has started when this returns.
     pub fn lock(&self, cancel: &Cancel, observer: &dyn Observer) -> Result<StoredLoop> {
-        let Self { runner, path, options, .. } = *self;
-        let contract = Contract::read(path)?;
+        let contract = Contract::read(self.path)?;
         let main = self.main_job(&contract)?;
+        let Runner { store, host, .. } = self.runner;
+        crate::gate::refuse_loops(store, host, &[&self.options.cwd, &main.setting.source])?;
+        self.sign(contract, main, Mode::Workers, cancel, observer)
+    }
+
+    /// Locks a contract for gate mode, where `main` has no child. Its loop goes by the project's
+    /// path. After an `old` lock it keeps that one's snapshot, and all that it protected.
+    pub(crate) fn lock_driven(
+        &self,
+        contract: Contract,
+        mut main: Job,
+        old: Option<&Loop<'_>>,
+        cancel: &Cancel,
+        observer: &dyn Observer,
+    ) -> Result<StoredLoop> {
+        old.inspect(|old| protect_as(&mut main.record, &old.lock.task, true));
+        self.sign(contract, main, Mode::Driven(old), cancel, observer)
+    }
+
+    /// The snapshot of an `old` lock, with the files that the new one was read from as they are `now`.
+    fn first_snapshot(&self, old: &Loop<'_>, main: &Job, now: &Tree) -> Result<Tree> {
+        let objects = self.runner.store.objects();
+        let first = objects.tree(old.lock.tree)?;
+        let was_read = |path: &TreePath| {
+            old.terms.read.iter().any(|(file, _)| main.setting.within(file.as_ref()).as_ref() == Some(path))
+        };
+        let mut tree = first.clone();
+        let policies = main.setting.policy.files.iter().filter_map(|file| main.setting.within(file));
+        for path in policies.chain(main.record.path.clone()) {
+            let is_ours = was_read(&path) || first.node(path.as_bytes()).is_none();
+            if let Some(entry) = now.entry(path.as_bytes()).filter(|_| is_ours) {
+                tree.remove(&path);
+                let in_the_way = |_| Error::input(format!("{path} lies below a file of the first snapshot"));
+                tree.insert(&path, entry).map_err(in_the_way)?;
+            }
+        }
+        objects.put_tree(&tree, Some(&first)).map(|_| tree)
+    }
+
+    fn sign(
+        &self,
+        contract: Contract,
+        main: Job,
+        mode: Mode<'_>,
+        cancel: &Cancel,
+        observer: &dyn Observer,
+    ) -> Result<StoredLoop> {
+        let (Self { runner, path, options, .. }, driven) = (self, matches!(mode, Mode::Driven(_)));
+        let path = *path;
         main.notes.iter().for_each(|note| observer.note(note));
         let step_job = |step: &terrarium_runner::task::Step| {
             self.step_job(&self.folder().join(&step.task), &contract, &main)
         };
         let steps: Vec<Job> = contract.steps.iter().map(step_job).collect::<Result<_>>()?;
         let snapshot = runner.snapshot(&main, cancel, observer)?;
+        let tree = match mode {
+            Mode::Driven(Some(old)) => self.first_snapshot(old, &main, snapshot.tree())?,
+            _ => snapshot.tree().clone(),
+        };
         let backlog =
             contract.backlog.as_deref().map(|name| self.backlog(name, &main, snapshot.tree())).transpose()?;
 
@@ -59,6 +122,10 @@ impl Locking<'_> {
         contract.check.iter().for_each(|check| main.setting.protect_command(&mut rules, check));
         steps.iter().for_each(|job| protect_as(&mut rules, &job.record, false));
         rules.always_protected.extend(backlog.clone());
+        if driven {
+            // The hook judges by these rules alone, and reads no tree.
+            through_links(&mut rules, &tree, runner.store.objects())?;
+        }
         let part = |job: &Job| {
             let mut part = Part::of(job, runner);
             protect_as(&mut part.record, &rules, true);
@@ -69,7 +136,8 @@ impl Locking<'_> {
         let read: BTreeSet<_> = step_files.chain(policies).chain([path.to_owned()]).collect();
         let terms = Terms {
             read: read.iter().map(|file| (file.into(), fingerprint(file))).collect(),
-            plan: self.plan(&contract, &rules, &steps, backlog),
+            plan: self.plan(&contract, &rules, &steps, backlog, driven),
+            driven_by: driven.then(|| path.into()),
             source: main.setting.source.clone().into(),
             out: options.out.as_ref().map(|out| options.cwd.join(out).into()),
             tier: options.tier,
@@ -80,14 +148,14 @@ impl Locking<'_> {
         };
         let text = serde_json::to_string(&terms).cannot("encode the contract")?;
         let id = RunId::mint().to_string().replacen("ter_", "loop_", 1);
-        let tree = snapshot.tree().digest();
+        let tree = tree.digest();
         let mut lock =
             Lock::new(id.clone(), contract.task.fingerprint, tree, Digest::of(&text), Timestamp::now());
         (lock.task, lock.policy, lock.backlog) = (rules, main.policy_record(), terms.plan.backlog.clone());
         let lock = lock.sign(runner.key()).cannot("encode the lock")?;
         let stored = StoredLoop {
             id,
-            contract: path.to_owned(),
+            contract: if driven { main.setting.source } else { path.to_owned() },
             title: contract.task.title,
             lock,
             terms: text,
@@ -189,6 +257,7 @@ impl Locking<'_> {
         rules: &TaskRecord,
         steps: &[Job],
         backlog: Option<TreePath>,
+        driven: bool,
     ) -> Plan {
         let place = |name: &String| contract.steps.iter().position(|step| step.name == *name);
         let steps = contract.steps.iter().zip(steps).filter_map(|(step, job)| {
@@ -199,6 +268,7 @@ impl Locking<'_> {
             title: contract.task.title.clone(),
             rules: rules.clone(),
             has_worker: rules.run.is_some() || rules.agent.is_some(),
+            driven,
             check: contract.check.clone(),
             steps: steps.collect(),
             backlog,
@@ -208,7 +278,7 @@ impl Locking<'_> {
             max_time: contract.max_time.unwrap_or(MAX_TIME),
             jobs: STEPS_AT_ONCE,
         };
-        plan.max_ticks = plan.max_ticks.or((!plan.is_watch()).then_some(MAX_TICKS));
+        plan.max_ticks = plan.max_ticks.or((driven || !plan.is_watch()).then_some(MAX_TICKS));
         plan
     }
 
@@ -273,7 +343,7 @@ impl Locking<'_> {
 }
 
 /// Makes `record` protect what `other` does. One step's own `protect` is not another's.
-fn protect_as(record: &mut TaskRecord, other: &TaskRecord, with_protect: bool) {
+pub(crate) fn protect_as(record: &mut TaskRecord, other: &TaskRecord, with_protect: bool) {
     fn merge<T: Clone + PartialEq>(into: &mut Vec<T>, from: &[T]) {
         let new: Vec<_> = from.iter().filter(|item| !into.contains(item)).cloned().collect();
         into.extend(new);

@@ -8,6 +8,7 @@ mod briefing;
 mod closing;
 mod drive;
 mod locking;
+mod look;
 mod report;
 mod terms;
 
@@ -19,12 +20,17 @@ use std::{
 pub use drive::{Audience, Pace};
 use jiff::Timestamp;
 pub use locking::Locking;
+pub(crate) use locking::protect_as;
 pub use report::Report;
 use serde::{Deserialize, Serialize};
-use terms::Terms;
+pub(crate) use terms::Terms;
+use terrarium_policies::Host;
 use terrarium_receipt::{Digest, Ending, Lock, RunId, Ticket, VerifiedReceipt, text};
 use terrarium_runner::{
-    Context, Error, ErrorKind, Result, files, run::Runner, store::StoredLoop, verify::Verifier,
+    Context, Error, ErrorKind, Result, files,
+    run::Runner,
+    store::{Store, StoredLoop},
+    verify::Verifier,
 };
 
 use crate::machine::{Halt, Heard, Machine, Purpose, Unit};
@@ -43,6 +49,8 @@ enum Entry {
         payload: Digest,
     },
     Halted(Halt),
+    /// The agent that drives it was sent back to work.
+    SentBack,
     Resumed {
         note: Option<String>,
         max_ticks: Option<u32>,
@@ -54,8 +62,8 @@ enum Entry {
 pub struct Loop<'a> {
     runner: &'a Runner,
     stored: StoredLoop,
-    lock: Lock,
-    terms: Terms,
+    pub(crate) lock: Lock,
+    pub(crate) terms: Terms,
     machine: Machine,
 }
 
@@ -79,15 +87,7 @@ impl<'a> Loop<'a> {
     /// Verifies the lock, and plays the journal back.
     pub fn open(runner: &'a Runner, id: &str) -> Result<Self> {
         let (store, stored) = (&runner.store, runner.store.find_loop(id)?);
-        let distrust = |why: &dyn std::fmt::Display| {
-            Error::untrusted(format!("the lock of {id} cannot be trusted: {why}"))
-        };
-        let lock = Lock::open(stored.lock.as_bytes(), &store.trusted_keys(&runner.host)?)
-            .map_err(|why| distrust(&why))?;
-        if lock.loop_id != stored.id || lock.terms != Digest::of(&stored.terms) {
-            return Err(distrust(&"what is stored is not what it signs"));
-        }
-        let terms: Terms = serde_json::from_str(&stored.terms).cannot("read the locked contract")?;
+        let (lock, terms) = unseal(&stored, store, &runner.host)?;
         let tree = store.objects().tree(lock.tree)?;
         let backlog = terms.plan.backlog.as_ref().and_then(|path| tree.entry(path.as_bytes()));
         let backlog = backlog.map(|entry| checklist(store.objects().read(entry.digest)?)).transpose()?;
@@ -126,6 +126,7 @@ impl<'a> Loop<'a> {
 
     /// Lets a loop go on, also one that has ended.
     pub fn resume(&mut self, _: &Reins, note: Option<String>, max_ticks: Option<u32>) -> Result<()> {
+        self.may_be_driven(true)?;
         // One that is distrusted only ends again, and says so in place of its earlier reason.
         if !self.machine.is_distrusted() {
             self.record(Entry::Resumed { note, max_ticks, at: Timestamp::now() })?;
@@ -134,9 +135,25 @@ impl<'a> Loop<'a> {
         self.runner.store.set_loop_end(&self.stored.id, None)
     }
 
+    /// Refuses a gate's loop and, if workers are to start, any loop of a project whose gate is on.
+    fn may_be_driven(&self, starts_workers: bool) -> Result<()> {
+        if self.terms.plan.driven {
+            return Err(Error::input(format!(
+                "{} is a gate's loop, which only its agent drives",
+                self.stored.id
+            ))
+            .hint("`terrarium gate check` runs its proof, and `terrarium gate off` ends it"));
+        }
+        match starts_workers {
+            true => crate::gate::refuse_loops(&self.runner.store, &self.runner.host, &[&self.source()]),
+            false => Ok(()),
+        }
+    }
+
     fn play(&mut self, entry: Entry) -> Result<()> {
         match entry {
             Entry::Launched { purpose, ticket } => self.machine.launched(purpose, ticket),
+            Entry::SentBack => self.machine.sent_back(),
             Entry::Halted(halt) => self.machine.halt(halt),
             Entry::Resumed { note, max_ticks, at } => self.machine.resume(note, max_ticks, at),
             Entry::Ended { run, payload } => {
@@ -215,6 +232,20 @@ impl<'a> Loop<'a> {
             Heard::Ignored => None,
         })
     }
+}
+
+/// Verifies the lock of a loop, and reads the terms that it signs.
+pub(crate) fn unseal(stored: &StoredLoop, store: &Store, host: &Host) -> Result<(Lock, Terms)> {
+    let distrust = |why: &dyn std::fmt::Display| {
+        Error::untrusted(format!("the lock of {} cannot be trusted: {why}", stored.id))
+    };
+    let lock =
+        Lock::open(stored.lock.as_bytes(), &store.trusted_keys(host)?).map_err(|why| distrust(&why))?;
+    if lock.loop_id != stored.id || lock.terms != Digest::of(&stored.terms) {
+        return Err(distrust(&"what is stored is not what it signs"));
+    }
+    let terms: Terms = serde_json::from_str(&stored.terms).cannot("read the locked contract")?;
+    Ok((lock, terms))
 }
 
 /// The text of a backlog. UTF-8 is kept byte for byte, so that a tick changes one character.

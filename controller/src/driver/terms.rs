@@ -1,6 +1,10 @@
 //! All that a loop runs by, fixed when it is locked. From then on no file of the user's is read for it.
 
-use std::{ffi::OsString, path::Path, time::Duration};
+use std::{
+    ffi::OsString,
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use serde::{Deserialize, Serialize};
 use terrarium_receipt::{Digest, record::TaskRecord};
@@ -21,6 +25,9 @@ pub(crate) struct Terms {
     pub(crate) source: OsString,
     /// Where the closing receipt was to go, which is no part of the tree.
     pub(crate) out: Option<OsString>,
+    /// In gate mode, the contract's file.
+    #[serde(default)]
+    pub(crate) driven_by: Option<OsString>,
     pub(crate) tier: TierChoice,
     pub(crate) challenge: Option<String>,
     /// The contract. Its record has the worker, if there is one.
@@ -41,13 +48,21 @@ pub(crate) struct Part {
     pub(crate) text: String,
     pub(crate) body: String,
     pub(crate) record: TaskRecord,
-    carry: Vec<String>,
+    pub(crate) carry: Vec<String>,
     policy_name: String,
     /// The policy and its parents, as one file.
     policy: String,
 }
 
 impl Part {
+    /// Writes its policy into `folder`, the loop's own.
+    pub(crate) fn policy_file(&self, folder: &Path) -> Result<PathBuf> {
+        let path = folder.join(format!("policy-{}.toml", Digest::of(&self.policy).short()));
+        files::make_private(folder).at("make", folder)?;
+        files::replace(&path, self.policy.as_bytes(), 0o600, Durability::Process).at("write", &path)?;
+        Ok(path)
+    }
+
     pub(crate) fn of(job: &Job, runner: &Runner) -> Self {
         Self {
             text: job.task.text.clone(),
@@ -80,7 +95,7 @@ impl Terms {
         if !matches!(purpose, Purpose::Work(_) | Purpose::Screen) {
             (record.run, record.agent, record.must_fail_first) = (None, None, false);
         }
-        if purpose == Purpose::Watch {
+        if purpose == Purpose::Watch && !self.plan.driven {
             // No worker made what differs from the first snapshot.
             record.scope = None;
         }
@@ -93,8 +108,7 @@ impl Terms {
     }
 
     fn prepare(&self, part: &Part, record: TaskRecord, runner: &Runner, folder: &Path) -> Result<Job> {
-        let policy = folder.join(format!("policy-{}.toml", Digest::of(&part.policy).short()));
-        files::replace(&policy, part.policy.as_bytes(), 0o600, Durability::Process).at("write", &policy)?;
+        let policy = part.policy_file(folder)?;
         let users_agent =
             record.agent.as_ref().filter(|_| record.from_flags.iter().any(|key| key == "agent"));
         let task = Task {

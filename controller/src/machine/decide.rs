@@ -152,7 +152,7 @@ impl Machine {
         self.gate.as_ref().is_some_and(|gate| gate.held && gate.tree == self.tree.digest())
     }
 
-    fn is_vacuous(&self) -> bool {
+    pub(super) fn is_vacuous(&self) -> bool {
         self.plan.rules.must_fail_first && self.held_at_lock
     }
 

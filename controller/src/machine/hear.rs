@@ -68,6 +68,9 @@ impl Machine {
 
     fn watched(&mut self, result: &RunResult, held: bool) {
         self.gate_ran(result, result.output_tree, held);
+        if self.plan.driven {
+            self.looked(result);
+        }
         self.attempts(Unit::Goal).not_before = result.finished_at.saturating_add(self.plan.every).ok();
         if let Some(tree) = self.made(result).filter(|_| held) {
             self.accept(Unit::Goal, result.run_id, tree, result);

@@ -8,6 +8,7 @@
 mod accept;
 mod attempt;
 mod decide;
+mod driven;
 mod handoff;
 mod hear;
 mod items;
@@ -37,6 +38,9 @@ pub struct Plan {
     /// The gate, as its `proof`, with the scope and the protected paths that bind every worker.
     pub rules: TaskRecord,
     pub has_worker: bool,
+    /// Whether the user's own agent does the work, in gate mode, and asks for each look.
+    #[serde(default)]
+    pub driven: bool,
     pub check: Option<Command>,
     pub steps: Vec<StepPlan>,
     /// Where the backlog is, or is to be written.

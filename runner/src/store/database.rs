@@ -49,6 +49,8 @@ CREATE TABLE loops (
 );
 CREATE TABLE journal (loop TEXT NOT NULL, entry TEXT NOT NULL);
 CREATE INDEX journal_of_loop ON journal (loop);
+-- A project whose gate is on. `state` is `armed`, or `locked` with a loop.
+CREATE TABLE gates (project BLOB PRIMARY KEY, state TEXT NOT NULL, loop TEXT, proposal TEXT) WITHOUT ROWID;
 CREATE TABLE consumed (id TEXT PRIMARY KEY, at TEXT NOT NULL) WITHOUT ROWID;
 CREATE TABLE approvals (subject BLOB, line TEXT, PRIMARY KEY (subject, line)) WITHOUT ROWID;
 ";

@@ -20,10 +20,11 @@ use crate::{
     index::{self, Index},
 };
 
-/// The loops that can go on: those that have not ended, and each contract's latest unless it met its gate.
+/// The loops that can go on: those that have not ended, a gate's, and each contract's latest unless it
+/// met its gate.
 const RESUMABLE: &str = "
     WITH resumable AS (
-        SELECT id FROM loops WHERE reason IS NULL
+        SELECT id FROM loops WHERE reason IS NULL OR id IN (SELECT loop FROM gates)
         OR (reason != 'gate-met' AND rowid IN (SELECT max(rowid) FROM loops GROUP BY contract)))";
 
 /// What a collection did.

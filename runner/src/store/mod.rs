@@ -6,6 +6,7 @@
 //! objects/     the content of files and trees, by SHA-256
 //! runs/ID/     a run's receipt and logs
 //! loops/ID/    a loop's locked policies, and the output of one that was detached
+//! gates/ID/    a gate's scratch folder, and a proposal that was locked
 //! applies/     the journal of an `apply` that is under way
 //! cache/       what can be worked out again
 //! work/        the workspaces of runs that are under way
@@ -15,6 +16,7 @@
 
 mod approvals;
 mod database;
+mod gates;
 mod gc;
 mod health;
 mod keys;
@@ -30,6 +32,7 @@ use std::{
     sync::Mutex,
 };
 
+pub use gates::StoredGate;
 pub use gc::Collected;
 pub use health::Health;
 pub use keys::Rotation;

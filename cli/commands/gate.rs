@@ -1,0 +1,229 @@
+use std::{
+    io::{IsTerminal, Read},
+    path::{Path, PathBuf},
+};
+
+use serde_json::json;
+use terrarium_controller::gate::{Gate, Guard, Offer, RECEIPT, State, Status};
+use terrarium_receipt::Verdict;
+use terrarium_runner::{
+    Cancel, Context, Error, Result, files,
+    job::{Options, resolve_source},
+    run::{Runner, Unobserved},
+};
+
+use super::{apply, gc, job_flags::TierFlag, out_file::OutFile};
+use crate::{
+    exit::Exit,
+    output::{
+        self, Paint,
+        progress::Progress,
+        summary::{self, Sheet},
+        text,
+    },
+    session::{self, Session},
+};
+
+/// More than a contract may hold, so that the parser is the one to say so.
+const LARGEST_PROPOSAL: u64 = 2 << 20;
+
+/// Hold your own agent to a locked contract, until the contract's proof passes
+#[derive(clap::Args)]
+#[command(
+    after_help = "Examples:\n  terrarium gate arm\n  terrarium gate lock contract.md\n  terrarium gate check"
+)]
+pub(crate) struct Args {
+    #[command(subcommand)]
+    action: Action,
+    /// The project, in place of the git top level
+    #[arg(long, value_name = "DIR", global = true)]
+    source: Option<PathBuf>,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Let no child start and nothing be written, until a contract is locked
+    Arm,
+    /// Check a contract, and keep it for the user to lock
+    Propose {
+        /// The contract; `-` reads it from stdin
+        file: PathBuf,
+    },
+    /// Pin a contract and a snapshot. A later lock can only narrow them
+    Lock {
+        /// The contract [default: the proposed one]
+        file: Option<PathBuf>,
+        /// A built-in policy or a policy file, in place of the contract's
+        #[arg(long)]
+        policy: Option<String>,
+        /// A value for the closing receipt to repeat, chosen by whoever will verify it
+        #[arg(long, value_name = "TEXT")]
+        challenge: Option<String>,
+        /// The kind of sandbox
+        #[arg(long, env = "TERRARIUM_TIER", hide_env_values = true, value_enum, default_value_t)]
+        tier: TierFlag,
+        /// Do not ask
+        #[arg(long, short)]
+        yes: bool,
+    },
+    /// Verify a child's receipt, write its changes to the checkout, and consume it
+    Accept {
+        /// A run id, the beginning of one, `last`, or a receipt file
+        run: String,
+    },
+    /// Judge the checkout by the lock, and run the proof on it in a sandbox
+    Check {
+        /// Where to write the closing receipt [default: receipt.json at the top of the project]
+        #[arg(long, value_name = "FILE")]
+        out: Option<PathBuf>,
+    },
+    /// Show the state, the locked contract and the scratch folder
+    Status,
+    /// Leave gate mode, and delete the scratch folder
+    Off {
+        /// Do not ask
+        #[arg(long, short)]
+        yes: bool,
+    },
+}
+
+impl Args {
+    pub(crate) fn run(self, session: &Session) -> Result<Exit> {
+        let runner = Runner::open(session.host.clone())?;
+        let options = Options { cwd: session.cwd.clone(), source: self.source, ..Options::default() };
+        let project = match Guard::find(&runner.host, &[&session.cwd])?.filter(|_| options.source.is_none()) {
+            Some(guard) => guard.project,
+            None => resolve_source(None, &options, &runner.host)?,
+        };
+        let gate = Gate::open(&runner, &project)?;
+        match self.action {
+            Action::Arm => gate.arm()?,
+            Action::Propose { file } => drop(gate.propose(&proposal(&file)?)?),
+            Action::Lock { file, policy, challenge, tier, yes } => {
+                let confirm = |offer: &Offer| {
+                    let mut sheet = Sheet::new(&text::clipped(&offer.title, 72), Paint::stderr());
+                    describe(&mut sheet, offer);
+                    ask(yes, &format!("{}Lock this contract?", sheet.text))
+                };
+                // Ctrl-C must end the question, so no signal is caught. A lock is stored whole or not at all.
+                let options = Options { policy, challenge, tier: tier.into(), ..options };
+                gate.lock(file.as_deref(), &options, &confirm, &Cancel::new()?, &Unobserved)?;
+            }
+            Action::Accept { run } => return accept(session, &runner, &gate, &run),
+            Action::Check { out } => return check(session, &runner, &gate, out.as_deref()),
+            Action::Status => {}
+            Action::Off { yes } => {
+                ask(
+                    yes,
+                    &format!("Turn off the gate of {}?", text::line(&gate.project().to_string_lossy())),
+                )?;
+                gate.off()?;
+            }
+        }
+        show(session, &gate.status()?)
+    }
+}
+
+fn proposal(file: &Path) -> Result<Vec<u8>> {
+    let mut text = Vec::new();
+    let read = match file.to_str() {
+        Some("-") => std::io::stdin().take(LARGEST_PROPOSAL).read_to_end(&mut text).map(|_| text),
+        _ => files::read_bounded(file, LARGEST_PROPOSAL),
+    };
+    read.map_err(|error| Error::input(format!("cannot read {}: {error}", file.display())))
+}
+
+fn ask(yes: bool, question: &str) -> Result<()> {
+    if yes {
+        return Ok(());
+    }
+    if !(std::io::stdin().is_terminal() && std::io::stderr().is_terminal()) {
+        return Err(Error::input("this is the user's decision, and there is no terminal to ask on")
+            .hint("the user can run it in a terminal, or add --yes"));
+    }
+    output::tell(format!("{question} [y/N] "));
+    let mut answer = String::new();
+    std::io::stdin().read_line(&mut answer).cannot("read the answer")?;
+    match answer.trim().to_lowercase().as_str() {
+        "y" | "yes" => Ok(()),
+        _ => Err(Error::refused("the answer was not yes, so nothing has changed")),
+    }
+}
+
+fn accept(session: &Session, runner: &Runner, gate: &Gate<'_>, name: &str) -> Result<Exit> {
+    let (run, mut done) = (session.find_ended(&runner.store, name)?.receipt.result().run_id, String::new());
+    let receipt = gate.accept(run, |receipt| {
+        apply::write(&runner.store, receipt, gate.project()).map(|what| done = what)
+    })?;
+    if session.json {
+        let (source, changes) = (gate.project().to_string_lossy(), &receipt.result().changes);
+        output::document(&json!({ "runId": run, "source": source, "changes": changes }))?;
+    } else if !session.quiet {
+        output::print(format!("accepted: {}\n", text::line(&done)))?;
+    }
+    Ok(Exit::Success)
+}
+
+fn check(session: &Session, runner: &Runner, gate: &Gate<'_>, out: Option<&Path>) -> Result<Exit> {
+    let usual = || OutFile::check(&gate.project().join(RECEIPT), false).unwrap_or(OutFile::Nowhere);
+    let out = out.map_or_else(|| Ok(usual()), |path| OutFile::check(path, session.json))?;
+    // With no lock there is no check, and nothing is written.
+    if Guard::find(&runner.host, &[gate.project()])?.is_some_and(|guard| guard.state != State::Armed) {
+        out.clear()?;
+    }
+    let (cancel, progress) = (session::cancel_on_signals()?, Progress::start(session.quiet));
+    let checked = gate.check(None, &cancel, &progress)?;
+    drop(progress);
+    if checked.passed {
+        let path = Path::new(&checked.receipt);
+        out.write(&std::fs::read_to_string(path).at("read", path)?, path)?;
+    }
+    let paint = if matches!(out, OutFile::Stdout) { Paint::stderr() } else { Paint::stdout() };
+    let verdict = summary::verdict(checked.verdict, checked.reason, paint);
+    let mut sheet = Sheet::new(&format!("{} {verdict}", paint.strong(checked.state.name())), paint);
+    sheet.rows("why", [&checked.detail]);
+    let written = out.path().filter(|_| checked.passed).map(|path| path.to_string_lossy().into_owned());
+    sheet.rows("receipt", [written.as_ref().unwrap_or(&checked.receipt)]);
+    sheet.rows("next", [checked.state.next()]);
+    match out {
+        OutFile::Stdout => output::tell(sheet.text),
+        _ if session.json => output::document(&checked)?,
+        _ => output::print(sheet.text)?,
+    }
+    gc::when_needed(session, &runner.store);
+    let signal = cancel.signal().filter(|_| checked.verdict == Verdict::Cancelled);
+    Ok(signal.map_or(Exit::of_run(checked.verdict, false), Exit::Cancelled))
+}
+
+fn describe(sheet: &mut Sheet, offer: &Offer) {
+    sheet.row("proof", &offer.proof);
+    sheet.row("setup", offer.setup.as_deref().unwrap_or_default());
+    match offer.scope.as_deref() {
+        None => sheet.row("scope", "everything"),
+        Some([]) => sheet.row("scope", "nothing"),
+        Some(scope) => sheet.rows("scope", scope),
+    }
+    sheet.rows("protect", &offer.protect);
+    sheet.rows("policy", [&offer.policy]);
+}
+
+fn show(session: &Session, status: &Status) -> Result<Exit> {
+    let exit = if status.state == State::Damaged { Exit::Untrusted } else { Exit::Success };
+    if session.json {
+        return output::document(status).map(|()| exit);
+    }
+    let paint = Paint::stdout();
+    let mut sheet =
+        Sheet::new(&format!("{} {}", paint.strong(status.state.name()), text::line(&status.project)), paint);
+    sheet.rows("why", &status.damage);
+    sheet.rows("proposal", status.proposal.as_ref().map(|_| "one waits for `terrarium gate lock`"));
+    sheet.rows("contract", &status.contract);
+    status.locked.iter().for_each(|offer| describe(&mut sheet, offer));
+    sheet.rows("scratch", &status.scratch);
+    sheet.rows("checks", status.max_checks.map(|most| format!("{} of {most}", status.checks)));
+    sheet.rows("given up", status.given_up.as_ref().map(|halt| &halt.detail));
+    sheet.rows("receipt", &status.receipt);
+    sheet.rows("changed", status.changed.then_some("the checkout has changed since the gate was met"));
+    sheet.rows("next", [status.next]);
+    output::print(sheet.text).map(|()| exit)
+}

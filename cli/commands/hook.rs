@@ -1,0 +1,115 @@
+//! An agent lets a call through on any exit but 2, so every failure here is exit 2.
+
+mod tools;
+
+use std::path::{Path, PathBuf};
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+use terrarium_controller::gate::{Gate, Guard, Stop};
+use terrarium_policies::Host;
+use terrarium_runner::{
+    Context, Error, Result,
+    run::{Runner, Unobserved},
+};
+
+use crate::{
+    exit::Exit,
+    output::{self, text},
+    session,
+};
+
+const DENY: Exit = Exit::BadInput;
+
+/// Answer an agent's pre-tool or stop hook, whose event is read from stdin
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  echo '{\"hook_event_name\":\"Stop\"}' | terrarium hook")]
+pub(crate) struct Args {}
+
+#[derive(Deserialize)]
+struct Event {
+    hook_event_name: String,
+    cwd: Option<PathBuf>,
+    tool_name: Option<String>,
+    #[serde(default)]
+    tool_input: Value,
+}
+
+impl Args {
+    pub(crate) fn run(self) -> Exit {
+        std::panic::set_hook(Box::new(|panic| {
+            output::tell(format!("terrarium denies this, because it failed: {panic}\n"));
+            std::process::exit(DENY.code().into());
+        }));
+        answer(&Host::current()).map_or_else(|error| deny(&error), |()| Exit::Success)
+    }
+}
+
+fn deny(error: &Error) -> Exit {
+    let next = error.hint.as_deref().unwrap_or("tell the user; `terrarium gate status` may say more");
+    output::tell(format!(
+        "terrarium denies this: {}.\nNext: {}.\n",
+        text::line(&error.message),
+        text::line(next)
+    ));
+    DENY
+}
+
+fn answer(host: &Host) -> Result<()> {
+    let input = std::io::read_to_string(std::io::stdin()).cannot("read the event")?;
+    let event: Event = serde_json::from_str(&input).cannot("read the event")?;
+    if !["PreToolUse", "Stop"].contains(&event.hook_event_name.as_str()) {
+        return Ok(());
+    }
+    let cwd = std::path::absolute(event.cwd.as_deref().unwrap_or(Path::new(".")))
+        .cannot("find the current folder")?;
+    // An agent that has left its project with `cd` is still under that project's gate.
+    let began = host.var("CLAUDE_PROJECT_DIR").map(Path::new).filter(|folder| folder.is_absolute());
+    let places: Vec<_> = began.into_iter().chain([&*cwd]).map(real).collect();
+    let guard = Guard::find(host, &places.iter().map(PathBuf::as_path).collect::<Vec<_>>())?;
+    guard.as_ref().map(Guard::sound).transpose()?;
+    match (event.hook_event_name.as_str(), guard) {
+        ("Stop", None) => Ok(()),
+        ("Stop", Some(guard)) => stop(host, &guard.project),
+        (_, guard) => before_tool(host, guard.as_ref(), &event, &cwd),
+    }
+}
+
+fn before_tool(host: &Host, guard: Option<&Guard>, event: &Event, cwd: &Path) -> Result<()> {
+    let tool = event.tool_name.as_deref().filter(|name| !name.is_empty());
+    let written = tool.map_or(Some(Vec::new()), |tool| tools::written(tool, &event.tool_input));
+    let Some(paths) = written else { return Ok(()) };
+    if paths.is_empty() && guard.is_some() {
+        return Err(Error::input("the call does not say which tool writes which file")
+            .hint("use a tool that names the file's path"));
+    }
+    for path in paths {
+        let path = match Path::new(&path).strip_prefix("~") {
+            Ok(rest) => host.home.as_deref().unwrap_or(Path::new("/")).join(rest),
+            Err(_) => cwd.join(path),
+        };
+        match guard {
+            Some(guard) => guard.write(&path)?,
+            // From outside, a write may still reach into a project whose gate is on.
+            None => Guard::find(host, &[&real(&path)])?.map_or(Ok(()), |guard| guard.write(&path))?,
+        }
+    }
+    Ok(())
+}
+
+/// The canonical form of as much of `path` as exists.
+fn real(path: &Path) -> PathBuf {
+    path.ancestors().find_map(|part| part.canonicalize().ok()).unwrap_or_else(|| path.to_owned())
+}
+
+fn stop(host: &Host, project: &Path) -> Result<()> {
+    let (cancel, runner) = (session::cancel_on_signals()?, Runner::open(host.clone())?);
+    let answer = match Gate::open(&runner, project)?.stop(None, &cancel, &Unobserved)? {
+        Stop::Free => return Ok(()),
+        Stop::SentBack(reason) => json!({ "decision": "block", "reason": text::lines(&reason) }),
+        Stop::GivenUp(halt) => {
+            json!({ "systemMessage": format!("terrarium: the gate is not met ({}): {}", halt.reason, halt.detail) })
+        }
+    };
+    output::print(format!("{answer}\n"))
+}

@@ -1,0 +1,146 @@
+//! The quick reading of a gate: its row and its signed lock, with no snapshot and no journal.
+
+use std::path::{Component, Path, PathBuf};
+
+use terrarium_policies::Host;
+use terrarium_receipt::{Change, ChangeSet, Digest, Entry, EntryKind, Lock, TreePath};
+use terrarium_runner::{
+    Error, Result, files,
+    rules::Rules,
+    store::{Store, StoredGate},
+};
+
+use super::State;
+use crate::driver::{Terms, unseal};
+
+/// A gate that is not off. It judges single writes.
+pub struct Guard {
+    pub project: PathBuf,
+    pub state: State,
+    pub(super) proposal: Option<String>,
+    locked: Result<Option<Locked>>,
+    scratch: PathBuf,
+    store: PathBuf,
+}
+
+pub(super) struct Locked {
+    pub(super) lock: Lock,
+    pub(super) terms: Terms,
+}
+
+pub(super) fn damaged(why: &str) -> Error {
+    Error::untrusted(format!("the gate is damaged: {why}")).hint(State::Damaged.next())
+}
+
+/// A loop's workers are held to their own contract, so none may start where a gate is on.
+pub(crate) fn refuse_loops(store: &Store, host: &Host, folders: &[&Path]) -> Result<()> {
+    let Some(guard) = Guard::around(store, host, folders)? else { return Ok(()) };
+    guard.whole()?;
+    let (project, state) = (guard.project.display(), guard.state);
+    Err(Error::input(format!("the gate of {project} is {}, so no loop runs", state.name()))
+        .hint(state.next()))
+}
+
+impl Guard {
+    /// The gate around the first of these canonical paths that has one. It makes no store.
+    pub fn find(host: &Host, paths: &[&Path]) -> Result<Option<Self>> {
+        match Store::existing(host)? {
+            Some(store) => Self::around(&store, host, paths),
+            None if Store::had_gate(host, paths) => Err(damaged("the store's database is gone")),
+            None => Ok(None),
+        }
+    }
+
+    pub(super) fn around(store: &Store, host: &Host, paths: &[&Path]) -> Result<Option<Self>> {
+        let Some(stored) = store.gate_around(paths)? else { return Ok(None) };
+        let read = verified(store, host, &stored).map_err(|error| damaged(&error.message));
+        Ok(Some(Self {
+            state: read.as_ref().map_or(State::Damaged, |(state, _)| *state),
+            locked: read.map(|(_, locked)| locked),
+            scratch: store.gate_scratch(&stored.project),
+            store: store.root().to_owned(),
+            proposal: stored.proposal,
+            project: stored.project,
+        }))
+    }
+
+    /// The lock, if there is one yet. Damage is an error.
+    pub(super) fn whole(&self) -> Result<Option<&Locked>> {
+        self.locked.as_ref().map(Option::as_ref).map_err(Clone::clone)
+    }
+
+    /// Refuses everything if the gate is damaged.
+    pub fn sound(&self) -> Result<()> {
+        self.whole().map(drop)
+    }
+
+    /// Refuses a write to this absolute path, unless the lock allows it.
+    pub fn write(&self, path: &Path) -> Result<()> {
+        let refuse = |why: &str| Error::refused(format!("{} may not be written: {why}", path.display()));
+        let Some(locked) = self.whole()? else {
+            return Err(refuse("the gate is armed, and no contract is locked").hint(self.state.next()));
+        };
+        let Some(why) = self.objection(locked, path)? else { return Ok(()) };
+        Err(refuse(&why).hint(format!(
+            "keep to the scope that `terrarium gate status` shows, put notes and task files in {}, and ask the user \
+             if the contract is too narrow",
+            self.scratch.display()
+        )))
+    }
+
+    fn objection(&self, locked: &Locked, path: &Path) -> Result<Option<String>> {
+        let because = |why: &str| Ok(Some(why.to_owned()));
+        if path.components().any(|part| part == Component::ParentDir) {
+            return because("its path has `..` in it");
+        }
+        let in_scratch = below(&self.scratch, path);
+        let root = if in_scratch.is_some() { &self.scratch } else { &self.project };
+        let Some(rest) = in_scratch.or_else(|| below(&self.project, path)) else {
+            return because("it is outside the project");
+        };
+        if rest.ancestors().any(|part| !part.as_os_str().is_empty() && root.join(part).is_symlink()) {
+            return because("its path goes through a link");
+        }
+        if in_scratch.is_some() {
+            return Ok(None);
+        }
+        if rest.iter().any(|name| name.eq_ignore_ascii_case(".git")) {
+            return because("it is in .git");
+        }
+        if root.join(rest).starts_with(&self.store) {
+            return because("it is in terrarium's store");
+        }
+        let Ok(path) = TreePath::new(files::bytes(&rest.iter().collect::<PathBuf>())) else {
+            return because("it is no file of the project");
+        };
+        let after = Some(Entry { kind: EntryKind::File, digest: Digest::of([]) });
+        let changes = ChangeSet::try_from(vec![Change { path, before: None, after }])?;
+        let violation = Rules::new(&locked.lock.task)?.judge(&changes, None)?;
+        // Its words are of a change that has been made.
+        Ok(violation
+            .map(|found| found.detail.split_once(", but ").map_or(&*found.detail, |(_, why)| why).to_owned()))
+    }
+}
+
+fn verified(store: &Store, host: &Host, gate: &StoredGate) -> Result<(State, Option<Locked>)> {
+    let id = match (gate.state.as_deref(), &gate.loop_id) {
+        (Some(StoredGate::ARMED), None) => return Ok((State::Armed, None)),
+        (Some(StoredGate::LOCKED), Some(id)) => id,
+        _ => return Err(Error::untrusted("its record is missing, or makes no sense")),
+    };
+    let stored = store.find_loop(id)?;
+    let (lock, terms) = unseal(&stored, store, host)?;
+    match State::of_loop(stored.ended.map(|(ending, _)| ending)) {
+        _ if !terms.plan.driven || Path::new(&terms.source) != gate.project => {
+            Err(Error::untrusted("its lock is not this project's"))
+        }
+        State::Damaged => Err(Error::untrusted("its loop has ended")),
+        state => Ok((state, Some(Locked { lock, terms }))),
+    }
+}
+
+/// The rest of `path` after it first comes to `root`. Links on the way there are the user's own.
+fn below<'p>(root: &Path, path: &'p Path) -> Option<&'p Path> {
+    let is_root = |folder: &&Path| folder.canonicalize().is_ok_and(|real| real == root);
+    path.strip_prefix(path.ancestors().filter(is_root).last()?).ok()
+}

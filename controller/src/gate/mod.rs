@@ -1,0 +1,238 @@
+//! Gate mode: a loop whose worker is the user's own agent.
+//!
+//! A project's gate goes from `off` to `armed`, `driving` and `gated`. Its lock and its checks are
+//! those of an ordinary [`Loop`] that nothing drives. Every method reads the state afresh, so one
+//! [`Gate`] may be kept for long, and shared between threads.
+
+mod children;
+mod guard;
+mod narrowing;
+mod state;
+mod status;
+
+use std::{
+    fs::File,
+    path::{Path, PathBuf},
+};
+
+pub use children::prepare;
+pub use guard::Guard;
+pub(crate) use guard::refuse_loops;
+pub use state::State;
+use state::Step;
+pub use status::{Checked, Offer, Status, Stop};
+use terrarium_policies::Policy;
+use terrarium_receipt::{MAX_RECEIPT_BYTES, Tree, is_receipt};
+use terrarium_runner::{
+    Cancel, Context, Error, ErrorKind, Result,
+    files::{self, Durability},
+    job::{Given, Job, Options, resolve_source},
+    run::{Observer, Runner},
+    task::Contract,
+};
+
+use crate::driver::{Locking, Loop};
+
+/// Where `run` and `gate check` leave a receipt in the project. It is no part of the tree.
+pub const RECEIPT: &str = "receipt.json";
+
+/// The gate of one project. `narrow` and `accept` are in `children.rs`, and `status` in `status.rs`.
+pub struct Gate<'a> {
+    runner: &'a Runner,
+    project: PathBuf,
+}
+
+impl<'a> Gate<'a> {
+    /// The gate of `project`, or of a folder above it whose gate is on.
+    pub fn open(runner: &'a Runner, project: &Path) -> Result<Self> {
+        let project = project.canonicalize().at("open", project)?;
+        let found = Guard::around(&runner.store, &runner.host, &[&project])?;
+        Ok(Self { runner, project: found.map_or(project, |guard| guard.project) })
+    }
+
+    /// A canonical path.
+    pub fn project(&self) -> &Path {
+        &self.project
+    }
+
+    /// From now on no child starts, and the hook lets nothing be written.
+    pub fn arm(&self) -> Result<()> {
+        let (_turn, _) = self.begin(Step::Arm)?;
+        self.runner.store.set_gate(&self.project, None)
+    }
+
+    /// Checks a contract, and keeps it for the user to lock. Its paths begin from the project.
+    pub fn propose(&self, text: &[u8]) -> Result<Offer> {
+        let (_turn, old) = self.begin(Step::Propose)?;
+        let (path, contract) = self.proposed(text)?;
+        let job = self.terms_of(&path, &contract, &Options::default(), old.as_ref())?;
+        self.runner.store.set_proposal(&self.project, &contract.task.text)?;
+        Ok(Offer::of(&job))
+    }
+
+    /// The user's go, for the contract at `path` or else the proposed one. `confirm` is shown
+    /// exactly what will be locked, and its error stops that.
+    pub fn lock(
+        &self,
+        path: Option<&Path>,
+        options: &Options,
+        confirm: &dyn Fn(&Offer) -> Result<()>,
+        cancel: &Cancel,
+        observer: &dyn Observer,
+    ) -> Result<()> {
+        let (runner, (_turn, old)) = (self.runner, self.begin(Step::Lock)?);
+        let (path, contract) = match path.map(|path| options.cwd.join(path)) {
+            Some(path) => Contract::read(&path).map(|contract| (path, contract))?,
+            None => {
+                let proposal = self.guard()?.and_then(|guard| guard.proposal).ok_or_else(|| {
+                    Error::input("no contract has been proposed").hint("name one: `terrarium gate lock FILE`")
+                })?;
+                let (path, contract) = self.proposed(proposal.as_bytes())?;
+                files::replace(&path, proposal.as_bytes(), 0o600, Durability::Power).at("write", &path)?;
+                (path, contract)
+            }
+        };
+        let job = self.terms_of(&path, &contract, options, old.as_ref())?;
+        confirm(&Offer::of(&job))?;
+        let options = Options { out: self.receipt_place(old.as_ref()), ..options.clone() };
+        let previous = runner.store.latest_loop(&self.project)?;
+        let previous = previous.as_ref().map(|stored| stored.id.as_str());
+        let locking = Locking { runner, path: &path, options: &options, max_ticks: None, previous };
+        let stored = locking.lock_driven(contract, job, old.as_ref(), cancel, observer)?;
+        runner.store.set_gate(&self.project, Some(&stored.id))?;
+        old.map_or(Ok(()), |mut old| old.abandon("the gate was locked again"))
+    }
+
+    /// Runs the proof on `tree`, or else on the checkout. The content of `tree` must be in the store.
+    /// A check that fails is no error. It is made whatever the budget says.
+    pub fn check(&self, tree: Option<Tree>, cancel: &Cancel, observer: &dyn Observer) -> Result<Checked> {
+        let (_turn, mut this) = self.begin_locked(Step::Check)?;
+        let run = this.look(tree, cancel, observer)?;
+        Checked::of(self.runner, &this, run)
+    }
+
+    /// The agent wants to stop. Unless the gate is met or the budget is spent, this checks as
+    /// [`check`](Self::check) does, and says whether to send the agent back to work.
+    pub fn stop(&self, tree: Option<Tree>, cancel: &Cancel, observer: &dyn Observer) -> Result<Stop> {
+        let (_turn, this) = self.begin(Step::Stop)?;
+        let Some(mut this) = this.filter(|this| this.stored().ended.is_none()) else { return Ok(Stop::Free) };
+        if let Some(halt) = this.machine().spent(jiff::Timestamp::now()) {
+            return Ok(Stop::GivenUp(halt));
+        }
+        let run = this.look(tree, cancel, observer)?;
+        if cancel.signal().is_some() {
+            return Err(Error::host("the check was cancelled"));
+        }
+        let checked = Checked::of(self.runner, &this, run)?;
+        match checked.given_up.clone() {
+            _ if checked.passed => Ok(Stop::Free),
+            Some(halt) => Ok(Stop::GivenUp(halt)),
+            None => this.send_back().map(|()| Stop::SentBack(checked.reason())),
+        }
+    }
+
+    /// Leaves gate mode from any state, and deletes the scratch folder. Only the user may ask for this.
+    pub fn off(&self) -> Result<()> {
+        let _turn = self.runner.store.lock_gate(&self.project)?;
+        // Damage must not keep the user from leaving.
+        if let Ok((_, Some(mut this))) = self.read() {
+            let _ = this.abandon("the user turned the gate off");
+        }
+        self.runner.store.remove_gate(&self.project)
+    }
+
+    fn guard(&self) -> Result<Option<Guard>> {
+        Guard::around(&self.runner.store, &self.runner.host, &[&self.project])
+    }
+
+    /// The state and its loop, with every receipt verified. Damage is an `Untrusted` error.
+    fn read(&self) -> Result<(State, Option<Loop<'a>>)> {
+        let Some(guard) = self.guard()? else { return Ok((State::Off, None)) };
+        let Some(locked) = guard.whole()? else { return Ok((State::Armed, None)) };
+        let this = Loop::open(self.runner, &locked.lock.loop_id).and_then(|this| this.sound().map(|()| this));
+        Ok((guard.state, Some(this.map_err(|error| guard::damaged(&error.message))?)))
+    }
+
+    /// Waits for other changes of this gate to end, and refuses a step that its state does not allow.
+    fn begin(&self, step: Step) -> Result<(File, Option<Loop<'a>>)> {
+        let turn = self.runner.store.lock_gate(&self.project)?;
+        let (state, this) = self.read()?;
+        state.allows(step).map(|()| (turn, this))
+    }
+
+    fn begin_locked(&self, step: Step) -> Result<(File, Loop<'a>)> {
+        let (turn, this) = self.begin(step)?;
+        Ok((turn, this.ok_or_else(|| guard::damaged("it has no lock"))?))
+    }
+
+    /// A proposal, and the path in the store that it has once it is locked.
+    fn proposed(&self, text: &[u8]) -> Result<(PathBuf, Contract)> {
+        let mut contract = Contract::parse("the proposal", text)?;
+        let task = &mut contract.task;
+        if task.source.take().is_some_and(|source| self.project.join(source) != self.project) {
+            return Err(Error::input("a proposal cannot name another `source`").hint("leave that key out"));
+        }
+        let is_file = |name: &str| !Policy::BUILT_IN.contains(&name) && self.project.join(name).is_file();
+        if let Some(file) = task.policy.as_mut().filter(|name| is_file(name)) {
+            *file = self.project.join(&*file).to_string_lossy().into_owned();
+        }
+        let name = format!("contract-{}.md", task.fingerprint.short());
+        Ok((self.runner.store.gate_folder(&self.project).join(name), contract))
+    }
+
+    /// What `contract` would hold the work to. After an `old` lock, that may only be narrower.
+    fn terms_of(
+        &self,
+        path: &Path,
+        contract: &Contract,
+        options: &Options,
+        old: Option<&Loop<'_>>,
+    ) -> Result<Job> {
+        let Contract { task, check, steps, backlog, screen, .. } = contract;
+        if check.is_some() || !steps.is_empty() || backlog.is_some() || screen.is_some() {
+            return Err(Error::input(
+                "gate mode starts no worker, so it has no `steps`, `backlog`, `check` or `screen`",
+            )
+            .hint("take them out, or run the contract with `terrarium loop run`"));
+        }
+        if task.proof.is_none() && options.proof.is_none() {
+            return Err(Error::input("the contract has no gate that can be run")
+                .hint("add `proof: COMMAND` to its front matter, or a fenced block under `## Stop gate`"));
+        }
+        let given = Given { task: task.clone(), path: Some(path.to_owned()) };
+        let out = self.receipt_place(old);
+        let options = Options { out, without_child: true, ..self.at_home(&given, options)? };
+        let job = Job::prepare(given, &options, &self.runner.store, &self.runner.host)?;
+        old.map_or(Ok(()), |old| narrowing::relock(self.runner, old, &job, options.tier)).map(|()| job)
+    }
+
+    /// `options` with the project as the source. Another that they or the task name is refused.
+    fn at_home(&self, given: &Given, options: &Options) -> Result<Options> {
+        if given.task.source.is_some() || options.source.is_some() {
+            let source = resolve_source(Some(given), options, &self.runner.host)?;
+            if source != self.project {
+                let (source, project) = (source.display(), self.project.display());
+                return Err(Error::input(format!(
+                    "the source {source} is not the gate's project, {project}"
+                ))
+                .hint("leave `source` out, or give that folder to `terrarium gate` with --source"));
+            }
+        }
+        Ok(Options { source: Some(self.project.clone()), ..options.clone() })
+    }
+
+    /// The usual place of a receipt, unless the project has a file of its own there.
+    fn receipt_place(&self, old: Option<&Loop<'_>>) -> Option<PathBuf> {
+        if let Some(old) = old {
+            return old.terms.out.clone().map(Into::into);
+        }
+        let path = self.project.join(RECEIPT);
+        let is_free = path.symlink_metadata().is_err()
+            || files::read_bounded(&path, MAX_RECEIPT_BYTES).is_ok_and(|bytes| is_receipt(&bytes));
+        is_free.then_some(path)
+    }
+}
+
+fn is_damage(error: &Error) -> bool {
+    error.kind == ErrorKind::Untrusted
+}

@@ -1,0 +1,106 @@
+//! The states of a gate, and what each allows. Nothing here reads or writes anything.
+
+use serde::Serialize;
+use terrarium_receipt::Ending;
+use terrarium_runner::{Error, Result};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum State {
+    Off,
+    /// No contract is locked yet. No child starts, and nothing is written.
+    Armed,
+    /// A contract is locked, and its gate is not met.
+    Driving,
+    /// The last check passed.
+    Gated,
+    /// What is stored cannot be trusted. It blocks everything but `gate off`.
+    Damaged,
+}
+
+/// What someone wants to do. `gate off` is not here, as every state allows it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Step {
+    Arm,
+    Propose,
+    Lock,
+    Spawn,
+    Accept,
+    Check,
+    Stop,
+}
+
+impl State {
+    /// The state of a gate whose lock is sound, and whose loop ended so, if it has.
+    pub(super) fn of_loop(ending: Option<Ending>) -> Self {
+        match ending {
+            None => Self::Driving,
+            Some(Ending::GateMet) => Self::Gated,
+            Some(_) => Self::Damaged,
+        }
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Off => "off",
+            Self::Armed => "armed",
+            Self::Driving => "driving",
+            Self::Gated => "gated",
+            Self::Damaged => "damaged",
+        }
+    }
+
+    /// What to do from here.
+    pub fn next(self) -> &'static str {
+        match self {
+            Self::Off => "`terrarium gate arm` or `terrarium gate lock FILE` turns it on",
+            Self::Armed => {
+                "propose a contract with `terrarium gate propose -`, and ask the user to run `terrarium gate lock`"
+            }
+            Self::Driving => "work within the scope, then run `terrarium gate check`",
+            Self::Gated => "the user leaves with `terrarium gate off`",
+            Self::Damaged => "stop, and tell the user; only their `terrarium gate off` clears this",
+        }
+    }
+
+    pub(super) fn allows(self, step: Step) -> Result<()> {
+        let refuse =
+            |why: &str| Err(Error::input(format!("the gate is {}, {why}", self.name())).hint(self.next()));
+        match (self, step) {
+            (Self::Damaged, _) => Err(Error::untrusted("the gate is damaged").hint(self.next())),
+            (_, Step::Lock | Step::Stop) | (Self::Off, Step::Arm | Step::Spawn) => Ok(()),
+            (Self::Armed, Step::Arm | Step::Propose) => Ok(()),
+            (Self::Armed, Step::Spawn) => refuse("so no child starts"),
+            (Self::Off | Self::Armed, _) => refuse("and no contract is locked"),
+            (Self::Driving | Self::Gated, Step::Arm) => refuse("and arming it would drop its lock"),
+            (Self::Driving | Self::Gated, _) => Ok(()),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{State::*, Step::*, *};
+
+    #[test]
+    fn each_state_allows_its_own_steps() {
+        let locked = vec![Propose, Lock, Spawn, Accept, Check, Stop];
+        let table = [
+            (Off, vec![Arm, Lock, Spawn, Stop]),
+            (Armed, vec![Arm, Propose, Lock, Stop]),
+            (Driving, locked.clone()),
+            (Gated, locked),
+            (Damaged, vec![]),
+        ];
+        for (state, expected) in table {
+            let steps = [Arm, Propose, Lock, Spawn, Accept, Check, Stop].into_iter();
+            assert_eq!(steps.filter(|step| state.allows(*step).is_ok()).collect::<Vec<_>>(), expected);
+        }
+    }
+
+    #[test]
+    fn only_a_met_gate_reads_as_gated() {
+        assert_eq!(State::of_loop(Some(Ending::GateMet)), Gated);
+        assert_eq!(State::of_loop(Some(Ending::Stopped)), Damaged);
+    }
+}
