@@ -1,6 +1,7 @@
 //! Exit codes. They are the same in every output mode.
 
 use rustix::process::Signal;
+use terrarium_controller::batch::{Member, Standing};
 use terrarium_receipt::Verdict;
 use terrarium_runner::ErrorKind;
 
@@ -15,7 +16,7 @@ pub(crate) enum Exit {
     Untrusted,
     /// terrarium or the host failed.
     HostFailed,
-    /// `loop tick`: the loop goes on.
+    /// `loop tick`, or a `wait` that timed out: the work goes on.
     GoesOn,
     Cancelled(Signal),
     /// The code of another process, which has said why.
@@ -42,6 +43,25 @@ impl Exit {
             Verdict::Passed => Self::Success,
             Verdict::Unproven if allow_unproven => Self::Success,
             Verdict::Error => Self::HostFailed,
+            _ => Self::NotPassed,
+        }
+    }
+
+    /// The same for a batch. It is the host's failure if runs ended in `error` and none was judged.
+    pub(crate) fn of_batch(standing: &Standing) -> Self {
+        let mut verdicts = Vec::new();
+        for run in &standing.runs {
+            match run {
+                Member::Ended(receipt) => verdicts.push(receipt.result().verdict),
+                Member::Lost(_, error) if standing.ok == Some(false) => return error.kind.into(),
+                _ => {}
+            }
+        }
+        verdicts.retain(|verdict| *verdict != Verdict::Cancelled);
+        match standing.ok {
+            None => Self::GoesOn,
+            Some(true) => Self::Success,
+            _ if !verdicts.is_empty() && verdicts.iter().all(|v| *v == Verdict::Error) => Self::HostFailed,
             _ => Self::NotPassed,
         }
     }

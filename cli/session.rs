@@ -12,9 +12,11 @@ use terrarium_receipt::VerifiedReceipt;
 use terrarium_runner::{
     Cancel, Context, Error, Result,
     run::reap_orphans,
-    store::{Store, StoredRun},
+    store::{Store, StoredBatch, StoredRun},
     verify::Verifier,
 };
+
+use crate::{exit::Exit, output};
 
 pub(crate) struct Session {
     pub(crate) host: Host,
@@ -70,12 +72,18 @@ impl Session {
         Ok(Found::Ended(Ended { receipt, path: store.receipt_path(run.ticket.run_id), stored: Some(run) }))
     }
 
+    /// The batch that `name` stands for, if it has the form of a batch's id.
+    pub(crate) fn find_batch(&self, store: &Store, name: &str) -> Result<Option<StoredBatch>> {
+        (name.starts_with("batch_") && !Path::new(name).is_file()).then(|| store.find_batch(name)).transpose()
+    }
+
     /// As [`find`](Self::find), for a command that needs the run to have ended.
     pub(crate) fn find_ended(&self, store: &Store, name: &str) -> Result<Ended> {
         match self.find(store, name)? {
             Found::Ended(ended) => Ok(ended),
-            Found::Running(run) => Err(Error::input(format!("{} is still running", run.ticket.run_id))
-                .hint("wait for it; if its runner has gone, it is signed once the disk has room")),
+            Found::Running(run) => Err(Error::input(format!("{} is still running", run.ticket.run_id)).hint(
+                "`terrarium wait` waits for it; if its runner has gone, it is signed once the disk has room",
+            )),
         }
     }
 }
@@ -90,6 +98,18 @@ pub(crate) fn cancel_on_signals() -> Result<Cancel> {
         move || signals.forever().filter_map(Signal::from_named_raw).for_each(|signal| switch.cancel(signal));
     std::thread::Builder::new().spawn(listen).cannot("start a thread")?;
     Ok(cancel)
+}
+
+/// Runs `work` under [`cancel_on_signals`]. If it fails after a signal, the exit is the signal's.
+pub(crate) fn until_signalled(session: &Session, work: impl FnOnce(&Cancel) -> Result<Exit>) -> Result<Exit> {
+    let cancel = cancel_on_signals()?;
+    match (work(&cancel), cancel.signal()) {
+        (Err(error), Some(signal)) => {
+            output::fail(&error, session.json);
+            Ok(Exit::Cancelled(signal))
+        }
+        (outcome, _) => outcome,
+    }
 }
 
 /// Under `nohup`, a closed terminal must not cancel the run.

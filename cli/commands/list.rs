@@ -29,7 +29,7 @@ impl Args {
         if session.json {
             let value = |run: &StoredRun| {
                 json!({
-                    "runId": run.ticket.run_id, "state": if run.verdict.is_some() { "ended" } else { "running" },
+                    "runId": run.ticket.run_id, "state": run.state(),
                     "verdict": run.verdict, "reason": run.reason, "title": run.title, "startedAt": run.started_at,
                     "source": run.source.to_string_lossy(), "parent": run.parent, "applied": run.applied,
                 })
@@ -40,7 +40,7 @@ impl Args {
             output::tell("there are no runs yet; start one with `terrarium run`\n");
         }
         let state = |run: &StoredRun, paint| {
-            run.verdict.map_or("running".to_owned(), |v| summary::verdict(v, run.reason, paint))
+            run.verdict.map_or(run.state().to_owned(), |v| summary::verdict(v, run.reason, paint))
         };
         let width = runs.iter().map(|run| state(run, Paint::none()).len()).max().unwrap_or(0);
         for run in &runs {

@@ -1,10 +1,11 @@
-use std::{fs::File, io::Read, path::Path};
+use std::{fs::File, io::Read, os::unix::fs::MetadataExt, path::Path, time::Duration};
 
 use serde_json::json;
-use terrarium_receipt::{Hasher, record::Phase};
+use terrarium_receipt::{Hasher, RunId, record::Phase};
 use terrarium_runner::{
-    Context, Error, Result,
-    run::{Step, Stream, log_path},
+    Context, Error, Result, Watch,
+    run::{Step, Stream, log_path, reap_orphans},
+    store::Store,
 };
 
 use crate::{
@@ -32,12 +33,26 @@ pub(crate) struct Args {
     /// Print the stored bytes, terminal escapes and all
     #[arg(long)]
     raw: bool,
+    /// Go on printing until the run has ended
+    #[arg(long, short)]
+    follow: bool,
 }
 
 impl Args {
     pub(crate) fn run(self, session: &Session) -> Result<Exit> {
         let store = session.store()?;
-        let found = session.find(&store, &self.run)?;
+        let mut found = session.find(&store, &self.run)?;
+        let mut tails = [Stream::Stdout, Stream::Stderr].map(|stream| Tail {
+            stream,
+            raw: self.raw,
+            file: None,
+            lines: Lines::default(),
+        });
+        if let (Found::Running(run), true) = (&found, self.follow) {
+            let id = run.ticket.run_id;
+            self.follow(session, &store, id, if session.json { &mut [] } else { &mut tails })?;
+            found = session.find(&store, &id.to_string())?;
+        }
         let (id, result) = match &found {
             Found::Running(run) => (run.ticket.run_id, None),
             Found::Ended(ended) => (ended.receipt.result().run_id, Some(ended.receipt.result())),
@@ -58,12 +73,15 @@ impl Args {
         if let Some(Phase { stdout: signed_out, stderr: signed_err, .. }) = phase {
             for (path, signed) in [(&stdout, signed_out), (&stderr, signed_err)] {
                 let mut hasher = Hasher::default();
-                let found = chunks(path, |bytes| {
-                    hasher.update(bytes);
-                    Ok(())
-                })?;
+                let mut file = File::open(path).ok();
+                if let Some(file) = &mut file {
+                    chunks(file, path, |bytes| {
+                        hasher.update(bytes);
+                        Ok(())
+                    })?;
+                }
                 if hasher.finish() != signed.sha256 {
-                    return Err(match found {
+                    return Err(match file.is_some() {
                         true => {
                             Error::untrusted(format!("{} is not the log that was signed", path.display()))
                         }
@@ -79,28 +97,70 @@ impl Args {
                 &json!({ "runId": id, "step": step.name(), "stdout": read(&stdout), "stderr": read(&stderr) }),
             )?;
         } else {
-            self.pass_on(&stdout, |bytes| output::print(bytes))?;
-            self.pass_on(&stderr, |bytes| {
-                output::tell(bytes);
-                Ok(())
-            })?;
+            for (mut tail, path) in tails.into_iter().zip([stdout, stderr]) {
+                tail.catch_up(&path)?;
+                let rest = tail.lines.take("");
+                tail.write(rest.as_bytes())?;
+            }
         }
         Ok(Exit::Success)
     }
 
-    fn pass_on(&self, path: &Path, write: impl Fn(&[u8]) -> Result<()>) -> Result<()> {
-        let mut lines = Lines::default();
-        chunks(path, |bytes| if self.raw { write(bytes) } else { write(lines.feed(bytes, "").as_bytes()) })?;
-        write(lines.take("").as_bytes())
+    /// Prints what is written until the run has ended.
+    fn follow(&self, session: &Session, store: &Store, id: RunId, tails: &mut [Tail]) -> Result<()> {
+        let flags = [(self.proof, Step::Proof), (self.baseline, Step::Baseline), (self.setup, Step::Setup)];
+        let step = flags.into_iter().find(|(given, _)| *given).map_or(Step::Child, |(_, step)| step);
+        let watch = Watch::on(&store.run_folder(id));
+        while store.run(id)?.is_some_and(|run| run.verdict.is_none()) {
+            tails.iter_mut().try_for_each(|tail| tail.catch_up(&log_path(store, id, step, tail.stream)))?;
+            // A runner that is killed changes no file.
+            watch.sleep(Some(Duration::from_secs(1)));
+            reap_orphans(store, &session.host);
+        }
+        Ok(())
     }
 }
 
-/// Gives a file to `each` in pieces, and says whether there was one.
-fn chunks(path: &Path, mut each: impl FnMut(&[u8]) -> Result<()>) -> Result<bool> {
-    let Ok(mut file) = File::open(path) else { return Ok(false) };
+/// One stream of a log that may still be growing.
+struct Tail {
+    stream: Stream,
+    raw: bool,
+    file: Option<File>,
+    lines: Lines,
+}
+
+impl Tail {
+    /// Prints what has been added since the last call.
+    fn catch_up(&mut self, path: &Path) -> Result<()> {
+        let Ok(current) = File::open(path) else { return Ok(()) };
+        // A step that is run again begins a new file.
+        let inode = |file: &File| file.metadata().map(|found| found.ino()).ok();
+        let mut file = self.file.take().filter(|open| inode(open) == inode(&current)).unwrap_or(current);
+        chunks(&mut file, path, |bytes| match self.raw {
+            true => self.write(bytes),
+            false => {
+                let text = self.lines.feed(bytes, "");
+                self.write(text.as_bytes())
+            }
+        })?;
+        self.file = Some(file);
+        Ok(())
+    }
+
+    fn write(&self, bytes: &[u8]) -> Result<()> {
+        match self.stream {
+            Stream::Stdout => output::print(bytes)?,
+            Stream::Stderr => output::tell(bytes),
+        }
+        Ok(())
+    }
+}
+
+/// Gives the rest of a file to `each` in pieces.
+fn chunks(file: &mut File, path: &Path, mut each: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
     let mut buffer = vec![0; 64 << 10];
     while let read @ 1.. = file.read(&mut buffer).at("read", path)? {
         each(&buffer[..read])?;
     }
-    Ok(true)
+    Ok(())
 }

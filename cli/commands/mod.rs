@@ -1,9 +1,12 @@
 //! One module for each command. Each has its `Args`, whose `run` gives the exit code.
 
 pub(crate) mod apply;
+pub(crate) mod batch;
+pub(crate) mod cancel;
 pub(crate) mod completions;
 pub(crate) mod diff;
 pub(crate) mod doctor;
+pub(crate) mod events;
 pub(crate) mod gate;
 pub(crate) mod gc;
 pub(crate) mod hook;
@@ -16,6 +19,7 @@ pub(crate) mod policy;
 pub(crate) mod run;
 pub(crate) mod show;
 pub(crate) mod verify;
+pub(crate) mod wait;
 
 mod dry_run;
 mod job_flags;

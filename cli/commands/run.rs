@@ -1,10 +1,12 @@
 use std::path::PathBuf;
 
-use terrarium_receipt::Verdict;
+use clap::builder::NonEmptyStringValueParser;
+use terrarium_receipt::{RunId, Verdict};
 use terrarium_runner::{
-    Cancel, Error, Result,
+    Cancel, Context, Error, Result,
     job::{Given, Job},
-    run::{Finished, Observer, Order, Runner},
+    run::{Finished, IdempotencyKey, Observer, Order, Runner, Unobserved},
+    store::StoredRun,
     task::Task,
     verify::Verifier,
 };
@@ -13,11 +15,13 @@ use super::{
     apply, dry_run, gc,
     job_flags::{self, JobFlags},
     out_file::OutFile,
+    wait,
 };
 use crate::{
+    detach::{self, Side, Tether},
     exit::Exit,
     output::{self, Paint, progress::Progress, summary},
-    session::{self, Session},
+    session::{self, Ended, Session},
 };
 
 /// How much of a failed step's output is searched for a denial.
@@ -52,24 +56,29 @@ pub(crate) struct Args {
     /// Show the commands, the prompt and the grants, and run nothing
     #[arg(long)]
     dry_run: bool,
+    /// Print the run's id, and go on in the background. Only the store is written
+    #[arg(long, conflicts_with_all = ["out", "apply", "dry_run", "allow_unproven"])]
+    detach: bool,
+    /// If a run of this project has this key already, give that run and start no other
+    #[arg(long, value_name = "KEY", conflicts_with = "dry_run", value_parser = NonEmptyStringValueParser::new())]
+    idempotency_key: Option<String>,
 }
 
 impl Args {
     pub(crate) fn run(self, session: &Session) -> Result<Exit> {
-        terrarium_runner::sandbox::warm_up(self.job.tier());
-        let cancel = session::cancel_on_signals()?;
-        let outcome = self.run_until(session, &cancel);
-        match (cancel.signal(), outcome) {
-            (Some(signal), Err(error)) => {
-                output::fail(&error, session.json);
-                Ok(Exit::Cancelled(signal))
+        let tether = match self.detach.then(detach::fork_off).transpose()? {
+            Some(Side::Done(exit)) => return Ok(exit),
+            Some(Side::Copy(tether)) => Some(tether),
+            None => {
+                terrarium_runner::sandbox::warm_up(self.job.tier());
+                None
             }
-            (_, outcome) => outcome,
-        }
+        };
+        session::until_signalled(session, |cancel| self.run_until(session, cancel, tether))
     }
 
-    fn run_until(self, session: &Session, cancel: &Cancel) -> Result<Exit> {
-        let out = OutFile::check(&self.out, session.json)?;
+    fn run_until(self, session: &Session, cancel: &Cancel, tether: Option<Tether>) -> Result<Exit> {
+        let out = if self.detach { OutFile::Nowhere } else { OutFile::check(&self.out, session.json)? };
         // The draft may be named by the very file that is about to go.
         let draft = self.from.as_ref().map(|name| session.find_ended(&session.store()?, name)).transpose();
         if !self.dry_run {
@@ -80,8 +89,24 @@ impl Args {
         let job = job_flags::prepare(given, &self.job.clone().options(session, out.path()), &runner)?;
         let progress = Progress::start(session.quiet);
         job.notes.iter().for_each(|note| progress.note(note));
+        let from = draft.as_ref().map(|draft| draft.receipt.result().run_id);
+        let key = self.idempotency_key.as_ref().map(|key| IdempotencyKey::new(key, &job, from));
+        let first_run = || key.map_or(Ok(None), |key| key.first_run(&runner.store));
+        let conclude = |finished| self.conclude(session, &runner, &job, &finished, &out, cancel);
+        let repeat = |first: StoredRun, progress: Progress| {
+            progress
+                .note(&format!("{} has this key already, so no other run is started", first.ticket.run_id));
+            drop(progress);
+            match self.detach {
+                true => announce(session, &first).map(|()| Exit::Success),
+                false => conclude(outcome_of(session, &runner, first.ticket.run_id, cancel)?),
+            }
+        };
+        if let Some(first) = first_run()? {
+            return repeat(first, progress);
+        }
         let snapshot = runner.snapshot(&job, cancel, &progress)?;
-        let mut order = Order::new(&job, &snapshot)?;
+        let mut order = Order { key, ..Order::new(&job, &snapshot)? };
         if let Some(draft) = draft {
             order.seed_from(draft.receipt.result())?;
         }
@@ -89,8 +114,36 @@ impl Args {
             drop(progress);
             return dry_run::show(session, &runner, &order);
         }
-        let finished = runner.begin(order)?.finish(cancel, &progress)?;
-        drop(progress);
+        let begun = match runner.begin(order) {
+            Ok(begun) => begun,
+            // Of callers that race with one key, one stores its ticket.
+            Err(error) => return repeat(first_run()?.ok_or(error)?, progress),
+        };
+        let exit = if let Some(tether) = tether {
+            drop(progress);
+            announce(session, &runner.store.find_run(&begun.id().to_string())?)?;
+            tether.release(&runner.store.run_folder(begun.id()).join("output.log"))?;
+            begun.finish(cancel, &Unobserved).map(|_| Exit::Success)?
+        } else {
+            let finished = begun.finish(cancel, &progress)?;
+            drop(progress);
+            conclude(finished)?
+        };
+        drop(snapshot);
+        gc::when_needed(session, &runner.store);
+        Ok(exit)
+    }
+
+    /// Writes the receipt, applies it if asked, and prints the result.
+    fn conclude(
+        &self,
+        session: &Session,
+        runner: &Runner,
+        job: &Job,
+        finished: &Finished,
+        out: &OutFile,
+        cancel: &Cancel,
+    ) -> Result<Exit> {
         out.write(&finished.receipt, &finished.path)?;
         let exit = match cancel.signal().filter(|_| finished.result.verdict == Verdict::Cancelled) {
             Some(signal) => Exit::Cancelled(signal),
@@ -100,9 +153,7 @@ impl Args {
             let receipt = Verifier::stored(&runner.store, &runner.host, finished.result.run_id)?;
             apply::write(&runner.store, &receipt, &job.setting.source)
         });
-        report(session, &runner, &job, &finished, &out, applied.as_ref())?;
-        drop(snapshot);
-        gc::when_needed(session, &runner.store);
+        report(session, runner, job, finished, out, applied.as_ref())?;
         Ok(if let Some(Err(error)) = applied { output::fail(&error, false) } else { exit })
     }
 
@@ -112,6 +163,22 @@ impl Args {
             None => Ok(Given { task: Task::one_off(&self.command)?, path: None }),
         }
     }
+}
+
+/// What `--detach` prints.
+fn announce(session: &Session, run: &StoredRun) -> Result<()> {
+    match session.json {
+        true => output::document(&summary::unfinished(run)),
+        false => output::print(format!("{}\n", run.ticket.run_id)),
+    }
+}
+
+/// Waits for a run that another process began. A signal ends the wait, and not the run.
+fn outcome_of(session: &Session, runner: &Runner, id: RunId, cancel: &Cancel) -> Result<Finished> {
+    wait::at_most(None, cancel, session, move |runner| runner.await_run(id))?;
+    let Ended { receipt, path, .. } = session.find_ended(&runner.store, &id.to_string())?;
+    let text = std::fs::read_to_string(&path).at("read", &path)?;
+    Ok(Finished { result: receipt.result().clone(), receipt: text, path, hint: None })
 }
 
 fn report(

@@ -1,17 +1,16 @@
-use serde_json::json;
-use terrarium_runner::Result;
+use terrarium_runner::{Result, store::Store};
 
 use crate::{
     exit::Exit,
-    output::{self, Paint, summary, text},
+    output::{self, Paint, batch_view, summary, text},
     session::{Ended, Found, Session},
 };
 
-/// Show the result of a run
+/// Show the result of a run or a batch
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  terrarium show last")]
 pub(crate) struct Args {
-    /// A run id, the beginning of one, `last`, or a receipt file
+    /// A run id or a batch id, the beginning of one, `last`, or a receipt file
     #[arg(default_value = "last")]
     run: String,
 }
@@ -19,57 +18,56 @@ pub(crate) struct Args {
 impl Args {
     pub(crate) fn run(self, session: &Session) -> Result<Exit> {
         let store = session.store()?;
-        match session.find(&store, &self.run)? {
-            Found::Running(run) if session.json => {
-                let mut value = json!(run.ticket);
-                (value["state"], value["verdict"], value["startedAt"]) =
-                    (json!("running"), json!(null), json!(run.started_at));
-                output::document(&value)
-            }
-            Found::Running(run) => output::print(format!(
-                "running {}\n  {} since {:.0}\n",
-                text::clipped(&run.title, 72),
-                run.ticket.run_id,
-                run.started_at
-            )),
-            Found::Ended(Ended { receipt, path, .. }) if session.json => {
-                output::document(&summary::value(receipt.result(), &path))
-            }
-            Found::Ended(Ended { receipt, path, stored }) => {
-                let result = receipt.result();
-                let mut sheet = summary::sheet(result, &store, Paint::stdout());
-                if let Some((command, child)) =
-                    result.task.run.as_ref().or(result.task.agent.as_ref()).zip(result.child.as_ref())
-                {
-                    sheet.rows(
-                        "child",
-                        [format!(
-                            "{}  ({})",
-                            text::clipped(&command.to_string(), 60),
-                            summary::ending(child)
-                        )],
-                    );
-                }
-                sheet.rows(
-                    "carried",
-                    result.input.carried.iter().map(|path| match result.input.withheld.contains(path) {
-                        true => format!("{path} (it changed during the run, and was withheld)"),
-                        false => path.to_string(),
-                    }),
-                );
-                sheet.rows("sandbox", [summary::sandbox(result)]);
-                sheet.rows("policy", [&result.policy.name]);
-                sheet.rows("run", [format!("{} at {:.0}", result.run_id, result.started_at)]);
-                sheet.rows(
-                    "source",
-                    stored.map(|run| {
-                        format!("{}{}", run.source.display(), if run.applied { " (applied)" } else { "" })
-                    }),
-                );
-                sheet.rows("receipt", [path.to_string_lossy()]);
-                output::print(sheet.text)
-            }
+        match session.find_batch(&store, &self.run)? {
+            Some(batch) => batch_view::show(session, &store, &batch).map(drop),
+            None => run(session, &store, session.find(&store, &self.run)?),
         }?;
         Ok(Exit::Success)
+    }
+}
+
+pub(super) fn run(session: &Session, store: &Store, found: Found) -> Result<()> {
+    match found {
+        Found::Running(run) if session.json => output::document(&summary::unfinished(&run)),
+        Found::Running(run) => output::print(format!(
+            "{} {}\n  {} since {:.0}\n",
+            run.state(),
+            text::clipped(&run.title, 72),
+            run.ticket.run_id,
+            run.started_at
+        )),
+        Found::Ended(Ended { receipt, path, .. }) if session.json => {
+            output::document(&summary::value(receipt.result(), &path))
+        }
+        Found::Ended(Ended { receipt, path, stored }) => {
+            let result = receipt.result();
+            let mut sheet = summary::sheet(result, store, Paint::stdout());
+            if let Some((command, child)) =
+                result.task.run.as_ref().or(result.task.agent.as_ref()).zip(result.child.as_ref())
+            {
+                sheet.rows(
+                    "child",
+                    [format!("{}  ({})", text::clipped(&command.to_string(), 60), summary::ending(child))],
+                );
+            }
+            sheet.rows(
+                "carried",
+                result.input.carried.iter().map(|path| match result.input.withheld.contains(path) {
+                    true => format!("{path} (it changed during the run, and was withheld)"),
+                    false => path.to_string(),
+                }),
+            );
+            sheet.rows("sandbox", [summary::sandbox(result)]);
+            sheet.rows("policy", [&result.policy.name]);
+            sheet.rows("run", [format!("{} at {:.0}", result.run_id, result.started_at)]);
+            sheet.rows(
+                "source",
+                stored.map(|run| {
+                    format!("{}{}", run.source.display(), if run.applied { " (applied)" } else { "" })
+                }),
+            );
+            sheet.rows("receipt", [path.to_string_lossy()]);
+            output::print(sheet.text)
+        }
     }
 }

@@ -9,7 +9,7 @@ use terrarium_receipt::{
 };
 use terrarium_runner::{
     run::{Step, failed_step, failure_output},
-    store::Store,
+    store::{Store, StoredRun},
 };
 
 use super::{Paint, text};
@@ -21,6 +21,14 @@ const TAIL_LINES: usize = 12;
 pub(crate) fn value(result: &RunResult, receipt: &Path) -> Value {
     let mut value = json!(result);
     value["receipt"] = json!(receipt.to_string_lossy());
+    value
+}
+
+/// The ticket of a run, and how far it has come. It has no verdict: only a receipt gives one.
+pub(crate) fn unfinished(run: &StoredRun) -> Value {
+    let mut value = json!(run.ticket);
+    (value["state"], value["verdict"], value["startedAt"]) =
+        (json!(run.state()), Value::Null, json!(run.started_at));
     value
 }
 

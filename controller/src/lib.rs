@@ -2,11 +2,13 @@
 //!
 //! [`machine`] decides, and is pure: events go in and actions come out, with no clock, file or
 //! process inside. [`driver`] does what it says. Live runs, resume and `loop status` all play the
-//! same events through the same machine.
+//! same events through the same machine. [`join`] and [`batch`] are the same pair for a batch.
 //!
 //! This crate serves that command, and is no library for others.
 
 mod backlog;
+pub mod batch;
 pub mod driver;
 pub mod gate;
+pub mod join;
 pub mod machine;

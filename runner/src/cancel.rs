@@ -11,7 +11,7 @@ use rustix::{
     process::Signal,
 };
 
-use crate::{Context, Error, Result};
+use crate::{Context, Doorbell, Error, Result};
 
 /// A switch that can be thrown once, from any thread, and waited for beside other descriptors.
 #[derive(Clone, Debug)]
@@ -20,8 +20,24 @@ pub struct Cancel(Arc<Switch>);
 #[derive(Debug)]
 struct Switch {
     signal: OnceLock<Signal>,
-    event: OwnedFd,
+    wire: Wire,
     parent: Option<Cancel>,
+}
+
+/// What becomes readable when a switch is thrown.
+#[derive(Debug)]
+enum Wire {
+    Event(OwnedFd),
+    Bell(Doorbell),
+}
+
+impl AsFd for Wire {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        match self {
+            Self::Event(event) => event.as_fd(),
+            Self::Bell(bell) => bell.as_fd(),
+        }
+    }
 }
 
 impl Cancel {
@@ -34,26 +50,38 @@ impl Cancel {
         Self::under(Some(self.clone()))
     }
 
+    /// A switch that is thrown with this one, and when another process rings `bell`.
+    pub(crate) fn or_bell(&self, bell: Doorbell) -> Self {
+        Self(Arc::new(Switch { signal: OnceLock::new(), wire: Wire::Bell(bell), parent: Some(self.clone()) }))
+    }
+
     fn under(parent: Option<Cancel>) -> Result<Self> {
         let event = eventfd(0, EventfdFlags::CLOEXEC).cannot("make an eventfd")?;
-        Ok(Self(Arc::new(Switch { signal: OnceLock::new(), event, parent })))
+        Ok(Self(Arc::new(Switch { signal: OnceLock::new(), wire: Wire::Event(event), parent })))
     }
 
     /// Throws the switch. A running program gets `signal` first, and is killed if it stays.
     pub fn cancel(&self, signal: Signal) {
         if self.0.signal.set(signal).is_ok() {
-            let _ = rustix::io::write(&self.0.event, &1_u64.to_ne_bytes());
+            let _ = rustix::io::write(&self.0.wire, &1_u64.to_ne_bytes());
         }
     }
 
     /// The signal that it was thrown with, if it has been.
     pub fn signal(&self) -> Option<Signal> {
+        if matches!(&self.0.wire, Wire::Bell(bell) if rustix::io::ioctl_fionread(bell).is_ok_and(|n| n > 0)) {
+            let _ = self.0.signal.set(Signal::TERM);
+        }
         self.0.parent.as_ref().and_then(Cancel::signal).or(self.0.signal.get().copied())
     }
 
-    /// Fails once the switch is thrown, so that long work stops early.
+    /// Fails once the switch is thrown, so that long work stops early. It is called for every file, so
+    /// it makes no system call, and leaves a bell to be heard when that work is done.
     pub(crate) fn check(&self) -> Result<()> {
-        self.signal().map_or(Ok(()), |_| Err(Error::host("the run was cancelled")))
+        match self.chain().any(|switch| switch.signal.get().is_some()) {
+            true => Err(Error::host("the run was cancelled")),
+            false => Ok(()),
+        }
     }
 
     /// Sleeps for `time`, or until the switch is thrown, and says whether it was.
@@ -65,7 +93,10 @@ impl Cancel {
 
     /// Descriptors of which one is readable once the switch is thrown.
     pub(crate) fn fds(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
-        std::iter::successors(Some(self), |cancel| cancel.0.parent.as_ref())
-            .map(|cancel| cancel.0.event.as_fd())
+        self.chain().map(|switch| switch.wire.as_fd())
+    }
+
+    fn chain(&self) -> impl Iterator<Item = &Switch> {
+        std::iter::successors(Some(self), |cancel| cancel.0.parent.as_ref()).map(|cancel| &*cancel.0)
     }
 }

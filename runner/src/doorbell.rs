@@ -3,7 +3,10 @@
 use std::{
     fs::{self, File},
     io::{Read, Write},
-    os::unix::fs::OpenOptionsExt,
+    os::{
+        fd::{AsFd, BorrowedFd},
+        unix::fs::OpenOptionsExt,
+    },
     path::{Path, PathBuf},
     thread,
 };
@@ -12,6 +15,7 @@ use rustix::fs::{CWD, FileType, Mode, mknodat};
 
 use crate::{Context, Result};
 
+const NAME: &str = "doorbell";
 const RING: u8 = b'!';
 
 /// A bell that is listened to until this is dropped.
@@ -24,12 +28,8 @@ pub struct Doorbell {
 impl Doorbell {
     /// Calls `answer` when [`ring`](Self::ring) is first called for `folder`.
     pub fn hang(folder: &Path, answer: impl FnOnce() + Send + 'static) -> Result<Self> {
-        let path = folder.join("doorbell");
-        let _ = fs::remove_file(&path);
-        mknodat(CWD, &path, FileType::Fifo, Mode::RUSR | Mode::WUSR, 0).at("make", &path)?;
-        // Open for writing too, it never reads as ended.
-        let fifo = File::options().read(true).write(true).open(&path).at("open", &path)?;
-        let mut listener = fifo.try_clone().at("open", &path)?;
+        let bell = Self::unattended(folder)?;
+        let mut listener = bell.fifo.try_clone().at("open", &bell.path)?;
         let listen = move || {
             let mut byte = [0];
             if listener.read_exact(&mut byte).is_ok() && byte == [RING] {
@@ -37,7 +37,22 @@ impl Doorbell {
             }
         };
         thread::Builder::new().spawn(listen).cannot("start a thread")?;
+        Ok(bell)
+    }
+
+    /// A bell with no thread. Its descriptor is readable from the first ring on.
+    pub(crate) fn unattended(folder: &Path) -> Result<Self> {
+        Self::take_down(folder);
+        let path = folder.join(NAME);
+        mknodat(CWD, &path, FileType::Fifo, Mode::RUSR | Mode::WUSR, 0).at("make", &path)?;
+        // Open for writing too, it never reads as ended.
+        let fifo = File::options().read(true).write(true).open(&path).at("open", &path)?;
         Ok(Self { path, fifo })
+    }
+
+    /// Removes the bell of a process that has died.
+    pub(crate) fn take_down(folder: &Path) {
+        let _ = fs::remove_file(folder.join(NAME));
     }
 
     /// Says whether anyone was listening.
@@ -51,7 +66,13 @@ impl Doorbell {
     }
 
     fn reach(folder: &Path) -> Option<File> {
-        File::options().write(true).custom_flags(libc::O_NONBLOCK).open(folder.join("doorbell")).ok()
+        File::options().write(true).custom_flags(libc::O_NONBLOCK).open(folder.join(NAME)).ok()
+    }
+}
+
+impl AsFd for Doorbell {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.fifo.as_fd()
     }
 }
 

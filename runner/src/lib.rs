@@ -18,6 +18,7 @@ mod index;
 mod parallel;
 mod prompt;
 mod redact;
+mod watch;
 mod workspace;
 
 pub mod apply;
@@ -39,3 +40,4 @@ pub mod verify;
 pub use cancel::Cancel;
 pub use doorbell::Doorbell;
 pub use error::{Context, Error, ErrorKind, Result};
+pub use watch::Watch;

@@ -3,10 +3,12 @@
 //! Every way of starting one ends in [`Runner::seal`], the only function that judges and signs.
 
 mod attempt;
+mod idempotency;
 mod judge;
 mod log;
 mod orphans;
 mod phase;
+mod queue;
 
 use std::{
     ffi::OsString,
@@ -15,23 +17,25 @@ use std::{
     thread,
 };
 
+pub use idempotency::IdempotencyKey;
 use jiff::Timestamp;
 use judge::Facts;
 pub use log::{failed_step, failure_output, log_path, log_tail};
 pub use orphans::reap_orphans;
 pub use phase::Step;
+pub use queue::Queued;
 use terrarium_policies::Host;
 use terrarium_receipt::{Change, ChangeSet, RunId, RunResult, SigningKey, Ticket, Tree, record::Input, sign};
 
 pub use crate::sandbox::Stream;
 use crate::{
-    Cancel, Context, Error, Result,
+    Cancel, Context, Doorbell, Error, Result,
     agent::Agent,
     files::{self, Durability},
     job::Job,
     rules,
     snapshot::{Reading, Snapshot},
-    store::Store,
+    store::{NewRun, Store},
     workspace::{self, Carried},
 };
 
@@ -83,6 +87,8 @@ pub struct Order<'a> {
     pub parent: Option<String>,
     /// How many tests the proof is known to have run before.
     pub tests_before: Option<u64>,
+    /// If another run has this key, the order cannot be begun.
+    pub key: Option<IdempotencyKey>,
 }
 
 impl<'a> Order<'a> {
@@ -100,6 +106,7 @@ impl<'a> Order<'a> {
             context: None,
             env: Vec::new(),
             tests_before: None,
+            key: None,
         })
     }
 
@@ -130,6 +137,8 @@ pub struct Begun<'a> {
     order: Order<'a>,
     result: RunResult,
     carried: Vec<Carried>,
+    /// Rung by `cancel`, from any process.
+    bell: Doorbell,
     /// A shared lock on the run's folder, which shows that the run is alive.
     _alive: File,
 }
@@ -175,8 +184,9 @@ impl Runner {
     /// Stores the ticket. From here on, the run ends in a receipt.
     pub fn begin<'a>(&'a self, order: Order<'a>) -> Result<Begun<'a>> {
         let (result, carried) = self.draft(&order)?;
-        let alive = self.enrol(&result, &order.job.setting.source, &order.job.task.text)?;
-        Ok(Begun { runner: self, order, result, carried, _alive: alive })
+        let (alive, bell) =
+            self.enrol(&result, &order.job.setting.source, &order.job.task.text, order.key)?;
+        Ok(Begun { runner: self, order, result, carried, bell, _alive: alive })
     }
 
     /// All that is known of a run before it starts.
@@ -219,18 +229,24 @@ impl Runner {
         }
         let RunResult { task, policy, sandbox, input, .. } = closing.clone();
         let draft = RunResult::begin(closing.ticket(), closing.finished_at, task, policy, sandbox, input);
-        let _alive = self.enrol(&draft, source, contract)?;
+        let _alive = self.enrol(&draft, source, contract, None)?;
         self.store.sync_log();
         self.keep(closing, None)
     }
 
-    /// Stores a ticket, and gives the lock that shows its run to be alive.
-    fn enrol(&self, draft: &RunResult, source: &Path, task: &str) -> Result<File> {
+    /// Stores a ticket, and gives the lock that shows its run to be alive, and its bell.
+    fn enrol(
+        &self,
+        draft: &RunResult,
+        source: &Path,
+        task: &str,
+        key: Option<IdempotencyKey>,
+    ) -> Result<(File, Doorbell)> {
         let folder = self.store.run_folder(draft.run_id);
         fs::create_dir(&folder).at("make", &folder)?;
-        let alive =
-            File::open(&folder).and_then(|file| file.lock_shared().map(|()| file)).at("lock", &folder)?;
-        self.store.begin_run(draft, source, task).map(|()| alive)
+        let held = (hold(&folder)?, Doorbell::unattended(&folder)?);
+        let stored = self.store.begin_run(&NewRun { draft, source, task, queued: false, key });
+        stored.map(|()| held).inspect_err(|_| drop(files::remove(&folder)))
     }
 
     fn keep(&self, result: RunResult, hint: Option<String>) -> Result<Finished> {
@@ -244,6 +260,10 @@ impl Runner {
     }
 }
 
+fn hold(folder: &Path) -> Result<File> {
+    File::open(folder).and_then(|file| file.lock_shared().map(|()| file)).at("lock", folder)
+}
+
 impl Begun<'_> {
     pub fn id(&self) -> RunId {
         self.result.run_id
@@ -255,7 +275,8 @@ impl Begun<'_> {
 
     /// Runs it, whatever happens, to a signed receipt. An error means that none could be stored.
     pub fn finish(self, cancel: &Cancel, observer: &dyn Observer) -> Result<Finished> {
-        let Self { runner, order, mut result, carried, _alive } = self;
+        let Self { runner, order, mut result, carried, bell, _alive } = self;
+        let cancel = &cancel.or_bell(bell);
         let scratch = runner.store.scratch(result.run_id, &order.job.setting.source);
         let mut facts = thread::scope(|scope| {
             // The ticket reaches the disk while the child runs.

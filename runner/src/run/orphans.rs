@@ -15,7 +15,7 @@ use terrarium_receipt::{Authentic, Digest, Expect, Reason, RunId, RunResult, Tre
 
 use super::{Runner, judge::Facts};
 use crate::{
-    Context, Error, Result,
+    Context, Doorbell, Error, Result,
     agent::Secrets,
     files::{self, Durability},
     rules::Patterns,
@@ -103,6 +103,9 @@ pub fn reap_orphans(store: &Store, host: &Host) {
 }
 
 fn lock_if_dead(store: &Store, run: &StoredRun) -> Option<File> {
+    if run.is_waiting(store) {
+        return None;
+    }
     let folder = store.run_folder(run.ticket.run_id);
     let file =
         File::open(&folder).or_else(|_| files::make_private(&folder).and_then(|()| File::open(&folder)));
@@ -121,6 +124,7 @@ impl Runner {
 
     /// Sleeps until a run has ended, and signs it if its runner died first.
     pub fn await_run(&self, id: RunId) -> Result<()> {
+        self.await_turn(id)?;
         let Some(run) = self.store.run(id)?.filter(|run| run.verdict.is_none()) else { return Ok(()) };
         let folder = self.store.run_folder(id);
         let _lock =
@@ -128,7 +132,8 @@ impl Runner {
         self.adopt(&run)
     }
 
-    fn adopt(&self, run: &StoredRun) -> Result<()> {
+    /// Signs a run that no process has. The caller holds the sole lock on its folder.
+    pub(super) fn adopt(&self, run: &StoredRun) -> Result<()> {
         let (store, id) = (&self.store, run.ticket.run_id);
         // It may have ended since it was listed.
         let Some(draft) = store.draft(id)? else { return Ok(()) };
@@ -140,6 +145,9 @@ impl Runner {
                 let verified =
                     signed.and_then(|s| s.correlate(&Expect::ticket(run.ticket.clone())).verified().ok());
                 store.end_run(verified.as_ref().map_or(&draft, |verified| verified.result()))?;
+            }
+            Err(_) if store.run(id)?.is_some_and(|run| run.queued) && !progress_path(store, id).exists() => {
+                self.seal(draft, Facts { cancelled: true, ..Facts::default() })?;
             }
             Err(_) => {
                 let kept = fs::read(progress_path(store, id))
@@ -161,6 +169,7 @@ impl Runner {
             }
         }
         forget(store, id);
+        Doorbell::take_down(&store.run_folder(id));
         let scratch = store.scratch(id, &run.source);
         files::remove(&scratch).at("remove", &scratch)
     }

@@ -1,6 +1,11 @@
 //! The SQLite file: its schema, its format version, and how it is opened.
 
-use std::{fs::File, path::Path, sync::PoisonError, time::Duration};
+use std::{
+    fs::File,
+    path::{Path, PathBuf},
+    sync::PoisonError,
+    time::Duration,
+};
 
 use rusqlite::{Connection, ErrorCode, OpenFlags, Transaction, TransactionBehavior, config::DbConfig};
 
@@ -28,8 +33,18 @@ CREATE TABLE runs (
     applied     INTEGER NOT NULL DEFAULT 0,
     -- What `gc` must know, as digests end to end: its trees, and both sides of its changes.
     trees       BLOB NOT NULL,
-    changed     BLOB NOT NULL DEFAULT x''
+    changed     BLOB NOT NULL DEFAULT x'',
+    -- Whether its batch has yet to start it.
+    queued      INTEGER NOT NULL DEFAULT 0,
+    -- With an idempotency key: the digests of that with its project, and of what was asked for.
+    key         BLOB,
+    terms       BLOB
 );
+CREATE UNIQUE INDEX keyed ON runs (key) WHERE key IS NOT NULL;
+CREATE TABLE batches (id TEXT PRIMARY KEY, rule TEXT NOT NULL, tickets TEXT NOT NULL);
+-- No event is ever deleted, so no number is used twice.
+CREATE TABLE events (seq INTEGER PRIMARY KEY, run TEXT NOT NULL, parent TEXT, at TEXT NOT NULL);
+CREATE TABLE subscribers (name TEXT PRIMARY KEY, seq INTEGER NOT NULL) WITHOUT ROWID;
 -- The store's size in bytes at the last `gc`, and roughly what has been added since.
 CREATE TABLE size (measured INTEGER NOT NULL, grown INTEGER NOT NULL);
 INSERT INTO size VALUES (0, 0);
@@ -118,13 +133,17 @@ impl Store {
     /// SQLite holds no lock on its log, so closing another descriptor of it is safe. A log that
     /// has been emptied was synced into the database first.
     pub(crate) fn sync_log(&self) {
-        let _ = File::open(self.root.join("store.db-wal")).and_then(|log| log.sync_data());
+        let _ = File::open(self.log_path()).and_then(|log| log.sync_data());
+    }
+
+    pub(super) fn log_path(&self) -> PathBuf {
+        self.root.join("store.db-wal")
     }
 
     /// Each process that opens the database alone reads the whole write-ahead log, so it is kept short.
     fn shorten_log(&self, connection: &Connection) {
         const LONGEST: u64 = 256 << 10;
-        if self.root.join("store.db-wal").metadata().is_ok_and(|log| log.len() > LONGEST) {
+        if self.log_path().metadata().is_ok_and(|log| log.len() > LONGEST) {
             let _ = connection.busy_timeout(Duration::ZERO);
             let _ = connection.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |_| Ok(()));
             let _ = connection.busy_timeout(Duration::from_secs(120));

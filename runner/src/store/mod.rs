@@ -1,12 +1,13 @@
 //! The store: runs in SQLite, files by their digest, and the signing key.
 //!
 //! ```text
-//! store.db     tickets, verdicts, approvals, and what has been consumed
+//! store.db     tickets, verdicts, events, approvals, and what has been consumed
 //! keys/        the signing key, and the public keys that are trusted
 //! objects/     the content of files and trees, by SHA-256
 //! runs/ID/     a run's receipt and logs
 //! loops/ID/    a loop's locked policies, and the output of one that was detached
 //! gates/ID/    a gate's scratch folder, and a proposal that was locked
+//! batches/ID/  a batch's lock, and the output of one that was detached
 //! applies/     the journal of an `apply` that is under way
 //! cache/       what can be worked out again
 //! work/        the workspaces of runs that are under way
@@ -15,7 +16,9 @@
 //! Any number of processes may use it at once. No lock outlives the process that holds it.
 
 mod approvals;
+mod batches;
 mod database;
+mod events;
 mod gates;
 mod gc;
 mod health;
@@ -32,12 +35,15 @@ use std::{
     sync::Mutex,
 };
 
+pub use batches::StoredBatch;
+pub use events::Event;
 pub use gates::StoredGate;
 pub use gc::Collected;
 pub use health::Health;
 pub use keys::Rotation;
 pub use loops::StoredLoop;
 pub use objects::Objects;
+pub(crate) use runs::NewRun;
 pub use runs::StoredRun;
 use terrarium_policies::Host;
 use terrarium_receipt::{Digest, RunId};

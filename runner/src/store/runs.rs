@@ -6,16 +6,18 @@ use std::{
 };
 
 use jiff::Timestamp;
-use rusqlite::{Row, params, types::Type};
-use terrarium_receipt::{Reason, RunId, RunResult, Ticket, Verdict, VerifiedReceipt};
+use rusqlite::{OptionalExtension, Row, params, types::Type};
+use terrarium_receipt::{Digest, Reason, RunId, RunResult, Ticket, Verdict, VerifiedReceipt};
 
 use super::Store;
 use crate::{
     Context, Error, Result,
     files::{self, Durability},
+    run::IdempotencyKey,
 };
 
-const COLUMNS: &str = "id, fingerprint, nonce, title, source, started_at, parent, verdict, reason, applied";
+const COLUMNS: &str =
+    "id, fingerprint, nonce, title, source, started_at, parent, verdict, reason, applied, queued";
 
 /// What the database holds of a run. Only the ticket is an authority; the rest is for finding it.
 #[derive(Clone, Debug)]
@@ -29,9 +31,19 @@ pub struct StoredRun {
     pub verdict: Option<Verdict>,
     pub reason: Option<Reason>,
     pub applied: bool,
+    /// Whether its batch has yet to start it.
+    pub queued: bool,
 }
 
 impl StoredRun {
+    pub fn state(&self) -> &'static str {
+        match self.verdict {
+            Some(_) => "ended",
+            None if self.queued => "queued",
+            None => "running",
+        }
+    }
+
     fn from_row(row: &Row<'_>) -> rusqlite::Result<Self> {
         let name = |at| row.get::<_, Option<String>>(at);
         Ok(Self {
@@ -47,6 +59,7 @@ impl StoredRun {
             verdict: name(7)?.map(|name| Verdict::from_name(&name).unwrap_or(Verdict::Error)),
             reason: name(8)?.and_then(|name| Reason::from_name(&name)),
             applied: row.get(9)?,
+            queued: row.get(10)?,
         })
     }
 }
@@ -59,29 +72,68 @@ pub(super) fn parse<T: FromStr<Err: std::error::Error + Send + Sync + 'static>>(
     text.parse().map_err(|error| rusqlite::Error::FromSqlConversionFailure(at, Type::Text, Box::new(error)))
 }
 
+/// A run's ticket, with enough to sign it as orphaned should its runner die.
+pub(crate) struct NewRun<'a> {
+    pub(crate) draft: &'a RunResult,
+    pub(crate) source: &'a Path,
+    pub(crate) task: &'a str,
+    pub(crate) queued: bool,
+    pub(crate) key: Option<IdempotencyKey>,
+}
+
+impl NewRun<'_> {
+    /// Says `false`, and adds nothing, if another run has the key.
+    pub(super) fn insert(&self, db: &rusqlite::Connection) -> rusqlite::Result<bool> {
+        let Self { draft, source, task, queued, key } = self;
+        let json =
+            serde_json::to_string(draft).map_err(|e| rusqlite::Error::ToSqlConversionFailure(e.into()))?;
+        db.execute(
+            "INSERT INTO runs
+             (id, fingerprint, nonce, title, source, started_at, parent, task, draft, trees, queued, key, terms)
+             VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING",
+            params![
+                draft.run_id.to_string(),
+                draft.task_fingerprint.to_string(),
+                draft.nonce.as_str(),
+                draft.task.title,
+                files::bytes(source),
+                draft.started_at.to_string(),
+                draft.parent,
+                task,
+                json,
+                draft.input.tree.as_bytes(),
+                queued,
+                key.as_ref().map(|key| key.name.as_bytes()),
+                key.as_ref().map(|key| key.terms.as_bytes()),
+            ],
+        )
+        .map(|added| added == 1)
+    }
+}
+
 impl Store {
-    /// Stores a run's ticket, with enough to sign it as orphaned should its runner die.
-    pub(crate) fn begin_run(&self, draft: &RunResult, source: &Path, task: &str) -> Result<()> {
-        let json = serde_json::to_string(draft).cannot("encode the ticket")?;
-        self.write(Durability::Process, |db| {
-            db.execute(
-                "INSERT INTO runs (id, fingerprint, nonce, title, source, started_at, parent, task, draft, trees)
-                 VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-                params![
-                    draft.run_id.to_string(),
-                    draft.task_fingerprint.to_string(),
-                    draft.nonce.as_str(),
-                    draft.task.title,
-                    files::bytes(source),
-                    draft.started_at.to_string(),
-                    draft.parent,
-                    task,
-                    json,
-                    draft.input.tree.as_bytes()
-                ],
-            )
+    pub(crate) fn begin_run(&self, run: &NewRun<'_>) -> Result<()> {
+        let taken = || Error::input("another run has this idempotency key");
+        self.write(Durability::Process, |db| run.insert(db))?.then_some(()).ok_or_else(taken)
+    }
+
+    /// Notes that a queued run starts, unless it has ended.
+    pub(crate) fn dequeue(&self, id: RunId) -> Result<bool> {
+        let sql = "UPDATE runs SET queued = 0 WHERE id = ? AND verdict IS NULL";
+        self.write(Durability::Process, |db| db.execute(sql, [id.to_string()])).map(|changed| changed == 1)
+    }
+
+    /// The run with this idempotency key, and the digest of its terms.
+    pub(crate) fn run_with_key(&self, key: Digest) -> Result<Option<(RunId, Digest)>> {
+        let read = |row: &Row<'_>| Ok((parse(row, 0)?, Digest::from_bytes(row.get(1)?)));
+        self.read(|db| {
+            db.query_row("SELECT id, terms FROM runs WHERE key = ?", [key.as_bytes()], read).optional()
         })
-        .map(drop)
+    }
+
+    pub fn has_unfinished_runs(&self) -> Result<bool> {
+        let sql = "SELECT EXISTS (SELECT 1 FROM runs WHERE verdict IS NULL)";
+        self.read(|db| db.query_row(sql, [], |row| row.get(0)))
     }
 
     /// Notes that a run's receipt has been written. If this is lost, the receipt is found and adopted.
@@ -93,7 +145,11 @@ impl Store {
         files::visit(&self.run_folder(result.run_id), &mut |stat| grown += files::disk_use(stat));
         self.write(Durability::Process, |db| {
             db.execute(
-                "UPDATE runs SET verdict = ?, reason = ?, draft = NULL, trees = ?, changed = ? WHERE id = ?",
+                "INSERT INTO events (run, parent, at) SELECT id, parent, ? FROM runs WHERE id = ? AND verdict IS NULL",
+                [Timestamp::now().to_string(), result.run_id.to_string()],
+            )?;
+            db.execute(
+                "UPDATE runs SET verdict = ?, reason = ?, draft = NULL, queued = 0, trees = ?, changed = ? WHERE id = ?",
                 (
                     result.verdict.as_str(),
                     result.reason.map(Reason::as_str),
@@ -147,6 +203,10 @@ impl Store {
         let mut found = match name {
             "last" => self.latest_runs(1)?,
             "" => Vec::new(),
+            _ if name.starts_with("batch_") => {
+                return Err(Error::input(format!("{name} would be a batch, and this takes one run"))
+                    .hint(format!("`terrarium show {name}` lists its runs")));
+            }
             _ if name.starts_with("loop_") => self
                 .select("WHERE id = (SELECT closing FROM loops WHERE id = ?)", [self.find_loop(name)?.id])?,
             _ => self.select("WHERE id >= ?1 AND id < ?1 || '~' LIMIT 2", [prefix])?,

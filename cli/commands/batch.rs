@@ -1,0 +1,142 @@
+use std::{
+    collections::{HashMap, hash_map::Entry},
+    num::NonZeroUsize,
+    path::PathBuf,
+};
+
+use terrarium_controller::{
+    batch::{Batch, await_batch, most_jobs},
+    join::Rule,
+};
+use terrarium_runner::{
+    Cancel, Error, ErrorKind, Result,
+    job::{Given, Job},
+    run::{Observer, Order, Runner},
+};
+
+use super::{
+    gc,
+    job_flags::{self, JobFlags},
+};
+use crate::{
+    detach::{self, Side, Tether},
+    exit::Exit,
+    output::{
+        self,
+        batch_view::{self, Table},
+        progress::Progress,
+    },
+    session::{self, Session},
+};
+
+const MOST_TASKS: usize = 1000;
+
+/// Run many tasks from one snapshot, and join their receipts
+#[derive(clap::Args)]
+#[command(
+    after_help = "Examples:\n  terrarium batch tasks/*.md --jobs 4\n  terrarium batch a.md b.md c.md --join any"
+)]
+pub(crate) struct Args {
+    /// The task files, up to 1,000. One that is given twice runs twice
+    #[arg(value_name = "TASK.md", required = true)]
+    tasks: Vec<PathBuf>,
+    /// What the batch needs: all, settled, any, race or quorum=K
+    #[arg(long, value_name = "JOIN", default_value = "all")]
+    join: Rule,
+    /// How many tasks run at once [default: the number of cores, and at least 4]
+    #[arg(long, short, value_name = "N")]
+    jobs: Option<NonZeroUsize>,
+    /// Print the batch's id, and go on in the background
+    #[arg(long)]
+    detach: bool,
+    #[command(flatten)]
+    job: JobFlags,
+}
+
+impl Args {
+    pub(crate) fn run(self, session: &Session) -> Result<Exit> {
+        let count = self.tasks.len();
+        if count > MOST_TASKS {
+            return Err(Error::input(format!(
+                "a batch takes up to {MOST_TASKS} tasks, and this has {count}"
+            ))
+            .hint("split it into several"));
+        }
+        if matches!(self.join, Rule::Quorum(needed) if needed > count) {
+            return Err(Error::input(format!("{} cannot be met by a batch of {count}", self.join))
+                .hint("lower it, or give more tasks"));
+        }
+        let tether = match self.detach.then(detach::fork_off).transpose()? {
+            Some(Side::Done(exit)) => return Ok(exit),
+            Some(Side::Copy(tether)) => Some(tether),
+            None => None,
+        };
+        session::until_signalled(session, |cancel| self.run_until(session, cancel, tether))
+    }
+
+    fn run_until(self, session: &Session, cancel: &Cancel, tether: Option<Tether>) -> Result<Exit> {
+        let runner = Runner::open(session.host.clone())?;
+        let progress = Progress::start(session.quiet);
+        let jobs = self.prepare(session, &runner)?;
+        let mut notes: Vec<_> = jobs.iter().flat_map(|job| &job.notes).collect();
+        notes.sort();
+        notes.dedup();
+        notes.into_iter().for_each(|note| progress.note(note));
+        let mut snapshots = HashMap::new();
+        for job in &jobs {
+            if let Entry::Vacant(place) = snapshots.entry(&job.setting.source) {
+                place.insert(runner.snapshot(job, cancel, &progress)?);
+            }
+        }
+        let orders = jobs.iter().map(|job| Order::new(job, &snapshots[&job.setting.source]));
+        let batch = Batch::begin(&runner, self.join, orders.collect::<Result<_>>()?, cancel)?;
+        let cores = || std::thread::available_parallelism().map_or(1, usize::from);
+        let wanted = self.jobs.map_or_else(|| cores().max(4), usize::from).min(jobs.len());
+        let at_once = wanted.min(most_jobs(snapshots.len()));
+        if at_once < wanted {
+            progress
+                .note(&format!("the limit on open files (`ulimit -n`) leaves room for {at_once} at once"));
+        }
+        drop(progress);
+
+        let stored = batch.stored().clone();
+        let show = || batch_view::show(session, &runner.store, &stored);
+        if let Some(tether) = tether {
+            if session.json { show().map(drop) } else { output::print(format!("{}\n", stored.id)) }?;
+            tether.release(&runner.store.batch_folder(&stored.id).join("output.log"))?;
+        }
+        batch.drive(at_once, &Table::start(&stored, session.quiet));
+        await_batch(&runner, &stored)?;
+        let standing = (!self.detach).then(show).transpose()?;
+        drop(snapshots);
+        gc::when_needed(session, &runner.store);
+        let exit = standing.as_ref().map_or(Exit::Success, Exit::of_batch);
+        Ok(cancel.signal().filter(|_| exit != Exit::Success).map_or(exit, Exit::Cancelled))
+    }
+
+    /// Every job, or an error with the reason of each that cannot run.
+    fn prepare(&self, session: &Session, runner: &Runner) -> Result<Vec<Job>> {
+        let options = self.job.clone().options(session, None);
+        let (mut jobs, mut reasons, mut kind) = (Vec::new(), Vec::new(), ErrorKind::Input);
+        for path in &self.tasks {
+            match Given::read(path).and_then(|given| job_flags::prepare(given, &options, runner)) {
+                Ok(job) => jobs.push(job),
+                Err(error) => {
+                    let (name, reason) = (path.display().to_string(), error.with_hint());
+                    reasons.push(if reason.starts_with(&name) {
+                        reason
+                    } else {
+                        format!("{name}: {reason}")
+                    });
+                    kind = if error.kind == ErrorKind::Input { kind } else { error.kind };
+                }
+            }
+        }
+        if reasons.is_empty() {
+            return Ok(jobs);
+        }
+        let heading =
+            format!("{} of {} tasks cannot run, so none was started", reasons.len(), self.tasks.len());
+        Err(Error::input(format!("{heading}\n{}", reasons.join("\n"))).blame(kind))
+    }
+}

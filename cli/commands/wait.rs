@@ -1,0 +1,82 @@
+use std::{
+    sync::mpsc,
+    thread,
+    time::{Duration, Instant},
+};
+
+use rustix::process::Signal;
+use terrarium_controller::batch::await_batch;
+use terrarium_runner::{Cancel, Context, Result, run::Runner, task::parse_duration};
+
+use super::show;
+use crate::{
+    exit::Exit,
+    output::batch_view,
+    session::{Found, Session},
+};
+
+/// Wait for a run or a batch to end, and exit as it would have
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  terrarium wait \"$(terrarium run task.md --detach)\" --timeout 10m")]
+pub(crate) struct Args {
+    /// A run id or a batch id, the beginning of one, or `last`
+    #[arg(value_name = "RUN|BATCH", default_value = "last")]
+    run: String,
+    /// Give up after this long, with exit 75. The work goes on
+    #[arg(long, value_name = "DURATION", value_parser = parse_timeout)]
+    timeout: Option<Duration>,
+    /// Exit 0 also when a single run is `unproven`
+    #[arg(long)]
+    allow_unproven: bool,
+}
+
+/// With no time at all, it only looks.
+fn parse_timeout(text: &str) -> Result<Duration, String> {
+    match text {
+        "0" | "0s" => Ok(Duration::ZERO),
+        _ => parse_duration(text).map_err(|error| error.to_string()),
+    }
+}
+
+impl Args {
+    pub(crate) fn run(self, session: &Session) -> Result<Exit> {
+        let (store, never) = (session.store()?, Cancel::new()?);
+        if let Some(batch) = session.find_batch(&store, &self.run)? {
+            let awaited = batch.clone();
+            at_most(self.timeout, &never, session, move |runner| await_batch(runner, &awaited))?;
+            return batch_view::show(session, &store, &batch).map(|standing| Exit::of_batch(&standing));
+        }
+        let mut found = session.find(&store, &self.run)?;
+        if let Found::Running(run) = &found {
+            let id = run.ticket.run_id;
+            at_most(self.timeout, &never, session, move |runner| runner.await_run(id))?;
+            found = session.find(&store, &id.to_string())?;
+        }
+        let exit = match &found {
+            Found::Running(_) => Exit::GoesOn,
+            Found::Ended(ended) => Exit::of_run(ended.receipt.result().verdict, self.allow_unproven),
+        };
+        show::run(session, &store, found).map(|()| exit)
+    }
+}
+
+/// Gives `wait` until `timeout` or `cancel`. A lock cannot be waited for with either, so it has a
+/// thread, which ends with the process.
+pub(super) fn at_most(
+    timeout: Option<Duration>,
+    cancel: &Cancel,
+    session: &Session,
+    wait: impl FnOnce(&Runner) -> Result<()> + Send + 'static,
+) -> Result<()> {
+    let (runner, over) = (Runner::open(session.host.clone())?, cancel.child()?);
+    let ((tell, told), switch, start) = (mpsc::channel(), over.clone(), Instant::now());
+    let waiter = move || {
+        let _ = tell.send(wait(&runner));
+        switch.cancel(Signal::TERM);
+    };
+    thread::Builder::new().spawn(waiter).cannot("start a thread")?;
+    while let Some(left) = timeout.unwrap_or(Duration::MAX).checked_sub(start.elapsed())
+        && !over.sleep(left)
+    {}
+    told.try_recv().unwrap_or(Ok(()))
+}

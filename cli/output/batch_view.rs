@@ -1,0 +1,155 @@
+//! A batch, as it goes and as it stands.
+
+use std::{
+    collections::BTreeMap,
+    io::IsTerminal,
+    sync::{Mutex, PoisonError},
+    time::Duration,
+};
+
+use indicatif::{ProgressBar, ProgressStyle};
+use serde_json::{Value, json};
+use terrarium_controller::batch::{Audience, Member, Standing};
+use terrarium_receipt::{RunId, RunResult, Verdict, VerifiedReceipt};
+use terrarium_runner::{
+    Error, Result,
+    store::{Store, StoredBatch},
+};
+
+use super::{Paint, summary, text};
+use crate::session::Session;
+
+const MOST_LIVE_ROWS: usize = 12;
+
+/// Prints where a batch stands.
+pub(crate) fn show(session: &Session, store: &Store, batch: &StoredBatch) -> Result<Standing> {
+    let standing = Standing::of(batch, store, &session.host)?;
+    if session.json {
+        let runs: Vec<_> = standing.runs.iter().map(|run| value(run, store)).collect();
+        super::document(&json!({
+            "batchId": batch.id, "join": batch.join, "ok": standing.ok, "winners": standing.winners,
+            "state": if standing.ok.is_some() { "ended" } else { "running" }, "runs": runs,
+        }))?;
+        return Ok(standing);
+    }
+    let paint = Paint::stdout();
+    let line = |run: &Member| match run {
+        Member::Unfinished(run) => row(run.ticket.run_id, run.state(), str::to_owned, &run.title),
+        Member::Ended(receipt) => ended_row(receipt.result(), paint),
+        Member::Lost(ticket, error) => lost_row(ticket.run_id, error, paint),
+    };
+    let rows: String = standing.runs.iter().map(line).collect();
+    let passed = standing.runs.iter().filter(|run| matches!(run, Member::Ended(r) if r.passed())).count();
+    let state = match standing.ok {
+        None => "running".to_owned(),
+        Some(true) => paint.good("ok"),
+        Some(false) => paint.bad("not ok"),
+    };
+    let total = standing.runs.len();
+    super::print(format!("{rows}{state}: {passed} of {total} passed, join {}, {}\n", batch.join, batch.id))?;
+    Ok(standing)
+}
+
+fn value(run: &Member, store: &Store) -> Value {
+    match run {
+        Member::Unfinished(run) => summary::unfinished(run),
+        Member::Ended(receipt) => {
+            summary::value(receipt.result(), &store.receipt_path(receipt.result().run_id))
+        }
+        Member::Lost(ticket, error) => {
+            let mut value = json!(ticket);
+            (value["verdict"], value["error"]) = (Value::Null, super::error_value(error));
+            value
+        }
+    }
+}
+
+fn row(run: RunId, state: &str, paint: impl Fn(&str) -> String, about: &str) -> String {
+    let padding = " ".repeat("inconclusive".len().saturating_sub(state.len()));
+    format!("{run}  {}{padding}  {}\n", paint(state), text::line(about))
+}
+
+fn ended_row(result: &RunResult, paint: Paint) -> String {
+    let title = text::clipped(&result.task.title, 40);
+    let about = match result.verdict {
+        Verdict::Passed | Verdict::Cancelled => title,
+        _ => format!("{title}: {}", result.detail),
+    };
+    row(result.run_id, result.verdict.as_str(), |_| summary::verdict(result.verdict, None, paint), &about)
+}
+
+fn lost_row(run: RunId, error: &Error, paint: Paint) -> String {
+    row(run, "no receipt", |state| paint.bad(state), &error.with_hint())
+}
+
+/// On a terminal, the counts and the runs under way. Elsewhere, a line as each run ends.
+pub(crate) struct Table {
+    quiet: bool,
+    bar: Option<ProgressBar>,
+    total: usize,
+    tally: Mutex<Tally>,
+}
+
+#[derive(Default)]
+struct Tally {
+    running: BTreeMap<RunId, String>,
+    passed: usize,
+    ended: usize,
+}
+
+impl Table {
+    pub(crate) fn start(batch: &StoredBatch, quiet: bool) -> Self {
+        if !quiet {
+            super::tell(format!("{}, join {}\n", batch.id, batch.join));
+        }
+        let bar = (!quiet && std::io::stderr().is_terminal()).then(|| {
+            let style = ProgressStyle::with_template("{spinner:.cyan} {prefix} {elapsed:.dim}\n{msg}");
+            let bar = ProgressBar::new_spinner()
+                .with_style(style.unwrap_or_else(|_| ProgressStyle::default_spinner()));
+            bar.enable_steady_tick(Duration::from_millis(100));
+            bar
+        });
+        Self { quiet, bar, total: batch.tickets.len(), tally: Mutex::default() }
+    }
+
+    fn update(&self, change: impl FnOnce(&mut Tally)) {
+        let Some(bar) = &self.bar else { return };
+        let mut tally = self.tally.lock().unwrap_or_else(PoisonError::into_inner);
+        change(&mut tally);
+        let Tally { running, passed, ended } = &*tally;
+        let (others, queued) = (ended - passed, self.total.saturating_sub(ended + running.len()));
+        bar.set_prefix(format!(
+            "{passed} passed, {others} did not, {} running, {queued} queued",
+            running.len()
+        ));
+        let rows =
+            running.iter().take(MOST_LIVE_ROWS).map(|(id, title)| row(*id, "running", str::to_owned, title));
+        bar.set_message(rows.collect::<String>().trim_end().to_owned());
+    }
+}
+
+impl Audience for Table {
+    fn started(&self, run: &RunResult) {
+        self.update(|tally| drop(tally.running.insert(run.run_id, text::clipped(&run.task.title, 24))));
+    }
+
+    fn ended(&self, run: RunId, receipt: &Result<VerifiedReceipt>) {
+        self.update(|tally| {
+            tally.running.remove(&run);
+            tally.ended += 1;
+            tally.passed += usize::from(receipt.as_ref().is_ok_and(VerifiedReceipt::passed));
+        });
+        match (receipt, &self.bar) {
+            (Err(error), Some(bar)) => bar.suspend(|| super::tell(lost_row(run, error, Paint::stderr()))),
+            (Err(error), None) => super::tell(lost_row(run, error, Paint::stderr())),
+            (Ok(receipt), None) if !self.quiet => super::tell(ended_row(receipt.result(), Paint::stderr())),
+            _ => {}
+        }
+    }
+}
+
+impl Drop for Table {
+    fn drop(&mut self) {
+        self.bar.iter().for_each(ProgressBar::finish_and_clear);
+    }
+}

@@ -1,0 +1,176 @@
+//! Running a batch, and reading how one stands from its receipts.
+
+use std::{
+    fs::File,
+    sync::{Mutex, PoisonError},
+    thread,
+};
+
+use rustix::process::{Resource, Signal, getrlimit};
+use terrarium_receipt::{RunId, RunResult, Ticket, VerifiedReceipt};
+use terrarium_runner::{
+    Cancel, Context, Doorbell, Error, Result, files,
+    run::{Order, Queued, Runner, Unobserved},
+    store::{Store, StoredBatch, StoredRun},
+    verify::Verifier,
+};
+
+use crate::join::{Join, Rule};
+
+/// Whoever is watching a batch.
+pub trait Audience: Sync {
+    fn started(&self, run: &RunResult);
+    fn ended(&self, run: RunId, receipt: &Result<VerifiedReceipt>);
+}
+
+/// A batch whose tickets are stored. If it is dropped, its runs will be signed as cancelled.
+pub struct Batch<'a> {
+    runner: &'a Runner,
+    stored: StoredBatch,
+    rule: Rule,
+    queue: Vec<Queued<'a>>,
+    /// Thrown by a signal, by `cancel`, or when the join is decided.
+    stop: Cancel,
+    _bell: Doorbell,
+    _alive: File,
+}
+
+/// How many runs this process has the descriptors for at once, beside so many snapshots.
+pub fn most_jobs(snapshots: usize) -> usize {
+    const RESERVED: usize = 32;
+    const PER_RUN: usize = 32;
+    let limit = getrlimit(Resource::Nofile).current.and_then(|limit| usize::try_from(limit).ok());
+    (limit.unwrap_or(usize::MAX).saturating_sub(RESERVED + snapshots) / PER_RUN).max(1)
+}
+
+impl<'a> Batch<'a> {
+    pub fn begin(runner: &'a Runner, rule: Rule, orders: Vec<Order<'a>>, cancel: &Cancel) -> Result<Self> {
+        let id = RunId::mint().to_string().replacen("ter_", "batch_", 1);
+        let folder = runner.store.batch_folder(&id);
+        let alive = files::make_private(&folder).and_then(|()| File::open(&folder)).at("make", &folder)?;
+        alive.lock().at("lock", &folder)?;
+        let stop = cancel.child()?;
+        let switch = stop.clone();
+        let bell = Doorbell::hang(&folder, move || switch.cancel(Signal::TERM))?;
+        let tickets = orders.iter().map(|order| order.ticket.clone()).collect();
+        let stored = StoredBatch { id, join: rule.to_string(), tickets };
+        let queue = runner.enqueue(&stored.id, &stored.join, orders)?;
+        Ok(Self { runner, stored, rule, queue, stop, _bell: bell, _alive: alive })
+    }
+
+    pub fn stored(&self) -> &StoredBatch {
+        &self.stored
+    }
+
+    /// Runs `jobs` at a time, in order, until the join is decided, and cancels the rest.
+    pub fn drive(self, jobs: usize, audience: &dyn Audience) {
+        let Self { runner, stored, rule, queue, stop, _alive, _bell } = self;
+        let join = Mutex::new(Join::new(rule, &stored.tickets));
+        let queue = Mutex::new(queue.into_iter());
+        let next = || queue.lock().unwrap_or_else(PoisonError::into_inner).next();
+        let work = || {
+            while let Some(run) = next() {
+                let ticket = run.result().ticket();
+                let receipt = finish(runner, run, &stop, audience).and_then(|()| {
+                    read(&mut Verifier::local(&runner.store, &runner.host)?, &runner.store, &ticket)
+                });
+                let mut join = join.lock().unwrap_or_else(PoisonError::into_inner);
+                match &receipt {
+                    Ok(receipt) => join.hear(receipt),
+                    Err(_) => join.lose(ticket.run_id),
+                }
+                if join.outcome().is_some() {
+                    stop.cancel(Signal::TERM);
+                }
+                drop(join);
+                audience.ended(ticket.run_id, &receipt);
+            }
+        };
+        thread::scope(|scope| {
+            // With fewer threads than were asked for, it is only slower.
+            for _ in 1..jobs.min(stored.tickets.len()) {
+                let _ = thread::Builder::new().spawn_scoped(scope, work);
+            }
+            work();
+        });
+    }
+}
+
+/// Takes one run to its receipt.
+fn finish(runner: &Runner, run: Queued<'_>, stop: &Cancel, audience: &dyn Audience) -> Result<()> {
+    let id = run.id();
+    if stop.signal().is_some() {
+        return runner.cancel_run(id);
+    }
+    audience.started(run.result());
+    match run.start()? {
+        Some(begun) => begun.finish(stop, &Unobserved).map(drop),
+        None => runner.await_run(id),
+    }
+}
+
+/// Reads the answer to `ticket` back from disk.
+fn read(verifier: &mut Verifier<'_>, store: &Store, ticket: &Ticket) -> Result<VerifiedReceipt> {
+    let path = store.receipt_path(ticket.run_id);
+    verifier.expect.run_id = Some(ticket.run_id.to_string());
+    let receipt = verifier.file(&path)?.or_error(&path)?;
+    match receipt.result().ticket() == *ticket {
+        true => Ok(receipt),
+        false => Err(Error::untrusted(format!("{} does not answer the batch's ticket", path.display()))),
+    }
+}
+
+/// Sleeps until every run of a batch is signed, and signs those that its process left.
+pub fn await_batch(runner: &Runner, batch: &StoredBatch) -> Result<()> {
+    if let Ok(folder) = File::open(runner.store.batch_folder(&batch.id)) {
+        folder.lock_shared().cannot(format_args!("wait for {}", batch.id))?;
+    }
+    batch.tickets.iter().try_for_each(|ticket| runner.await_run(ticket.run_id))
+}
+
+/// Where one run of a batch stands.
+pub enum Member {
+    Unfinished(StoredRun),
+    Ended(Box<VerifiedReceipt>),
+    /// It has no receipt that can be trusted.
+    Lost(Ticket, Error),
+}
+
+/// Where a batch stands.
+pub struct Standing {
+    /// In the order given.
+    pub runs: Vec<Member>,
+    /// Whether the join succeeded, once every run has ended.
+    pub ok: Option<bool>,
+    pub winners: Vec<RunId>,
+}
+
+impl Standing {
+    /// Verifies every receipt, and plays them through the join in the order of their signed times.
+    pub fn of(batch: &StoredBatch, store: &Store, host: &terrarium_policies::Host) -> Result<Self> {
+        let mut verifier = Verifier::local(store, host)?;
+        let member = |ticket: &Ticket| {
+            Ok(match store.run(ticket.run_id)?.filter(|run| run.verdict.is_none()) {
+                Some(run) => Member::Unfinished(run),
+                None => match read(&mut verifier, store, ticket) {
+                    Ok(receipt) => Member::Ended(Box::new(receipt)),
+                    Err(error) => Member::Lost(ticket.clone(), error),
+                },
+            })
+        };
+        let runs = batch.tickets.iter().map(member).collect::<Result<Vec<_>>>()?;
+        let mut join = Join::new(batch.join.parse().map_err(Error::host)?, &batch.tickets);
+        let mut receipts = Vec::new();
+        for run in &runs {
+            match run {
+                Member::Unfinished(_) => return Ok(Self { runs, ok: None, winners: Vec::new() }),
+                Member::Ended(receipt) => receipts.push(receipt),
+                // It has no time that can be believed, and may have been the first to fail.
+                Member::Lost(ticket, _) => join.lose(ticket.run_id),
+            }
+        }
+        receipts.sort_by_key(|receipt| receipt.result().finished_at);
+        receipts.into_iter().for_each(|receipt| join.hear(receipt));
+        Ok(Self { ok: join.outcome(), winners: join.winners().to_vec(), runs })
+    }
+}
