@@ -11,6 +11,7 @@ mod confinement;
 mod doctor;
 mod examples;
 mod faults;
+mod gate;
 mod init;
 mod loop_examples;
 mod loops;
