@@ -67,6 +67,17 @@ fn a_receipt_is_accepted_once_and_a_conflict_does_not_use_it_up() {
 }
 
 #[test]
+fn a_child_of_a_batch_is_narrowed_and_can_be_accepted() {
+    let f = driving("");
+    f.write("../good.md", markdown(&format!("run: {FIX}")));
+    f.write("../stray.md", markdown("run: touch notes.txt"));
+    let batch = f.cli("batch ../good.md ../stray.md --join settled --json").code(1).json();
+    assert_eq!(batch["runs"][1]["reason"], "out-of-scope");
+    accept(&f, &batch["runs"][0]).code(0);
+    f.cli("gate check --json").passed();
+}
+
+#[test]
 fn only_a_child_of_this_lock_that_passed_is_accepted() {
     let f = project(TERMS);
     let before = f.run_shell("", FIX).passed();

@@ -8,7 +8,14 @@ fn an_armed_gate_starts_no_child() {
     let f = project(TERMS);
     assert_eq!(f.cli("gate arm --json").code(0).json()["state"], "armed");
     f.task("run: echo fixed > state.txt\nproof: bash check.sh");
-    for words in ["run task.md", "loop run task.md", "loop tick task.md", "gate check"] {
+    for words in [
+        "run task.md",
+        "run --detach task.md",
+        "batch task.md",
+        "loop run task.md",
+        "loop tick task.md",
+        "gate check",
+    ] {
         f.cli(&format!("{words} --json")).refused(2).says("armed");
     }
     let from_outside = format!("run --source {} -- true", f.absolute(""));
@@ -27,6 +34,22 @@ fn a_loop_that_began_before_the_gate_does_not_go_on_under_it() {
         f.cli(&format!("loop {words} gate.md --json")).refused(2).says("armed");
     }
     f.cli("loop stop gate.md").code(0);
+}
+
+#[test]
+fn a_running_loop_starts_no_more_workers() {
+    let f = project(
+        "run: echo line >> count; echo working; until test -e $GO; do sleep 0.02; done\nproof: 'false'",
+    );
+    f.write("../signals/none", "");
+    let signals = f.absolute("../signals");
+    let policy = f.policy(&format!("[files]\nread = ['{signals}']\n[env]\nset = {{ GO = '{signals}/go' }}"));
+    let mut running = f.command(&format!("loop run gate.md --json {policy}")).background();
+    running.wait_for_line("working");
+    f.cli("gate arm").code(0);
+    f.write("../signals/go", "");
+    running.finish().refused(2).says("armed");
+    assert_eq!(f.cli("loop status gate.md --json").json()["ticks"], 1);
 }
 
 #[test]

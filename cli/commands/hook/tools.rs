@@ -5,7 +5,8 @@ use serde_json::Value;
 /// Names are compared in lower case, with all but their letters taken out.
 const WRITERS: [&str; 4] = ["write", "edit", "multiedit", "notebookedit"];
 const PATCHERS: [&str; 2] = ["applypatch", "patch"];
-const SHELLS: [&str; 5] = ["bash", "shell", "localshell", "execcommand", "powershell"];
+/// Shells, and a tool that only shows the file that it names.
+const UNJUDGED: [&str; 6] = ["bash", "shell", "localshell", "execcommand", "powershell", "exitplanmode"];
 const READING_WORDS: [&str; 14] = [
     "read",
     "view",
@@ -54,7 +55,7 @@ pub(super) fn written(tool: &str, input: &Value) -> Option<Vec<String>> {
         return Some(paths);
     }
     let only_reads = has(&READING_WORDS) && !has(&WRITING_WORDS);
-    let is_exempt = only_reads || is_built_in(&SHELLS) || own_name.starts_with("terrarium_");
+    let is_exempt = only_reads || is_built_in(&UNJUDGED) || own_name.starts_with("terrarium_");
     paths.extend(patched.into_iter().filter(|_| has(&["patch"])));
     (!is_exempt && !paths.is_empty()).then_some(paths)
 }

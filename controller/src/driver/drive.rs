@@ -173,6 +173,8 @@ impl<'a> Loop<'a> {
         'a: 'env,
     {
         let (runner, objects) = (self.runner, self.runner.store.objects());
+        // A gate may have been armed since the loop began.
+        self.may_be_driven(matches!(purpose, Purpose::Work(_)))?;
         let job = self.job(drive, purpose)?;
         let snapshot = match drive.snapshot.take().filter(|_| purpose != Purpose::Watch) {
             Some(snapshot) => snapshot,

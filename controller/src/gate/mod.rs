@@ -36,7 +36,7 @@ use crate::driver::{Locking, Loop};
 /// Where `run` and `gate check` leave a receipt in the project. It is no part of the tree.
 pub const RECEIPT: &str = "receipt.json";
 
-/// The gate of one project. `narrow` and `accept` are in `children.rs`, and `status` in `status.rs`.
+/// The gate of one project.
 pub struct Gate<'a> {
     runner: &'a Runner,
     project: PathBuf,
