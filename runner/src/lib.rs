@@ -24,6 +24,7 @@ mod workspace;
 pub mod apply;
 pub mod config;
 pub mod doctor;
+pub mod door;
 pub mod evidence;
 pub mod files;
 pub mod job;

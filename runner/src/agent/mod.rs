@@ -74,6 +74,14 @@ impl Agent {
         Ok(Some(agent))
     }
 
+    /// With the user's own arguments in place of those that make it run unattended and print events.
+    pub(crate) fn interactive(mut self, arguments: &[String]) -> Self {
+        self.argv.truncate(1);
+        self.argv.extend_from_slice(arguments);
+        self.preset.event.clear();
+        self
+    }
+
     /// The placeholders that are known before a run.
     fn value(&self, name: &str) -> Option<String> {
         match name {

@@ -114,6 +114,6 @@ pub fn default_agent(host: &Host) -> Result<Option<Command>> {
     }
 }
 
-fn files_among<'a>(words: impl IntoIterator<Item = &'a String>) -> Vec<PathBuf> {
+pub(super) fn files_among<'a>(words: impl IntoIterator<Item = &'a String>) -> Vec<PathBuf> {
     words.into_iter().map(PathBuf::from).filter(|path| path.is_absolute() && path.is_file()).collect()
 }

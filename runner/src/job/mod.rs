@@ -5,6 +5,7 @@
 mod advice;
 mod approval;
 mod child;
+mod driver;
 mod environment;
 mod explain;
 mod obstacle;
@@ -105,6 +106,8 @@ pub struct Job {
     pub(crate) tier: TierChoice,
     pub(crate) workspace: Preference,
     pub(crate) child: Option<Child>,
+    /// Whether the child is an interactive agent, with a terminal and a door.
+    pub(crate) drives: bool,
     pub(crate) secrets: Secrets,
     pub(crate) host: Host,
     /// Where the receipt will be written, if that is inside the source.
@@ -148,6 +151,7 @@ impl Job {
             tier: options.tier,
             workspace: Preference::of(host)?,
             host: host.clone(),
+            drives: false,
             record,
             setting,
             sandbox,

@@ -163,7 +163,7 @@ impl Attempt<'_> {
             }
             let Heard { claim, handoff, record, error, rejection } = session.finish();
             (self.result.handoff, self.result.agent) = (handoff, record);
-            (self.facts.claim, self.facts.agent_error) = (is_agent.then_some(claim), error);
+            (self.facts.claim, self.facts.agent_error) = ((is_agent && !job.drives).then_some(claim), error);
             self.result.child = ran.as_ref().ok().cloned();
             let output = self.save_work().inspect_err(|error| self.facts.unsaved = Some(error.clone()));
             rejection.map_or(Ok(()), |error| Err(Failure::Key(error)))?;

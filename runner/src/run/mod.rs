@@ -9,6 +9,7 @@ mod log;
 mod orphans;
 mod phase;
 mod queue;
+mod seat;
 
 use std::{
     ffi::OsString,
@@ -127,6 +128,9 @@ impl<'a> Order<'a> {
 
     /// What the child will be told.
     pub fn prompt(&self) -> String {
+        if self.job.drives {
+            return format!("{}\n\n{}", self.job.task.body.trim_end(), self.context.as_deref().unwrap_or_default());
+        }
         crate::prompt::compose(&self.job.task.body, &self.job.record, &self.ticket, self.context.as_deref())
     }
 }

@@ -20,7 +20,7 @@ use crate::{
     files,
     gateway::{Allowed, Gateway},
     job::Places,
-    sandbox::{Access, Ended, Grant, Launcher, Mount, Network, Plan, Report, Sandbox},
+    sandbox::{Access, Ended, Grant, Launcher, Mount, Network, Plan, Report, Sandbox, Terminal},
     shell,
     workspace::{GIT_OBJECTS, Workspace},
 };
@@ -109,7 +109,7 @@ impl Launch<'_> {
     /// next step begins. `meanwhile` is called as the sandbox is built, before its program starts.
     pub(super) fn run(
         &self,
-        launcher: Launcher,
+        mut launcher: Launcher,
         step: Step,
         workspace: &Workspace<'_>,
         mut session: Option<&mut Session<'_>>,
@@ -122,6 +122,11 @@ impl Launch<'_> {
         let mut plan = self.plan(step, workspace, &fresh, gateway.as_ref().map(Gateway::port))?;
         if let Some(session) = &session {
             session.furnish(&mut plan.env, &fresh.join("home"), plan.gateway_port)?;
+        }
+        let terminal = (job.drives && step == Step::Child).then(Terminal::open).transpose()?;
+        if let Some(terminal) = &terminal {
+            launcher.attach(terminal)?;
+            self.seat(&mut plan, terminal)?;
         }
         launcher.send(&plan);
         meanwhile()?;
@@ -137,10 +142,21 @@ impl Launch<'_> {
         let stop = session.as_deref().map_or(self.cancel, Session::stop).clone();
         let mut sink = |stream, bytes: &[u8]| {
             let shown = session.as_mut().map_or(bytes.into(), |session| session.hear(stream, bytes));
-            self.observer.output(stream, &shown);
+            if terminal.is_none() {
+                self.observer.output(stream, &shown);
+            }
             logs[stream as usize].write(bytes)
         };
-        let report = job.secrets.filter(&mut sink, |output| launcher.run(&plan, &writable, &stop, output));
+        let report = job.secrets.filter(&mut sink, |output| match &terminal {
+            None => launcher.run(&plan, &writable, &stop, output),
+            // The filter holds back what may begin a secret, which would delay the echo of a key.
+            Some(terminal) => terminal.relay(|| {
+                launcher.run(&plan, &writable, &stop, &mut |stream, bytes| {
+                    Terminal::show(bytes);
+                    output(stream, bytes)
+                })
+            }),
+        });
         let traffic = gateway.map(Gateway::stop).unwrap_or_default();
         let turns = session.and_then(|session| session.end(&traffic));
         if self.runner.store.is_nearly_full() {
@@ -248,6 +264,7 @@ impl Launch<'_> {
             env: env.into_iter().collect(),
             cwd: places.workspace.into(),
             stdin: stdin.into(),
+            on_terminal: false,
             staging: self.runner.store.staging().into(),
             hold: Some(self.runner.store.run_folder(ticket.run_id).into()),
             network: job.network(stage),

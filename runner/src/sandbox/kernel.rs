@@ -98,6 +98,7 @@ impl Sandbox {
         let mut limits = Limits::default();
         (limits.memory, limits.processes, limits.disk) = (u64::MAX, u64::MAX, u64::MAX);
         let plan = Plan {
+            on_terminal: false,
             sandbox: self,
             argv: Vec::new(),
             env: Vec::new(),

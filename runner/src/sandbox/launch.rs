@@ -20,7 +20,7 @@ use rustix::{
 };
 use terrarium_receipt::record::{Limit, Tier};
 
-use super::{Network, Plan, Report, Sandbox, TierChoice, disk::DiskWatch, plan, supervisor};
+use super::{Network, Plan, Report, Sandbox, Terminal, TierChoice, disk::DiskWatch, plan, supervisor};
 use crate::{Cancel, Context, Error, Result};
 
 /// Supervisors that have reported. Tearing namespaces down is slow, and no run waits for that.
@@ -95,6 +95,13 @@ impl Launcher {
             supervisor::GATEWAY => Ok(plan::receive_descriptor(&self.control).map(TcpListener::from)),
             _ => TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).map(Some).cannot("listen on loopback"),
         }
+    }
+
+    /// Reads the program's standard output from `terminal`, and not from a pipe.
+    pub(crate) fn attach(&mut self, terminal: &Terminal) -> Result<()> {
+        self.pipes.retain(|(stream, _)| *stream != Stream::Stdout);
+        self.pipes.push((Stream::Stdout, OwnedFd::from(terminal.output()?).into()));
+        Ok(())
     }
 
     /// Has the sandbox built. Its program waits for [`run`](Self::run).
@@ -182,6 +189,7 @@ impl Launcher {
         match self.pipes[at].1.read(&mut buffer) {
             Ok(length @ 1..) => output(stream, &buffer[..length]).map(|()| true),
             Err(error) if error.kind() == io::ErrorKind::Interrupted => Ok(true),
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => Ok(false),
             Ok(0) | Err(_) => {
                 self.pipes.remove(at);
                 Ok(false)

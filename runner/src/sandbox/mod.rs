@@ -22,6 +22,7 @@ mod processes;
 mod seccomp;
 mod supervisor;
 mod sys;
+mod terminal;
 
 pub(crate) use confine::DEVICES;
 pub use kernel::{Sandbox, TierChoice};
@@ -29,6 +30,7 @@ pub(crate) use launch::Launcher;
 pub use launch::{Stream, warm_up};
 pub(crate) use plan::{Access, Ended, Grant, Mount, MountKind, Network, Plan, Report};
 pub use supervisor::supervise_if_asked;
+pub(crate) use terminal::Terminal;
 
 /// The Landlock ABI that the kernel has, which may be newer than the one in use.
 pub(crate) fn kernel_abi() -> Option<i64> {

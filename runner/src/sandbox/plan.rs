@@ -25,6 +25,8 @@ pub(crate) struct Plan {
     pub(crate) cwd: OsString,
     /// The file to open as standard input, as the program sees it.
     pub(crate) stdin: OsString,
+    /// Whether that is a terminal, which then controls the program and takes its output.
+    pub(crate) on_terminal: bool,
     /// What the program may touch, as it sees it.
     pub(crate) grants: Vec<Grant>,
     /// What the `namespaces` tier builds its root from.
@@ -47,6 +49,8 @@ pub(crate) enum Access {
     List,
     /// Read and execute.
     Read,
+    /// Write to the files that are there, but make and remove none.
+    Use,
     Write,
 }
 

@@ -103,6 +103,17 @@ pub(super) fn raise_loopback(socket: impl std::os::fd::AsFd) -> io::Result<()> {
     check(unsafe { libc::ioctl(socket.as_fd().as_raw_fd(), libc::SIOCSIFFLAGS as _, &request) }).map(drop)
 }
 
+/// Unlocks the slave of a new pty, and opens it.
+pub(super) fn open_slave(master: std::os::fd::BorrowedFd<'_>) -> io::Result<std::os::fd::OwnedFd> {
+    use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+    let flags = libc::O_RDWR | libc::O_NOCTTY | libc::O_CLOEXEC;
+    // SAFETY: neither call touches our memory, and the second gives a new descriptor that nothing else owns.
+    unsafe {
+        check(libc::unlockpt(master.as_raw_fd()))?;
+        check(libc::ioctl(master.as_raw_fd(), libc::TIOCGPTPEER as _, flags)).map(|fd| OwnedFd::from_raw_fd(fd as i32))
+    }
+}
+
 /// The processor time of all reaped descendants, and the largest resident size of any one, in bytes.
 pub(super) fn reaped_usage() -> (Duration, u64) {
     // SAFETY: `rusage` is plain integers, for which zero is valid, and the kernel only writes to it.

@@ -17,7 +17,7 @@ use copy::Copy;
 pub(crate) use excess::cut_to_fit;
 use overlay::Overlay;
 use scan::scan;
-pub(crate) use scan::{Filter, Found, scan_what_fits};
+pub(crate) use scan::{Filter, Found, scan_what_fits, survey};
 use sync::{Strays, Sync};
 use terrarium_policies::Host;
 use terrarium_receipt::{Change, EntryKind, Tree};

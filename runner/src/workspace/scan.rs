@@ -40,6 +40,35 @@ pub(crate) struct Filter<'a> {
     pub(crate) most_bytes: u64,
 }
 
+impl Filter<'_> {
+    /// Whether a scan of a folder that holds `tree` would count `path`, which is new in it.
+    pub(crate) fn admits(&self, path: &TreePath, tree: &Tree, objects: &Objects) -> Result<bool> {
+        let Some(outer) = self.rules else { return Ok(false) };
+        let (mut rules, mut ignored, mut here) = (Ignores::default(), false, Vec::new());
+        let (mut input, mut beside) = (Some(self.input), Some(tree));
+        for (depth, name) in (1..).zip(path.components()) {
+            rules = outer.enter(&rules, &here, ignore_file(input, objects)?);
+            here = files::join(&here, name);
+            let is_new = input.and_then(|tree| tree.node(name)).is_none();
+            if is_new && self.excluded.iter().any(|excluded| excluded.as_bytes() == here) {
+                return Ok(false);
+            }
+            let is_folder = here != path.as_bytes();
+            input = input.and_then(|tree| tree.folder(name));
+            let exists = |name: &[u8]| beside.is_some_and(|tree| tree.node(name).is_some());
+            let cache = is_folder && is_cache(name, depth, input, exists);
+            ignored = ignored || cache || rules.ignores(&here, is_folder);
+            beside = beside.and_then(|tree| tree.folder(name));
+        }
+        Ok(!ignored || self.outputs.covers(&here))
+    }
+}
+
+fn ignore_file(folder: Option<&Tree>, objects: &Objects) -> Result<Option<Vec<u8>>> {
+    let own = folder.and_then(|tree| tree.entry(IGNORE_FILE));
+    own.filter(|entry| entry.kind != terrarium_receipt::EntryKind::Link).map(|e| objects.read(e.digest)).transpose()
+}
+
 /// A folder that a program has written to.
 #[derive(Clone, Copy)]
 pub(crate) struct Found<'a> {
@@ -53,6 +82,11 @@ pub(crate) struct Found<'a> {
 /// Reads the tree that was found. Too large a change is [`Error::refused`].
 pub(crate) fn scan(found: Found<'_>, filter: &Filter<'_>, objects: &Objects) -> Result<Tree> {
     walk(found, filter, objects, Pass::Whole)
+}
+
+/// As [`scan`], but it stores nothing, and `objects` need only hold the input's ignore files.
+pub(crate) fn survey(root: &Path, filter: &Filter<'_>, objects: &Objects) -> Result<Tree> {
+    walk(Found { root, known: None, lower: None }, filter, objects, Pass::Survey)
 }
 
 /// As [`scan`], but of too large a change it gives the part that fits, and why that is not all.
@@ -75,6 +109,8 @@ pub(crate) fn scan_what_fits(
 enum Pass<'a> {
     /// Reads all of it, or refuses.
     Whole,
+    /// Likewise, and stores no file.
+    Survey,
     /// Reads no file.
     Measure(&'a Mutex<Bulk>),
     Without(&'a Excess),
@@ -137,7 +173,7 @@ impl Scan<'_> {
     fn folder(&self, parent: BorrowedFd<'_>, name: &[u8], stat: &Stat, mut place: Place<'_>) -> Result<Tree> {
         let shown = files::path(place.path);
         if place.depth > TreePath::MAX_DEPTH {
-            let Pass::Whole = self.pass else { return Ok(Tree::default()) };
+            let (Pass::Whole | Pass::Survey) = self.pass else { return Ok(Tree::default()) };
             return Err(Error::refused(format!(
                 "it made more than {} levels of folders",
                 TreePath::MAX_DEPTH
@@ -146,10 +182,7 @@ impl Scan<'_> {
         open_up(parent, name, stat, 0o500).at("open", shown)?;
         let folder = files::open_folder(parent, name).at("open", shown)?;
         if let Some(outer) = self.filter.rules {
-            let own = place.input.and_then(|tree| tree.entry(IGNORE_FILE));
-            let own = own.filter(|entry| entry.kind != terrarium_receipt::EntryKind::Link);
-            place.rules =
-                outer.enter(&place.rules, place.path, own.map(|e| self.objects.read(e.digest)).transpose()?);
+            place.rules = outer.enter(&place.rules, place.path, ignore_file(place.input, self.objects)?);
         }
         let mut names = files::names(&folder).at("read", shown)?;
         names.retain(|name| TreePath::is_name(name));
@@ -182,8 +215,10 @@ impl Scan<'_> {
         match files::kind(&stat) {
             FileType::Directory => {
                 let input = place.input.and_then(|tree| tree.folder(name));
-                let cache = is_cache(folder, name, place) && (input.is_none() || name == b"__pycache__");
-                let ignored = cache || ignores(true);
+                let exists = |name: &[u8]| {
+                    files::lstat(folder, name).is_ok() || place.lower.is_some_and(|tree| tree.node(name).is_some())
+                };
+                let ignored = is_cache(name, place.depth, input, exists) || ignores(true);
                 let outputs = self.filter.outputs;
                 if ignored && input.is_none() && !outputs.covers(&path) && !outputs.may_cover_below(&path) {
                     return Ok(None);
@@ -214,7 +249,7 @@ impl Scan<'_> {
                 let size = known.map(|known| known.stamp.size).or_else(|| self.objects.size(before?.digest));
                 let grown = (stat.st_size as u64).saturating_sub(size.unwrap_or(0));
                 match self.pass {
-                    Pass::Whole => self.count(before.is_none(), grown)?,
+                    Pass::Whole | Pass::Survey => self.count(before.is_none(), grown)?,
                     Pass::Measure(bulk) => {
                         bulk.lock().unwrap_or_else(PoisonError::into_inner).add(path, crowd, grown);
                         return Ok(None);
@@ -223,7 +258,8 @@ impl Scan<'_> {
                     Pass::Without(_) => {}
                 }
                 open_up(folder, name, &stat, 0o400).at("open", shown)?;
-                Ok(Some(Node::Leaf(Leaf::read(folder, name, &stat, shown, Some(self.objects))?.entry())))
+                let objects = Some(self.objects).filter(|_| !matches!(self.pass, Pass::Survey));
+                Ok(Some(Node::Leaf(Leaf::read(folder, name, &stat, shown, objects)?.entry())))
             }
             // As in git, a FIFO or a socket is no part of a tree.
             _ => Ok(None),
@@ -242,12 +278,11 @@ impl Scan<'_> {
 }
 
 /// `target` is also an ordinary name for a module, so it is a cache only where a build would put it.
-fn is_cache(folder: BorrowedFd<'_>, name: &[u8], place: &Place<'_>) -> bool {
-    let exists = |name: &[u8]| {
-        files::lstat(folder, name).is_ok() || place.lower.is_some_and(|tree| tree.node(name).is_some())
-    };
-    CACHES.contains(&name)
-        || (name == b"target" && (place.depth == 1 || exists(b"Cargo.toml") || exists(b"pom.xml")))
+///
+/// `input` is what the input has in the folder, and `exists` looks for a name beside it.
+fn is_cache(name: &[u8], depth: usize, input: Option<&Tree>, exists: impl Fn(&[u8]) -> bool) -> bool {
+    let is_built = || name == b"target" && (depth == 1 || exists(b"Cargo.toml") || exists(b"pom.xml"));
+    (CACHES.contains(&name) || is_built()) && (input.is_none() || name == b"__pycache__")
 }
 
 /// overlayfs marks a folder that was deleted and made again, and lets no program set that mark.

@@ -1,0 +1,39 @@
+//! The job of an interactive agent that drives a gate.
+
+use std::time::Duration;
+
+use terrarium_policies::Stage;
+use terrarium_receipt::record::Command;
+
+use super::{Child, Job, Reach, child::files_among};
+use crate::{
+    Error, Result,
+    agent::{Agent, Secrets},
+    store::Store,
+};
+
+impl Job {
+    /// This job with the user's own `argv` as its child, on a terminal and with a door.
+    ///
+    /// It has no proof, so its receipt keeps the work and can never say `passed`. That is for the gate.
+    pub fn driven_by(mut self, argv: &[String], time: Duration, store: &Store) -> Result<Self> {
+        let (program, arguments) = argv.split_first().ok_or_else(|| Error::input("no agent was named"))?;
+        let preset = Agent::find(program, None, None, &self.host)?.map(|agent| agent.interactive(arguments));
+        let child = Child {
+            command: Command::Argv(preset.as_ref().map_or(argv, |preset| &preset.argv).to_vec()),
+            is_agent: true,
+            named_by_user: true,
+            programs: preset.as_ref().map_or_else(|| files_among(argv), |preset| preset.installed.clone()),
+            preset,
+        };
+        let record = &mut self.record;
+        (record.run, record.agent, record.proof) = (None, Some(child.recorded()), None);
+        (record.model, record.max_turns, record.must_fail_first) = (None, None, false);
+        record.timeout_ms = u64::try_from(time.as_millis()).unwrap_or(u64::MAX);
+        let passed = [Stage::Setup, Stage::Child].map(|stage| self.setting.policy.grants(stage).pass);
+        self.secrets = Secrets::of(child.preset.as_ref(), passed.concat(), &self.host);
+        self.reach = Reach::of_stages(&self.setting, &self.record, Some(&child), store.root(), &self.host)?;
+        (self.child, self.drives) = (Some(child), true);
+        self.check_required(self.sandbox).map(|()| self)
+    }
+}

@@ -1,0 +1,64 @@
+//! What a driving agent has that no other child has: a terminal, and a door to its controller.
+
+use std::{fs, os::unix::fs::symlink, path::Path};
+
+use terrarium_receipt::record::Tier;
+
+use super::{Begun, phase::Launch};
+use crate::{
+    Context, Result,
+    door::{self, Door, Intake},
+    rules::Patterns,
+    sandbox::{Access, Grant, Mount, Plan, Terminal},
+    workspace::Filter,
+};
+
+const CONTROLLING: &str = "/dev/tty";
+/// These say what the user's terminal can show.
+const PASSED: [&str; 3] = ["TERM", "COLORTERM", "NO_COLOR"];
+
+impl<'a> Begun<'a> {
+    /// Makes the door of a job that drives, which must be there before the run is finished.
+    pub fn open_door(&self) -> Result<(Door, Intake<'a>)> {
+        let (order, store, task) = (&self.order, &self.runner.store, &self.result.task);
+        let folder = store.run_folder(self.id()).join(door::FOLDER);
+        let door = Door::make(folder.clone())?;
+        let filter = Filter {
+            input: &order.input,
+            rules: Some(&order.snapshot.rules),
+            outputs: &Patterns::new(&task.outputs)?,
+            excluded: &[&order.snapshot.excluded[..], &self.result.input.carried].concat(),
+            most_bytes: self.result.policy.limits.disk,
+        };
+        let intake = Intake::publish(&folder, &filter, &task.outputs, store.objects(), &order.job.secrets)?;
+        Ok((door, intake))
+    }
+}
+
+impl Launch<'_> {
+    pub(super) fn seat(&self, plan: &mut Plan, terminal: &Terminal) -> Result<()> {
+        let folder = self.runner.store.run_folder(self.order.ticket.run_id).join(door::FOLDER);
+        let link = folder.join(door::WORKSPACE);
+        // A sandbox that could not be built is tried again in another way.
+        let _ = fs::remove_file(&link);
+        symlink(&plan.cwd, &link).at("make", &link)?;
+        let (mut door, mut tty) = (folder.as_path(), terminal.path.as_path());
+        if self.sandbox.tier == Tier::Namespaces {
+            // The sandbox has a `/dev/pts` of its own.
+            (door, tty) = (Path::new("/run/terrarium/gate"), Path::new("/dev/console"));
+            let shown = [(folder.as_path(), door), (&terminal.path, tty), (CONTROLLING.as_ref(), CONTROLLING.as_ref())];
+            plan.mounts.extend(shown.map(|(from, at)| Mount::bind(from, at, Access::Read)));
+        }
+        plan.grants.extend([
+            Grant::new(door, Access::Read),
+            Grant::new(door.join(door::PIPES), Access::Use),
+            Grant::new(tty, Access::Write),
+            Grant::new(CONTROLLING, Access::Write),
+        ]);
+        (plan.stdin, plan.on_terminal) = (tty.into(), true);
+        let passed = PASSED.iter().filter_map(|name| Some((name.into(), self.runner.host.var(name)?.into())));
+        // Of two values for a name, the later one counts.
+        plan.env.extend(passed.chain([(door::VARIABLE.into(), door.into())]));
+        Ok(())
+    }
+}
