@@ -24,7 +24,9 @@ fn main() -> ExitCode {
         // It has one exit code for every failure, also for those of making a session.
         Ok(Cli { command: Command::Hook(hook), .. }) => hook.run(),
         Ok(cli) => {
-            let outcome = Session::new(cli.json, cli.quiet).and_then(|session| cli.command.run(&session));
+            let outcome = commands::drive::forward().unwrap_or_else(|| {
+                Session::new(cli.json, cli.quiet).and_then(|session| cli.command.run(&session))
+            });
             outcome.unwrap_or_else(|error| output::fail(&error, cli.json))
         }
         Err(usage) => bad_usage(&usage),

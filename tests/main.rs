@@ -9,6 +9,7 @@ mod ci;
 mod completions;
 mod confinement;
 mod doctor;
+mod drive;
 mod examples;
 mod faults;
 mod gate;

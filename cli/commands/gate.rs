@@ -212,7 +212,10 @@ fn show(session: &Session, status: &Status) -> Result<Exit> {
     if session.json {
         return output::document(status).map(|()| exit);
     }
-    let paint = Paint::stdout();
+    output::print(status_sheet(status, Paint::stdout()).text).map(|()| exit)
+}
+
+pub(super) fn status_sheet(status: &Status, paint: Paint) -> Sheet {
     let mut sheet =
         Sheet::new(&format!("{} {}", paint.strong(status.state.name()), text::line(&status.project)), paint);
     sheet.rows("why", &status.damage);
@@ -225,5 +228,5 @@ fn show(session: &Session, status: &Status) -> Result<Exit> {
     sheet.rows("receipt", &status.receipt);
     sheet.rows("changed", status.changed.then_some("the checkout has changed since the gate was met"));
     sheet.rows("next", [status.next]);
-    output::print(sheet.text).map(|()| exit)
+    sheet
 }

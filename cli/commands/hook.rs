@@ -10,6 +10,7 @@ use terrarium_controller::gate::{Gate, Guard, Stop};
 use terrarium_policies::Host;
 use terrarium_runner::{
     Context, Error, Result,
+    door::Inside,
     run::{Runner, Unobserved},
 };
 
@@ -61,6 +62,10 @@ fn answer(host: &Host) -> Result<()> {
     if !["PreToolUse", "Stop"].contains(&event.hook_event_name.as_str()) {
         return Ok(());
     }
+    // Under `drive` the sandbox is the boundary, so only a stop is judged.
+    if let Some(inside) = Inside::find() {
+        return if event.hook_event_name == "Stop" { super::drive::stop(&inside) } else { Ok(()) };
+    }
     let cwd = std::path::absolute(event.cwd.as_deref().unwrap_or(Path::new(".")))
         .cannot("find the current folder")?;
     // An agent that has left its project with `cd` is still under that project's gate.
@@ -104,12 +109,16 @@ fn real(path: &Path) -> PathBuf {
 
 fn stop(host: &Host, project: &Path) -> Result<()> {
     let (cancel, runner) = (session::cancel_on_signals()?, Runner::open(host.clone())?);
-    let answer = match Gate::open(&runner, project)?.stop(None, &cancel, &Unobserved)? {
-        Stop::Free => return Ok(()),
+    output::print(stop_answer(Gate::open(&runner, project)?.stop(None, &cancel, &Unobserved)?))
+}
+
+pub(super) fn stop_answer(stop: Stop) -> String {
+    let answer = match stop {
+        Stop::Free => return String::new(),
         Stop::SentBack(reason) => json!({ "decision": "block", "reason": text::lines(&reason) }),
         Stop::GivenUp(halt) => {
             json!({ "systemMessage": format!("terrarium: the gate is not met ({}): {}", halt.reason, halt.detail) })
         }
     };
-    output::print(format!("{answer}\n"))
+    format!("{answer}\n")
 }

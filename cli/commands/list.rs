@@ -27,31 +27,36 @@ impl Args {
             SCREENFUL
         }))?;
         if session.json {
-            let value = |run: &StoredRun| {
-                json!({
-                    "runId": run.ticket.run_id, "state": run.state(),
-                    "verdict": run.verdict, "reason": run.reason, "title": run.title, "startedAt": run.started_at,
-                    "source": run.source.to_string_lossy(), "parent": run.parent, "applied": run.applied,
-                })
-            };
             return output::document(&runs.iter().map(value).collect::<Vec<_>>()).map(|()| Exit::Success);
         }
         if runs.is_empty() {
             output::tell("there are no runs yet; start one with `terrarium run`\n");
         }
-        let state = |run: &StoredRun, paint| {
-            run.verdict.map_or(run.state().to_owned(), |v| summary::verdict(v, run.reason, paint))
-        };
-        let width = runs.iter().map(|run| state(run, Paint::none()).len()).max().unwrap_or(0);
-        for run in &runs {
-            let padding = " ".repeat(width - state(run, Paint::none()).len());
-            let age = jiff::Timestamp::now().duration_since(run.started_at).as_secs().max(0);
-            let units = [(86_400, 'd'), (3600, 'h'), (60, 'm')];
-            let (size, unit) = units.into_iter().find(|(size, _)| age >= *size).unwrap_or((1, 's'));
-            let (id, state, title) =
-                (run.ticket.run_id, state(run, Paint::stdout()), text::clipped(&run.title, 50));
-            output::print(format!("{id} {:>3}{unit} ago  {state}{padding}  {title}\n", age / size))?;
-        }
-        Ok(Exit::Success)
+        output::print(table(&runs, Paint::stdout())).map(|()| Exit::Success)
     }
+}
+
+pub(super) fn value(run: &StoredRun) -> serde_json::Value {
+    json!({
+        "runId": run.ticket.run_id, "state": run.state(),
+        "verdict": run.verdict, "reason": run.reason, "title": run.title, "startedAt": run.started_at,
+        "source": run.source.to_string_lossy(), "parent": run.parent, "applied": run.applied,
+    })
+}
+
+pub(super) fn table(runs: &[StoredRun], paint: Paint) -> String {
+    let state = |run: &StoredRun, paint| {
+        run.verdict.map_or(run.state().to_owned(), |v| summary::verdict(v, run.reason, paint))
+    };
+    let width = runs.iter().map(|run| state(run, Paint::none()).len()).max().unwrap_or(0);
+    let mut table = String::new();
+    for run in runs {
+        let padding = " ".repeat(width - state(run, Paint::none()).len());
+        let age = jiff::Timestamp::now().duration_since(run.started_at).as_secs().max(0);
+        let units = [(86_400, 'd'), (3600, 'h'), (60, 'm')];
+        let (size, unit) = units.into_iter().find(|(size, _)| age >= *size).unwrap_or((1, 's'));
+        let (id, state, title) = (run.ticket.run_id, state(run, paint), text::clipped(&run.title, 50));
+        table.push_str(&format!("{id} {:>3}{unit} ago  {state}{padding}  {title}\n", age / size));
+    }
+    table
 }

@@ -6,6 +6,7 @@ pub(crate) mod cancel;
 pub(crate) mod completions;
 pub(crate) mod diff;
 pub(crate) mod doctor;
+pub(crate) mod drive;
 pub(crate) mod events;
 pub(crate) mod gate;
 pub(crate) mod gc;

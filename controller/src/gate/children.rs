@@ -23,7 +23,7 @@ pub fn prepare(given: Given, options: &Options, runner: &Runner) -> Result<Job> 
 }
 
 /// What a child's signed `fromFlags` holds, to say which lock gave it its rules.
-fn mark(loop_id: &str) -> String {
+pub(super) fn mark(loop_id: &str) -> String {
     format!("gate:{loop_id}")
 }
 

@@ -7,6 +7,7 @@
 mod children;
 mod guard;
 mod narrowing;
+mod seat;
 mod state;
 mod status;
 
@@ -18,6 +19,7 @@ use std::{
 pub use children::prepare;
 pub use guard::Guard;
 pub(crate) use guard::refuse_loops;
+pub use seat::Seat;
 pub use state::State;
 use state::Step;
 pub use status::{Checked, Offer, Status, Stop};
@@ -65,7 +67,8 @@ impl<'a> Gate<'a> {
     pub fn propose(&self, text: &[u8]) -> Result<Offer> {
         let (_turn, old) = self.begin(Step::Propose)?;
         let (path, contract) = self.proposed(text)?;
-        let job = self.terms_of(&path, &contract, &Options::default(), old.as_ref())?;
+        let tier = old.as_ref().map(|old| old.terms.tier).unwrap_or_default();
+        let job = self.terms_of(&path, &contract, &Options { tier, ..Options::default() }, old.as_ref())?;
         self.runner.store.set_proposal(&self.project, &contract.task.text)?;
         Ok(Offer::of(&job))
     }

@@ -5,7 +5,7 @@ use std::{
     io::{self, Read, Write},
 };
 
-use rustix::event::PollFlags;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use serde::{Serialize, de::DeserializeOwned};
 
 use super::await_ready;
@@ -34,16 +34,19 @@ impl Line {
     pub fn receive<T: DeserializeOwned>(&mut self) -> Result<T> {
         let length = self.receive_length()?;
         if length > LONGEST_MESSAGE {
-            return Err(Error::input(format!("a message may have {LONGEST_MESSAGE} bytes, and this has {length}")));
+            return Err(Error::input(format!(
+                "a message may have {LONGEST_MESSAGE} bytes, and this has {length}"
+            )));
         }
         let mut json = Vec::new();
         self.take(length).read_to_end(&mut json).cannot("read from the gate's channel")?;
-        serde_json::from_slice(&json).map_err(|why| Error::input(format!("the message is not understood: {why}")))
+        serde_json::from_slice(&json)
+            .map_err(|why| Error::input(format!("the message is not understood: {why}")))
     }
 
-    /// Waits until the other side hangs up or speaks, or until `done` is thrown. Says whether it was the former.
-    pub fn is_left_before(&self, done: &Cancel) -> bool {
-        await_ready(&self.from, PollFlags::IN, Some(done)).is_ok()
+    /// Whether the other side has spoken, or hung up.
+    pub fn has_news(&self) -> bool {
+        poll(&mut [PollFd::new(&self.from, PollFlags::IN)], Some(&Timespec::default())) == Ok(1)
     }
 
     pub(super) fn send_length(&mut self, length: u64) -> Result<()> {

@@ -37,7 +37,8 @@ struct Terms {
 
 impl Terms {
     fn filter<T>(&self, input: &Tree, with: impl FnOnce(&Filter<'_>) -> Result<T>) -> Result<T> {
-        let excluded: Vec<_> = self.excluded.iter().filter_map(|path| TreePath::new(&path[..]).ok()).collect();
+        let excluded: Vec<_> =
+            self.excluded.iter().filter_map(|path| TreePath::new(&path[..]).ok()).collect();
         let outputs = &Patterns::new(&self.outputs)?;
         with(&Filter { input, rules: Some(&self.rules), outputs, excluded: &excluded, most_bytes: u64::MAX })
     }
@@ -71,7 +72,8 @@ impl<'a> Intake<'a> {
         let shown = Objects::new(folder.join(OBJECTS));
         shown.put_tree(filter.input, None)?;
         copy_ignore_files(filter.input, objects, &shown)?;
-        fs::write(folder.join(TERMS), postcard::to_stdvec(&terms).map_err(Error::host)?).at("write in", folder)?;
+        fs::write(folder.join(TERMS), postcard::to_stdvec(&terms).map_err(Error::host)?)
+            .at("write in", folder)?;
         Ok(Self { objects, secrets, input: filter.input.clone(), terms, room: filter.most_bytes.into() })
     }
 
@@ -123,7 +125,9 @@ fn receive_changes(line: &mut Line, objects: &Objects, room: &AtomicU64) -> Resu
         let is_known = objects.size(entry.digest) == Some(size);
         let cost = if is_known { 0 } else { size.saturating_add(BLOCK) };
         if room.fetch_update(Relaxed, Relaxed, |room| room.checked_sub(cost)).is_err() {
-            return Err(Error::refused(format!("with {path}, the files sent are larger than the disk limit")));
+            return Err(Error::refused(format!(
+                "with {path}, the files sent are larger than the disk limit"
+            )));
         }
         // Known content is hashed too, or a digest alone would fetch any object of the store.
         let mut content = Read::by_ref(line).take(size);

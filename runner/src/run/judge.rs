@@ -101,9 +101,11 @@ fn verdict(result: &RunResult, facts: &Facts) -> (Verdict, Option<Reason>, Strin
             (None, _, Some(_)) if task.agent.is_none() => {
                 return (Verdict::Passed, None, "the command exited 0".to_owned());
             }
-            (None, _, Some(_)) if facts.claim.is_none() => {
-                (Verdict::Unproven, Reason::NoProof, "the agent has exited; only the gate judges its work".to_owned())
-            }
+            (None, _, Some(_)) if facts.claim.is_none() => (
+                Verdict::Unproven,
+                Reason::NoProof,
+                "the agent has exited; only the gate judges its work".to_owned(),
+            ),
             (None, _, Some(_)) => (
                 Verdict::Unproven,
                 Reason::NoProof,

@@ -129,7 +129,11 @@ impl<'a> Order<'a> {
     /// What the child will be told.
     pub fn prompt(&self) -> String {
         if self.job.drives {
-            return format!("{}\n\n{}", self.job.task.body.trim_end(), self.context.as_deref().unwrap_or_default());
+            return format!(
+                "{}\n\n{}",
+                self.job.task.body.trim_end(),
+                self.context.as_deref().unwrap_or_default()
+            );
         }
         crate::prompt::compose(&self.job.task.body, &self.job.record, &self.ticket, self.context.as_deref())
     }

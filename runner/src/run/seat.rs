@@ -46,7 +46,11 @@ impl Launch<'_> {
         if self.sandbox.tier == Tier::Namespaces {
             // The sandbox has a `/dev/pts` of its own.
             (door, tty) = (Path::new("/run/terrarium/gate"), Path::new("/dev/console"));
-            let shown = [(folder.as_path(), door), (&terminal.path, tty), (CONTROLLING.as_ref(), CONTROLLING.as_ref())];
+            let shown = [
+                (folder.as_path(), door),
+                (&terminal.path, tty),
+                (CONTROLLING.as_ref(), CONTROLLING.as_ref()),
+            ];
             plan.mounts.extend(shown.map(|(from, at)| Mount::bind(from, at, Access::Read)));
         }
         plan.grants.extend([

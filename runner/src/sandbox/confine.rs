@@ -43,10 +43,13 @@ fn confine(alone: &Alone, plan: &Plan, supervisor: Pid) -> Result<(), String> {
     // A session of its own has no terminal to type into, and no process group to share.
     setsid().step("start a session")?;
     // This replaces the supervisor's socket. Every other descriptor closes on exec.
-    let stdin = File::options().read(true).write(plan.on_terminal).open(&plan.stdin).step("open standard input")?;
+    let stdin =
+        File::options().read(true).write(plan.on_terminal).open(&plan.stdin).step("open standard input")?;
     if plan.on_terminal {
         rustix::process::ioctl_tiocsctty(&stdin).step("take the terminal")?;
-        rustix::stdio::dup2_stdout(&stdin).and_then(|()| rustix::stdio::dup2_stderr(&stdin)).step("write to the terminal")?;
+        rustix::stdio::dup2_stdout(&stdin)
+            .and_then(|()| rustix::stdio::dup2_stderr(&stdin))
+            .step("write to the terminal")?;
     }
     rustix::stdio::dup2_stdin(stdin).step("set standard input")?;
     chdir(&plan.cwd).step("enter the workspace")?;

@@ -110,7 +110,8 @@ pub(super) fn open_slave(master: std::os::fd::BorrowedFd<'_>) -> io::Result<std:
     // SAFETY: neither call touches our memory, and the second gives a new descriptor that nothing else owns.
     unsafe {
         check(libc::unlockpt(master.as_raw_fd()))?;
-        check(libc::ioctl(master.as_raw_fd(), libc::TIOCGPTPEER as _, flags)).map(|fd| OwnedFd::from_raw_fd(fd as i32))
+        check(libc::ioctl(master.as_raw_fd(), libc::TIOCGPTPEER as _, flags))
+            .map(|fd| OwnedFd::from_raw_fd(fd as i32))
     }
 }
 

@@ -66,7 +66,9 @@ impl Filter<'_> {
 
 fn ignore_file(folder: Option<&Tree>, objects: &Objects) -> Result<Option<Vec<u8>>> {
     let own = folder.and_then(|tree| tree.entry(IGNORE_FILE));
-    own.filter(|entry| entry.kind != terrarium_receipt::EntryKind::Link).map(|e| objects.read(e.digest)).transpose()
+    own.filter(|entry| entry.kind != terrarium_receipt::EntryKind::Link)
+        .map(|e| objects.read(e.digest))
+        .transpose()
 }
 
 /// A folder that a program has written to.
@@ -216,7 +218,8 @@ impl Scan<'_> {
             FileType::Directory => {
                 let input = place.input.and_then(|tree| tree.folder(name));
                 let exists = |name: &[u8]| {
-                    files::lstat(folder, name).is_ok() || place.lower.is_some_and(|tree| tree.node(name).is_some())
+                    files::lstat(folder, name).is_ok()
+                        || place.lower.is_some_and(|tree| tree.node(name).is_some())
                 };
                 let ignored = is_cache(name, place.depth, input, exists) || ignores(true);
                 let outputs = self.filter.outputs;
