@@ -11,6 +11,7 @@ mod confinement;
 mod doctor;
 mod drive;
 mod examples;
+mod fan_out;
 mod faults;
 mod gate;
 mod init;

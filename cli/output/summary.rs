@@ -183,7 +183,9 @@ pub(crate) fn short_id(run: RunId) -> String {
 
 /// The commands that the user is likely to want now.
 pub(crate) fn next_commands(result: &RunResult, receipt: &str) -> Vec<String> {
-    let id = short_id(result.run_id);
+    // The ids of a batch are minted together, and differ only near their ends.
+    let is_of_batch = result.parent.as_ref().is_some_and(|parent| parent.starts_with("batch_"));
+    let id = if is_of_batch { result.run_id.to_string() } else { short_id(result.run_id) };
     let mut next = Vec::new();
     next.extend((!result.changes.is_empty()).then(|| format!("terrarium diff {id}")));
     match (result.verdict, failed_step(result)) {

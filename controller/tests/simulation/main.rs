@@ -3,6 +3,7 @@
 //! Every receipt is signed, and read by the real verifier. `SEED=n` runs one schedule and shows it.
 
 mod cases;
+mod joins;
 mod oracle;
 mod schedule;
 mod world;
