@@ -5,6 +5,8 @@ pub(crate) struct Redactor {
     secrets: Vec<Vec<u8>>,
     /// The end of the stream so far, if a secret could begin with it.
     held: Vec<u8>,
+    /// The same with whole secrets blotted out. One secret may be the beginning of another.
+    cleaned: Vec<u8>,
 }
 
 impl Redactor {
@@ -13,25 +15,27 @@ impl Redactor {
 
     pub(crate) fn new(secrets: impl IntoIterator<Item = String>) -> Self {
         let secrets = secrets.into_iter().filter(|secret| secret.len() >= Self::SHORTEST);
-        Self { secrets: secrets.map(String::into_bytes).collect(), held: Vec::new() }
+        Self { secrets: secrets.map(String::into_bytes).collect(), held: Vec::new(), cleaned: Vec::new() }
     }
 
     /// Gives all that is now known to be clean.
     pub(crate) fn feed(&mut self, bytes: &[u8]) -> Vec<u8> {
-        let mut text = std::mem::take(&mut self.held);
-        text.extend(bytes);
+        self.held.extend(bytes);
+        self.cleaned.extend(bytes);
         for secret in &self.secrets {
-            let found: Vec<_> = memchr::memmem::find_iter(&text, secret).collect();
-            found.into_iter().for_each(|at| text[at..at + secret.len()].fill(b'*'));
+            for at in memchr::memmem::find_iter(&self.held, secret) {
+                self.cleaned[at..at + secret.len()].fill(b'*');
+            }
         }
         let begun =
-            |secret: &Vec<u8>| (1..secret.len()).rev().find(|length| text.ends_with(&secret[..*length]));
-        self.held = text.split_off(text.len() - self.secrets.iter().filter_map(begun).max().unwrap_or(0));
-        text
+            |secret: &Vec<u8>| (1..secret.len()).rev().find(|length| self.held.ends_with(&secret[..*length]));
+        let settled = self.held.len() - self.secrets.iter().filter_map(begun).max().unwrap_or(0);
+        self.held.drain(..settled);
+        self.cleaned.drain(..settled).collect()
     }
 
     pub(crate) fn finish(self) -> Vec<u8> {
-        self.held
+        self.cleaned
     }
 }
 
@@ -48,5 +52,13 @@ mod tests {
             clean.extend(redactor.finish());
             assert_eq!(String::from_utf8(clean).unwrap(), "sk-************, sk-sk");
         }
+    }
+
+    #[test]
+    fn a_secret_that_begins_with_another_is_blotted_out_whole() {
+        let mut redactor = Redactor::new(["12345678".to_owned(), "12345678-tail".to_owned()]);
+        let mut clean = [redactor.feed(b"12345678"), redactor.feed(b"-tail 12345678")].concat();
+        clean.extend(redactor.finish());
+        assert_eq!(clean, b"************* ********");
     }
 }

@@ -1,3 +1,4 @@
+#!/usr/bin/env bash
 # Stands in for an agent. It writes the page of the first open item, and finds one more on the way.
 set -eu
 [[ $(<BACKLOG.md) =~ \[\ \]\ Write\ pages/([a-z]+)\.md ]]

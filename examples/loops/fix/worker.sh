@@ -1,3 +1,4 @@
+#!/usr/bin/env bash
 # Stands in for an agent. It fixes only the first failure, so each tick builds on the last one's draft.
 set -eu
 code=$(<units.sh)
