@@ -17,6 +17,7 @@ mod gate;
 mod init;
 mod loop_examples;
 mod loops;
+mod mcp;
 mod receipts;
 mod run;
 mod schemas;

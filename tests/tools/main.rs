@@ -5,8 +5,10 @@
 mod action;
 mod agents;
 mod c;
+mod contracts;
 mod git;
 mod go;
+mod mcp;
 mod node;
 mod openssl;
 mod project;

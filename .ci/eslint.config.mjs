@@ -1,0 +1,16 @@
+// For the extensions that `connect` installs. It joins `hook.js` and one other into a module, below a
+// line that defines `terrarium`.
+import { createRequire } from "node:module";
+
+const js = createRequire(new URL("../target/eslint/", import.meta.url))("@eslint/js");
+const globals = (...names) => ({ globals: Object.fromEntries(names.map((name) => [name, "readonly"])) });
+
+export default [
+  js.configs.recommended,
+  { files: ["**/{pi,opencode}.js"], languageOptions: globals("terrarium", "refusalOfCall", "refusalOfStop") },
+  {
+    files: ["**/hook.js"],
+    languageOptions: globals("terrarium"),
+    rules: { "no-unused-vars": ["error", { varsIgnorePattern: "^refusalOf" }] },
+  },
+];

@@ -1,0 +1,25 @@
+import { spawnSync } from "node:child_process";
+
+/** Asks `terrarium hook`. It gives the reason to refuse, or nothing. Every failure refuses. */
+function refusal(event) {
+  try {
+    const input = JSON.stringify(event);
+    const answer = spawnSync(terrarium, ["hook"], { input, encoding: "utf8", timeout: 60_000 });
+    if (answer.status === 2) return answer.stderr.trim() || "terrarium denied this.";
+    if (answer.status !== 0) throw answer.error ?? new Error(`it ended with ${answer.signal ?? answer.status}`);
+    const { decision, reason } = JSON.parse(answer.stdout.trim() || "{}");
+    return decision === "block" ? reason || "The gate is not met." : undefined;
+  } catch (error) {
+    // With no binary there is no budget either, so a stop is refused once and not for ever.
+    if (event.stop_hook_active) return undefined;
+    return `terrarium hook could not run (${error.message}). Ask the user to run terrarium connect again.`;
+  }
+}
+
+function refusalOfCall(cwd, name, input) {
+  return refusal({ hook_event_name: "PreToolUse", cwd, tool_name: name, tool_input: input });
+}
+
+function refusalOfStop(cwd, wasSentBack) {
+  return refusal({ hook_event_name: "Stop", cwd, stop_hook_active: wasSentBack });
+}

@@ -1,0 +1,84 @@
+//! The real agents as drivers, set up by `connect` alone.
+
+use std::fs::File;
+
+use serde_json::{Value, json};
+
+use super::model::Scripted;
+use crate::support::{Fixture, Run};
+
+/// An agent that is connected, in a project whose gate is locked.
+fn locked(agent: &'static str) -> Option<Scripted> {
+    let f = Fixture::new();
+    f.write("goal.md", "---\nproof: grep -q fixed src/answer\nscope: [src]\n---\n# Fix the answer\n");
+    f.write("src/answer", "broken\n");
+    f.write("../prompt", "Fix the answer.");
+    f.commit();
+    let mut s = Scripted::new(agent, f)?;
+    s.start_model("");
+    let f = &mut s.island.f;
+    f.set_env("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1");
+    f.sh(r#"mkdir -p ~/.pi/agent
+        echo '{"providers":{"anthropic":{"baseUrl":"'$ANTHROPIC_BASE_URL'"}}}' > ~/.pi/agent/models.json"#);
+    f.cli(&format!("connect {agent} --yes")).code(0);
+    f.cli("gate arm").code(0);
+    f.cli("gate lock goal.md --yes").code(0);
+    Some(s)
+}
+
+fn write(s: &Scripted, path: &str) -> Value {
+    let (tool, key) = if s.agent == "claude" { ("Write", "file_path") } else { ("write", "path") };
+    json!({ "tool": tool, "input": { key: s.island.f.path(path), "content": "fixed\n" } })
+}
+
+/// Runs the agent, and gives the conversation of each request that it made of the model.
+fn converse(s: &Scripted) -> Vec<String> {
+    let words = match s.agent {
+        "claude" => "-p --permission-mode dontAsk --allowedTools Read,Write,mcp__terrarium",
+        _ => "-p --offline",
+    };
+    let prompt = File::open(s.island.f.path("../prompt")).unwrap();
+    s.island.program(s.agent).args(words.split(' ')).stdin(prompt).finish().code(0);
+    let requests = s.requests().into_iter().filter(|request| request["body"]["tools"][0].is_object());
+    requests.map(|request| request["body"]["messages"].to_string()).collect()
+}
+
+fn is_denied_and_sent_back(agent: &'static str) {
+    let Some(s) = locked(agent) else { return };
+    let f = &s.island.f;
+    f.sh("rm src/answer");
+    let check = json!({ "tool": "mcp__terrarium__terrarium_gate", "input": { "action": "check" } });
+    s.script(&json!([write(&s, "notes.txt"), { "say": "All done." }, write(&s, "src/answer"), check]));
+    let turns = converse(&s);
+
+    assert!(!f.exists("notes.txt"));
+    assert!(turns[1].contains("scope") && !turns[0].contains("outside the scope"), "{}", turns[1]);
+    let after_stopping = turns[2].split("All done.").nth(1).unwrap();
+    assert!(after_stopping.contains("gate check"), "{after_stopping}");
+    assert_eq!(f.read("src/answer"), "fixed\n");
+    assert!(turns[4].contains("gated"), "{}", turns[4]);
+    assert_eq!(turns.len(), 5, "it may stop once the gate is met");
+    assert_eq!(f.cli("gate status --json").json()["state"], "gated");
+}
+
+#[test]
+fn claude_is_denied_and_sent_back() {
+    is_denied_and_sent_back("claude");
+}
+
+#[test]
+fn pi_is_denied_and_sent_back() {
+    is_denied_and_sent_back("pi");
+}
+
+#[test]
+fn pi_can_write_nothing_when_the_binary_is_gone() {
+    let Some(s) = locked("pi") else { return };
+    let f = &s.island.f;
+    f.sh(r#"sed -i 's|^const terrarium = "|&/gone|' ~/.pi/agent/extensions/terrarium.js"#);
+    s.script(&json!([write(&s, "src/answer")]));
+    let turns = converse(&s);
+    assert_eq!(f.read("src/answer"), "broken\n");
+    assert!(turns[1].contains("could not run"), "{}", turns[1]);
+    assert_eq!(turns.len(), 3, "it is sent back once");
+}
