@@ -106,7 +106,8 @@ fn bad_messages_are_refused_and_the_next_caller_is_served() {
     project(&f, "");
     let script = r#"
         sized() { printf "\\x$(printf %02x ${#1})\\0\\0\\0\\0\\0\\0\\0%s" "$1"; }
-        call() { (exec 3< $TERRARIUM_GATE/pipes/answer 4> $TERRARIUM_GATE/pipes/ask; printf x >&4; cat >&4; exec 4>&-; cat <&3); }
+        # The server may answer, and stop reading, before all is written.
+        call() { (exec 3< $TERRARIUM_GATE/pipes/answer 4> $TERRARIUM_GATE/pipes/ask; printf x >&4; cat >&4 || :; exec 4>&-; cat <&3); }
         added() { sized '{"ask":{"gate":"check"}}'; sized '[{"path":"'$1'","before":null,"after":{"kind":"file","sha256":"'$(printf a | sha256sum | cut -c-64)'"}}]'; sized $2; }
         printf '\377\377\377\377\377\377\377\177' | call | grep -a 'a message may have'
         sized '{"ask":{"gate":"off"}}' | call | grep -a 'not understood'

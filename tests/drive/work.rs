@@ -75,6 +75,22 @@ fn work_outlives_a_killed_drive() {
 }
 
 #[test]
+fn a_drive_that_is_killed_in_its_setup_passes_the_earlier_work_on() {
+    let (f, marker) = (Fixture::new(), Marker::new());
+    let flag = f.absolute("../outside/slow");
+    project(&f, &format!("setup: if test -e {flag}; then sleep {marker}; fi"));
+    let policy = f.policy(&format!("[files]\nread = ['{}']", f.absolute("../outside")));
+    drive(&f, &policy, "mkdir notes; echo half > notes/way").code(1);
+    f.write("../outside/slow", "");
+    let mut running = agent(&f, "", "").background();
+    running.wait_until("the setup sleeps", || marker.sleepers() == 1);
+    running.signal(Signal::KILL);
+    running.finish();
+    f.sh("rm ../outside/slow");
+    drive(&f, "", "grep half notes/way").code(1);
+}
+
+#[test]
 fn the_agent_has_the_contracts_time_and_no_child_outlives_it() {
     let (f, marker) = (Fixture::new(), Marker::new());
     project(&f, "max_time: 1s");

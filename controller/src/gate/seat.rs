@@ -3,7 +3,7 @@
 use std::{fs, path::PathBuf};
 
 use terrarium_policies::Policy;
-use terrarium_receipt::{Digest, RunId, Tree};
+use terrarium_receipt::{Digest, RunId, Tree, VerifiedReceipt};
 use terrarium_runner::{
     Context, Error, Result,
     files::{self, Durability},
@@ -64,11 +64,9 @@ impl<'a> Gate<'a> {
 impl Seat<'_> {
     /// The agent's run. It begins from the checkout, with the work of the agent before it.
     pub fn order<'s>(&'s self, snapshot: &'s Snapshot, observer: &dyn Observer) -> Result<Order<'s>> {
-        let (runner, mut order) = (self.gate.runner, Order::new(&self.job, snapshot)?);
-        let before = fs::read_to_string(self.driver_file()).ok().and_then(|id| id.parse::<RunId>().ok());
-        if let Some(id) = before.filter(|id| runner.store.run(*id).is_ok_and(|run| run.is_some())) {
-            runner.await_run(id)?;
-            let receipt = Verifier::stored(&runner.store, &runner.host, id)?;
+        let mut order = Order::new(&self.job, snapshot)?;
+        if let Some(receipt) = self.earlier_work()? {
+            let id = receipt.result().run_id;
             observer.note(&format!("going on from the work of {id}"));
             if let Err(conflict) = order.seed_from(receipt.result()) {
                 observer.note(&format!("{conflict}; the checkout's own edits are left out"));
@@ -79,6 +77,22 @@ impl Seat<'_> {
         let seed = order.seed.take().unwrap_or_else(|| snapshot.tree().clone());
         let (parent, context) = (Some(self.loop_id.clone()), Some(BRIEFING.to_owned()));
         Ok(Order { input: self.locked.clone(), seed: Some(seed), parent, context, ..order })
+    }
+
+    fn earlier_work(&self) -> Result<Option<VerifiedReceipt>> {
+        let runner = self.gate.runner;
+        let mut before = fs::read_to_string(self.driver_file()).ok().and_then(|id| id.parse::<RunId>().ok());
+        while let Some(id) = before.filter(|id| runner.store.run(*id).is_ok_and(|run| run.is_some())) {
+            runner.await_run(id)?;
+            let receipt = Verifier::stored(&runner.store, &runner.host, id)?;
+            let result = receipt.result();
+            // One that was killed before its agent started does not list the work that it began from.
+            if result.child.is_some() || !result.changes.is_empty() {
+                return Ok(Some(receipt));
+            }
+            before = result.from;
+        }
+        Ok(None)
     }
 
     /// Notes the agent's run, for the next agent to go on from.
