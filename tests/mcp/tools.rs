@@ -172,3 +172,13 @@ fn the_gate_is_met_by_an_accepted_run_and_is_never_locked_or_left() {
     }
     assert_eq!(client.call("gate", json!({ "action": "status" }))["gate"]["state"], "gated");
 }
+
+#[test]
+fn an_agent_under_drive_spawns_accepts_and_checks() {
+    let f = Fixture::new();
+    f.write("goal.md", "---\nproof: test -e made\nscope: [made]\n---\nMake it\n");
+    f.write("agent.sh", include_str!("driver.sh"));
+    f.commit();
+    f.cli("drive goal.md -- bash agent.sh").code(0).says("every call held");
+    assert!(!f.exists("made"));
+}

@@ -18,7 +18,12 @@ fn locked(agent: &'static str) -> Option<Scripted> {
     s.start_model("");
     let f = &mut s.island.f;
     f.set_env("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1");
-    f.sh(r#"mkdir -p ~/.pi/agent
+    f.set_env("OPENCODE_DISABLE_MODELS_FETCH", "1");
+    // opencode installs packages beside its plugins, and would go on trying.
+    f.set_env("npm_config_offline", "true");
+    f.sh(r#"mkdir -p ~/.pi/agent ~/.config/opencode
+        echo '{"provider":{"anthropic":{"options":{"baseURL":"'$ANTHROPIC_BASE_URL'/v1"}}}}' \
+            > ~/.config/opencode/opencode.json
         echo '{"providers":{"anthropic":{"baseUrl":"'$ANTHROPIC_BASE_URL'"}}}' > ~/.pi/agent/models.json"#);
     f.cli(&format!("connect {agent} --yes")).code(0);
     f.cli("gate arm").code(0);
@@ -27,7 +32,11 @@ fn locked(agent: &'static str) -> Option<Scripted> {
 }
 
 fn write(s: &Scripted, path: &str) -> Value {
-    let (tool, key) = if s.agent == "claude" { ("Write", "file_path") } else { ("write", "path") };
+    let (tool, key) = match s.agent {
+        "claude" => ("Write", "file_path"),
+        "opencode" => ("write", "filePath"),
+        _ => ("write", "path"),
+    };
     json!({ "tool": tool, "input": { key: s.island.f.path(path), "content": "fixed\n" } })
 }
 
@@ -35,6 +44,7 @@ fn write(s: &Scripted, path: &str) -> Value {
 fn converse(s: &Scripted) -> Vec<String> {
     let words = match s.agent {
         "claude" => "-p --permission-mode dontAsk --allowedTools Read,Write,mcp__terrarium",
+        "opencode" => "run --auto --title t",
         _ => "-p --offline",
     };
     let prompt = File::open(s.island.f.path("../prompt")).unwrap();
@@ -46,13 +56,14 @@ fn converse(s: &Scripted) -> Vec<String> {
 fn is_denied_and_sent_back(agent: &'static str) {
     let Some(s) = locked(agent) else { return };
     let f = &s.island.f;
+    // claude does not replace a file that it has not read.
     f.sh("rm src/answer");
     let check = json!({ "tool": "mcp__terrarium__terrarium_gate", "input": { "action": "check" } });
     s.script(&json!([write(&s, "notes.txt"), { "say": "All done." }, write(&s, "src/answer"), check]));
     let turns = converse(&s);
 
     assert!(!f.exists("notes.txt"));
-    assert!(turns[1].contains("scope") && !turns[0].contains("outside the scope"), "{}", turns[1]);
+    assert!(turns[1].contains("scope") && turns[1].contains("terrarium denies"), "{}", turns[1]);
     let after_stopping = turns[2].split("All done.").nth(1).unwrap();
     assert!(after_stopping.contains("gate check"), "{after_stopping}");
     assert_eq!(f.read("src/answer"), "fixed\n");
@@ -81,4 +92,24 @@ fn pi_can_write_nothing_when_the_binary_is_gone() {
     assert_eq!(f.read("src/answer"), "broken\n");
     assert!(turns[1].contains("could not run"), "{}", turns[1]);
     assert_eq!(turns.len(), 3, "it is sent back once");
+}
+
+#[test]
+fn opencode_is_denied_and_has_the_tools() {
+    let Some(s) = locked("opencode") else { return };
+    let status = json!({ "tool": "terrarium_terrarium_gate", "input": { "action": "status" } });
+    s.script(&json!([write(&s, "notes.txt"), status]));
+    let turns = converse(&s);
+    assert!(!s.island.f.exists("notes.txt"));
+    assert!(turns[1].contains("terrarium denies"), "{}", turns[1]);
+    assert!(turns[2].contains("grep -q fixed"), "{}", turns[2]);
+}
+
+#[test]
+fn codex_reads_the_server_from_its_settings() {
+    let Some(s) = locked("codex") else { return };
+    let server =
+        s.island.program("codex").args(["mcp", "get", "terrarium", "--json"]).finish().code(0).json();
+    assert_eq!(server["transport"]["command"], json!(s.island.f.binary().canonicalize().unwrap()));
+    assert_eq!(server["transport"]["args"], json!(["mcp"]));
 }
