@@ -1,6 +1,6 @@
 //! JSON that has one reading only.
 
-use std::{borrow::Cow, collections::BTreeSet, fmt};
+use std::{borrow::Cow, fmt};
 
 use serde::{
     Deserialize, Deserializer,
@@ -17,7 +17,7 @@ pub(crate) fn parse<'a, T: Deserialize<'a>>(text: &'a str) -> serde_json::Result
 
 struct Unambiguous;
 
-#[derive(Deserialize, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Deserialize)]
 struct Key<'a>(#[serde(borrow)] Cow<'a, str>);
 
 impl<'de> Deserialize<'de> for Unambiguous {
@@ -51,12 +51,14 @@ impl<'de> Visitor<'de> for Unambiguous {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut fields: A) -> Result<Self, A::Error> {
-        let mut seen = BTreeSet::new();
-        while let Some((key, Self)) = fields.next_entry::<Key<'de>, Self>()? {
-            if let Some(Key(key)) = seen.replace(key) {
-                return Err(A::Error::custom(format!("duplicate key {key:?}")));
-            }
+        let mut keys = Vec::new();
+        while let Some((Key(key), Self)) = fields.next_entry::<Key<'de>, Self>()? {
+            keys.push(key);
         }
-        Ok(self)
+        keys.sort_unstable();
+        match keys.windows(2).find(|pair| pair[0] == pair[1]) {
+            Some(pair) => Err(A::Error::custom(format!("duplicate key {:?}", pair[0]))),
+            None => Ok(self),
+        }
     }
 }

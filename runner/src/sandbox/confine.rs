@@ -85,6 +85,11 @@ fn restrict_paths(plan: &Plan) -> Result<(), String> {
             Access::Use => AccessFs::from_read(abi) | AccessFs::WriteFile,
             Access::Write => AccessFs::from_all(abi) & !(AccessFs::MakeChar | AccessFs::MakeBlock),
         };
+        if plan.sandbox.tier == Tier::Namespaces && path == "/tmp" {
+            // A right reaches all that is mounted below, such as a read grant in the host's /tmp.
+            // The sandbox's own sockets need no right.
+            rights &= !AccessFs::ResolveUnix;
+        }
         if !rustix::fs::fstat(&fd).is_ok_and(|stat| FileType::from_raw_mode(stat.st_mode).is_dir()) {
             rights &= AccessFs::from_file(abi);
         }
