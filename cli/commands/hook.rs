@@ -2,7 +2,7 @@
 
 mod tools;
 
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -96,7 +96,8 @@ fn before_tool(host: &Host, guard: Option<&Guard>, event: &Event, cwd: &Path) ->
         match guard {
             Some(guard) => guard.write(&path)?,
             // From outside, a write may still reach into a project whose gate is on.
-            None => Guard::find(host, &[&real(&path)])?.map_or(Ok(()), |guard| guard.write(&path))?,
+            None => Guard::find(host, &[&real(&path), &landing(&path)])?
+                .map_or(Ok(()), |guard| guard.write(&path))?,
         }
     }
     Ok(())
@@ -105,6 +106,20 @@ fn before_tool(host: &Host, guard: Option<&Guard>, event: &Event, cwd: &Path) ->
 /// The canonical form of as much of `path` as exists.
 fn real(path: &Path) -> PathBuf {
     path.ancestors().find_map(|part| part.canonicalize().ok()).unwrap_or_else(|| path.to_owned())
+}
+
+/// Where a write to `path` lands if its tool takes `..` by the letter, and follows links that dangle.
+fn landing(path: &Path) -> PathBuf {
+    const MOST_LINKS: usize = 40;
+    let mut plain = PathBuf::new();
+    for part in path.components() {
+        match part {
+            Component::ParentDir => drop(plain.pop()),
+            _ => plain.push(part),
+        }
+    }
+    let follow = |link: &PathBuf| Some(link.parent()?.join(link.read_link().ok()?));
+    real(&std::iter::successors(Some(plain), follow).take(MOST_LINKS).last().unwrap_or_default())
 }
 
 fn stop(host: &Host, project: &Path) -> Result<()> {

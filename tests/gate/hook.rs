@@ -100,6 +100,10 @@ fn the_gate_holds_from_another_folder() {
     silent(&from(&f, "src", "a.rs"));
     from(&f, "src", "tests/case.txt").code(2);
     from(&f, "../outside", &f.absolute("check.sh")).code(2);
+    from(&f, "../outside", "absent/../../project/check.sh").code(2);
+    f.sh("ln -s ../project/new.txt ../outside/dangling; ln -s circle ../outside/circle");
+    from(&f, "../outside", "dangling").code(2);
+    silent(&from(&f, "../outside", "circle"));
     silent(&from(&f, "../outside", "notes.txt"));
     f.set_env("CLAUDE_PROJECT_DIR", f.path(""));
     from(&f, "../outside", "notes.txt").code(2);
