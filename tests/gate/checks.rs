@@ -124,3 +124,15 @@ fn a_check_that_was_killed_leaves_the_gate_usable() {
     f.write("state.txt", "fixed\n");
     f.cli("gate check --json").passed();
 }
+
+#[test]
+fn a_stop_after_a_pass_is_free_only_for_the_tree_that_passed() {
+    let f = driving("");
+    f.write("state.txt", "fixed\n");
+    f.cli("gate check --json").passed();
+    silent(&stop(&f));
+    assert_eq!(status(&f)["checks"], 1);
+    f.write("state.txt", "broken again\n");
+    assert_eq!(stop(&f).code(0).json()["decision"], "block");
+    assert_eq!(status(&f)["state"], "driving");
+}

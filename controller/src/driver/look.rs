@@ -79,9 +79,13 @@ impl Loop<'_> {
         self.sound().map(|()| (run, passed))
     }
 
-    /// The checkout as it is now.
-    pub(crate) fn checkout(&self) -> Result<Tree> {
-        Ok(self.runner.snapshot(&self.look_job()?, &Cancel::new()?, &Unobserved)?.tree().clone())
+    /// Whether `tree`, or else the checkout, differs from the tree that last passed.
+    pub(crate) fn has_changed(&self, tree: Option<&Tree>) -> Result<bool> {
+        let now = match tree {
+            Some(tree) => tree.digest(),
+            None => self.runner.snapshot(&self.look_job()?, &Cancel::new()?, &Unobserved)?.tree().digest(),
+        };
+        Ok(now != self.machine.tree().digest())
     }
 
     pub(crate) fn send_back(&mut self) -> Result<()> {

@@ -114,11 +114,14 @@ impl<'a> Gate<'a> {
         Checked::of(self.runner, &this, run)
     }
 
-    /// The agent wants to stop. Unless the gate is met or the budget is spent, this checks as
-    /// [`check`](Self::check) does, and says whether to send the agent back to work.
+    /// The agent wants to stop. Unless this very tree has passed or the budget is spent, this checks
+    /// as [`check`](Self::check) does, and says whether to send the agent back to work.
     pub fn stop(&self, tree: Option<Tree>, cancel: &Cancel, observer: &dyn Observer) -> Result<Stop> {
         let (_turn, this) = self.begin(Step::Stop)?;
-        let Some(mut this) = this.filter(|this| this.stored().ended.is_none()) else { return Ok(Stop::Free) };
+        let Some(mut this) = this else { return Ok(Stop::Free) };
+        if this.stored().ended.is_some() && !this.has_changed(tree.as_ref())? {
+            return Ok(Stop::Free);
+        }
         if let Some(halt) = this.machine().spent(jiff::Timestamp::now()) {
             return Ok(Stop::GivenUp(halt));
         }

@@ -162,11 +162,8 @@ impl Gate<'_> {
         let text = |path: &std::path::Path| path.to_string_lossy().into_owned();
         let (this, store) = (this.as_ref(), &self.runner.store);
         let closing = this.map(|this| Report::of_ended(this.stored())).transpose()?.flatten();
-        let changed = match (this.filter(|_| state == State::Gated), tree) {
-            (None, _) => false,
-            (Some(this), Some(tree)) => tree.digest() != this.machine().tree().digest(),
-            (Some(this), None) => this.checkout()?.digest() != this.machine().tree().digest(),
-        };
+        let changed =
+            this.filter(|_| state == State::Gated).map_or(Ok(false), |this| this.has_changed(tree))?;
         let (machine, run_id) = (this.map(Loop::machine), closing.and_then(|report| report.run_id));
         Ok(Status {
             state,
