@@ -1,6 +1,7 @@
 use std::path::{Path, PathBuf};
 
 use serde_json::json;
+use terrarium_controller::gate::Guard;
 use terrarium_receipt::VerifiedReceipt;
 use terrarium_runner::{
     Error, Result,
@@ -57,6 +58,7 @@ impl Args {
             &Options { cwd: session.cwd.clone(), source, ..Options::default() },
             &session.host,
         )?;
+        Guard::let_write(&session.host, &root)?;
         let done = write(&store, &ended.receipt, &root)?;
         if session.json {
             output::document(

@@ -6,6 +6,8 @@ use std::{
 };
 
 use rustix::fs::Access;
+use terrarium_controller::gate::Guard;
+use terrarium_policies::Host;
 use terrarium_receipt::{MAX_RECEIPT_BYTES, is_receipt};
 use terrarium_runner::{
     Context, Error, Result,
@@ -53,6 +55,12 @@ impl OutFile {
 
     pub(crate) fn path(&self) -> Option<PathBuf> {
         if let Self::File(path) = self { Some(path.clone()) } else { None }
+    }
+
+    /// Refuses if there is an earlier receipt, in a project where nothing may be written.
+    pub(crate) fn heed_gate(&self, host: &Host) -> Result<&Self> {
+        let earlier = self.path().and_then(|path| path.canonicalize().ok());
+        earlier.map_or(Ok(()), |path| Guard::let_write(host, &path)).map(|()| self)
     }
 
     /// Removes the earlier receipt. The store still has it.

@@ -1,6 +1,7 @@
 use std::path::PathBuf;
 
 use clap::builder::NonEmptyStringValueParser;
+use terrarium_controller::gate::Guard;
 use terrarium_receipt::{RunId, Verdict};
 use terrarium_runner::{
     Cancel, Context, Error, Result,
@@ -82,7 +83,7 @@ impl Args {
         // The draft may be named by the very file that is about to go.
         let draft = self.from.as_ref().map(|name| session.find_ended(&session.store()?, name)).transpose();
         if !self.dry_run {
-            out.clear()?;
+            out.heed_gate(&session.host)?.clear()?;
         }
         let (draft, given) = (draft?, self.given()?);
         let runner = Runner::open(session.host.clone())?;
@@ -151,6 +152,7 @@ impl Args {
         };
         let applied = (self.apply && exit == Exit::Success).then(|| {
             let receipt = Verifier::stored(&runner.store, &runner.host, finished.result.run_id)?;
+            Guard::let_write(&runner.host, &job.setting.source)?;
             apply::write(&runner.store, &receipt, &job.setting.source)
         });
         report(session, runner, job, finished, out, applied.as_ref())?;

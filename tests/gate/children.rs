@@ -97,3 +97,17 @@ fn only_a_child_of_this_lock_that_passed_is_accepted() {
     accept(&f, &failed).refused(3);
     assert_eq!(f.read("state.txt"), "broken\n");
 }
+
+#[test]
+fn under_an_armed_gate_no_command_writes_the_checkout() {
+    let f = project(TERMS);
+    f.run_shell("", FIX).passed();
+    let receipt = f.read("receipt.json");
+    f.cli("gate arm").code(0);
+    for words in ["run --json -- true", "loop run gate.md --json", "apply last --json"] {
+        f.cli(words).refused(2).says("armed");
+        assert_eq!((f.read("receipt.json"), f.read("state.txt")), (receipt.clone(), "broken\n".to_owned()));
+    }
+    f.cli("gate off --yes").code(0);
+    f.cli("apply last").code(0);
+}

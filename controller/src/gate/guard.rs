@@ -51,6 +51,15 @@ impl Guard {
         }
     }
 
+    /// Refuses terrarium's own writes to a canonical path, if the gate around it is armed or damaged.
+    pub fn let_write(host: &Host, path: &Path) -> Result<()> {
+        let Some(guard) = Self::find(host, &[path])? else { return Ok(()) };
+        guard.whole()?.map(drop).ok_or_else(|| {
+            Error::input("the gate is armed, so no child starts and nothing is written")
+                .hint(guard.state.next())
+        })
+    }
+
     pub(super) fn around(store: &Store, host: &Host, paths: &[&Path]) -> Result<Option<Self>> {
         let Some(stored) = store.gate_around(paths)? else { return Ok(None) };
         let read = verified(store, host, &stored).map_err(|error| damaged(&error.message));
