@@ -4,7 +4,9 @@ import { spawnSync } from "node:child_process";
 function refusal(event) {
   try {
     const input = JSON.stringify(event);
-    const answer = spawnSync(terrarium, ["hook"], { input, encoding: "utf8", timeout: 60_000 });
+    // A stop runs the proof, which has the contract's own time limit.
+    const timeout = event.hook_event_name === "Stop" ? undefined : 60_000;
+    const answer = spawnSync(terrarium, ["hook"], { input, encoding: "utf8", timeout });
     if (answer.status === 2) return answer.stderr.trim() || "terrarium denied this.";
     if (answer.status !== 0) throw answer.error ?? new Error(`it ended with ${answer.signal ?? answer.status}`);
     const { decision, reason } = JSON.parse(answer.stdout.trim() || "{}");
