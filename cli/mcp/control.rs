@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
+use terrarium_policies::Policy;
 use terrarium_runner::{Context, Error, Result, job::project_around, task::Contract};
 
 use super::{LONGEST_LIST, LONGEST_TEXT, Project, Tool, items, pick, project::utf8, short, word};
@@ -74,9 +75,7 @@ impl Tool for Gate {
             (Action::Arm, None, None, None) => gate(project, &["arm"]),
             (Action::Check, None, None, None) => gate(project, &["check"]),
             (Action::Accept, None, None, Some(id)) => gate(project, &["accept", &project.run(&id)?]),
-            (Action::Propose, Some(file), None, None) => {
-                gate(project, &["propose", &project.contract(&file)?.0])
-            }
+            (Action::Propose, Some(file), None, None) => propose_file(project, &project.contract(&file)?.0),
             (Action::Propose, None, Some(text), None) => propose(project, &text),
             _ => Err(Error::input(
                 "propose takes `contract` or `text`, accept takes `id`, and the rest take nothing",
@@ -100,6 +99,16 @@ fn gate(project: &Project, words: &[&str]) -> Result<(i32, Value)> {
     // A project below the git top level must not arm the whole repository. `drive` takes no such flag.
     let source = (project_around(root) != root).then_some(source.as_str());
     project.ask(&[&["gate"], source.as_slice(), words].concat())
+}
+
+/// A policy file may be any path of the host, or extend one, and its faults would tell what is there.
+fn propose_file(project: &Project, file: &str) -> Result<(i32, Value)> {
+    let policy = Contract::read(file.as_ref())?.task.policy;
+    if policy.is_some_and(|name| !Policy::BUILT_IN.contains(&name.as_str())) {
+        return Err(Error::input("a proposed contract cannot name a policy file")
+            .hint("name a built-in policy, or ask the user to run `terrarium gate lock FILE`"));
+    }
+    gate(project, &["propose", file])
 }
 
 /// An armed gate lets the agent write no file, so the server writes this one.

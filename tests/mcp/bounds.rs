@@ -47,6 +47,12 @@ fn no_path_leaves_the_project() {
         client.refuses("gate", json!({ "action": "propose", "contract": name }), why);
     }
     client.refuses("loop_start", json!({ "contract": "steps.md" }), "is not in the project");
+    f.write("inner/policy.md", task("policy: ../outer.md"));
+    client.refuses(
+        "gate",
+        json!({ "action": "propose", "contract": "policy.md" }),
+        "cannot name a policy file",
+    );
     client.refuses("events", json!({ "subscriber": "--follow" }), "cannot be used as a name");
     f.assert_nothing_ran();
     assert_eq!(client.call("gate", json!({ "action": "status" }))["gate"]["project"], f.absolute("inner"));
