@@ -127,3 +127,13 @@ fn the_hooks_deny_when_the_binary_is_gone() {
     f.cli("connect claude --undo --yes").code(0);
     assert!(!f.home().join(".claude").exists());
 }
+
+#[test]
+fn the_stop_hook_has_time_for_a_long_proof() {
+    let f = Fixture::new();
+    for (agent, file) in [("claude", ".claude/settings.json"), ("codex", ".codex/hooks.json")] {
+        f.cli(&format!("connect {agent} --yes")).code(0);
+        let settings: Value = serde_json::from_str(&f.read(&in_home(&f, file))).unwrap();
+        assert_eq!(settings["hooks"]["Stop"][0]["hooks"][0]["timeout"], 86_400);
+    }
+}

@@ -57,6 +57,8 @@ fn command(binary: &str, event: &str) -> String {
     format!("'{binary}' hook || {{ [ $? = 2 ] && exit 2; echo '{GONE}' >&2; {once}exit 2; }} {MARK}")
 }
 
+const STOP_SECONDS: u32 = 24 * 60 * 60;
+
 pub(super) fn hooks(text: &str, binary: Option<&str>) -> Result<String, String> {
     let (root, top) = parse(text)?;
     for event in ["PreToolUse", "Stop"] {
@@ -79,7 +81,12 @@ pub(super) fn hooks(text: &str, binary: Option<&str>) -> Result<String, String> 
         if let Some(command) = wanted {
             let groups = object(&top, "hooks")?.array_value_or_create(event);
             let groups = groups.ok_or_else(|| format!("`hooks.{event}` is not a list"))?;
-            let hook = vec![("type".to_owned(), "command".into()), ("command".to_owned(), command.into())];
+            let mut hook =
+                vec![("type".to_owned(), "command".into()), ("command".to_owned(), command.into())];
+            if event == "Stop" {
+                // An agent passes over a hook that runs out of time, and this one runs the proof.
+                hook.push(("timeout".to_owned(), CstInputValue::Number(STOP_SECONDS.to_string())));
+            }
             let list = CstInputValue::Array(vec![CstInputValue::Object(hook)]);
             groups.append(CstInputValue::Object(vec![("hooks".to_owned(), list)]));
         }
