@@ -87,7 +87,7 @@ def clear(path: Path | str) -> None:
 
 def first(bench: Bench) -> Iterator[Figure]:
     """The run of `warm` with no store yet and stderr on a terminal, against `cp -a` of
-    the files without `.git`. The source is in the page cache. One sample each."""
+    the files without `.git`. The source is in the page cache. Medians of 3."""
     folder, target = fixtures.large(bench), bench.root / "copy"
     bench.command(folder, "sh", "-c", "find src -type f -exec cat {} + | wc").seconds()
     copy = bench.command(folder, "cp", "-a", "src", target)
@@ -96,7 +96,7 @@ def first(bench: Bench) -> Iterator[Figure]:
         for run in (edit(bench, folder, tier) for tier in TIERS):
             before = partial(clear, run.env["TERRARIUM_HOME"])
             commands.append(replace(run, before=before, terminal=device))
-        base, namespaces, portable = bench.medians(1, *commands, warm=0)
+        base, namespaces, portable = bench.medians(3, *commands, warm=0)
     remove(target)
     yield Figure("First run, namespaces", namespaces, base, "`cp -a`", 1.5, 0.5)
     yield Figure("First run, portable", portable, base, "`cp -a`", 3, 0.5)
@@ -174,13 +174,13 @@ def carry(bench: Bench) -> Iterator[Figure]:
 
 def compile_c(bench: Bench) -> Iterator[Figure]:
     """A whole run of `make` on 24 generated C files at `-O2`, against `make` outside.
-    Medians of 3."""
+    Medians of 9."""
     folder, store = fixtures.c_project(bench), bench.store("compile")
     make = "make", "-s", f"-j{len(os.sched_getaffinity(0))}"
     clean = partial(remove, folder / "build")
     commands = bench.run(folder, store, "--", *make), bench.command(folder, *make)
     inside, outside = bench.medians(
-        3, *(replace(c, before=clean) for c in commands), warm=1
+        9, *(replace(c, before=clean) for c in commands), warm=1
     )
     yield Figure("Compile", inside, outside, "outside", 1.05, 1.02)
 

@@ -1,6 +1,6 @@
 //! The command line. Each command's own flags are in its module.
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use terrarium_runner::Result;
 
 use crate::{commands, exit::Exit, session::Session};
@@ -19,7 +19,22 @@ pub(crate) struct Cli {
     pub(crate) quiet: bool,
 }
 
+impl Cli {
+    /// Only the command that is named is built, as building all costs a small run a tenth of its time.
+    pub(crate) fn read() -> Result<Self, clap::Error> {
+        Self::try_parse().map_err(|brief| Self::whole().try_get_matches().err().unwrap_or(brief))
+    }
+
+    /// Every command with its flags and its description.
+    pub(crate) fn whole() -> clap::Command {
+        let mut root = Self::command();
+        root.build();
+        root
+    }
+}
+
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub(crate) enum Command {
     Run(Box<commands::run::Args>),
     Verify(Box<commands::verify::Args>),

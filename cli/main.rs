@@ -10,7 +10,7 @@ mod session;
 
 use std::process::ExitCode;
 
-use clap::{Parser, error::ErrorKind};
+use clap::error::ErrorKind;
 use terrarium_runner::{Error, sandbox};
 
 use crate::{
@@ -21,7 +21,7 @@ use crate::{
 
 fn main() -> ExitCode {
     sandbox::supervise_if_asked();
-    let exit = match Cli::try_parse() {
+    let exit = match Cli::read() {
         // It has one exit code for every failure, also for those of making a session.
         Ok(Cli { command: Command::Hook(hook), .. }) => hook.run(),
         Ok(cli) => {

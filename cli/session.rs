@@ -3,10 +3,6 @@
 use std::path::{Path, PathBuf};
 
 use rustix::process::Signal;
-use signal_hook::{
-    consts::{SIGHUP, SIGINT, SIGTERM},
-    iterator::Signals,
-};
 use terrarium_policies::Host;
 use terrarium_receipt::VerifiedReceipt;
 use terrarium_runner::{
@@ -90,14 +86,8 @@ impl Session {
 
 /// A switch that SIGINT, SIGTERM and SIGHUP throw. From here on, they do not end this process.
 pub(crate) fn cancel_on_signals() -> Result<Cancel> {
-    let cancel = Cancel::new()?;
-    let hangup = Some(SIGHUP).filter(|_| !is_ignored(SIGHUP));
-    let mut signals = Signals::new([SIGINT, SIGTERM].into_iter().chain(hangup)).cannot("handle signals")?;
-    let switch = cancel.clone();
-    let listen =
-        move || signals.forever().filter_map(Signal::from_named_raw).for_each(|signal| switch.cancel(signal));
-    std::thread::Builder::new().spawn(listen).cannot("start a thread")?;
-    Ok(cancel)
+    let hangup = Some(Signal::HUP).filter(|hangup| !is_ignored(hangup.as_raw()));
+    Cancel::on_signals([Signal::INT, Signal::TERM].into_iter().chain(hangup))
 }
 
 /// Runs `work` under [`cancel_on_signals`]. If it fails after a signal, the exit is the signal's.

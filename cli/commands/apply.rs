@@ -58,7 +58,7 @@ impl Args {
             &Options { cwd: session.cwd.clone(), source, ..Options::default() },
             &session.host,
         )?;
-        Guard::let_write(&session.host, &root)?;
+        Guard::let_write(None, &session.host, &root)?;
         let done = write(&store, &ended.receipt, &root)?;
         if session.json {
             output::document(

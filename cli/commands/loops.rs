@@ -149,7 +149,7 @@ impl Driving {
         let cancel = session::cancel_on_signals()?;
         let default = Path::new(if self.detach { "/dev/null" } else { "receipt.json" });
         let out = OutFile::check(self.out.as_deref().unwrap_or(default), session.json)?;
-        out.heed_gate(&session.host)?.clear()?;
+        out.heed_gate(None, &session.host)?.clear()?;
         let runner = Runner::open(session.host.clone())?;
         let progress = Progress::start(session.quiet || self.detach);
         let (stored, resume) = self.choose(session, &runner, intent, &out, &cancel, &progress)?;

@@ -12,6 +12,7 @@ use terrarium_receipt::{MAX_RECEIPT_BYTES, is_receipt};
 use terrarium_runner::{
     Context, Error, Result,
     files::{self, Durability},
+    store::Store,
 };
 
 use crate::output::{self, text};
@@ -58,9 +59,9 @@ impl OutFile {
     }
 
     /// Refuses if there is an earlier receipt, in a project where nothing may be written.
-    pub(crate) fn heed_gate(&self, host: &Host) -> Result<&Self> {
+    pub(crate) fn heed_gate(&self, store: Option<&Store>, host: &Host) -> Result<&Self> {
         let earlier = self.path().and_then(|path| path.canonicalize().ok());
-        earlier.map_or(Ok(()), |path| Guard::let_write(host, &path)).map(|()| self)
+        earlier.map_or(Ok(()), |path| Guard::let_write(store, host, &path)).map(|()| self)
     }
 
     /// Removes the earlier receipt. The store still has it.

@@ -7,7 +7,7 @@ use terrarium_runner::{
     Cancel, Context, Error, Result,
     job::{Given, Job},
     run::{Finished, IdempotencyKey, Observer, Order, Runner, Unobserved},
-    store::StoredRun,
+    store::{Store, StoredRun},
     task::Task,
     verify::Verifier,
 };
@@ -71,7 +71,7 @@ impl Args {
             Some(Side::Done(exit)) => return Ok(exit),
             Some(Side::Copy(tether)) => Some(tether),
             None => {
-                terrarium_runner::sandbox::warm_up(self.job.tier());
+                terrarium_runner::sandbox::warm_up(self.job.tier(), &session.host);
                 None
             }
         };
@@ -82,11 +82,13 @@ impl Args {
         let out = if self.detach { OutFile::Nowhere } else { OutFile::check(&self.out, session.json)? };
         // The draft may be named by the very file that is about to go.
         let draft = self.from.as_ref().map(|name| session.find_ended(&session.store()?, name)).transpose();
+        let store = Store::existing(&session.host);
         if !self.dry_run {
-            out.heed_gate(&session.host)?.clear()?;
+            out.heed_gate(store.as_ref().ok().and_then(Option::as_ref), &session.host)?.clear()?;
         }
         let (draft, given) = (draft?, self.given()?);
-        let runner = Runner::open(session.host.clone())?;
+        let store = store?.map_or_else(|| Store::open(&session.host), Ok)?;
+        let runner = Runner::of(store, session.host.clone())?;
         let job = job_flags::prepare(given, &self.job.clone().options(session, out.path()), &runner)?;
         let progress = Progress::start(session.quiet);
         job.notes.iter().for_each(|note| progress.note(note));
@@ -152,7 +154,7 @@ impl Args {
         };
         let applied = (self.apply && exit == Exit::Success).then(|| {
             let receipt = Verifier::stored(&runner.store, &runner.host, finished.result.run_id)?;
-            Guard::let_write(&runner.host, &job.setting.source)?;
+            Guard::let_write(Some(&runner.store), &runner.host, &job.setting.source)?;
             apply::write(&runner.store, &receipt, &job.setting.source)
         });
         report(session, runner, job, finished, out, applied.as_ref())?;

@@ -1,8 +1,12 @@
 //! Telling runs to stop.
 
 use std::{
+    io::{self, PipeReader, PipeWriter},
     os::fd::{AsFd, BorrowedFd, OwnedFd},
-    sync::{Arc, OnceLock},
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicUsize, Ordering::SeqCst},
+    },
     time::Duration,
 };
 
@@ -29,6 +33,12 @@ struct Switch {
 enum Wire {
     Event(OwnedFd),
     Bell(Doorbell),
+    /// A signal's handler stores its number, and then writes.
+    Signals {
+        number: Arc<AtomicUsize>,
+        reader: PipeReader,
+        writer: PipeWriter,
+    },
 }
 
 impl AsFd for Wire {
@@ -36,13 +46,40 @@ impl AsFd for Wire {
         match self {
             Self::Event(event) => event.as_fd(),
             Self::Bell(bell) => bell.as_fd(),
+            Self::Signals { reader, .. } => reader.as_fd(),
         }
+    }
+}
+
+impl Switch {
+    /// It makes no system call, and so does not hear a bell.
+    fn thrown(&self) -> Option<Signal> {
+        if let Wire::Signals { number, .. } = &self.wire
+            && let Some(signal) = Signal::from_named_raw(number.load(SeqCst) as i32)
+        {
+            let _ = self.signal.set(signal);
+        }
+        self.signal.get().copied()
     }
 }
 
 impl Cancel {
     pub fn new() -> Result<Self> {
         Self::under(None)
+    }
+
+    /// A switch that these signals throw. From here on, they do not end this process.
+    pub fn on_signals(signals: impl IntoIterator<Item = Signal>) -> Result<Self> {
+        let listen = || {
+            let (number, (reader, writer)) = (Arc::<AtomicUsize>::default(), io::pipe()?);
+            for signal in signals.into_iter().map(Signal::as_raw) {
+                signal_hook::flag::register_usize(signal, Arc::clone(&number), signal as usize)?;
+                signal_hook::low_level::pipe::register(signal, writer.try_clone()?)?;
+            }
+            io::Result::Ok(Wire::Signals { number, reader, writer })
+        };
+        let wire = listen().cannot("handle signals")?;
+        Ok(Self(Arc::new(Switch { signal: OnceLock::new(), wire, parent: None })))
     }
 
     /// A switch that is thrown with this one, and can also be thrown alone.
@@ -63,7 +100,11 @@ impl Cancel {
     /// Throws the switch. A running program gets `signal` first, and is killed if it stays.
     pub fn cancel(&self, signal: Signal) {
         if self.0.signal.set(signal).is_ok() {
-            let _ = rustix::io::write(&self.0.wire, &1_u64.to_ne_bytes());
+            let end = match &self.0.wire {
+                Wire::Signals { writer, .. } => writer.as_fd(),
+                wire => wire.as_fd(),
+            };
+            let _ = rustix::io::write(end, &1_u64.to_ne_bytes());
         }
     }
 
@@ -72,13 +113,13 @@ impl Cancel {
         if matches!(&self.0.wire, Wire::Bell(bell) if rustix::io::ioctl_fionread(bell).is_ok_and(|n| n > 0)) {
             let _ = self.0.signal.set(Signal::TERM);
         }
-        self.0.parent.as_ref().and_then(Cancel::signal).or(self.0.signal.get().copied())
+        self.0.parent.as_ref().and_then(Cancel::signal).or(self.0.thrown())
     }
 
     /// Fails once the switch is thrown, so that long work stops early. It is called for every file, so
     /// it makes no system call, and leaves a bell to be heard when that work is done.
     pub(crate) fn check(&self) -> Result<()> {
-        match self.chain().any(|switch| switch.signal.get().is_some()) {
+        match self.chain().any(|switch| switch.thrown().is_some()) {
             true => Err(Error::host("the run was cancelled")),
             false => Ok(()),
         }

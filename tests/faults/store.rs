@@ -36,7 +36,9 @@ fn a_damaged_change_is_not_shown_or_applied_and_the_next_run_heals_it() {
 
 #[test]
 fn a_damaged_input_never_reaches_a_child_and_the_next_run_heals_it() {
-    let f = Fixture::new();
+    let mut f = Fixture::new();
+    // A kept copy that is whole would never read the object.
+    f.set_env("TERRARIUM_WORKSPACE", "copy");
     f.run_task("run: grep broken state.txt").passed();
     f.write(&object(&f.sh("sha256sum state.txt")), "BROKEN\n");
     let result = f.cli("run task.md --json").ended("error", "host-failed");

@@ -2,7 +2,7 @@
 
 use std::env;
 
-use super::{Project, WHERE, assert_used};
+use super::{Project, WHERE, assert_used, can_reuse};
 use crate::support::{Fixture, Run, changed_paths};
 
 /// Calls `rename` itself, with no copy to fall back on.
@@ -11,19 +11,22 @@ const RENAME: &str = "git mv src moved";
 #[test]
 fn the_back_end_that_the_suite_is_run_with_reaches_a_plain_fixture() {
     let asked = env::var("TERRARIUM_WORKSPACE").unwrap_or_default();
-    let run = Fixture::new().run_shell("", WHERE);
+    let f = Fixture::new();
+    if !can_reuse(&f) {
+        return;
+    }
+    let run = f.run_shell("", WHERE);
     let has_mounts = run.passed()["sandbox"]["tier"] == "namespaces";
-    let is_given = asked == "kept" || (asked == "overlay" && has_mounts);
-    assert_used(&run, if is_given { &asked } else { "copy" });
+    let is_given = asked == "copy" || (asked == "overlay" && has_mounts);
+    assert_used(&run, if is_given { &asked } else { "kept" });
 }
 
 #[test]
-fn auto_keeps_a_copy_from_500_files_and_takes_an_overlay_from_3000() {
+fn auto_keeps_a_copy_and_takes_an_overlay_from_3000_files() {
     let Some(p) = Project::new("auto", "namespaces") else { return };
     let others = 4;
     for (files, tier, kind) in [
-        (499, "namespaces", "copy"),
-        (500, "namespaces", "kept"),
+        (5, "namespaces", "kept"),
         (2999, "namespaces", "kept"),
         (3000, "namespaces", "overlay"),
         (3000, "portable", "kept"),

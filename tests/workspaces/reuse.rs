@@ -72,6 +72,15 @@ fn a_file_that_no_one_touched_is_not_written_again() {
 }
 
 #[test]
+fn what_a_long_run_built_does_not_stay_in_the_store() {
+    for p in projects().filter(|p| p.kind == "kept") {
+        p.run("", "echo built > build.log; sleep 1.1", "").passed();
+        assert_eq!(p.f.sh("find ../store/cache -name build.log -o -name lib.txt -printf %f"), "lib.txt");
+        assert_eq!(p.f.sh("find ../store/cache -name build.log"), "");
+    }
+}
+
+#[test]
 fn it_follows_the_users_edits_and_their_mtimes() {
     let look = "find . -type f ! -name receipt.json -printf '%p %m %T@ ' -exec cat {} ';' | sort";
     for p in projects() {

@@ -52,8 +52,11 @@ impl Guard {
     }
 
     /// Refuses terrarium's own writes to a canonical path, if the gate around it is armed or damaged.
-    pub fn let_write(host: &Host, path: &Path) -> Result<()> {
-        let Some(guard) = Self::find(host, &[path])? else { return Ok(()) };
+    /// `store` saves opening it again.
+    pub fn let_write(store: Option<&Store>, host: &Host, path: &Path) -> Result<()> {
+        let found =
+            store.map_or_else(|| Self::find(host, &[path]), |store| Self::around(store, host, &[path]));
+        let Some(guard) = found? else { return Ok(()) };
         guard.whole()?.map(drop).ok_or_else(|| {
             Error::input("the gate is armed, so no child starts and nothing is written")
                 .hint(guard.state.next())

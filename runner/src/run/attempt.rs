@@ -1,6 +1,11 @@
 //! The order of things in a run: baseline, child, change set, proof.
 
-use std::{fs, os::unix::fs::DirBuilderExt, path::Path};
+use std::{
+    fs,
+    os::unix::fs::DirBuilderExt,
+    path::Path,
+    time::{Duration, Instant},
+};
 
 use terrarium_policies::Stage;
 use terrarium_receipt::{
@@ -22,6 +27,9 @@ use crate::{
     workspace::{Carried, Filter, Mounting, Site, Workspace, cut_to_fit},
 };
 
+/// A run that is over sooner cannot have left much, and the next one clears that.
+const BRIEF: Duration = Duration::from_secs(1);
+
 /// Runs all that the order calls for, and notes what happened. Nothing is judged here.
 pub(super) fn attempt(
     runner: &Runner,
@@ -32,7 +40,7 @@ pub(super) fn attempt(
     cancel: &Cancel,
     observer: &dyn Observer,
 ) -> Facts {
-    let job = order.job;
+    let (job, began) = (order.job, Instant::now());
     let mounting = if job.sandbox.tier == Tier::Namespaces { Mounting::Overlays } else { Mounting::None };
     let (snapshot, store, has_setup) = (order.snapshot, &runner.store, job.record.setup.is_some());
     let site = Site { snapshot, store, cancel, observer, scratch, preference: job.workspace, has_setup };
@@ -67,6 +75,10 @@ pub(super) fn attempt(
             break;
         }
         outcome = Ok(());
+    }
+    let may_be_large = began.elapsed() > BRIEF || attempt.facts.limit.is_some() || store.is_nearly_full();
+    if may_be_large && attempt.facts.unsaved.is_none() {
+        attempt.workspace.tidy();
     }
     let mut facts = attempt.facts;
     facts.error = match outcome {
@@ -179,7 +191,7 @@ impl Attempt<'_> {
     fn step(&mut self, step: Step, tree: &Tree, session: Option<&mut Session<'_>>) -> Result<Phase, Failure> {
         let job = self.launch.order.job;
         let launcher = self.launch.start(step)?;
-        let fills_late = !self.has_run && self.workspace.begin_empty(&self.carried)?;
+        let fills_late = !self.has_run && self.workspace.begin(&self.carried)?;
         if !fills_late {
             self.workspace.fill(tree, &self.carried)?;
         }

@@ -166,7 +166,11 @@ pub struct Finished {
 
 impl Runner {
     pub fn open(host: Host) -> Result<Self> {
-        let store = Store::open(&host)?;
+        Self::of(Store::open(&host)?, host)
+    }
+
+    /// As [`open`](Self::open), with a store that is open already.
+    pub fn of(store: Store, host: Host) -> Result<Self> {
         let key = store.signing_key(&host)?;
         let runner = Self { store, host, key };
         runner.reap();

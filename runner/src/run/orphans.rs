@@ -6,6 +6,8 @@
 use std::{
     ffi::OsString,
     fs::{self, File},
+    io::Write,
+    os::unix::fs::OpenOptionsExt,
     path::{Path, PathBuf},
 };
 
@@ -17,7 +19,7 @@ use super::{Runner, judge::Facts};
 use crate::{
     Context, Doorbell, Error, Result,
     agent::Secrets,
-    files::{self, Durability},
+    files,
     rules::Patterns,
     snapshot::OuterRules,
     store::{Store, StoredRun},
@@ -80,14 +82,21 @@ pub(super) fn put_off(error: Error, id: RunId, scratch: &Path) -> Error {
 }
 
 fn progress_path(store: &Store, id: RunId) -> PathBuf {
-    store.run_folder(id).join("progress.json")
+    store.run_folder(id).join("progress")
 }
 
-/// Notes how far a run has come, in case this is as far as it comes.
+/// Notes how far a run has come, in case this is as far as it comes. The last whole line counts.
+/// Replacing the file would make ext4 write it out.
 pub(super) fn keep(store: &Store, result: &RunResult, salvage: Option<Salvage>) -> Result<()> {
     let json = serde_json::to_vec(&(result, salvage)).cannot("encode the run")?;
     let path = progress_path(store, result.run_id);
-    files::replace(&path, &json, 0o600, Durability::Process).at("write", &path)
+    let file = File::options().create(true).append(true).mode(0o600).open(&path);
+    file.and_then(|mut file| file.write_all(&[b"\n", &json[..]].concat())).at("write", &path)
+}
+
+fn last_kept(store: &Store, id: RunId) -> Option<(RunResult, Option<Salvage>)> {
+    let lines = fs::read(progress_path(store, id)).ok()?;
+    lines.rsplit(|byte| *byte == b'\n').find_map(|line| serde_json::from_slice(line).ok())
 }
 
 pub(super) fn forget(store: &Store, id: RunId) {
@@ -137,7 +146,7 @@ impl Runner {
         let (store, id) = (&self.store, run.ticket.run_id);
         // It may have ended since it was listed.
         let Some(draft) = store.draft(id)? else { return Ok(()) };
-        let _hold = store.hold_objects()?;
+        let (_hold, scratch) = (store.hold_objects()?, store.scratch(id, &run.source));
         match fs::read(store.receipt_path(id)) {
             // The runner died between writing the receipt and saying so. A run has one receipt only.
             Ok(receipt) => {
@@ -150,17 +159,17 @@ impl Runner {
                 self.seal(draft, Facts { cancelled: true, ..Facts::default() })?;
             }
             Err(_) => {
-                let kept = fs::read(progress_path(store, id))
-                    .ok()
-                    .and_then(|json| serde_json::from_slice(&json).ok());
-                let (mut result, salvage): (RunResult, Option<Salvage>) = kept.unwrap_or((draft, None));
-                let lost = match salvage
-                    .map_or(Ok(None), |salvage| salvage.recover(&mut result, store, &self.host))
-                {
+                let (mut result, salvage) = last_kept(store, id).unwrap_or((draft, None));
+                let recover = |salvage: Salvage| match scratch.exists() {
+                    true => salvage.recover(&mut result, store, &self.host),
+                    // Another run may have had its kept copy since.
+                    false => Err(Error::host("its folder has been deleted")),
+                };
+                let lost = match salvage.map_or(Ok(None), recover) {
                     Ok(None) => String::new(),
                     Ok(Some(why)) => format!("; only a part of the change set is kept: {why}"),
                     Err(error) if error.is_full_disk() => {
-                        return Err(put_off(error, id, &store.scratch(id, &run.source)));
+                        return Err(put_off(error, id, &scratch));
                     }
                     Err(error) => format!("; the child's changes could not be read: {error}"),
                 };
@@ -170,7 +179,7 @@ impl Runner {
         }
         forget(store, id);
         Doorbell::take_down(&store.run_folder(id));
-        let scratch = store.scratch(id, &run.source);
+        workspace::abandon(&store.cache(&run.source), &scratch);
         files::remove(&scratch).at("remove", &scratch)
     }
 }

@@ -102,7 +102,7 @@ pub(super) struct Launch<'a> {
 
 impl Launch<'_> {
     pub(super) fn start(&self, step: Step) -> Result<Launcher> {
-        Launcher::start(self.sandbox, self.order.job.network(step.stage()))
+        Launcher::start(self.sandbox, self.order.job.network(step.stage()), &self.runner.store.staging())
     }
 
     /// Runs a step to its end. When this returns, its processes are dead. Its folders go before the

@@ -114,7 +114,7 @@ impl Sandbox {
             limits,
             timeout: Duration::from_secs(30),
         };
-        let start = || Launcher::start(self, Network::Off).inspect(|launcher| launcher.send(&plan));
+        let start = || Launcher::start(self, Network::Off, staging).inspect(|launcher| launcher.send(&plan));
         let run = || start()?.run(&plan, &[], &Cancel::new()?, &mut |_, _| Ok(()));
         match run().map_err(|error| error.message)? {
             Report::Ended(ended) if ended.exit_code == Some(0) => Ok(()),

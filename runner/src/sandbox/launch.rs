@@ -7,7 +7,7 @@ use std::{
         fd::OwnedFd,
         unix::{net::UnixStream, process::CommandExt},
     },
-    path::PathBuf,
+    path::{Path, PathBuf},
     process::{Child, Command, Stdio},
     sync::Mutex,
     thread::{self, JoinHandle},
@@ -18,10 +18,11 @@ use rustix::{
     io::Errno,
     process::Signal,
 };
+use terrarium_policies::Host;
 use terrarium_receipt::record::{Limit, Tier};
 
 use super::{Network, Plan, Report, Sandbox, Terminal, TierChoice, disk::DiskWatch, plan, supervisor};
-use crate::{Cancel, Context, Error, Result};
+use crate::{Cancel, Context, Error, Result, store::Store};
 
 /// Supervisors that have reported. Tearing namespaces down is slow, and no run waits for that.
 static EXITING: Mutex<Vec<Child>> = Mutex::new(Vec::new());
@@ -45,19 +46,20 @@ pub(crate) struct Launcher {
 
 /// Starts the supervisor that the next run will most likely want, so that it loads and makes its
 /// namespaces on another core while this one reads the task. If it is not wanted, it exits.
-pub fn warm_up(choice: TierChoice) {
+pub fn warm_up(choice: TierChoice, host: &Host) {
     let mode = if choice == TierChoice::Only(Tier::Portable) {
         supervisor::PORTABLE
     } else {
         supervisor::OWN_NETWORK
     };
     if let Ok(mut spare) = SPARE.lock() {
-        *spare = thread::Builder::new().spawn(move || Launcher::spawn(mode)).ok();
+        let staging = Store::expected_staging(host);
+        *spare = thread::Builder::new().spawn(move || Launcher::spawn(mode, staging)).ok();
     }
 }
 
 impl Launcher {
-    pub(crate) fn start(sandbox: Sandbox, network: Network) -> Result<Self> {
+    pub(crate) fn start(sandbox: Sandbox, network: Network, staging: &Path) -> Result<Self> {
         let mode = match (sandbox.tier, network) {
             (Tier::Namespaces, Network::Host) => supervisor::HOST_NETWORK,
             (Tier::Namespaces, Network::Gateway) => supervisor::GATEWAY,
@@ -65,10 +67,12 @@ impl Launcher {
             _ => supervisor::PORTABLE,
         };
         let spare = SPARE.lock().ok().and_then(|mut spare| spare.take()?.join().ok()?.ok());
-        spare.filter(|spare| spare.mode == mode).map_or_else(|| Self::spawn(mode), Ok)
+        spare
+            .filter(|spare| spare.mode == mode)
+            .map_or_else(|| Self::spawn(mode, Some(staging.to_owned())), Ok)
     }
 
-    fn spawn(mode: &'static str) -> Result<Self> {
+    fn spawn(mode: &'static str, staging: Option<PathBuf>) -> Result<Self> {
         let start = || -> io::Result<Self> {
             let (control, theirs) = UnixStream::pair()?;
             let ((stdout, stdout_end), (stderr, stderr_end)) = (io::pipe()?, io::pipe()?);
@@ -76,6 +80,7 @@ impl Launcher {
             let supervisor = Command::new("/proc/self/exe")
                 .arg0(supervisor::NAME)
                 .arg(mode)
+                .args(staging)
                 .env_clear()
                 .process_group(0)
                 .stdin(Stdio::from(OwnedFd::from(theirs)))

@@ -55,9 +55,9 @@ pub(super) fn enter(alone: &Alone, own_network: bool) -> Result<(), String> {
     Ok(())
 }
 
-/// Builds a root that holds only the plan's mounts, and leaves the host's behind.
-pub(super) fn build_root(plan: &Plan) -> Result<(), String> {
-    let root = Root(Path::new(&plan.staging));
+/// Mounts on `staging` what every sandbox has. That needs no plan, so it can be done while one is made.
+pub(super) fn begin_root(staging: &Path) -> Result<(), String> {
+    let root = Root(staging);
     let plain = MountFlags::NOSUID | MountFlags::NODEV;
     root.fresh("tmpfs", "/", plain, "mode=755")?;
     // Read-only, because root could otherwise chmod its files for the whole host.
@@ -78,6 +78,12 @@ pub(super) fn build_root(plan: &Plan) -> Result<(), String> {
     for (name, target) in links.into_iter().chain([("ptmx", "pts/ptmx".to_owned())]) {
         symlink(target, root.path(Path::new("/dev").join(name))).step(format_args!("link /dev/{name}"))?;
     }
+    Ok(())
+}
+
+/// Adds the plan's mounts to that root, and leaves the host's behind.
+pub(super) fn finish_root(plan: &Plan) -> Result<(), String> {
+    let root = Root(Path::new(&plan.staging));
     // Parents come before what is mounted inside them.
     let mut mounts: Vec<_> = plan.mounts.iter().collect();
     mounts.sort_by_key(|mount| Path::new(&mount.at));

@@ -66,8 +66,13 @@ pub fn supervise_if_asked() {
         entered = listener.and(entered);
     }
     let report = entered.and_then(|alone| {
+        // A new store has no such folder yet.
+        let begun = args.next().filter(|at| mode != PORTABLE && namespaces::begin_root(at.as_ref()).is_ok());
         // With no plan, the runner has no more use for us.
         let Ok(plan) = plan::receive::<Plan>(&control) else { exit(0) };
+        if plan.sandbox.tier == Tier::Namespaces && begun.as_ref() != Some(&plan.staging) {
+            namespaces::begin_root(plan.staging.as_ref())?;
+        }
         supervise(&alone, &plan, &control)
     });
     let _ = plan::send(&control, &report.unwrap_or_else(Report::SetupFailed));
@@ -78,7 +83,7 @@ fn supervise(alone: &Alone, plan: &Plan, control: &UnixStream) -> Result<Report,
     let hold = plan.hold.as_ref().map(File::open).transpose().step("open the run's folder")?;
     hold.iter().try_for_each(File::lock_shared).step("lock the run's folder")?;
     if plan.sandbox.tier == Tier::Namespaces {
-        namespaces::build_root(plan)?;
+        namespaces::finish_root(plan)?;
     }
     set_child_subreaper(Some(getpid())).step("become a subreaper")?;
     set_dumpable_behavior(DumpableBehavior::NotDumpable).step("hide the supervisor's memory")?;

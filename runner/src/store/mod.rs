@@ -131,6 +131,11 @@ impl Store {
         self.root.join("staging")
     }
 
+    /// What [`staging`](Self::staging) will be once the store is open.
+    pub(crate) fn expected_staging(host: &Host) -> Option<PathBuf> {
+        Some(Self::locate(host).ok()?.canonicalize().ok()?.join("staging"))
+    }
+
     /// The folder of the caches for one source.
     pub(crate) fn cache(&self, source: &Path) -> PathBuf {
         self.root.join("cache").join(Digest::of(files::bytes(source)).short())

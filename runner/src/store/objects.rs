@@ -3,6 +3,7 @@
 use std::{
     fs::{self, File},
     io::{self, Read, Seek, Write},
+    os::unix::fs::OpenOptionsExt,
     path::{Path, PathBuf},
     sync::atomic::{AtomicU64, Ordering::Relaxed},
 };
@@ -59,12 +60,16 @@ impl Objects {
     /// Stores `bytes`.
     pub fn put(&self, bytes: &[u8]) -> Result<Digest> {
         let digest = Digest::of(bytes);
-        // A crash can leave an object short. Comparing the size mends that at no cost.
-        if self.size(digest) != Some(bytes.len() as u64) {
-            let path = self.path(digest);
+        let (path, size) = (self.path(digest), bytes.len() as u64);
+        // Nothing refers to an object until some call here has returned, so a new one is written in place.
+        if let Ok(mut new) = File::options().write(true).create_new(true).mode(0o600).open(&path) {
+            self.count_added(size.next_multiple_of(4096));
+            new.write_all(bytes).at("write", &path)?;
+        } else if self.size(digest) != Some(size) {
+            // One that is short is being written, or its writer died.
             let mut temp = temp_in(path.parent().unwrap_or(&self.root))?;
             temp.write_all(bytes).at("write", &path)?;
-            self.keep(temp, &path, bytes.len() as u64)?;
+            self.keep(temp, &path, size)?;
         }
         Ok(digest)
     }

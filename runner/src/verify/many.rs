@@ -5,8 +5,6 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use terrarium_receipt::RunId;
-
 use super::{Verification, Verifier};
 use crate::{Context, Error, ErrorKind, Result, parallel};
 
@@ -32,14 +30,11 @@ pub fn receipts_in(paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
 }
 
 fn below(folder: &Path, found: &mut Vec<PathBuf>) -> Result<()> {
-    let is_run = folder.file_name().and_then(|name| name.to_str()?.parse::<RunId>().ok()).is_some();
     let list = fs::read_dir(folder).and_then(|list| {
         list.map(|entry| entry.and_then(|entry| Ok((entry.file_name(), entry.file_type()?.is_dir()))))
             .collect()
     });
     let mut list: Vec<_> = list.at("read", folder)?;
-    // A run that is under way keeps its notes where its receipt will be.
-    list.retain(|(name, _)| !(is_run && name == "progress.json"));
     list.sort_unstable();
     for (name, is_folder) in list {
         let path = folder.join(name);

@@ -16,7 +16,7 @@ use terrarium_receipt::TreePath;
 
 use super::sync::set_mtime;
 use crate::{
-    Cancel, Context, Result,
+    Cancel, Context, Error, Result,
     files::{self, Stamp},
     index::Fence,
     parallel,
@@ -87,22 +87,29 @@ impl Carried {
 
     /// Whether anything in it has changed since `fence`. It is not hashed, so only this can tell.
     pub(crate) fn changed_since(&self, source: &Path, fence: Fence) -> bool {
-        fn changed(parent: BorrowedFd<'_>, name: &[u8], depth: usize, fence: Fence) -> Result<()> {
-            let stat = files::lstat(parent, name).cannot("read")?;
-            if Stamp::of(&stat).ctime >= fence.0 || depth > TreePath::MAX_DEPTH {
-                return Err(crate::Error::refused("changed"));
+        /// Whether it is a folder. An error is a change.
+        fn look(parent: BorrowedFd<'_>, name: &[u8], fence: Fence) -> Result<bool> {
+            let stat = files::lstat(parent, name).ok().filter(|stat| Stamp::of(stat).ctime < fence.0);
+            stat.map(|stat| files::kind(&stat).is_dir()).ok_or_else(|| Error::refused("changed"))
+        }
+        fn below(parent: BorrowedFd<'_>, name: &[u8], depth: usize, fence: Fence) -> Result<()> {
+            if depth > TreePath::MAX_DEPTH {
+                return Err(Error::refused("too deep"));
             }
             // What cannot be opened here cannot be opened in the sandbox either.
-            if let Some(folder) =
-                files::kind(&stat).is_dir().then(|| files::open_folder(parent, name).ok()).flatten()
-            {
-                let names = files::names(&folder).cannot("read")?;
-                parallel::map(names, |name| changed(folder.as_fd(), &name, depth + 1, fence))?;
+            let Ok(folder) = files::open_folder(parent, name) else { return Ok(()) };
+            let mut inner = Vec::new();
+            for name in files::names(&folder).cannot("read")? {
+                inner.extend(look(folder.as_fd(), &name, fence)?.then_some(name));
             }
-            Ok(())
+            parallel::map(inner, |name| below(folder.as_fd(), &name, depth + 1, fence)).map(drop)
         }
         let path = source.join(self.relative());
-        parallel::spread(true, || changed(CWD, files::bytes(&path), 0, fence).is_err())
+        let walk = |is_folder| match is_folder {
+            true => parallel::spread(true, || below(CWD, files::bytes(&path), 0, fence)),
+            false => Ok(()),
+        };
+        look(CWD, files::bytes(&path), fence).and_then(walk).is_err()
     }
 
     /// Whether an overlay can show it. Writing to another user's file through one fails.

@@ -1,17 +1,18 @@
-//! A workspace that is a copy. A large one is kept between runs, and brought up to date by stat.
+//! A workspace that is a copy. It is kept between runs, and brought up to date by stat.
 
 use std::{
     fs::{self, File},
-    os::unix::fs::PermissionsExt,
+    os::unix::fs::symlink,
     path::{Path, PathBuf},
 };
 
+use rustix::fs::CWD;
 use terrarium_receipt::Tree;
 
 use super::{
     Backing,
     scan::Found,
-    sync::{FOLDER_MODE, Strays, Sync},
+    sync::{Strays, Sync, open_or_make},
 };
 use crate::{
     Context, Result, files,
@@ -21,7 +22,10 @@ use crate::{
 
 /// Any more that run at once get a copy that is thrown away.
 const MOST_KEPT: usize = 16;
-/// An index that is out of date only makes more files be written, so a few are not worth saving it for.
+/// A link to the folder of the run that last had a kept copy.
+const OWNER: &str = "owner";
+/// An index that is out of date only makes more files be written, so a few in a large tree are not
+/// worth saving it for.
 const WORTH_SAVING: u64 = 20;
 
 pub(super) struct Copy {
@@ -47,16 +51,16 @@ impl Copy {
     /// One of the copies in `cache` that no other run is using.
     pub(super) fn kept(cache: &Path, scratch: &Path, name: &Path) -> Option<Self> {
         let take = |slot: PathBuf| {
-            let lock = files::make_private(&slot)
-                .and_then(|()| File::open(&slot))
+            let lock = File::open(&slot)
+                .or_else(|_| files::make_private(&slot).and_then(|()| File::open(&slot)))
                 .ok()
                 .filter(|file| file.try_lock().is_ok())?;
             // A run whose runner died has no lock, but its work is here until its own folder is gone.
-            let owner = slot.join("owner");
-            if fs::read(&owner).is_ok_and(|scratch| files::path(&scratch).exists()) {
+            let owner = slot.join(OWNER);
+            if owner.exists() && !is_owner(&slot, scratch) {
                 return None;
             }
-            fs::write(owner, files::bytes(scratch)).ok()?;
+            files::remove(&owner).and_then(|()| symlink(scratch, &owner)).ok()?;
             let (root, index) = (slot.join("tree").join(name), slot.join("index"));
             Some(Self {
                 root,
@@ -65,16 +69,18 @@ impl Copy {
                 kept: Some((index, lock)),
             })
         };
-        (0..MOST_KEPT)
-            .filter(|_| stamps_hold(cache))
-            .find_map(|number| take(cache.join(format!("kept-{number}"))))
+        slots(cache).filter(|_| stamps_hold(cache)).find_map(take)
     }
 
-    pub(super) fn begin_empty(&self) -> Result<()> {
-        files::remove(&self.root)
-            .and_then(|()| fs::create_dir_all(&self.root))
-            .and_then(|()| fs::set_permissions(&self.root, fs::Permissions::from_mode(FOLDER_MODE)))
-            .at("make", &self.root)
+    pub(super) fn is_kept(&self) -> bool {
+        self.kept.is_some()
+    }
+
+    /// Makes the top folder, which no later filling replaces.
+    pub(super) fn begin(&self) -> Result<()> {
+        let parent = self.root.parent().unwrap_or(&self.root);
+        fs::create_dir_all(parent).at("make", parent)?;
+        open_or_make(CWD, files::bytes(&self.root), Strays::All).map(drop).at("make", &self.root)
     }
 
     pub(super) fn remember(&mut self, stamps: Index) {
@@ -90,20 +96,41 @@ impl Copy {
     }
 
     fn sync(&mut self, sync: &Sync<'_>, tree: &Tree, strays: Strays<'_>) -> Result<()> {
-        let known = std::mem::take(&mut self.known);
-        let (stamps, written) = sync.run(&self.root, tree, &known, strays)?;
-        self.remember(stamps);
-        if let Some((path, _)) = self.kept.as_ref().filter(|_| written > WORTH_SAVING) {
-            index::save(path, &self.known);
+        self.bring_to(sync, tree, strays).map(|stamps| self.remember(stamps))
+    }
+
+    /// Makes it hold `tree`, and gives the new stamps.
+    pub(super) fn bring_to(&self, sync: &Sync<'_>, tree: &Tree, strays: Strays<'_>) -> Result<Index> {
+        let (stamps, handled) = sync.run(&self.root, tree, &self.known, strays)?;
+        if let Some((path, _)) = self.kept.as_ref().filter(|_| handled > WORTH_SAVING.min(stamps.files / 10))
+        {
+            index::save(path, &stamps);
         }
-        Ok(())
+        Ok(stamps)
+    }
+}
+
+fn slots(cache: &Path) -> impl Iterator<Item = PathBuf> {
+    (0..MOST_KEPT).map(move |number| cache.join(format!("kept-{number}")))
+}
+
+fn is_owner(slot: &Path, scratch: &Path) -> bool {
+    fs::read_link(slot.join(OWNER)).is_ok_and(|owner| owner == scratch)
+}
+
+/// Empties the kept copy of the dead run whose folder is `scratch`.
+pub(crate) fn abandon(cache: &Path, scratch: &Path) {
+    for slot in slots(cache).filter(|slot| is_owner(slot, scratch)) {
+        let lock = File::open(&slot).ok().filter(|file| file.try_lock().is_ok());
+        if lock.is_some() && is_owner(&slot, scratch) {
+            let _ = files::remove(&slot.join("tree"));
+        }
     }
 }
 
 impl Backing for Copy {
     fn fill(&mut self, sync: &Sync<'_>, tree: &Tree) -> Result<()> {
-        let parent = self.root.parent().unwrap_or(&self.root);
-        fs::create_dir_all(parent).at("make", parent)?;
+        self.begin()?;
         self.sync(sync, tree, Strays::All)
     }
 

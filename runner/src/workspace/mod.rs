@@ -14,6 +14,7 @@ use std::{
 
 pub(crate) use carry::{Carried, select};
 use copy::Copy;
+pub(crate) use copy::abandon;
 pub(crate) use excess::cut_to_fit;
 use overlay::Overlay;
 use scan::scan;
@@ -25,14 +26,12 @@ use terrarium_receipt::{Change, EntryKind, Tree};
 use crate::{
     Cancel, Context, Error, Result, files,
     index::Index,
-    run::Observer,
+    run::{Observer, Unobserved},
     sandbox::{Mount, MountKind},
     snapshot::Snapshot,
     store::Store,
 };
 
-/// From this many files on, a copy is kept for the next run.
-const WORTH_KEEPING: u64 = 500;
 /// From this many files, or bytes, on, an overlay is worth its one limit: renaming a folder is EXDEV.
 const WORTH_AN_OVERLAY: (u64, u64) = (3000, 256 << 20);
 
@@ -40,9 +39,9 @@ const WORTH_AN_OVERLAY: (u64, u64) = (3000, 256 << 20);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Preference {
     Auto,
-    /// No overlay, not even for what is carried.
+    /// No overlay, not even for what is carried, and nothing is kept.
     Copy,
-    /// As `Copy`, and it is kept however small it is.
+    /// As `Copy`, but it is kept for the next run.
     Kept,
     /// An overlay wherever one can be had.
     Overlay,
@@ -182,8 +181,15 @@ impl<'a> Workspace<'a> {
             return self.overlay.insert(overlay).fill(&sync, tree);
         }
         self.overlay = None;
+        self.choose_copy();
+        self.copy.fill(&sync, tree)
+    }
+
+    fn choose_copy(&mut self) {
+        let Site { snapshot, store, scratch, preference, .. } = self.site;
+        let cache = store.cache(&snapshot.source);
         // Tools look upward, so a copy is never kept inside the project.
-        let may_keep = self.site.is_worth_keeping() && !cache.starts_with(&snapshot.source);
+        let may_keep = preference != Preference::Copy && !cache.starts_with(&snapshot.source);
         if !std::mem::replace(&mut self.copy_is_chosen, true)
             && let Some(kept) = may_keep.then(|| Copy::kept(&cache, scratch, self.site.name())).flatten()
         {
@@ -191,7 +197,6 @@ impl<'a> Workspace<'a> {
             store.objects().count_added(if is_new { snapshot.index.bytes } else { 0 });
             self.copy = kept;
         }
-        self.copy.fill(&sync, tree)
     }
 
     /// Whether a build tool could take an output in `carried` for fresh, though it is not of `tree`.
@@ -240,22 +245,32 @@ impl<'a> Workspace<'a> {
         git.write(&self.folder().join(".git"), objects).cannot("make the workspace's .git")
     }
 
-    /// Makes it an empty folder, and says so, if it is a plain copy whose mounts do not depend on
-    /// what it holds. Its sandbox can then be built while [`fill_late`](Self::fill_late) runs.
-    pub(crate) fn begin_empty(&self, carried: &[Carried]) -> Result<bool> {
-        let site = self.site;
-        let is_plain =
-            carried.is_empty() && !(site.has_setup || site.is_worth_keeping() || site.is_worth_an_overlay());
+    /// Makes only its top folder, and says so, if it is a copy whose mounts do not depend on what it
+    /// holds. Its sandbox can then be built while [`fill_late`](Self::fill_late) runs.
+    pub(crate) fn begin(&mut self, carried: &[Carried]) -> Result<bool> {
+        let may_overlay = self.mounting == Mounting::Overlays && self.site.is_worth_an_overlay();
+        let is_plain = carried.is_empty() && !self.site.has_setup && !may_overlay;
         if is_plain {
-            self.copy.begin_empty()?;
+            self.choose_copy();
+            self.copy.begin()?;
+            self.overlaid.clear();
+            self.rebuild = false;
         }
         Ok(is_plain)
     }
 
-    /// As [`fill`](Self::fill), after `begin_empty`. What it gives is for [`remember`](Self::remember).
+    /// As [`fill`](Self::fill), after `begin`. What it gives is for [`remember`](Self::remember).
     pub(crate) fn fill_late(&self, tree: &Tree) -> Result<Index> {
-        let (stamps, _) = self.sync().run(self.folder(), tree, &Index::default(), Strays::In(None))?;
+        let stamps = self.copy.bring_to(&self.sync(), tree, Strays::All)?;
         self.write_git().map(|()| stamps)
+    }
+
+    /// Takes out of a kept copy what programs left in it, such as a build, so that it does not lie in the store.
+    pub(crate) fn tidy(&self) {
+        if let Some(cancel) = Cancel::new().ok().filter(|_| self.copy.is_kept()) {
+            let sync = Sync { cancel: &cancel, observer: &Unobserved, ..self.sync() };
+            let _ = self.copy.bring_to(&sync, &self.site.snapshot.tree, Strays::All);
+        }
     }
 
     pub(crate) fn remember(&mut self, stamps: Index) {
@@ -312,10 +327,6 @@ impl<'a> Site<'a> {
 
     fn is_worth_an_overlay(&self) -> bool {
         self.is_large() || self.preference == Preference::Overlay
-    }
-
-    fn is_worth_keeping(&self) -> bool {
-        self.is_large() || self.snapshot.index.files >= WORTH_KEEPING || self.preference == Preference::Kept
     }
 
     fn name(&self) -> &'a Path {

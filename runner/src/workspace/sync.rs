@@ -14,14 +14,15 @@ use rustix::fs::{
 use terrarium_receipt::{Entry, EntryKind, Node, Tree};
 
 use crate::{
-    Cancel, Context, Result, files,
+    Cancel, Context, Result,
+    files::{self, Stamp},
     index::{Content, Fence, Folder, Index, Item, Leaf},
     parallel,
     run::{Chore, Observer},
     store::Objects,
 };
 
-pub(super) const FOLDER_MODE: u32 = 0o755;
+const FOLDER_MODE: u32 = 0o755;
 const FS_CASEFOLD_FL: u32 = 0x4000_0000;
 
 pub(super) struct Sync<'a> {
@@ -57,7 +58,7 @@ pub(super) enum Strays<'a> {
 
 impl Sync<'_> {
     /// Brings `root` to `wanted`. A file for which `known` vouches is left as it is.
-    /// Gives the new stamps, and how many files it wrote.
+    /// Gives the new stamps, and how many files it had to write or read.
     pub(super) fn run(
         &self,
         root: &Path,
@@ -137,9 +138,16 @@ impl Sync<'_> {
         let mtime = level.source.and_then(|source| source.leaf(name)).filter(|leaf| leaf.entry() == entry);
         let mtime = mtime.map(|leaf| leaf.stamp.mtime);
         let known = level.known.and_then(|known| known.leaf(name));
-        let intact = known
-            .zip(present)
-            .filter(|(known, stat)| known.entry() == entry && level.fence.vouches(known, stat));
+        // A stamp that is too new to prove anything is borne out by reading, which does not renew it.
+        let bears_out = |known: &Leaf, stat: &Stat| {
+            known.stamp == Stamp::of(stat) && holds(folder, name, entry) && {
+                level.written.0.fetch_add(1, Relaxed);
+                true
+            }
+        };
+        let intact = known.zip(present).filter(|(known, stat)| {
+            known.entry() == entry && (level.fence.vouches(known, stat) || bears_out(known, stat))
+        });
         if let Some((known, _)) = intact
             && mtime.map_or(known.stamp.mtime >= self.recent.0, |mtime| mtime == known.stamp.mtime)
         {
@@ -159,6 +167,24 @@ impl Sync<'_> {
     }
 }
 
+fn mode_of(entry: Entry) -> u32 {
+    if entry.kind == EntryKind::Executable { 0o755 } else { 0o644 }
+}
+
+/// Whether `name` is a file just as [`write_leaf`] would make it.
+fn holds(folder: BorrowedFd<'_>, name: &[u8], entry: Entry) -> bool {
+    let Ok((stat, mut file)) = files::open_file(folder, name).and_then(|file| Ok((fstat(&file)?, file)))
+    else {
+        return false;
+    };
+    entry.kind != EntryKind::Link
+        && files::kind(&stat).is_file()
+        && stat.st_nlink == 1
+        && is_plain(file.as_fd(), mode_of(entry))
+        && files::copy_hashing(&mut file, &mut std::io::sink(), stat.st_size as u64)
+            .is_ok_and(|digest| digest == entry.digest)
+}
+
 /// Writes a file or link where there is none.
 pub(super) fn write_leaf(
     objects: &Objects,
@@ -170,7 +196,7 @@ pub(super) fn write_leaf(
     if entry.kind == EntryKind::Link {
         return symlinkat(objects.read(entry.digest)?, folder, name).at("make the link", shown);
     }
-    let mode = Mode::from_raw_mode(if entry.kind == EntryKind::Executable { 0o755 } else { 0o644 });
+    let mode = Mode::from_raw_mode(mode_of(entry));
     let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
     objects.copy_to(entry.digest, &mut File::from(openat(folder, name, flags, mode).at("write", shown)?))
 }
@@ -189,13 +215,13 @@ pub(super) fn set_mtime(folder: BorrowedFd<'_>, name: &[u8], mtime: Option<i128>
 }
 
 /// Opens a folder and lists it. Anything else in its place is replaced.
-fn open_or_make(
+pub(super) fn open_or_make(
     parent: BorrowedFd<'_>,
     name: &[u8],
     strays: Strays<'_>,
 ) -> std::io::Result<(OwnedFd, Vec<Box<[u8]>>)> {
     match files::open_folder(parent, name) {
-        Ok(folder) if matches!(strays, Strays::In(_)) || is_plain(folder.as_fd()) => {
+        Ok(folder) if matches!(strays, Strays::In(_)) || is_plain(folder.as_fd(), FOLDER_MODE) => {
             // An mtime that a program chose differs from the ctime, and must not reach the next run.
             let stat = fstat(&folder)?;
             if (stat.st_mtime, stat.st_mtime_nsec) != (stat.st_ctime, stat.st_ctime_nsec) {
@@ -213,10 +239,10 @@ fn open_or_make(
     Ok((folder, Vec::new()))
 }
 
-/// Whether a folder is as it was made. A mode, an attribute or a flag could carry over a child's doing.
-fn is_plain(folder: BorrowedFd<'_>) -> bool {
+/// Whether it is as it was made. A mode, an attribute or a flag could carry over a child's doing.
+fn is_plain(opened: BorrowedFd<'_>, mode: u32) -> bool {
     let mut attributes = [0; 256];
-    let only_labels = flistxattr(folder, &mut attributes[..]).map_or_else(
+    let only_labels = flistxattr(opened, &mut attributes[..]).map_or_else(
         |error| error == rustix::io::Errno::NOTSUP,
         |length| {
             attributes[..length]
@@ -225,6 +251,6 @@ fn is_plain(folder: BorrowedFd<'_>) -> bool {
         },
     );
     only_labels
-        && fstat(folder).is_ok_and(|stat| stat.st_mode & 0o7777 == FOLDER_MODE)
-        && !ioctl_getflags(folder).is_ok_and(|flags| flags.bits() & FS_CASEFOLD_FL != 0)
+        && fstat(opened).is_ok_and(|stat| stat.st_mode & 0o7777 == mode)
+        && !ioctl_getflags(opened).is_ok_and(|flags| flags.bits() & FS_CASEFOLD_FL != 0)
 }
