@@ -8,7 +8,9 @@
 
 mod backlog;
 pub mod batch;
+mod citation;
 pub mod driver;
+mod errand;
 pub mod gate;
 pub mod join;
 pub mod machine;

@@ -49,6 +49,7 @@ pub struct Lock {
     /// The loop's name.
     pub loop_id: String,
     /// When it was locked.
+    #[schemars(with = "String", extend("format" = "date-time"))]
     pub locked_at: Timestamp,
     /// The digest of the contract, which holds the goal.
     pub task_fingerprint: Digest,

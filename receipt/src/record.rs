@@ -299,6 +299,7 @@ pub struct Phase {
     /// Whether it ran out of time.
     pub timed_out: bool,
     /// When it started.
+    #[schemars(with = "String", extend("format" = "date-time"))]
     pub started_at: Timestamp,
     /// How long it ran.
     pub wall_ms: u64,

@@ -1,0 +1,71 @@
+//! A task that terrarium itself words, for a child whose answer is its handoff.
+
+use std::time::Duration;
+
+use serde_json::json;
+use terrarium_receipt::{Digest, Verdict, VerifiedReceipt, record::Command};
+use terrarium_runner::{
+    Cancel, Error, Result,
+    job::{Given, Job, Options},
+    run::{Observer, Order, Runner},
+    task::Task,
+    verify::Verifier,
+};
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Errand {
+    pub(crate) title: String,
+    /// It is never parsed, so nothing that it quotes can set a key or a proof.
+    pub(crate) body: String,
+    pub(crate) max_turns: Option<u32>,
+    pub(crate) timeout: Option<Duration>,
+    pub(crate) proof: Option<Command>,
+    /// Unless it may, any change fails its run.
+    pub(crate) may_write: bool,
+}
+
+impl Errand {
+    /// `options` name the agent and the model. A gate that is on has its say, as over any child.
+    pub(crate) fn job(self, options: &Options, runner: &Runner) -> Result<Job> {
+        let Self { title, body, max_turns, timeout, proof, may_write } = self;
+        let scope = (!may_write).then(Vec::new);
+        let mut keys = json!({ "scope": scope, "max_turns": max_turns, "proof": proof });
+        keys.as_object_mut().into_iter().for_each(|keys| keys.retain(|_, value| !value.is_null()));
+        let text = format!("---\n{keys}\n---\n{body}");
+        let task = Task {
+            fingerprint: Digest::of(&text),
+            proof_timeout: timeout,
+            text,
+            title,
+            body,
+            max_turns,
+            timeout,
+            proof,
+            scope,
+            ..Task::blank()
+        };
+        crate::gate::prepare(Given { task, path: None }, options, runner)
+    }
+}
+
+/// Runs `order`, reads its receipt back from disk against the ticket, and consumes it.
+pub(crate) fn answer(
+    runner: &Runner,
+    order: Order<'_>,
+    cancel: &Cancel,
+    observer: &dyn Observer,
+) -> Result<VerifiedReceipt> {
+    let mut verifier = Verifier::local(&runner.store, &runner.host)?;
+    verifier.expect.ticket = Some(order.ticket.clone());
+    let path = runner.begin(order)?.finish(cancel, observer)?.path;
+    let receipt = verifier.file(&path)?.or_error(&path)?;
+    match runner.store.consume(&receipt)? {
+        true => Ok(receipt),
+        false => Err(Error::untrusted(format!("{} has already been consumed", path.display()))),
+    }
+}
+
+/// Whether the child kept to its rules and its claim correlates, so that its handoff may be read.
+pub(crate) fn is_in_order(receipt: &VerifiedReceipt) -> bool {
+    matches!(receipt.result().verdict, Verdict::Passed | Verdict::Unproven)
+}
