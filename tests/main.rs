@@ -14,6 +14,7 @@ mod examples;
 mod fan_out;
 mod faults;
 mod gate;
+mod heartbeat;
 mod init;
 mod loop_examples;
 mod loops;

@@ -4,7 +4,10 @@ use std::{
 };
 
 use serde_json::json;
-use terrarium_controller::driver::{Locking, Loop, Pace, Reins, Report};
+use terrarium_controller::{
+    driver::{Locking, Loop, Pace, Reins, Report},
+    heartbeat::report_tick,
+};
 use terrarium_receipt::Ending;
 use terrarium_runner::{
     Cancel, Context, Doorbell, Error, Result,
@@ -309,12 +312,16 @@ fn show(session: &Session, report: &Report) -> Result<Exit> {
 
 fn tick(session: &Session, runner: &Runner, name: &Name, job: JobFlags) -> Result<Exit> {
     let (cancel, progress) = (session::cancel_on_signals()?, Progress::start(session.quiet));
-    let stored = match name.find(&runner.store)? {
-        (_, Some(stored)) => {
+    let (path, latest) =
+        name.find(&runner.store).inspect_err(|_| report_tick(&session.host, &name.name, None))?;
+    // To a heartbeat, a tick that fails from here on is one whose loop goes on.
+    report_tick(&session.host, &path, None);
+    let stored = match latest {
+        Some(stored) => {
             note_unused(&job, &progress);
             stored
         }
-        (path, None) => {
+        None => {
             let options = job.options(session, None);
             Locking { runner, path: &path, options: &options, max_ticks: None, previous: None }
                 .lock(&cancel, &progress)?
@@ -336,6 +343,7 @@ fn tick(session: &Session, runner: &Runner, name: &Name, job: JobFlags) -> Resul
         }
     };
     drop(progress);
+    report_tick(&session.host, &path, report.reason);
     let exit = show(session, &report)?;
     gc::when_needed(session, &runner.store);
     Ok(cancel.signal().filter(|_| report.reason == Some(Ending::Stopped)).map_or(exit, Exit::Cancelled))

@@ -11,6 +11,7 @@ pub(crate) mod drive;
 pub(crate) mod events;
 pub(crate) mod gate;
 pub(crate) mod gc;
+pub(crate) mod heartbeat;
 pub(crate) mod hook;
 pub(crate) mod init;
 pub(crate) mod key;

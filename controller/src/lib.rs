@@ -12,5 +12,6 @@ mod citation;
 pub mod driver;
 mod errand;
 pub mod gate;
+pub mod heartbeat;
 pub mod join;
 pub mod machine;

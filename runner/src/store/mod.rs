@@ -8,6 +8,7 @@
 //! loops/ID/    a loop's locked policies, and the output of one that was detached
 //! gates/ID/    a gate's scratch folder, and a proposal that was locked
 //! batches/ID/  a batch's lock, and the output of one that was detached
+//! heartbeats/  for each `loops.yaml` and entry, its lock and its logs
 //! applies/     the journal of an `apply` that is under way
 //! cache/       what can be worked out again
 //! work/        the workspaces of runs that are under way
@@ -124,6 +125,11 @@ impl Store {
     /// Where `apply` keeps its journals.
     pub fn applies(&self) -> PathBuf {
         self.root.join("applies")
+    }
+
+    /// Where the entries of each `loops.yaml` keep their locks and logs.
+    pub fn heartbeats(&self) -> PathBuf {
+        self.root.join("heartbeats")
     }
 
     /// An empty folder for a sandbox to mount on, in its own namespace.

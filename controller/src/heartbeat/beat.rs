@@ -1,0 +1,126 @@
+//! Running an entry's command once, on the host.
+
+use std::{
+    fs::File,
+    io::{self, Read},
+    os::{
+        fd::OwnedFd,
+        unix::process::{CommandExt, ExitStatusExt},
+    },
+    process::{Child, Command, ExitStatus, Stdio},
+    time::{Duration, Instant},
+};
+
+use jiff::Timestamp;
+use rustix::{
+    event::{PollFd, PollFlags, Timespec, poll},
+    process::{Pid, Signal, kill_process_group, test_kill_process_group},
+};
+use terrarium_runner::{Cancel, Context, Error, Result, run::Stream, store::Store};
+
+use super::{Entry, Loops, LoopsFile, Record, Trail, ticks};
+
+/// How long a command has to end after a signal. A tick needs some of it to sign its receipts.
+const GRACE: Duration = Duration::from_secs(10);
+
+/// A run that is over.
+pub struct Beat {
+    pub record: Record,
+    /// Why its log or its record is not whole. The command is not stopped for that.
+    pub trouble: Option<Error>,
+    pub(super) ticked: Loops,
+}
+
+/// Runs `entry`, and shows its output to `echo`. It gives `None` if the entry is already running.
+pub fn beat(
+    store: &Store,
+    file: &LoopsFile,
+    entry: &Entry,
+    cancel: &Cancel,
+    echo: &mut dyn FnMut(Stream, &[u8]),
+) -> Result<Option<Beat>> {
+    let (trail, folder) = (Trail::of(store, file, entry), file.folder_of(entry));
+    if !folder.is_dir() {
+        return Err(Error::input(format!(
+            "the `cwd` of {:?} is no folder: {}",
+            entry.name,
+            folder.display()
+        ))
+        .hint("write it from the folder of loops.yaml; `~` and variables are not expanded"));
+    }
+    let Some(turn) = trail.take_turn()? else { return Ok(None) };
+    let mut record =
+        Record { name: entry.name.clone(), started_at: Timestamp::now(), finished_at: None, exit_code: None };
+    let (mut log, ticks) = (trail.new_log()?, trail.new_ticks()?);
+    trail.record(&record)?;
+
+    let mut command = Command::new("bash");
+    command.args(["-lc", "--", &entry.run]).current_dir(folder).process_group(0);
+    command.env("LOOP_NAME", &entry.name).env(ticks::VARIABLE, &ticks);
+    if std::env::var_os("TERRARIUM_HOME").is_some() {
+        // A relative path would name another store from the command's folder.
+        command.env("TERRARIUM_HOME", store.root());
+    }
+    // The lock is an empty file. With it for its input, a command that outlives us keeps the turn.
+    command.stdin(turn.0.try_clone().cannot("share the entry's lock")?);
+    let child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().cannot("start bash")?;
+
+    let mut trouble = None;
+    let status = follow(child, cancel, &mut |stream, bytes| {
+        if trouble.is_none() {
+            trouble = log.write(bytes).err();
+        }
+        echo(stream, bytes);
+    });
+    let status = status.cannot("wait for the command")?;
+    record.exit_code = status.code().or(status.signal().map(|signal| 128 + signal)).map(|code| code as u8);
+    record.finished_at = Some(Timestamp::now());
+    let trouble = trouble.or(trail.record(&record).err());
+    Ok(Some(Beat { record, trouble, ticked: ticks::read(&ticks) }))
+}
+
+/// Reads a command's output until it is closed and the command has exited, and passes a signal on.
+fn follow(mut child: Child, cancel: &Cancel, take: &mut dyn FnMut(Stream, &[u8])) -> io::Result<ExitStatus> {
+    let group = Pid::from_child(&child);
+    let pipes = [
+        child.stdout.take().map(|pipe| (Stream::Stdout, File::from(OwnedFd::from(pipe)))),
+        child.stderr.take().map(|pipe| (Stream::Stderr, File::from(OwnedFd::from(pipe)))),
+    ];
+    let mut pipes: Vec<_> = pipes.into_iter().flatten().collect();
+    let (mut deadline, mut buffer) = (None, vec![0; 64 << 10]);
+    let mut pause = Duration::from_millis(1);
+    loop {
+        if let Some(signal) = cancel.signal().filter(|_| deadline.is_none()) {
+            // One that has read from the terminal is stopped, and hears nothing until it goes on.
+            let _ = kill_process_group(group, signal).and_then(|()| kill_process_group(group, Signal::CONT));
+            deadline = Some(Instant::now() + GRACE);
+        }
+        if deadline.is_some_and(|deadline| Instant::now() > deadline) {
+            let _ = kill_process_group(group, Signal::KILL);
+            return child.wait();
+        }
+        // After a signal, a shell is often gone before the programs that it started have tidied up.
+        if pipes.is_empty()
+            && let Some(status) = child.try_wait()?
+            && (deadline.is_none() || test_kill_process_group(group).is_err())
+        {
+            return Ok(status);
+        }
+        let mut fds: Vec<_> = pipes.iter().map(|(_, pipe)| PollFd::new(pipe, PollFlags::IN)).collect();
+        let _ = poll(&mut fds, Timespec::try_from(pause).ok().as_ref());
+        let ready: Vec<_> = fds.iter().map(|fd| !fd.revents().is_empty()).collect();
+        pause = match ready.contains(&true) {
+            true => Duration::from_millis(1),
+            false => (pause * 2).min(Duration::from_millis(100)),
+        };
+        let mut ready = ready.into_iter();
+        pipes.retain_mut(|(stream, pipe)| {
+            if ready.next() != Some(true) {
+                return true;
+            }
+            let length = pipe.read(&mut buffer).unwrap_or(0);
+            take(*stream, &buffer[..length]);
+            length > 0
+        });
+    }
+}

@@ -1,0 +1,78 @@
+//! The driver: it tells the scheduler the time, and runs what that starts.
+
+use std::{sync::mpsc, thread, time::Duration};
+
+use jiff::{Timestamp, tz::TimeZone};
+use rustix::time::{ClockId, clock_gettime};
+use terrarium_runner::{Cancel, Context, Error, store::Store};
+
+use super::{
+    Beat, Entry, Loops, LoopsFile, beat,
+    scheduler::{Action, Now, Scheduler},
+};
+
+/// A sleep notices no signal, no suspend and no change of the clock, so it is kept short.
+const LONGEST_SLEEP: Duration = Duration::from_millis(500);
+
+/// What has become of an entry.
+pub enum News<'a> {
+    Due,
+    /// It was not started, as it is still running, here or in another process.
+    Skipped,
+    Ended(&'a Beat),
+    /// It could not be started, and is tried again when it is next due.
+    Failed(&'a Error),
+    Retired(&'a Loops),
+}
+
+fn now() -> Now {
+    let steady = Duration::try_from(clock_gettime(ClockId::Boottime)).unwrap_or_default();
+    Now { wall: Timestamp::now(), zone: TimeZone::system(), steady }
+}
+
+/// Runs the entries on their schedules, until none is left or `cancel` is thrown. When this returns,
+/// none is running.
+pub fn watch(store: &Store, file: &LoopsFile, cancel: &Cancel, tell: &mut dyn FnMut(&Entry, News<'_>)) {
+    let mut scheduler = Scheduler::new(file.entries.iter().map(|entry| entry.timing), file.max_concurrent);
+    let (sender, outcomes) = mpsc::channel();
+    let mut running = 0_usize;
+    thread::scope(|scope| {
+        loop {
+            let (now, goes_on) = (now(), cancel.signal().is_none());
+            for action in if goes_on { scheduler.advance(&now) } else { Vec::new() } {
+                match action {
+                    Action::Skip(index) => tell(&file.entries[index], News::Skipped),
+                    Action::Start(index) => {
+                        let (entry, done) = (&file.entries[index], sender.clone());
+                        tell(entry, News::Due);
+                        running += 1;
+                        let work =
+                            move || _ = done.send((index, beat(store, file, entry, cancel, &mut |_, _| {})));
+                        if let Err(error) =
+                            thread::Builder::new().spawn_scoped(scope, work).cannot("start a thread")
+                        {
+                            let _ = sender.send((index, Err(error)));
+                        }
+                    }
+                }
+            }
+            let patience = match scheduler.patience(&now).filter(|_| goes_on) {
+                Some(patience) => patience.min(LONGEST_SLEEP),
+                None if running > 0 => LONGEST_SLEEP,
+                None => return,
+            };
+            let Ok((index, outcome)) = outcomes.recv_timeout(patience) else { continue };
+            running -= 1;
+            let entry = &file.entries[index];
+            match &outcome {
+                Ok(Some(beat)) => tell(entry, News::Ended(beat)),
+                Ok(None) => tell(entry, News::Skipped),
+                Err(error) => tell(entry, News::Failed(error)),
+            }
+            let ticked = outcome.ok().flatten().map(|beat| beat.ticked).unwrap_or_default();
+            if let Some(loops) = scheduler.ended(index, ticked) {
+                tell(entry, News::Retired(loops));
+            }
+        }
+    });
+}
