@@ -20,6 +20,7 @@ mod loop_examples;
 mod loops;
 mod mcp;
 mod receipts;
+mod refine;
 mod run;
 mod schemas;
 mod support;

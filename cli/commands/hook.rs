@@ -1,4 +1,5 @@
-//! An agent lets a call through on any exit but 2, so every failure here is exit 2.
+//! An agent lets a call through on any exit but 2, so every failure of the gate's is exit 2.
+//! No failure of refine's holds the agent up.
 
 mod tools;
 
@@ -6,7 +7,10 @@ use std::path::{Component, Path, PathBuf};
 
 use serde::Deserialize;
 use serde_json::{Value, json};
-use terrarium_controller::gate::{Gate, Guard, Stop};
+use terrarium_controller::{
+    gate::{Gate, Guard, Stop},
+    refine::{self, Desk},
+};
 use terrarium_policies::Host;
 use terrarium_runner::{
     Context, Error, Result,
@@ -22,7 +26,7 @@ use crate::{
 
 const DENY: Exit = Exit::BadInput;
 
-/// Answer an agent's pre-tool or stop hook, whose event is read from stdin
+/// Answer an agent's prompt, pre-tool or stop hook, whose event is read from stdin
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  echo '{\"hook_event_name\":\"Stop\"}' | terrarium hook")]
 pub(crate) struct Args {}
@@ -34,6 +38,19 @@ struct Event {
     tool_name: Option<String>,
     #[serde(default)]
     tool_input: Value,
+    #[serde(default)]
+    session_id: Value,
+    #[serde(default)]
+    stop_hook_active: Value,
+    /// Of a prompt: that a program sent it, and the user did not.
+    #[serde(default)]
+    automatic: Value,
+}
+
+impl Event {
+    fn cwd(&self) -> Result<PathBuf> {
+        std::path::absolute(self.cwd.as_deref().unwrap_or(Path::new("."))).cannot("find the current folder")
+    }
 }
 
 impl Args {
@@ -59,6 +76,11 @@ fn deny(error: &Error) -> Exit {
 fn answer(host: &Host) -> Result<()> {
     let input = std::io::read_to_string(std::io::stdin()).cannot("read the event")?;
     let event: Event = serde_json::from_str(&input).cannot("read the event")?;
+    if event.hook_event_name == "UserPromptSubmit" {
+        // A heartbeat names its entry to the command that it starts.
+        let direct = event.automatic != true && host.var("LOOP_NAME").is_none();
+        tell_refine(host, &event, refine::Event::Prompt { direct });
+    }
     if !["PreToolUse", "Stop"].contains(&event.hook_event_name.as_str()) {
         return Ok(());
     }
@@ -66,17 +88,35 @@ fn answer(host: &Host) -> Result<()> {
     if let Some(inside) = Inside::find() {
         return if event.hook_event_name == "Stop" { super::drive::stop(&inside) } else { Ok(()) };
     }
-    let cwd = std::path::absolute(event.cwd.as_deref().unwrap_or(Path::new(".")))
-        .cannot("find the current folder")?;
-    // An agent that has left its project with `cd` is still under that project's gate.
-    let began = host.var("CLAUDE_PROJECT_DIR").map(Path::new).filter(|folder| folder.is_absolute());
-    let places: Vec<_> = began.into_iter().chain([&*cwd]).map(real).collect();
+    let cwd = event.cwd()?;
+    let places = places(host, &cwd);
     let guard = Guard::find(host, &places.iter().map(PathBuf::as_path).collect::<Vec<_>>())?;
     guard.as_ref().map(Guard::sound).transpose()?;
-    match (event.hook_event_name.as_str(), guard) {
-        ("Stop", None) => Ok(()),
-        ("Stop", Some(guard)) => stop(host, &guard.project),
-        (_, guard) => before_tool(host, guard.as_ref(), &event, &cwd),
+    if event.hook_event_name != "Stop" {
+        return before_tool(host, guard.as_ref(), &event, &cwd);
+    }
+    let stop = guard.map_or(Ok(Stop::Free), |guard| stop(host, &guard.project))?;
+    let heard = match stop {
+        Stop::SentBack(_) => refine::Event::SentBack,
+        _ => refine::Event::Stop { resumed: event.stop_hook_active == true },
+    };
+    output::print(stop_answer(stop))?;
+    tell_refine(host, &event, heard);
+    Ok(())
+}
+
+/// An agent that has left its project with `cd` is still under that project's gate.
+fn places(host: &Host, cwd: &Path) -> Vec<PathBuf> {
+    let began = host.var("CLAUDE_PROJECT_DIR").map(Path::new).filter(|folder| folder.is_absolute());
+    began.into_iter().chain([cwd]).map(real).collect()
+}
+
+/// This comes last, as from here on even a panic lets the agent go ahead.
+fn tell_refine(host: &Host, event: &Event, heard: refine::Event) {
+    std::panic::set_hook(Box::new(|_| std::process::exit(0)));
+    let places = event.cwd().map(|cwd| places(host, &cwd)).unwrap_or_default();
+    if let Some(desk) = Desk::around(host, &places.iter().map(PathBuf::as_path).collect::<Vec<_>>()) {
+        let _ = super::refine::hear(&desk, host, event.session_id.as_str().unwrap_or_default(), heard);
     }
 }
 
@@ -122,9 +162,9 @@ fn landing(path: &Path) -> PathBuf {
     real(&std::iter::successors(Some(plain), follow).take(MOST_LINKS).last().unwrap_or_default())
 }
 
-fn stop(host: &Host, project: &Path) -> Result<()> {
+fn stop(host: &Host, project: &Path) -> Result<Stop> {
     let (cancel, runner) = (session::cancel_on_signals()?, Runner::open(host.clone())?);
-    output::print(stop_answer(Gate::open(&runner, project)?.stop(None, &cancel, &Unobserved)?))
+    Gate::open(&runner, project)?.stop(None, &cancel, &Unobserved)
 }
 
 pub(super) fn stop_answer(stop: Stop) -> String {

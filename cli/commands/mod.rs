@@ -20,6 +20,7 @@ pub(crate) mod logs;
 pub(crate) mod loops;
 pub(crate) mod mcp;
 pub(crate) mod policy;
+pub(crate) mod refine;
 pub(crate) mod run;
 pub(crate) mod show;
 pub(crate) mod verify;

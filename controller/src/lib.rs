@@ -15,3 +15,4 @@ pub mod gate;
 pub mod heartbeat;
 pub mod join;
 pub mod machine;
+pub mod refine;

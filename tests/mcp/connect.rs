@@ -116,6 +116,7 @@ fn the_hooks_deny_when_the_binary_is_gone() {
     hook("PreToolUse", false).code(0);
     fs::remove_file(&copy).unwrap();
     hook("PreToolUse", false).code(2).says("could not run");
+    assert!(hook("UserPromptSubmit", false).code(0).stderr.is_empty());
     hook("Stop", false).code(2);
     hook("Stop", true).code(1).says("could not run");
 

@@ -8,6 +8,7 @@ use serde_json::Value;
 
 /// Ends each hook command, so that it is found again wherever the binary was.
 const MARK: &str = "# terrarium connect";
+const PROMPT: &str = "UserPromptSubmit";
 const GONE: &str = "terrarium hook could not run. Ask the user to run terrarium connect again.";
 
 fn parse(text: &str) -> Result<(CstRootNode, CstObject), String> {
@@ -49,11 +50,14 @@ pub(super) fn server(text: &str, binary: Option<&str>) -> Result<String, String>
     Ok(root.to_string())
 }
 
-/// An agent goes ahead on any exit but 2, so every failure is turned into that.
+/// An agent goes ahead on any exit but 2, so every failure is turned into that, but for a prompt's.
 fn command(binary: &str, event: &str) -> String {
     // With no binary there is no budget either, so a stop is refused once and not for ever.
     let once = if event == "Stop" { r#"grep -q '"stop_hook_active": *true' && exit 1; "# } else { "" };
     let binary = binary.replace('\'', r"'\''");
+    if event == PROMPT {
+        return format!("'{binary}' hook >/dev/null 2>&1 || true {MARK}");
+    }
     format!("'{binary}' hook || {{ [ $? = 2 ] && exit 2; echo '{GONE}' >&2; {once}exit 2; }} {MARK}")
 }
 
@@ -61,7 +65,7 @@ const STOP_SECONDS: u32 = 24 * 60 * 60;
 
 pub(super) fn hooks(text: &str, binary: Option<&str>) -> Result<String, String> {
     let (root, top) = parse(text)?;
-    for event in ["PreToolUse", "Stop"] {
+    for event in ["PreToolUse", "Stop", PROMPT] {
         let groups = top.object_value("hooks").and_then(|hooks| hooks.array_value(event));
         let groups = groups.iter().flat_map(|groups| groups.elements()).filter_map(|group| group.as_object());
         let mut wanted = binary.map(|binary| command(binary, event));

@@ -19,7 +19,7 @@ use crate::{
     session::Session,
 };
 
-/// Install the MCP server and the gate's hooks in a coding agent's own settings
+/// Install the MCP server and the hooks in a coding agent's own settings
 #[derive(clap::Args)]
 #[command(
     after_help = "Examples:\n  terrarium connect claude --dry-run\n  terrarium connect pi --undo --yes"

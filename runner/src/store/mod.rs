@@ -9,6 +9,7 @@
 //! gates/ID/    a gate's scratch folder, and a proposal that was locked
 //! batches/ID/  a batch's lock, and the output of one that was detached
 //! heartbeats/  for each `loops.yaml` and entry, its lock and its logs
+//! refine/ID/   whether a project's `refine` is on, its idle window, and what it has suggested
 //! applies/     the journal of an `apply` that is under way
 //! cache/       what can be worked out again
 //! work/        the workspaces of runs that are under way

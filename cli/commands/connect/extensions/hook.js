@@ -5,7 +5,7 @@ function refusal(event) {
   try {
     const input = JSON.stringify(event);
     // A stop runs the proof, which has the contract's own time limit.
-    const timeout = event.hook_event_name === "Stop" ? undefined : 60_000;
+    const timeout = { PreToolUse: 60_000, UserPromptSubmit: 5_000 }[event.hook_event_name];
     const answer = spawnSync(terrarium, ["hook"], { input, encoding: "utf8", timeout });
     if (answer.status === 2) return answer.stderr.trim() || "terrarium denied this.";
     if (answer.status !== 0) throw answer.error ?? new Error(`it ended with ${answer.signal ?? answer.status}`);
@@ -22,6 +22,11 @@ function refusalOfCall(cwd, name, input) {
   return refusal({ hook_event_name: "PreToolUse", cwd, tool_name: name, tool_input: input });
 }
 
-function refusalOfStop(cwd, wasSentBack) {
-  return refusal({ hook_event_name: "Stop", cwd, stop_hook_active: wasSentBack });
+function refusalOfStop(cwd, session, wasSentBack) {
+  return refusal({ hook_event_name: "Stop", cwd, session_id: session, stop_hook_active: wasSentBack });
+}
+
+/** Tells `refine` that a turn begins. A prompt is never refused. */
+function notePrompt(cwd, session, automatic) {
+  refusal({ hook_event_name: "UserPromptSubmit", cwd, session_id: session, automatic });
 }

@@ -17,6 +17,7 @@ export const Terrarium = async ({ client, directory }) => {
 
     "chat.message": async ({ sessionID }) => {
       failed.delete(sessionID);
+      if (!children.has(sessionID)) notePrompt(directory, sessionID, sentBack.has(sessionID));
     },
 
     event: async ({ event: { type, properties } }) => {
@@ -24,7 +25,7 @@ export const Terrarium = async ({ client, directory }) => {
       if (type === "session.created" && properties.info.parentID) children.add(properties.info.id);
       if (type === "session.error") failed.add(id);
       if (type !== "session.idle" || children.has(id) || failed.has(id)) return;
-      const text = refusalOfStop(directory, sentBack.delete(id));
+      const text = refusalOfStop(directory, id, sentBack.delete(id));
       if (!text) return;
       sentBack.add(id);
       await client.session.promptAsync({ path: { id }, body: { parts: [{ type: "text", text }] } });

@@ -1,5 +1,11 @@
 export default function (pi) {
+  const session = `pi-${process.pid}`;
   let wasSentBack = false;
+
+  pi.on("input", (event, context) => {
+    notePrompt(context.cwd, session, event.source === "extension");
+    return { action: "continue" };
+  });
 
   pi.on("tool_call", (event, context) => {
     const reason = refusalOfCall(context.cwd, event.toolName, event.input);
@@ -8,7 +14,7 @@ export default function (pi) {
 
   pi.on("agent_before_settle", (event, context) => {
     // Sending it back would not mend a model that cannot be reached.
-    const reason = event.outcome === "completed" && refusalOfStop(context.cwd, wasSentBack);
+    const reason = event.outcome === "completed" && refusalOfStop(context.cwd, session, wasSentBack);
     wasSentBack = Boolean(reason);
     if (!reason) return undefined;
     const entry = { type: "custom_message", customType: "terrarium", content: reason, display: true };
