@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use rustix::process::Signal;
 use terrarium_policies::Host;
-use terrarium_receipt::VerifiedReceipt;
+use terrarium_receipt::{PublicKey, VerifiedReceipt};
 use terrarium_runner::{
     Cancel, Context, Error, Result,
     run::reap_orphans,
@@ -48,6 +48,15 @@ impl Session {
     /// Opens the store, and signs any run in it whose runner has died.
     pub(crate) fn store(&self) -> Result<Store> {
         Store::open(&self.host).inspect(|store| reap_orphans(store, &self.host))
+    }
+
+    /// The keys in these files, or with none, those that the store trusts.
+    pub(crate) fn keys(&self, files: &[PathBuf], store: Option<&Store>) -> Result<Vec<PublicKey>> {
+        match store {
+            _ if !files.is_empty() => files.iter().map(|path| Store::read_public_key(path)).collect(),
+            Some(store) => store.trusted_keys(&self.host),
+            None => Ok(Store::key_from_environment(&self.host)?.iter().map(|key| key.public()).collect()),
+        }
     }
 
     /// Finds a run by its id, the beginning of one, `last`, or its receipt file.

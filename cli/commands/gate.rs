@@ -1,5 +1,5 @@
 use std::{
-    io::{IsTerminal, Read},
+    io::Read,
     path::{Path, PathBuf},
 };
 
@@ -103,7 +103,7 @@ impl Args {
                 let confirm = |offer: &Offer| {
                     let mut sheet = Sheet::new(&text::clipped(&offer.title, 72), Paint::stderr());
                     describe(&mut sheet, offer);
-                    ask(yes, &format!("{}Lock this contract?", sheet.text))
+                    output::ask(yes, &format!("{}Lock this contract?", sheet.text))
                 };
                 // Ctrl-C must end the question, so no signal is caught. A lock is stored whole or not at all.
                 let options = Options { policy, challenge, tier: tier.into(), ..options };
@@ -113,7 +113,7 @@ impl Args {
             Action::Check { out } => return check(session, &runner, &gate, out.as_deref()),
             Action::Status => {}
             Action::Off { yes } => {
-                ask(
+                output::ask(
                     yes,
                     &format!("Turn off the gate of {}?", text::line(&gate.project().to_string_lossy())),
                 )?;
@@ -131,23 +131,6 @@ fn proposal(file: &Path) -> Result<Vec<u8>> {
         _ => files::read_bounded(file, LARGEST_PROPOSAL),
     };
     read.map_err(|error| Error::input(format!("cannot read {}: {error}", file.display())))
-}
-
-fn ask(yes: bool, question: &str) -> Result<()> {
-    if yes {
-        return Ok(());
-    }
-    if !(std::io::stdin().is_terminal() && std::io::stderr().is_terminal()) {
-        return Err(Error::input("this is the user's decision, and there is no terminal to ask on")
-            .hint("the user can run it in a terminal, or add --yes"));
-    }
-    output::tell(format!("{question} [y/N] "));
-    let mut answer = String::new();
-    std::io::stdin().read_line(&mut answer).cannot("read the answer")?;
-    match answer.trim().to_lowercase().as_str() {
-        "y" | "yes" => Ok(()),
-        _ => Err(Error::refused("the answer was not yes, so nothing has changed")),
-    }
 }
 
 fn accept(session: &Session, runner: &Runner, gate: &Gate<'_>, name: &str) -> Result<Exit> {

@@ -104,7 +104,7 @@ impl JobFlags {
             challenge,
             tier,
             out,
-            without_child: false,
+            ..Options::default()
         }
     }
 }

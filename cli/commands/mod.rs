@@ -14,6 +14,7 @@ pub(crate) mod gc;
 pub(crate) mod heartbeat;
 pub(crate) mod hook;
 pub(crate) mod init;
+pub(crate) mod investigate;
 pub(crate) mod key;
 pub(crate) mod list;
 pub(crate) mod logs;

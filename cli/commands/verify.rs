@@ -6,7 +6,7 @@ use std::{
 
 use jiff::Timestamp;
 use serde_json::json;
-use terrarium_receipt::{Expect, MAX_RECEIPT_BYTES, PublicKey, Verdict, is_receipt};
+use terrarium_receipt::{Expect, MAX_RECEIPT_BYTES, Verdict, is_receipt};
 use terrarium_runner::{
     Cancel, Context, Error, Result, files,
     store::Store,
@@ -140,7 +140,7 @@ impl Args {
         expect.challenge.clone_from(&self.challenge);
         expect.max_age = self.max_age.map(|most| (most, Timestamp::now()));
         expect.require_proof = self.require_proof;
-        let keys = self.keys(session, store.as_ref())?;
+        let keys = session.keys(&self.key, store.as_ref())?;
         let task = self.task.as_ref().map(|task| ExpectedTask::read(task, self.proof.clone())).transpose()?;
         let tree = self.tree.as_ref().map(|tree| ExpectedTree::read(tree, host)).transpose()?;
         let base = self.base.as_ref().zip(task.as_ref());
@@ -194,14 +194,6 @@ impl Args {
     fn write_reports(&self, rows: &[Row<'_>]) -> Result<()> {
         self.junit.iter().try_for_each(|path| fs::write(path, reports::junit(rows)).at("write", path))?;
         self.markdown.iter().try_for_each(|path| fs::write(path, reports::markdown(rows)).at("write", path))
-    }
-
-    fn keys(&self, session: &Session, store: Option<&Store>) -> Result<Vec<PublicKey>> {
-        match store {
-            _ if !self.key.is_empty() => self.key.iter().map(|path| Store::read_public_key(path)).collect(),
-            Some(store) => store.trusted_keys(&session.host),
-            None => Ok(Store::key_from_environment(&session.host)?.iter().map(|key| key.public()).collect()),
-        }
     }
 
     fn exit(&self, found: &Verification) -> Exit {

@@ -1,6 +1,7 @@
 //! Everything that is printed. Results go to stdout; progress and errors go to stderr.
 
 pub(crate) mod batch_view;
+pub(crate) mod investigation;
 pub(crate) mod loop_view;
 pub(crate) mod progress;
 pub(crate) mod reports;
@@ -28,6 +29,24 @@ pub(crate) fn print(text: impl AsRef<[u8]>) -> Result<()> {
 /// Writes to stderr. If that fails, there is nowhere left to say so.
 pub(crate) fn tell(text: impl AsRef<[u8]>) {
     let _ = io::stderr().write_all(text.as_ref());
+}
+
+/// Fails unless the user agrees, with `yes` or on the terminal.
+pub(crate) fn ask(yes: bool, question: &str) -> Result<()> {
+    if yes {
+        return Ok(());
+    }
+    if !(io::stdin().is_terminal() && io::stderr().is_terminal()) {
+        return Err(Error::input("this is the user's decision, and there is no terminal to ask on")
+            .hint("the user can run it in a terminal, or add --yes"));
+    }
+    tell(format!("{question} [y/N] "));
+    let mut answer = String::new();
+    io::stdin().read_line(&mut answer).cannot("read the answer")?;
+    match answer.trim().to_lowercase().as_str() {
+        "y" | "yes" => Ok(()),
+        _ => Err(Error::refused("the answer was not yes, so nothing has changed")),
+    }
 }
 
 /// Prints the one document of `--json`.

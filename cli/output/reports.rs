@@ -122,8 +122,6 @@ pub(crate) fn markdown(rows: &[Row<'_>]) -> String {
     out
 }
 
-/// A code span, the one place where a forge makes no link, mention or emoji. Nothing in it can end it.
 fn code(words: &str) -> String {
-    let words = text::clipped(words, LONGEST_CELL).replace('`', "'").replace('|', "¦");
-    if words.trim().is_empty() { String::new() } else { format!("` {words} `") }
+    text::code_span(words, LONGEST_CELL)
 }

@@ -53,6 +53,13 @@ pub(crate) fn clipped(text: &str, most: usize) -> String {
     }
 }
 
+/// A Markdown code span, the one place where a forge makes no link, mention or emoji. Nothing in it
+/// can end it, or a table's cell.
+pub(crate) fn code_span(words: &str, most: usize) -> String {
+    let words = clipped(words, most).replace('`', "'").replace('|', "¦");
+    if words.trim().is_empty() { String::new() } else { format!("` {words} `") }
+}
+
 /// The same JSON, with what is harmful in a log written as escapes. All of that is inside strings.
 pub(crate) fn json(text: &str) -> String {
     let mut out = String::with_capacity(text.len());

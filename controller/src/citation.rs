@@ -58,14 +58,17 @@ impl Citation {
             None => Some(&all[..]),
         };
         let cited = cited.ok_or_else(|| format!("there is no {self}: the file has {} lines", all.len()))?;
-        let words = |text: &str| text.split_whitespace().collect::<Vec<_>>().join(" ");
         match quote {
-            Some(quote) if !words(&cited.join("\n")).contains(&words(quote)) => {
-                Err(format!("{self} does not hold the quote"))
-            }
+            Some(quote) if !holds(&cited.join("\n"), quote) => Err(format!("{self} does not hold the quote")),
             _ => Ok(()),
         }
     }
+}
+
+/// Whether `text` holds `quote`, however either is spaced.
+pub(crate) fn holds(text: &str, quote: &str) -> bool {
+    let words = |text: &str| text.split_whitespace().collect::<Vec<_>>().join(" ");
+    words(text).contains(&words(quote))
 }
 
 impl fmt::Display for Citation {

@@ -13,6 +13,7 @@ pub mod driver;
 mod errand;
 pub mod gate;
 pub mod heartbeat;
+pub mod investigate;
 pub mod join;
 pub mod machine;
 pub mod refine;

@@ -4,17 +4,8 @@
 set -euo pipefail
 
 loops=$(cd "$(dirname "$0")" && pwd)
-scratch=$(mktemp -d)
-trap 'rm -rf "$scratch"' EXIT
-
-if [[ -z ${TERRARIUM:-} ]]; then
-  TERRARIUM=$(
-    cargo build --locked --manifest-path "$loops/../../Cargo.toml" --message-format json-render-diagnostics |
-      sed -n 's|.*"executable":"\([^"]*/terrarium\)".*|\1|p'
-  )
-fi
-binary=$(realpath "$(command -v "$TERRARIUM")")
-export TERRARIUM_HOME=$scratch/store
+# shellcheck source=../common.sh
+source "$loops/../common.sh"
 
 # enter NAME TITLE: moves to a copy of an example.
 enter() {
@@ -22,14 +13,6 @@ enter() {
   cp -R "$loops/$1" "$scratch/"
   cd "$scratch/$1"
 }
-
-# show COMMAND...: shows and runs a command, which must succeed.
-show() {
-  printf '\n$ %s\n' "$*"
-  "$@"
-}
-
-terrarium() { "$binary" "$@"; }
 
 enter fix "One fix a tick, each on the draft of the last"
 show terrarium loop run loop.md --yes --apply

@@ -123,6 +123,14 @@ impl AgentPreset {
         BUILT_IN.iter().find(|(own, _)| *own == name).map(|(_, text)| Self::parse(name, text)).transpose()
     }
 
+    /// Every preset that can be read, by its name.
+    pub fn all(folder: Option<&Path>) -> BTreeMap<String, Self> {
+        let files = folder.into_iter().flat_map(std::fs::read_dir).flatten().flatten();
+        let own = files.filter_map(|file| Some(file.file_name().to_str()?.strip_suffix(".toml")?.to_owned()));
+        let names = own.chain(BUILT_IN.map(|(name, _)| name.to_owned()));
+        names.filter_map(|name| Some((name.clone(), Self::find(&name, folder).ok()??))).collect()
+    }
+
     /// Offers the built-in preset that `name` is likely a slip for, or else all of them.
     pub fn suggest(name: &str) -> String {
         suggest(name, &BUILT_IN.map(|(name, _)| name))

@@ -40,7 +40,7 @@ impl Host {
     }
 
     /// Writes a path with `~` for the home folder.
-    pub(crate) fn abbreviate(&self, path: &Path) -> String {
+    pub fn abbreviate(&self, path: &Path) -> String {
         let home = self.home.as_ref().filter(|home| home.parent().is_some());
         match home.and_then(|home| path.strip_prefix(home).ok()) {
             Some(rest) if rest.as_os_str().is_empty() => "~".to_owned(),

@@ -97,6 +97,19 @@ impl Policy {
         grants
     }
 
+    /// Takes away its network, if `offline`, and its rights to write, if `read_only`.
+    pub fn narrow(&mut self, offline: bool, read_only: bool) {
+        self.read_only |= read_only;
+        for grants in [&mut self.common, &mut self.setup, &mut self.child, &mut self.proof] {
+            if offline {
+                (grants.hosts, grants.host_network) = (Vec::new(), false);
+            }
+            if read_only {
+                add(&mut grants.read, std::mem::take(&mut grants.write));
+            }
+        }
+    }
+
     /// The policy as a receipt states it: no variable's value, and `~` for the home folder.
     pub fn record(&self, host: &Host) -> PolicyRecord {
         let mut record = PolicyRecord::default();

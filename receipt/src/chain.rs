@@ -8,11 +8,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::{
-    Authentic, Basis, Change, Digest, Entry, PublicKey, Refusal, RunId, RunResult, SigningKey, TreePath,
-    Verdict,
+    Authentic, Basis, Change, Digest, Entry, PublicKey, Record, Refusal, RunId, RunResult, TreePath, Verdict,
     envelope::Envelope,
     record::{PolicyRecord, TaskRecord},
-    statement::{self, Predicate},
+    statement,
     verdict::named,
 };
 
@@ -77,22 +76,10 @@ impl Lock {
         let (task, policy) = Default::default();
         Self { loop_id, locked_at: now, task_fingerprint, tree, task, policy, backlog: None, terms }
     }
-
-    /// Signs it, and gives the text of its envelope.
-    pub fn sign(&self, key: &SigningKey) -> serde_json::Result<String> {
-        serde_json::to_string(&statement::seal(self, key)?)
-    }
-
-    /// Reads a lock that one of `trusted` signed.
-    pub fn open(bytes: &[u8], trusted: &[PublicKey]) -> Result<Self, Refusal> {
-        statement::open(&Envelope::parse(bytes)?, trusted).map(|opened| opened.predicate)
-    }
 }
 
-impl Predicate for Lock {
-    fn predicate_type(&self) -> &'static str {
-        LOCK_TYPE
-    }
+impl Record for Lock {
+    const TYPE: &str = LOCK_TYPE;
 
     fn subjects(&self) -> Vec<(&'static str, Digest)> {
         vec![("contract", self.task_fingerprint), ("tree", self.tree)]

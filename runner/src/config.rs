@@ -2,7 +2,7 @@
 
 use std::{io, path::PathBuf};
 
-use serde::Deserialize;
+use serde::{Deserialize, de::DeserializeOwned};
 use terrarium_policies::Host;
 use terrarium_receipt::{record::Command, text};
 
@@ -35,14 +35,19 @@ impl Config {
 
     /// Reads the file. Without one, nothing is set.
     pub fn load(host: &Host) -> Result<Self> {
-        let Some(path) = Self::folder(host).map(|folder| folder.join("config.toml")) else {
-            return Ok(Self::default());
+        Self::read("config.toml", host)
+    }
+
+    /// Reads one of the TOML files in that folder.
+    pub fn read<T: DeserializeOwned + Default>(name: &str, host: &Host) -> Result<T> {
+        let Some(path) = Self::folder(host).map(|folder| folder.join(name)) else {
+            return Ok(T::default());
         };
         let bad = |cause: &dyn std::fmt::Display| Error::input(format!("{}: {cause}", path.display()));
         let bytes = match files::read_bounded(&path, 1 << 20) {
             // Inside a sandbox, or under `sudo`, the folder may be closed to us.
             Err(error) if error.kind() == io::ErrorKind::NotFound || !path.exists() => {
-                return Ok(Self::default());
+                return Ok(T::default());
             }
             read => read.map_err(|error| bad(&error))?,
         };

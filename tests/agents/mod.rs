@@ -6,5 +6,5 @@
 mod keys;
 mod presets;
 mod secrets;
-mod stand_in;
+pub(crate) mod stand_in;
 mod streams;

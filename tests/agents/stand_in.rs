@@ -42,7 +42,7 @@ pub(super) fn install(f: &mut Fixture, name: &str, script: &str) {
 }
 
 /// A project whose user has this agent, and a key for an API on loopback that answers with `status`.
-pub(super) fn with_agent(mut f: Fixture, name: &str, script: &str, status: u16) -> (Fixture, Api) {
+pub(crate) fn with_agent(mut f: Fixture, name: &str, script: &str, status: u16) -> (Fixture, Api) {
     install(&mut f, name, script);
     let api = Api::start(status);
     f.set_env(variable(name), KEY);
@@ -66,7 +66,7 @@ pub(super) fn assert_not_stored(f: &Fixture, folder: &str, secret: &str) {
     assert_eq!(f.sh(&format!("grep -rlF '{secret}' ../store/{folder} || test $? = 1")), "");
 }
 
-pub(super) struct Api {
+pub(crate) struct Api {
     base: String,
     requests: Arc<Mutex<String>>,
 }

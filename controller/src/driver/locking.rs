@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, path::Path, time::Duration};
 
 use jiff::Timestamp;
 use terrarium_receipt::{
-    Digest, EntryKind, Lock, Node, RunId, Tree, TreePath,
+    Digest, EntryKind, Lock, Node, Record, RunId, Tree, TreePath,
     record::{Command, TaskRecord},
 };
 use terrarium_runner::{

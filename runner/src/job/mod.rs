@@ -65,6 +65,10 @@ pub struct Options {
     pub out: Option<PathBuf>,
     /// Whether only the proof will be run, so that the task needs no child.
     pub without_child: bool,
+    /// Whether the policy loses its network.
+    pub offline: bool,
+    /// Whether the policy loses every right to write.
+    pub read_only: bool,
 }
 
 /// A task, and the file that it came from. One with no file is the user's own command.
@@ -241,11 +245,12 @@ impl Setting {
         let folder =
             given.and_then(|given| options.cwd.join(given.path.as_ref()?).parent().map(Path::to_owned));
         let named = given.and_then(|given| given.task.policy.as_deref());
-        let policy = match (&options.policy, named, &folder) {
+        let mut policy = match (&options.policy, named, &folder) {
             (Some(users), ..) => Policy::load(users, &options.cwd, host),
             (None, Some(named), Some(folder)) => Policy::load(named, folder, host),
             (None, named, _) => Policy::load(named.unwrap_or("default"), &options.cwd, host),
         }?;
+        policy.narrow(options.offline, options.read_only);
         let tools = Tools::detect(&source, host);
         let carry = match given.and_then(|given| given.task.carry.as_ref()) {
             None => tools.carry.clone(),

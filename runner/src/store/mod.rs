@@ -5,6 +5,7 @@
 //! keys/        the signing key, and the public keys that are trusted
 //! objects/     the content of files and trees, by SHA-256
 //! runs/ID/     a run's receipt and logs
+//! reports/     the signed reports of investigations
 //! loops/ID/    a loop's locked policies, and the output of one that was detached
 //! gates/ID/    a gate's scratch folder, and a proposal that was locked
 //! batches/ID/  a batch's lock, and the output of one that was detached
@@ -121,6 +122,10 @@ impl Store {
 
     pub fn receipt_path(&self, id: RunId) -> PathBuf {
         self.run_folder(id).join("receipt.json")
+    }
+
+    pub fn investigation_path(&self, id: &str) -> PathBuf {
+        self.root.join(format!("reports/{id}.json"))
     }
 
     /// Where `apply` keeps its journals.

@@ -221,6 +221,10 @@ fn mistaken_for_a_receipt(bytes: &[u8]) -> Option<Refusal> {
     let text = terrarium_receipt::text::decode(bytes).ok()?;
     let line = text.lines().rev().find_map(|line| line.strip_prefix(crate::claim::CLAIM));
     let printed: serde_json::Value = serde_json::from_str(line.unwrap_or(&text)).ok()?;
+    if printed.get("investigationId").is_some() {
+        let hint = "this is an investigation's report; `terrarium investigate --verify` checks it";
+        return Some(Refusal::Unreadable(hint.to_owned()));
+    }
     let path = printed.get("receipt").filter(|_| printed.get("payload").is_none())?.as_str()?;
     Some(Refusal::Unreadable(format!(
         "this is the result that `terrarium run` prints, which is not signed; it says that the receipt is at {path}"

@@ -1,0 +1,108 @@
+//! The roles, and which agent and model plays each.
+
+use std::{collections::BTreeMap, fmt};
+
+use serde::{Deserialize, Serialize};
+use terrarium_receipt::record::Command;
+use terrarium_runner::{
+    Error, ErrorKind, Result,
+    config::Config,
+    job::{Job, Options},
+    run::Runner,
+};
+
+use crate::errand::Errand;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Role {
+    Scout,
+    ContextBuilder,
+    Researcher,
+    Reviewer,
+    Oracle,
+    Worker,
+}
+
+impl fmt::Display for Role {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// One table of `roles.toml`.
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+struct Wish {
+    agent: Option<String>,
+    model: Option<String>,
+    models: BTreeMap<String, String>,
+    brief: Option<String>,
+}
+
+/// Who plays a role.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Choice {
+    pub agent: String,
+    pub model: Option<String>,
+    /// Why it is not the agent that was wanted.
+    pub fallback: Option<String>,
+    #[serde(skip)]
+    pub(super) brief: String,
+    #[serde(skip)]
+    options: Options,
+}
+
+pub(super) struct Cast(pub(super) BTreeMap<Role, Choice>);
+
+impl Cast {
+    /// Gives each role an agent that can be started, or fails if the scout has none.
+    pub(super) fn of(options: &Options, runner: &Runner) -> Result<Self> {
+        let built_in: BTreeMap<Role, Wish> =
+            toml::from_str(include_str!("roles.toml")).map_err(Error::host)?;
+        let mut users: BTreeMap<Role, Wish> = Config::read("roles.toml", &runner.host)?;
+        let mut cast = Self(BTreeMap::new());
+        for (role, usual) in built_in {
+            let own = users.remove(&role).unwrap_or_default();
+            let wanted = Options {
+                agent: own.agent.clone().or(options.agent.clone()),
+                model: own.model.clone().or(options.model.clone()),
+                ..options.clone()
+            };
+            let scouts = cast.0.get(&Role::Scout).map(|scout| scout.options.agent.clone());
+            let others = [Some(options.agent.clone()), scouts].into_iter().flatten();
+            let others = others.map(|agent| Options { agent, ..options.clone() });
+            let (mut options, agent, fallback) = first_that_starts(wanted, others, runner)?;
+            options.model = options.model.or(own.models.get(&agent).or(usual.models.get(&agent)).cloned());
+            (options.offline, options.read_only) = (role != Role::Researcher, role != Role::Worker);
+            let (model, brief) = (options.model.clone(), own.brief.or(usual.brief).unwrap_or_default());
+            cast.0.insert(role, Choice { agent, model, fallback, brief, options });
+        }
+        Ok(cast)
+    }
+
+    pub(super) fn job(&self, role: Role, errand: Errand, runner: &Runner) -> Result<Job> {
+        let choice = self.0.get(&role).ok_or_else(|| Error::host(format!("there is no role {role}")))?;
+        Errand { may_write: role == Role::Worker, ..errand }.job(&choice.options, runner)
+    }
+}
+
+/// The options, the agent's name, and why `wanted` was passed over.
+fn first_that_starts(
+    wanted: Options,
+    others: impl Iterator<Item = Options>,
+    runner: &Runner,
+) -> Result<(Options, String, Option<String>)> {
+    let name = |options: &Options| {
+        let agent = Errand::default().job(options, runner)?.record.agent;
+        Result::<_>::Ok(agent.as_ref().map(Command::to_string).unwrap_or_default())
+    };
+    match name(&wanted) {
+        Ok(agent) => Ok((wanted, agent, None)),
+        Err(error) => others
+            .filter(|_| error.kind == ErrorKind::Input)
+            .find_map(|other| Some((name(&other).ok()?, other)))
+            .map(|(agent, other)| (other, agent, Some(error.message.clone())))
+            .ok_or(error),
+    }
+}
