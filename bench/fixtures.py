@@ -72,8 +72,9 @@ def project(bench: Bench, name: str, make: Callable[[Path], object]) -> Path:
         (folder / "state.txt").write_text("broken\n")
         (folder / ".gitignore").write_text("receipt.json\nnode_modules\nbuild\n")
         make(folder)
-        # One pack with no compression is the quickest to write.
-        settings = ["core.bigFileThreshold=1", "core.compression=0", "gc.auto=0"]
+        # One pack with no compression is the quickest, but git takes quadratic time to
+        # write it, so the many tiny files stay loose.
+        settings = ["core.bigFileThreshold=1k", "core.compression=0", "gc.auto=0"]
         settings += ["user.name=bench", "user.email=bench@example.com"]
         git = ["git", *(word for setting in settings for word in ("-c", setting))]
         for words in ("init -q", "add -A", "commit -qm fixture"):

@@ -3,7 +3,9 @@
 use std::{fmt::Write, path::Path};
 
 use serde_json::json;
-use terrarium_controller::investigate::{Budget, Ceilings, Entry, Inventory, Item, Report, Status, Work};
+use terrarium_controller::investigate::{
+    Budget, Ceilings, Entry, Inventory, Item, Report, Status, StopReason, Work,
+};
 use terrarium_receipt::Digest;
 
 use super::{summary, text};
@@ -73,12 +75,15 @@ pub(crate) fn markdown(report: &Report, signer: Digest, path: &Path) -> String {
     let Report { question, tier, stop_reason, stop_detail, investigation_id, .. } = report;
     let mut out = format!("# Investigation\n\n{}\n\n", code(question));
     let reason = json!(stop_reason);
+    let detail = match stop_reason {
+        StopReason::Error => code(stop_detail),
+        _ => text::line(stop_detail),
+    };
     let _ = writeln!(
         out,
-        "{}. It stopped with {}: {}. This is what was found within the {tier} tier's budget, and there may be more.\n",
+        "{}. It stopped (`{}`): {detail}. This is what was found within the {tier} tier's budget, and there may be more.\n",
         tally(report),
         reason.as_str().unwrap_or_default(),
-        code(stop_detail),
     );
     out.push_str(&findings(report));
     out.push_str("## Still unknown\n\n");
@@ -93,7 +98,8 @@ pub(crate) fn markdown(report: &Report, signer: Digest, path: &Path) -> String {
     }
     out.push_str("## Runs\n\n| Round | Role | Agent | Model | Run |\n|---|---|---|---|---|\n");
     for (run, choice) in report.runs.iter().filter_map(|run| Some((run, report.roles.get(&run.role)?))) {
-        let (agent, model) = (code(&choice.agent), code(choice.model.as_deref().unwrap_or_default()));
+        let (agent, model) =
+            (text::code_cell(&choice.agent), text::code_cell(choice.model.as_deref().unwrap_or_default()));
         let fallback = if choice.fallback.is_some() { " (a fallback)" } else { "" };
         let _ =
             writeln!(out, "| {} | {} | {agent}{fallback} | {model} | {} |", run.round, run.role, run.run_id);

@@ -117,11 +117,13 @@ pub(crate) fn markdown(rows: &[Row<'_>]) -> String {
             let _ = writeln!(out, "\nAnd {} more.", rows.len() - shown);
             break;
         }
-        let _ = writeln!(out, "| {outcome} | {} | {} | {} |", code(name), code(why), code(said));
+        let _ = writeln!(
+            out,
+            "| {outcome} | {} | {} | {} |",
+            text::code_cell(name),
+            text::code_cell(why),
+            text::code_cell(said)
+        );
     }
     out
-}
-
-fn code(words: &str) -> String {
-    text::code_span(words, LONGEST_CELL)
 }

@@ -53,11 +53,19 @@ pub(crate) fn clipped(text: &str, most: usize) -> String {
     }
 }
 
-/// A Markdown code span, the one place where a forge makes no link, mention or emoji. Nothing in it
-/// can end it, or a table's cell.
+/// A Markdown code span, the one place where a forge makes no link, mention or emoji. Nothing in it can end it.
 pub(crate) fn code_span(words: &str, most: usize) -> String {
-    let words = clipped(words, most).replace('`', "'").replace('|', "¦");
-    if words.trim().is_empty() { String::new() } else { format!("` {words} `") }
+    let words = clipped(words, most);
+    match words.split(|c| c != '`').map(str::len).max().unwrap_or(0) {
+        _ if words.trim().is_empty() => String::new(),
+        0 => format!("`{words}`"),
+        longest => format!("{0} {words} {0}", "`".repeat(longest + 1)),
+    }
+}
+
+/// A [`code_span`] that cannot end a table's cell either.
+pub(crate) fn code_cell(words: &str) -> String {
+    code_span(&words.replace('|', "¦").replace('`', "'"), 600)
 }
 
 /// The same JSON, with what is harmful in a log written as escapes. All of that is inside strings.

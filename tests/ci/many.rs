@@ -25,7 +25,7 @@ fn a_folder_is_searched_in_order_and_reported() {
     let (xml, markdown) = (f.read("r.xml"), f.read("r.md"));
     assert!(xml.contains(r#"tests="100" failures="1" errors="1""#), "{xml}");
     assert_eq!(["<testcase ", "<failure ", "<error "].map(|tag| xml.matches(tag).count()), [100, 1, 1]);
-    assert!(markdown.lines().nth(4).unwrap().starts_with("| untrusted | ` all/0/07.json `"), "{markdown}");
+    assert!(markdown.lines().nth(4).unwrap().starts_with("| untrusted | `all/0/07.json`"), "{markdown}");
 }
 
 #[test]
