@@ -1,7 +1,9 @@
 //! A workspace that is used again shows the project as it is now, and nothing else.
 
+use rustix::fs::XattrFlags;
+
 use super::{Project, projects};
-use crate::support::changed_paths;
+use crate::support::{Fixture, cannot_run, changed_paths};
 
 /// Prints all that a program can tell of the workspace, apart from inode numbers and current times.
 const LOOK: &str = "{ find . -printf '%p %y %m %l\\n'; find . -type f -exec sha256sum {} +; \
@@ -109,5 +111,29 @@ fn gc_reclaims_layers_and_kept_copies() {
         p.f.cli("gc").code(0);
         assert_eq!(p.slots(), [""; 0]);
         p.run("", "grep -q first src/lib.txt", "").passed();
+    }
+}
+
+#[test]
+fn a_chmod_that_strays_upward_does_not_break_later_runs() {
+    let f = Fixture::new().tier("portable").ordinary_user();
+    f.run_task("run: 'true'\nproof: chmod 0 .. && test -f state.txt").passed();
+    f.run_task("run: 'true'\nproof: test -f state.txt").passed();
+}
+
+#[test]
+fn a_store_with_a_default_acl_works() {
+    // The kernel's form of `u::rwx,g::r-x,o::r-x`.
+    let entries =
+        [(0x01, 7), (0x04, 5), (0x20, 5)].map(|(tag, rights)| [tag, 0, rights, 0, 255, 255, 255, 255]);
+    let acl = [&[2, 0, 0, 0], entries.as_flattened()].concat();
+    for p in projects() {
+        p.f.sh("rm -rf ../store/cache ../store/work; mkdir -p -m 700 ../store");
+        if rustix::fs::setxattr(p.f.store(), "system.posix_acl_default", &acl, XattrFlags::empty()).is_err() {
+            return cannot_run("the temp folder has no ACLs");
+        }
+        for _ in 0..3 {
+            assert_eq!(p.output("cat src/lib.txt"), "first\n");
+        }
     }
 }

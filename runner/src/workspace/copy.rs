@@ -1,18 +1,21 @@
 //! A workspace that is a copy. It is kept between runs, and brought up to date by stat.
 
 use std::{
-    fs::{self, File},
-    os::unix::fs::symlink,
+    fs::{self, File, Permissions},
+    os::{
+        fd::AsFd,
+        unix::fs::{PermissionsExt, symlink},
+    },
     path::{Path, PathBuf},
 };
 
-use rustix::fs::CWD;
+use rustix::fs::{CWD, fremovexattr};
 use terrarium_receipt::Tree;
 
 use super::{
     Backing,
     scan::Found,
-    sync::{Strays, Sync, open_or_make},
+    sync::{FOLDER_MODE, Strays, Sync, is_plain, open_or_make},
 };
 use crate::{
     Context, Result, files,
@@ -27,6 +30,7 @@ const OWNER: &str = "owner";
 /// An index that is out of date only makes more files be written, so a few in a large tree are not
 /// worth saving it for.
 const WORTH_SAVING: u64 = 20;
+const ACLS: [&str; 2] = ["system.posix_acl_default", "system.posix_acl_access"];
 
 pub(super) struct Copy {
     root: PathBuf,
@@ -76,11 +80,23 @@ impl Copy {
         self.kept.is_some()
     }
 
-    /// Makes the top folder, which no later filling replaces.
-    pub(super) fn begin(&self) -> Result<()> {
+    /// Makes the top folder, and says whether filling will leave it in place. It will not on a file
+    /// system that gives every new folder an attribute, or another mode.
+    pub(super) fn begin(&self) -> Result<bool> {
         let parent = self.root.parent().unwrap_or(&self.root);
         fs::create_dir_all(parent).at("make", parent)?;
-        open_or_make(CWD, files::bytes(&self.root), Strays::All).map(drop).at("make", &self.root)
+        let open = || open_or_make(CWD, files::bytes(&self.root), Strays::All);
+        // Where `metadata` is unenforced, an earlier run's `chmod` may have strayed upward.
+        let reopen = |_| fs::set_permissions(parent, Permissions::from_mode(0o700)).and_then(|()| open());
+        let (folder, names) = open().or_else(reopen).at("make", &self.root)?;
+        if !names.is_empty() {
+            return Ok(true);
+        }
+        // An ACL that it has just inherited would be taken for a child's.
+        for acl in ACLS {
+            let _ = fremovexattr(&folder, acl);
+        }
+        Ok(is_plain(folder.as_fd(), FOLDER_MODE))
     }
 
     pub(super) fn remember(&mut self, stamps: Index) {

@@ -249,14 +249,13 @@ impl<'a> Workspace<'a> {
     /// holds. Its sandbox can then be built while [`fill_late`](Self::fill_late) runs.
     pub(crate) fn begin(&mut self, carried: &[Carried]) -> Result<bool> {
         let may_overlay = self.mounting == Mounting::Overlays && self.site.is_worth_an_overlay();
-        let is_plain = carried.is_empty() && !self.site.has_setup && !may_overlay;
-        if is_plain {
-            self.choose_copy();
-            self.copy.begin()?;
-            self.overlaid.clear();
-            self.rebuild = false;
+        if !carried.is_empty() || self.site.has_setup || may_overlay {
+            return Ok(false);
         }
-        Ok(is_plain)
+        self.choose_copy();
+        self.overlaid.clear();
+        self.rebuild = false;
+        self.copy.begin()
     }
 
     /// As [`fill`](Self::fill), after `begin`. What it gives is for [`remember`](Self::remember).

@@ -22,7 +22,7 @@ use crate::{
     store::Objects,
 };
 
-const FOLDER_MODE: u32 = 0o755;
+pub(super) const FOLDER_MODE: u32 = 0o755;
 const FS_CASEFOLD_FL: u32 = 0x4000_0000;
 
 pub(super) struct Sync<'a> {
@@ -240,7 +240,7 @@ pub(super) fn open_or_make(
 }
 
 /// Whether it is as it was made. A mode, an attribute or a flag could carry over a child's doing.
-fn is_plain(opened: BorrowedFd<'_>, mode: u32) -> bool {
+pub(super) fn is_plain(opened: BorrowedFd<'_>, mode: u32) -> bool {
     let mut attributes = [0; 256];
     let only_labels = flistxattr(opened, &mut attributes[..]).map_or_else(
         |error| error == rustix::io::Errno::NOTSUP,
