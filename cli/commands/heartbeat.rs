@@ -177,7 +177,7 @@ fn watch(session: &Session, file: &LoopsFile) -> Result<Exit> {
         note(session, &format!("watching {}: {}", file.path.display(), names.join(", ")));
     }
     let mut retired = Vec::new();
-    heartbeat::watch(&store, file, &cancel, &mut |entry, news| {
+    heartbeat::watch(&store, &session.host, file, &cancel, &mut |entry, news| {
         let said = match news {
             News::Due => "due".to_owned(),
             News::Skipped => "skipped, as it is still running".to_owned(),

@@ -4,7 +4,7 @@ use rustix::process::Signal;
 use serde_json::json;
 
 use super::{count, project};
-use crate::support::{Fixture, Run};
+use crate::support::{Fixture, Marker, Run};
 
 /// A contract whose gate holds after so many ticks, and whose budget is three.
 fn contract(f: &Fixture, name: &str, ticks: u32) {
@@ -55,4 +55,22 @@ fn with_no_schedule_there_is_nothing_to_watch() {
     let f = project(&[("manual", "", "touch ran")]);
     f.cli("heartbeat watch").code(0).says("nothing to watch");
     assert!(!f.exists("ran"));
+}
+
+#[test]
+fn stopping_a_watch_in_a_tick_does_not_end_the_loop_but_loop_stop_does() {
+    let (f, marker) = (project(&[("both", "every 20ms", "bash ticks.sh")]), Marker::new());
+    f.write("ticks.sh", "terrarium loop tick a.md; terrarium loop tick b.md");
+    contract(&f, "a.md", 9);
+    let run = format!("test $TERRARIUM_TICK != 1 || sleep {marker}; echo done > n");
+    f.write("b.md", format!("---\nrun: {run}\nproof: grep -qx done n\n---\n# Wait\n"));
+    f.cli("loop tick a.md").code(75);
+    f.cli("loop stop a.md").code(0);
+    let mut watch = f.command("heartbeat watch --json").background();
+    watch.wait_until("the worker runs", || marker.sleepers() == 1);
+    watch.signal(Signal::TERM);
+    assert_eq!(watch.finish().code(143).json(), json!({ "retired": [] }));
+    assert_eq!(f.cli("loop status b.md --json").json()["state"], "running");
+    let loops = f.cli("heartbeat watch --json").code(0).json()["retired"][0]["loops"].clone();
+    assert_eq!([&loops[0]["reason"], &loops[1]["reason"]], ["stopped", "gate-met"]);
 }

@@ -29,6 +29,8 @@ pub struct Beat {
     /// Why its log or its record is not whole. The command is not stopped for that.
     pub trouble: Option<Error>,
     pub(super) ticked: Loops,
+    /// If the heartbeat has had a signal, the last moment before it came.
+    pub(super) interrupted: Option<Timestamp>,
 }
 
 /// Runs `entry`, and shows its output to `echo`. It gives `None` if the entry is already running.
@@ -65,8 +67,8 @@ pub fn beat(
     command.stdin(turn.0.try_clone().cannot("share the entry's lock")?);
     let child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().cannot("start bash")?;
 
-    let mut trouble = None;
-    let status = follow(child, cancel, &mut |stream, bytes| {
+    let (mut trouble, mut calm) = (None, record.started_at);
+    let status = follow(child, cancel, &mut calm, &mut |stream, bytes| {
         if trouble.is_none() {
             trouble = log.write(bytes).err();
         }
@@ -76,11 +78,22 @@ pub fn beat(
     record.exit_code = status.code().or(status.signal().map(|signal| 128 + signal)).map(|code| code as u8);
     record.finished_at = Some(Timestamp::now());
     let trouble = trouble.or(trail.record(&record).err());
-    Ok(Some(Beat { record, trouble, ticked: ticks::read(&ticks) }))
+    Ok(Some(Beat {
+        record,
+        trouble,
+        ticked: ticks::read(&ticks),
+        interrupted: cancel.signal().map(|_| calm),
+    }))
 }
 
 /// Reads a command's output until it is closed and the command has exited, and passes a signal on.
-fn follow(mut child: Child, cancel: &Cancel, take: &mut dyn FnMut(Stream, &[u8])) -> io::Result<ExitStatus> {
+/// `calm` becomes the last time at which there was none.
+fn follow(
+    mut child: Child,
+    cancel: &Cancel,
+    calm: &mut Timestamp,
+    take: &mut dyn FnMut(Stream, &[u8]),
+) -> io::Result<ExitStatus> {
     let group = Pid::from_child(&child);
     let pipes = [
         child.stdout.take().map(|pipe| (Stream::Stdout, File::from(OwnedFd::from(pipe)))),
@@ -90,7 +103,9 @@ fn follow(mut child: Child, cancel: &Cancel, take: &mut dyn FnMut(Stream, &[u8])
     let (mut deadline, mut buffer) = (None, vec![0; 64 << 10]);
     let mut pause = Duration::from_millis(1);
     loop {
-        if let Some(signal) = cancel.signal().filter(|_| deadline.is_none()) {
+        let (now, signal) = (Timestamp::now(), cancel.signal());
+        *calm = signal.map_or(now, |_| *calm);
+        if let Some(signal) = signal.filter(|_| deadline.is_none()) {
             // One that has read from the terminal is stopped, and hears nothing until it goes on.
             let _ = kill_process_group(group, signal).and_then(|()| kill_process_group(group, Signal::CONT));
             deadline = Some(Instant::now() + GRACE);

@@ -4,12 +4,15 @@ use std::{sync::mpsc, thread, time::Duration};
 
 use jiff::{Timestamp, tz::TimeZone};
 use rustix::time::{ClockId, clock_gettime};
-use terrarium_runner::{Cancel, Context, Error, store::Store};
+use terrarium_policies::Host;
+use terrarium_receipt::Ending;
+use terrarium_runner::{Cancel, Context, Error, Result, run::Runner, store::Store, verify::Verifier};
 
 use super::{
     Beat, Entry, Loops, LoopsFile, beat,
     scheduler::{Action, Now, Scheduler},
 };
+use crate::driver::{Loop, Reins, Report};
 
 /// A sleep notices no signal, no suspend and no change of the clock, so it is kept short.
 const LONGEST_SLEEP: Duration = Duration::from_millis(500);
@@ -32,7 +35,13 @@ fn now() -> Now {
 
 /// Runs the entries on their schedules, until none is left or `cancel` is thrown. When this returns,
 /// none is running.
-pub fn watch(store: &Store, file: &LoopsFile, cancel: &Cancel, tell: &mut dyn FnMut(&Entry, News<'_>)) {
+pub fn watch(
+    store: &Store,
+    host: &Host,
+    file: &LoopsFile,
+    cancel: &Cancel,
+    tell: &mut dyn FnMut(&Entry, News<'_>),
+) {
     let mut scheduler = Scheduler::new(file.entries.iter().map(|entry| entry.timing), file.max_concurrent);
     let (sender, outcomes) = mpsc::channel();
     let mut running = 0_usize;
@@ -61,9 +70,12 @@ pub fn watch(store: &Store, file: &LoopsFile, cancel: &Cancel, tell: &mut dyn Fn
                 None if running > 0 => LONGEST_SLEEP,
                 None => return,
             };
-            let Ok((index, outcome)) = outcomes.recv_timeout(patience) else { continue };
+            let Ok((index, mut outcome)) = outcomes.recv_timeout(patience) else { continue };
             running -= 1;
             let entry = &file.entries[index];
+            if let Ok(Some(beat)) = &mut outcome {
+                reopen_interrupted(host, beat);
+            }
             match &outcome {
                 Ok(Some(beat)) => tell(entry, News::Ended(beat)),
                 Ok(None) => tell(entry, News::Skipped),
@@ -75,4 +87,31 @@ pub fn watch(store: &Store, file: &LoopsFile, cancel: &Cancel, tell: &mut dyn Fn
             }
         }
     });
+}
+
+/// A tick that gets a signal ends its loop as `stopped`. If that signal was the watch's, the user has
+/// stopped only the watch, and the next one must find the loop going on.
+fn reopen_interrupted(host: &Host, beat: &mut Beat) {
+    let Some(since) = beat.interrupted else { return };
+    for (contract, ending) in beat.ticked.iter_mut().filter(|(_, ending)| **ending == Some(Ending::Stopped)) {
+        match reopen(host, contract, since) {
+            Ok(true) => *ending = None,
+            Ok(false) => {}
+            Err(error) => beat.trouble = Some(error),
+        }
+    }
+}
+
+/// Lets a contract's loop go on if it was stopped after `since`, and says whether it was.
+fn reopen(host: &Host, contract: &str, since: Timestamp) -> Result<bool> {
+    let runner = Runner::open(host.clone())?;
+    let Some(stored) = runner.store.latest_loop(contract.as_ref())? else { return Ok(false) };
+    let Some(reins) = Reins::take(&runner, &stored.id, false)? else { return Ok(false) };
+    let mut this = Loop::open(&runner, &stored.id)?;
+    let report = Report::of_ended(this.stored())?.filter(|report| report.reason == Some(Ending::Stopped));
+    let Some(closing) = report.and_then(|report| report.run_id) else { return Ok(false) };
+    if Verifier::stored(&runner.store, host, closing)?.result().finished_at < since {
+        return Ok(false);
+    }
+    this.resume(&reins, None, None).map(|()| true)
 }
