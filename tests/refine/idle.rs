@@ -69,6 +69,20 @@ fn each_idle_window_has_one_scan_and_an_answer_to_the_user_has_none() {
 }
 
 #[test]
+fn a_turn_under_a_heartbeat_is_followed_by_a_scan() {
+    let f = on();
+    let say =
+        |event| format!("echo '{{\"hook_event_name\":\"{event}\"}}' | '{}' hook\n", f.binary().display());
+    f.write("../turn.sh", say("UserPromptSubmit") + &say("Stop"));
+    f.write("loops.yaml", "loops:\n  nightly:\n    run: bash ../turn.sh\n");
+    f.sh("bash ../turn.sh");
+    assert_eq!(scans(&f), 0);
+    f.cli("heartbeat run nightly").code(0);
+    assert_eq!(scans(&f), 1);
+    assert!(f.read(INBOX).contains("Mend it"));
+}
+
+#[test]
 fn a_turn_that_refined_is_followed_by_no_scan() {
     let f = on();
     scan(&f);

@@ -178,3 +178,15 @@ fn with_no_agent_nothing_runs_and_status_makes_no_store() {
     f.cli("refine off").code(0);
     assert!(!f.store().exists());
 }
+
+#[test]
+fn a_policy_lets_neither_the_child_nor_a_validator_write_outside() {
+    let f = project(&[]);
+    let outside = f.absolute("../outside");
+    agent(&f, &format!("touch {outside}/child"), &[idea("inbox", "Mend it")]);
+    f.write(SETTINGS, format!("validators = ['touch {outside}/validator']"));
+    let policy = f.policy(&format!("[files]\nwrite = ['{outside}']"));
+    let report = f.cli(&format!("refine --json {policy}")).code(0).json();
+    assert_eq!((f.exists("../outside/child"), f.exists("../outside/validator")), (false, false));
+    assert_eq!(each(&report["written"], "title"), ["Mend it"]);
+}

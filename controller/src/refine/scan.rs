@@ -59,7 +59,8 @@ impl Scan<'_> {
             return Ok(report.full());
         }
         let model = self.options.model.clone().or(settings.model.clone());
-        let options = Options { source: Some(project.clone()), model, ..self.options.clone() };
+        let options =
+            Options { source: Some(project.clone()), model, read_only: true, ..self.options.clone() };
         let child = |body| {
             let (max_turns, timeout) = (Some(MAX_TURNS), Some(TIMEOUT));
             Errand { title: "refine".into(), body, max_turns, timeout, ..Errand::default() }
