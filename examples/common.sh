@@ -16,8 +16,18 @@ export TERRARIUM_HOME=$scratch/store
 
 terrarium() { "$binary" "$@"; }
 
-# show COMMAND...: shows and runs a command, which must succeed.
+# show COMMAND...: shows a command as it would be typed, and runs it. It must succeed.
 show() {
-  printf '\n$ %s\n' "$*"
+  local word line=
+  for word; do
+    if [[ $word =~ ^[[:alnum:]_./:=,+@%-]+$ ]]; then
+      line+=" $word"
+    elif [[ $word == *\'* && $word != *[\"\$\`\\!]* ]]; then
+      line+=" \"$word\""
+    else
+      line+=" '${word//\'/\'\\\'\'}'"
+    fi
+  done
+  printf '\n$%s\n' "$line"
   "$@"
 }

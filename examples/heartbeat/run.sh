@@ -4,13 +4,10 @@
 set -euo pipefail
 
 here=$(cd "$(dirname "$0")" && pwd)
-: "${TERRARIUM:=$(cargo build --locked --manifest-path "$here/../../Cargo.toml" \
-  --message-format json-render-diagnostics | sed -n 's|.*"executable":"\([^"]*/terrarium\)".*|\1|p')}"
-binary=$(realpath "$(command -v "$TERRARIUM")")
+# shellcheck source=../common.sh
+source "$here/../common.sh"
 
-HOME=$(mktemp -d)
-trap 'rm -rf "$HOME"' EXIT
-export HOME TERRARIUM_HOME=$HOME/store
+export HOME=$scratch
 mkdir "$HOME/bin"
 ln -s "$binary" "$HOME/bin/terrarium"
 # An entry runs in a login shell, whose PATH comes from the profile.
@@ -18,8 +15,7 @@ printf 'PATH=%q:%q\n' "$HOME/bin" "$PATH" >"$HOME/.bash_profile"
 cp -R "$here" "$HOME/example"
 cd "$HOME/example"
 
-for words in list watch 'logs count' 'run status'; do
-  printf '\n$ terrarium heartbeat %s\n' "$words"
-  read -ra arguments <<<"$words"
-  "$binary" heartbeat "${arguments[@]}"
-done
+show terrarium heartbeat list
+show terrarium heartbeat watch
+show terrarium heartbeat logs count
+show terrarium heartbeat run status

@@ -4,20 +4,12 @@
 set -euo pipefail
 
 here=$(cd "$(dirname "$0")" && pwd)
-scratch=$(mktemp -d)
-trap 'rm -rf "$scratch"' EXIT
-
-: "${TERRARIUM:=$(
-  cargo build --locked --manifest-path "$here/../../Cargo.toml" --message-format json-render-diagnostics |
-    sed -n 's|.*"executable":"\([^"]*/terrarium\)".*|\1|p'
-)}"
-binary=$(realpath "$(command -v "$TERRARIUM")")
-terrarium() { "$binary" "$@"; }
-show() { printf '\n$ %s\n' "$*" && "$@"; }
+# shellcheck source=../common.sh
+source "$here/../common.sh"
 
 cp -R "$here/project" "$here/agent.sh" "$scratch/"
 cd "$scratch/project"
-export TERRARIUM_HOME=$scratch/store TERRARIUM_AGENT="sh '$scratch/agent.sh'"
+export TERRARIUM_AGENT="sh '$scratch/agent.sh'"
 
 show terrarium refine --quiet
 show cat ai-suggestions/inbox.md ai-suggestions/adrs/*.md

@@ -41,3 +41,13 @@ fn ask(f: &Fixture, flags: &str) -> Outcome {
 fn each<'a>(list: &'a Value, field: &str) -> Vec<&'a str> {
     list.as_array().unwrap().iter().map(|item| text(&item[field])).collect()
 }
+
+#[test]
+fn an_example_shows_its_commands_as_they_would_be_typed() {
+    let f = Fixture::new();
+    let words = ["plain/a.md", "two words?", "it's", "it's $HOME", ""];
+    let script = concat!("source '", env!("CARGO_MANIFEST_DIR"), "/examples/common.sh'; show true \"$@\"");
+    let outcome =
+        f.program("bash").args(["-c", script, "-"]).args(words).env("TERRARIUM", f.binary()).finish();
+    assert_eq!(outcome.code(0).stdout.trim(), r#"$ true plain/a.md 'two words?' "it's" 'it'\''s $HOME' ''"#);
+}
