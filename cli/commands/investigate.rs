@@ -180,7 +180,7 @@ impl Args {
         matches!(
             report.stop_reason,
             StopReason::NoHighImpactOpen | StopReason::NoProgress | StopReason::Budget
-        ) && output::ask(self.yes, &question)
+        ) && output::ask_until(self.yes, &question, Some(cancel))
             .inspect_err(|error| {
                 output::tell(format!("note: the worker does not run: {}\n", error.with_hint()))
             })

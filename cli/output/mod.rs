@@ -9,11 +9,14 @@ pub(crate) mod summary;
 pub(crate) mod text;
 pub(crate) mod verification;
 
-use std::io::{self, IsTerminal, Write};
+use std::{
+    io::{self, IsTerminal, Write},
+    os::fd::AsFd,
+};
 
 use serde::Serialize;
 use serde_json::json;
-use terrarium_runner::{Context, Error, ErrorKind, Result};
+use terrarium_runner::{Cancel, Context, Error, ErrorKind, Result};
 
 use crate::exit::Exit;
 
@@ -33,6 +36,11 @@ pub(crate) fn tell(text: impl AsRef<[u8]>) {
 
 /// Fails unless the user agrees, with `yes` or on the terminal.
 pub(crate) fn ask(yes: bool, question: &str) -> Result<()> {
+    ask_until(yes, question, None)
+}
+
+/// As [`ask`], for a caller that catches signals. A read alone would outlast Ctrl-C.
+pub(crate) fn ask_until(yes: bool, question: &str, cancel: Option<&Cancel>) -> Result<()> {
     if yes {
         return Ok(());
     }
@@ -41,6 +49,10 @@ pub(crate) fn ask(yes: bool, question: &str) -> Result<()> {
             .hint("the user can run it in a terminal, or add --yes"));
     }
     tell(format!("{question} [y/N] "));
+    if cancel.is_some_and(|cancel| cancel.await_input(io::stdin().as_fd())) {
+        tell("\n");
+        return Err(Error::refused("the question was cancelled"));
+    }
     let mut answer = String::new();
     io::stdin().read_line(&mut answer).cannot("read the answer")?;
     match answer.trim().to_lowercase().as_str() {

@@ -132,6 +132,14 @@ impl Cancel {
         self.signal().is_some()
     }
 
+    /// Sleeps until `input` can be read, or the switch is thrown, and says whether it was.
+    pub fn await_input(&self, input: BorrowedFd<'_>) -> bool {
+        let fds = self.fds().chain([input]);
+        let mut fds: Vec<_> = fds.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
+        while poll(&mut fds, None) == Err(rustix::io::Errno::INTR) {}
+        self.signal().is_some()
+    }
+
     /// Descriptors of which one is readable once the switch is thrown.
     pub(crate) fn fds(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
         self.chain().map(|switch| switch.wire.as_fd())

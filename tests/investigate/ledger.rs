@@ -129,3 +129,28 @@ fn a_child_that_writes_or_does_not_correlate_is_not_read() {
         assert_eq!(f.read("state.txt"), "broken\n");
     }
 }
+
+#[test]
+fn prose_and_addresses_are_not_run() {
+    let sources = [
+        "set in the config",
+        "test output",
+        "export of dates",
+        "true to the spec",
+        "HTTPS://a.example/ || true",
+    ];
+    let finding = |source| format!(r#"'{{"claim":"{source}","source":"{source}","confidence":"high"}}'"#);
+    let f = project(&format!("report {}", sources.map(finding).join(" ")));
+    let report = ask(&f, "--json").code(0).json();
+    assert_eq!((each(&report["ledger"], "status"), &report["checks"]), (vec!["open"; 5], &json!([])));
+}
+
+#[test]
+fn what_denies_an_entry_is_no_source_for_it() {
+    let f = project(
+        r#"if probing E1; then
+          report '{"claim":"They are short","supports":"e1","contradicts":"e1","source":"src/dates.txt:2","confidence":"high"}'
+        else report '{"claim":"Years are long","impact":"high"}'; fi"#,
+    );
+    assert_eq!(each(&ask(&f, "--json").code(0).json()["ledger"], "status"), ["conflicted"; 2]);
+}

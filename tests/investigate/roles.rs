@@ -1,11 +1,13 @@
 //! Who is sent, with what, and what each may do.
 
+use std::io::Write;
+
 use serde_json::{Value, json};
 
 use super::{SOUND, ask, each, project};
 use crate::{
     agents::stand_in::with_agent,
-    support::{Fixture, changed_paths, text},
+    support::{Fixture, Run, changed_paths, text, wait_until},
 };
 
 fn result(f: &Fixture, run: &Value) -> Value {
@@ -54,7 +56,7 @@ fn only_the_researcher_has_the_network_and_each_of_its_runs_is_a_call() {
 fn each_role_has_its_own_agent_and_model_and_a_fallback_is_recorded() {
     let (f, _api) = with_agent(Fixture::new(), "claude", "echo \"$*\" >&2; replay", 200);
     let roles = "../home/.config/terrarium/roles.toml";
-    f.write(roles, "[oracle]\nmodel = 'best'\n[reviewer]\nagent = 'codex'\nmodel = 'other'\n");
+    f.write(roles, "[scout]\nagent = ''\nmodel = ''\n[oracle]\nmodel = 'best'\n[reviewer]\nagent = 'codex'\nmodel = 'other'\n");
     let report = ask(&f, "--json --agent claude --rounds 0").says("the reviewer is claude").json();
     let chosen = |role: &str| (text(&report["roles"][role]["agent"]), text(&report["roles"][role]["model"]));
     assert_eq!(["scout", "oracle", "reviewer"].map(chosen), ["haiku", "best", "opus"].map(|m| ("claude", m)));
@@ -89,4 +91,23 @@ fn with_no_agent_or_under_an_armed_gate_nothing_runs() {
     f.cli("gate arm").code(0);
     ask(&f, "--json").refused(2).says("armed");
     f.assert_nothing_ran();
+}
+
+#[test]
+fn a_terminal_is_asked_about_the_worker_and_ctrl_c_ends_the_question() {
+    for (keys, code, approved) in [("\x03", 130, false), ("n\n", 1, false), ("y\n", 0, true)] {
+        let f = project(&format!("if [ $role = worker ]; then echo fixed > state.txt; fi; report {SOUND}"));
+        let flags = "--work repair --proof 'grep -q fixed state.txt' --json > ../report.json";
+        let line = format!("exec {} investigate why {flags}", f.binary().display());
+        let (input, mut keyboard) = std::io::pipe().unwrap();
+        let terminal = f.program("script").args(["-qefc", &line, "/dev/null"]).stdin(input).background();
+        wait_until("it asks", || terminal.stdout().contains("[y/N]"));
+        keyboard.write_all(keys.as_bytes()).unwrap();
+        terminal.finish().code(code);
+        let report: Value = serde_json::from_str(&f.read("../report.json")).unwrap();
+        assert_eq!(
+            (&report["work"]["approved"], f.runs().len()),
+            (&json!(approved), 1 + usize::from(approved))
+        );
+    }
 }

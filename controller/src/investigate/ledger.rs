@@ -90,7 +90,8 @@ impl Ledger {
         let agrees = |place: &usize| {
             let entry = &self.entries[*place];
             let ((ours, we_deny), (theirs, they_deny)) = (sense(&claim), sense(&entry.claim));
-            !finding.contradicts.contains(&entry.id) && (ours != theirs || we_deny == they_deny)
+            !finding.contradicts.iter().any(|id| id.eq_ignore_ascii_case(&entry.id))
+                && (ours != theirs || we_deny == they_deny)
         };
         let supported = finding.supports.as_ref().and_then(|id| self.place(id, known)).filter(agrees);
         let same = self.entries.iter().position(|entry| plain(&entry.claim) == plain(&claim));

@@ -64,9 +64,10 @@ impl Cast {
         let mut cast = Self(BTreeMap::new());
         for (role, usual) in built_in {
             let own = users.remove(&role).unwrap_or_default();
+            let named = |name: Option<String>| name.filter(|name| !name.trim().is_empty());
             let wanted = Options {
-                agent: own.agent.clone().or(options.agent.clone()),
-                model: own.model.clone().or(options.model.clone()),
+                agent: named(own.agent).or(options.agent.clone()),
+                model: named(own.model).or(options.model.clone()),
                 ..options.clone()
             };
             let scouts = cast.0.get(&Role::Scout).map(|scout| scout.options.agent.clone());

@@ -18,6 +18,20 @@ use crate::{
 /// So that one child cannot spend the others' time.
 const MOST_COMMANDS: usize = 10;
 const LONGEST_COMMAND: Duration = Duration::from_secs(120);
+/// How a command with no `$ ` may begin. These fail on words that name no file or target, whereas a
+/// shell passes such prose as "set in the config" and "test output".
+const OPENINGS: [&str; 20] = [
+    "bash ", "cargo ", "cat ", "cmp ", "diff ", "git ", "go ", "grep ", "ls ", "make ", "node ", "npm ",
+    "pytest ", "python ", "python3 ", "rg ", "sh ", "test -", "[ ", "./",
+];
+
+fn is_plainly_a_command(source: &str) -> bool {
+    OPENINGS.iter().any(|opening| source.starts_with(opening))
+}
+
+fn is_url(source: &str) -> bool {
+    source.split_once("://").is_some_and(|(scheme, _)| scheme.bytes().all(|b| b.is_ascii_alphabetic()))
+}
 
 #[derive(Default)]
 pub(super) struct Sources {
@@ -40,14 +54,12 @@ impl Sources {
         let marked = ["$ ", "command:", "cmd:"].iter().find_map(|mark| source.strip_prefix(mark));
         let command = match (marked, Citation::parse(source, &setting.source)) {
             (Some(command), _) => command.trim(),
-            _ if source.starts_with("http://") || source.starts_with("https://") => {
-                return Err("a web page cannot be checked".to_owned());
-            }
+            _ if is_url(source) => return Err("a web page cannot be checked".to_owned()),
             (_, Some(cited)) if cited.lines.is_some() => return cited.check(quote, tree, store.objects()),
             (_, Some(cited)) if tree.node(cited.path.as_bytes()).is_some() => {
                 return Err("its source names no lines".to_owned());
             }
-            _ if source.contains(' ') => source,
+            _ if is_plainly_a_command(source) => source,
             _ => return Err("its source is neither `path:lines` of the snapshot nor a command".to_owned()),
         };
         if !self.commands.contains_key(command) {
