@@ -16,7 +16,7 @@ use terrarium_runner::{
 
 use super::{
     gc,
-    job_flags::{self, JobFlags},
+    job_flags::{self, JobFlags, RemoteFlags},
 };
 use crate::{
     detach::{self, Side, Tether},
@@ -43,7 +43,7 @@ pub(crate) struct Args {
     /// What the batch needs: all, settled, any, race or quorum=K
     #[arg(long, value_name = "JOIN", default_value = "all")]
     join: Rule,
-    /// How many tasks run at once [default: the number of cores, and at least 4]
+    /// How many tasks run at once [default: the cores, and at least 4; with --remote, twice the workers' jobs]
     #[arg(long, short, value_name = "N")]
     jobs: Option<NonZeroUsize>,
     /// Print the batch's id, and go on in the background
@@ -51,6 +51,8 @@ pub(crate) struct Args {
     detach: bool,
     #[command(flatten)]
     job: JobFlags,
+    #[command(flatten)]
+    remote: RemoteFlags,
 }
 
 impl Args {
@@ -78,6 +80,7 @@ impl Args {
         let runner = Runner::open(session.host.clone())?;
         let progress = Progress::start(session.quiet);
         let jobs = self.prepare(session, &runner)?;
+        let remote = self.remote.connect(&runner)?;
         let mut notes: Vec<_> = jobs.iter().flat_map(|job| &job.notes).collect();
         notes.sort();
         notes.dedup();
@@ -91,7 +94,9 @@ impl Args {
         let orders = jobs.iter().map(|job| Order::new(job, &snapshots[&job.setting.source]));
         let batch = Batch::begin(&runner, self.join, orders.collect::<Result<_>>()?, cancel)?;
         let cores = || std::thread::available_parallelism().map_or(1, usize::from);
-        let wanted = self.jobs.map_or_else(|| cores().max(4), usize::from).min(jobs.len());
+        // With twice what the workers can run, the next order is always in the queue.
+        let usual = || remote.map_or_else(|| cores().max(4), |remote| 2 * remote.capacity(&runner));
+        let wanted = self.jobs.map_or_else(usual, usize::from).min(jobs.len());
         let at_once = wanted.min(most_jobs(snapshots.len()));
         if at_once < wanted {
             progress
@@ -116,7 +121,7 @@ impl Args {
 
     /// Every job, or an error with the reason of each that cannot run.
     fn prepare(&self, session: &Session, runner: &Runner) -> Result<Vec<Job>> {
-        let options = self.job.clone().options(session, None);
+        let options = self.remote.place(self.job.clone().options(session, None))?;
         let (mut jobs, mut reasons, mut kind) = (Vec::new(), Vec::new(), ErrorKind::Input);
         for path in &self.tasks {
             match Given::read(path).and_then(|given| job_flags::prepare(given, &options, runner)) {

@@ -7,6 +7,7 @@ use terrarium_receipt::record::Tier;
 use terrarium_runner::{
     Result,
     job::{Given, Job, Options},
+    remote::{Address, LONGEST_DEADLINE, Remote},
     run::Runner,
     sandbox::TierChoice,
     task::parse_duration,
@@ -37,6 +38,38 @@ impl From<TierFlag> for TierChoice {
             TierFlag::Namespaces => Self::Only(Tier::Namespaces),
             TierFlag::Portable => Self::Only(Tier::Portable),
         }
+    }
+}
+
+#[derive(Clone, clap::Args)]
+#[command(next_help_heading = "Other hosts")]
+pub(crate) struct RemoteFlags {
+    /// Have a worker run it, through this NATS server
+    #[arg(long, value_name = "URL")]
+    remote: Option<String>,
+    /// How long a worker's receipt is waited for [default: an hour, and twice the task's time limits]
+    #[arg(long, value_name = "DURATION", requires = "remote", value_parser = deadline)]
+    deadline: Option<Duration>,
+}
+
+fn deadline(text: &str) -> Result<Duration, String> {
+    let time = parse_duration(text)?;
+    (time <= LONGEST_DEADLINE).then_some(time).ok_or_else(|| "an order is kept for 47h at most".to_owned())
+}
+
+impl RemoteFlags {
+    // The URL is parsed here and not by clap, whose error would repeat a password.
+    fn address(&self) -> Result<Option<Address>> {
+        self.remote.as_deref().map(str::parse).transpose()
+    }
+
+    /// `options`, for a job that is run where these flags say.
+    pub(crate) fn place(&self, options: Options) -> Result<Options> {
+        Ok(Options { remote: self.address()?.map(|address| address.to_string()), ..options })
+    }
+
+    pub(crate) fn connect<'a>(&self, runner: &'a Runner) -> Result<Option<&'a Remote>> {
+        self.address()?.map(|address| runner.connect(&address, self.deadline)).transpose()
     }
 }
 

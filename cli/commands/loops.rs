@@ -11,12 +11,17 @@ use terrarium_controller::{
 use terrarium_receipt::Ending;
 use terrarium_runner::{
     Cancel, Context, Doorbell, Error, Result,
+    job::Options,
     run::{Observer, Runner},
     store::{Store, StoredLoop},
     verify::Verifier,
 };
 
-use super::{apply, gc, job_flags::JobFlags, out_file::OutFile};
+use super::{
+    apply, gc,
+    job_flags::{JobFlags, RemoteFlags},
+    out_file::OutFile,
+};
 use crate::{
     detach::{self, Side},
     exit::Exit,
@@ -47,6 +52,8 @@ enum Action {
         /// Lock the contract afresh, even if its last loop could be resumed
         #[arg(long)]
         new: bool,
+        #[command(flatten)]
+        away: Away,
     },
     /// Do one tick and exit, with 75 if the loop goes on
     Tick {
@@ -54,6 +61,8 @@ enum Action {
         name: Name,
         #[command(flatten)]
         job: JobFlags,
+        #[command(flatten)]
+        away: Away,
     },
     /// Go on with a loop that was stopped, or that ended short of its gate
     Resume {
@@ -62,6 +71,8 @@ enum Action {
         /// Something for the next worker to be told
         #[arg(long, value_name = "TEXT")]
         note: Option<String>,
+        #[command(flatten)]
+        remote: RemoteFlags,
     },
     /// Stop a loop, from any terminal, until it is resumed
     Stop(Name),
@@ -99,6 +110,35 @@ struct Driving {
     detach: bool,
 }
 
+#[derive(clap::Args)]
+struct Away {
+    #[command(flatten)]
+    remote: RemoteFlags,
+    /// Prove each worker's pass again on this host, before it is accepted
+    #[arg(long, requires = "remote", help_heading = "Other hosts")]
+    reprove: bool,
+}
+
+impl Away {
+    fn place(&self, options: Options) -> Result<Options> {
+        self.remote.place(Options { reprove: self.reprove, ..options })
+    }
+
+    /// A loop runs where it was locked to run. A flag that says otherwise must not pass for heeded.
+    fn check(&self, this: &Loop<'_>) -> Result<()> {
+        let asked = self.place(Options::default())?;
+        let (is_remote, reproves) = this.placement();
+        match (asked.remote.is_some() && !is_remote) || (asked.reprove && !reproves) {
+            true => Err(Error::input(format!(
+                "{} was locked without that --remote or --reprove",
+                this.stored().id
+            ))
+            .hint("`terrarium loop run --new` locks the contract afresh")),
+            false => Ok(()),
+        }
+    }
+}
+
 /// What to do with the loop that a name stands for.
 enum Intent {
     Run { job: JobFlags, new: bool },
@@ -109,9 +149,13 @@ impl Args {
     pub(crate) fn run(self, session: &Session) -> Result<Exit> {
         let runner = || Runner::open(session.host.clone());
         match self.action {
-            Action::Run { driving, job, new } => driving.drive(session, Intent::Run { job, new }),
-            Action::Resume { driving, note } => driving.drive(session, Intent::Resume { note }),
-            Action::Tick { name, job } => tick(session, &runner()?, &name, job),
+            Action::Run { driving, job, new, away } => {
+                driving.drive(session, Intent::Run { job, new }, &away)
+            }
+            Action::Resume { driving, note, remote } => {
+                driving.drive(session, Intent::Resume { note }, &Away { remote, reprove: false })
+            }
+            Action::Tick { name, job, away } => tick(session, &runner()?, &name, job, &away),
             Action::Stop(name) => stop(session, &runner()?, &name),
             Action::Status(name) => status(session, &runner()?, &name),
             Action::List => list(session),
@@ -143,7 +187,7 @@ impl Name {
 }
 
 impl Driving {
-    fn drive(self, session: &Session, intent: Intent) -> Result<Exit> {
+    fn drive(self, session: &Session, intent: Intent, away: &Away) -> Result<Exit> {
         let tether = match self.detach.then(detach::fork_off).transpose()? {
             Some(Side::Done(exit)) => return Ok(exit),
             Some(Side::Copy(tether)) => Some(tether),
@@ -155,9 +199,12 @@ impl Driving {
         out.heed_gate(None, &session.host)?.clear()?;
         let runner = Runner::open(session.host.clone())?;
         let progress = Progress::start(session.quiet || self.detach);
-        let (stored, resume) = self.choose(session, &runner, intent, &out, &cancel, &progress)?;
+        away.remote.connect(&runner)?;
+        let options = |job: JobFlags| away.place(job.options(session, out.path()));
+        let (stored, resume) = self.choose(&runner, intent, &options, &cancel, &progress)?;
         let reins = Reins::take(&runner, &stored.id, false)?.ok_or_else(|| busy(&stored))?;
         let mut this = Loop::open(&runner, &stored.id)?;
+        away.check(&this)?;
         warn_of_edits(session, &this);
         if let Some(note) = resume.filter(|_| ending(this.stored()) != Some(Ending::GateMet)) {
             this.resume(&reins, note, self.max_ticks)?;
@@ -186,10 +233,9 @@ impl Driving {
     /// The loop to drive, and whether it is to be resumed, and with what note.
     fn choose(
         &self,
-        session: &Session,
         runner: &Runner,
         intent: Intent,
-        out: &OutFile,
+        options: &dyn Fn(JobFlags) -> Result<Options>,
         cancel: &Cancel,
         progress: &Progress,
     ) -> Result<(StoredLoop, Option<Option<String>>)> {
@@ -214,8 +260,7 @@ impl Driving {
                 Loop::open(runner, &old.id)?.stop(&reins, progress)?;
             }
         }
-        let (options, previous) =
-            (job.options(session, out.path()), latest.as_ref().map(|old| old.id.as_str()));
+        let (options, previous) = (options(job)?, latest.as_ref().map(|old| old.id.as_str()));
         let locking = Locking { runner, path: &path, options: &options, max_ticks: self.max_ticks, previous };
         Ok((locking.lock(cancel, progress)?, None))
     }
@@ -310,25 +355,29 @@ fn show(session: &Session, report: &Report) -> Result<Exit> {
     Ok(exit(report))
 }
 
-fn tick(session: &Session, runner: &Runner, name: &Name, job: JobFlags) -> Result<Exit> {
+fn tick(session: &Session, runner: &Runner, name: &Name, job: JobFlags, away: &Away) -> Result<Exit> {
     let (cancel, progress) = (session::cancel_on_signals()?, Progress::start(session.quiet));
     let (path, latest) =
         name.find(&runner.store).inspect_err(|_| report_tick(&session.host, &name.name, None))?;
     // To a heartbeat, a tick that fails from here on is one whose loop goes on.
     report_tick(&session.host, &path, None);
+    if latest.as_ref().is_none_or(|stored| stored.ended.is_none()) {
+        away.remote.connect(runner)?;
+    }
     let stored = match latest {
         Some(stored) => {
             note_unused(&job, &progress);
             stored
         }
         None => {
-            let options = job.options(session, None);
+            let options = away.place(job.options(session, None))?;
             Locking { runner, path: &path, options: &options, max_ticks: None, previous: None }
                 .lock(&cancel, &progress)?
         }
     };
     let reins = Reins::take(runner, &stored.id, false)?;
     let mut this = Loop::open(runner, &stored.id)?;
+    away.check(&this)?;
     warn_of_edits(session, &this);
     let report = match (Report::of_ended(this.stored())?, &reins) {
         (Some(report), _) => {

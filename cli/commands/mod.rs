@@ -26,6 +26,7 @@ pub(crate) mod run;
 pub(crate) mod show;
 pub(crate) mod verify;
 pub(crate) mod wait;
+pub(crate) mod worker;
 
 mod dry_run;
 mod job_flags;

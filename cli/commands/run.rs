@@ -14,7 +14,7 @@ use terrarium_runner::{
 
 use super::{
     apply, dry_run, gc,
-    job_flags::{self, JobFlags},
+    job_flags::{self, JobFlags, RemoteFlags},
     out_file::OutFile,
     wait,
 };
@@ -63,6 +63,8 @@ pub(crate) struct Args {
     /// If a run of this project has this key already, give that run and start no other
     #[arg(long, value_name = "KEY", conflicts_with = "dry_run", value_parser = NonEmptyStringValueParser::new())]
     idempotency_key: Option<String>,
+    #[command(flatten)]
+    remote: RemoteFlags,
 }
 
 impl Args {
@@ -89,7 +91,12 @@ impl Args {
         let (draft, given) = (draft?, self.given()?);
         let store = store?.map_or_else(|| Store::open(&session.host), Ok)?;
         let runner = Runner::of(store, session.host.clone())?;
-        let job = job_flags::prepare(given, &self.job.clone().options(session, out.path()), &runner)?;
+        let job = job_flags::prepare(
+            given,
+            &self.remote.place(self.job.clone().options(session, out.path()))?,
+            &runner,
+        )?;
+        self.remote.connect(&runner)?;
         let progress = Progress::start(session.quiet);
         job.notes.iter().for_each(|note| progress.note(note));
         let from = draft.as_ref().map(|draft| draft.receipt.result().run_id);

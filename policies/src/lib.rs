@@ -9,6 +9,7 @@
 #![warn(missing_docs)]
 
 mod agent;
+mod cap;
 mod compare;
 mod disk;
 mod error;

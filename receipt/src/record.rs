@@ -82,6 +82,9 @@ pub struct TaskRecord {
     pub timeout_ms: u64,
     /// The proof's time limit.
     pub proof_timeout_ms: u64,
+    /// Whether no second worker was to be given the order.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub at_most_once: bool,
     /// The keys that came from the command line, and so are not covered by the fingerprint.
     pub from_flags: Vec<String>,
 }

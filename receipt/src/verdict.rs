@@ -98,6 +98,12 @@ named! {
         Orphaned = "orphaned",
         /// The host failed the runner, as with a full disk.
         HostFailed = "host-failed",
+        /// No worker answered the order before its deadline.
+        Expired = "expired",
+        /// The worker was lost, and the order was not to be delivered again.
+        WorkerLost = "worker-lost",
+        /// A blob was altered, or a worker's receipt was not of the run that was ordered.
+        Refused = "refused",
     }
 }
 

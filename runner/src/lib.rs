@@ -29,6 +29,7 @@ pub mod evidence;
 pub mod files;
 pub mod job;
 pub mod patch;
+pub mod remote;
 pub mod rules;
 pub mod run;
 pub mod sandbox;

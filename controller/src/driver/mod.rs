@@ -106,6 +106,11 @@ impl<'a> Loop<'a> {
         Ok(this)
     }
 
+    /// Whether its workers run on other hosts, and whether their passes are proved again here.
+    pub fn placement(&self) -> (bool, bool) {
+        (self.terms.remote.is_some(), self.terms.plan.reprove)
+    }
+
     pub fn stored(&self) -> &StoredLoop {
         &self.stored
     }

@@ -30,6 +30,8 @@ pub(crate) struct Terms {
     pub(crate) driven_by: Option<OsString>,
     pub(crate) tier: TierChoice,
     pub(crate) challenge: Option<String>,
+    /// The server through which the workers run, without its login.
+    pub(crate) remote: Option<String>,
     /// The contract. Its record has the worker, if there is one.
     pub(crate) contract: Part,
     pub(crate) steps: Vec<Part>,
@@ -104,10 +106,18 @@ impl Terms {
             record.always_protected.retain(|path| path != backlog);
             record.scope.iter_mut().for_each(|scope| scope.push(backlog.to_string()));
         }
-        self.prepare(part.unwrap_or(&self.contract), record, runner, folder)
+        let remote = self.remote.clone().filter(|_| matches!(purpose, Purpose::Work(_)));
+        remote.iter().try_for_each(|url| runner.connect(&url.parse()?, None).map(drop))?;
+        self.prepare((part.unwrap_or(&self.contract), record), remote, runner, folder)
     }
 
-    fn prepare(&self, part: &Part, record: TaskRecord, runner: &Runner, folder: &Path) -> Result<Job> {
+    fn prepare(
+        &self,
+        (part, record): (&Part, TaskRecord),
+        remote: Option<String>,
+        runner: &Runner,
+        folder: &Path,
+    ) -> Result<Job> {
         let policy = part.policy_file(folder)?;
         let users_agent =
             record.agent.as_ref().filter(|_| record.from_flags.iter().any(|key| key == "agent"));
@@ -136,6 +146,7 @@ impl Terms {
             tier: self.tier,
             out: self.out.clone().map(Into::into),
             without_child: record.run.is_none() && record.agent.is_none(),
+            remote,
             ..Options::default()
         };
         let given = Given { task, path: Some("the locked contract".into()) };

@@ -9,7 +9,8 @@ impl Machine {
     pub(super) fn settle(&mut self) {
         while let Some(mut candidate) = self.candidates.pop_front() {
             let worker = candidate.worker.result();
-            if let (None, Some(tree)) = (&candidate.proved, self.made(worker)) {
+            if let (None, Some(tree)) = (&candidate.proved, self.made(worker).filter(|_| !self.plan.reprove))
+            {
                 (candidate.proved, candidate.rechecks) =
                     (Some((worker.run_id, tree)), self.rechecks(candidate.unit));
             }
@@ -33,7 +34,10 @@ impl Machine {
                 (Some((result.run_id, tree)), self.rechecks(candidate.unit));
             return self.candidates.push_front(candidate);
         }
-        let why = format!("it passed alone, but not with what was accepted meanwhile: {}", result.detail);
+        let why = match candidate.worker.result().input.tree == result.input.tree {
+            true => format!("it passed on its worker, but not here: {}", result.detail),
+            false => format!("it passed alone, but not with what was accepted meanwhile: {}", result.detail),
+        };
         self.turn_away(&candidate, result.output_tree, Setback { run: result.run_id, why });
     }
 

@@ -41,6 +41,8 @@ pub struct Plan {
     /// Whether the user's own agent does the work, in gate mode, and asks for each look.
     #[serde(default)]
     pub driven: bool,
+    /// Whether every pass is proved again, as one that comes from another host may need to be.
+    pub reprove: bool,
     pub check: Option<Command>,
     pub steps: Vec<StepPlan>,
     /// Where the backlog is, or is to be written.

@@ -48,6 +48,10 @@ fn preset(name: &str, host: &Host) -> Result<Option<AgentPreset>> {
 }
 
 impl Agent {
+    pub(crate) fn is_preset(name: &str, host: &Host) -> bool {
+        !matches!(preset(name, host), Ok(None))
+    }
+
     /// `None` if there is no preset of that name.
     pub(crate) fn find(
         name: &str,

@@ -9,7 +9,7 @@ use std::{
 
 use memchr::memmem;
 use serde_json::Value;
-use terrarium_policies::Host;
+use terrarium_policies::{Host, Policy, Stage};
 use terrarium_receipt::{
     Entry, Reason, Tree, TreePath,
     record::{Command, TaskRecord},
@@ -71,6 +71,19 @@ impl Secrets {
             }
         }
         secrets
+    }
+
+    /// Refuses a policy that sets a secret, which would travel with it to a worker.
+    pub(crate) fn refuse_in(policy: &Policy) -> Result<()> {
+        let mut set =
+            [Stage::Setup, Stage::Child, Stage::Proof].into_iter().flat_map(|stage| policy.grants(stage).set);
+        match set.find(|(name, value)| value.len() >= Redactor::SHORTEST && looks_secret(name, value)) {
+            Some((name, _)) => Err(crate::Error::input(format!(
+                "the policy sets {name}, which looks like a secret, and no secret travels in an order"
+            ))
+            .hint("list it under `pass`, here and in the worker's policy, and set it on the worker")),
+            None => Ok(()),
+        }
     }
 
     /// The secrets that these variables have on `host`.

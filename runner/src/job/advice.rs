@@ -66,7 +66,9 @@ struct Adviser<'a> {
 impl Job {
     /// What the sandbox probably denied a stage that failed with `output`, and what to change.
     pub fn advise(&self, stage: Stage, output: &str) -> Vec<String> {
-        let Ok(store) = Store::locate(&self.host).map(|store| real(&store)) else { return Vec::new() };
+        // The paths in a worker's output are not this host's.
+        let store = Store::locate(&self.host).ok().filter(|_| !self.is_remote);
+        let Some(store) = store.map(|store| real(&store)) else { return Vec::new() };
         let (findings, snippet, missed) = Default::default();
         let mut adviser = Adviser { job: self, stage, store, findings, snippet, missed };
         let lower = output.to_lowercase();

@@ -53,6 +53,14 @@ impl Child {
             })?,
         };
         let named_by_user = task.agent.is_none();
+        // A worker has its own agents and their keys, and may have presets that this host lacks.
+        if let Command::Shell(name) = &agent
+            && options.remote.is_some()
+            && (Agent::is_preset(name.trim(), host) || !(named_by_user || name.contains(['/', ' '])))
+        {
+            let command = Command::Shell(name.trim().to_owned());
+            return Ok(Self { command, is_agent: true, named_by_user, programs: Vec::new(), preset: None });
+        }
         let model = options.model.as_deref().or(task.model.as_deref());
         if let Command::Shell(name) = &agent
             && let Some(preset) = Agent::find(name.trim(), model, task.max_turns, host)?

@@ -29,7 +29,7 @@ pub use source::{project_around, resolve_source};
 use terrarium_policies::{Carry, Host, Policy, Stage, Tools};
 use terrarium_receipt::{
     TreePath,
-    record::{Command, PolicyRecord, Protection, SandboxRecord, TaskRecord},
+    record::{Command, PolicyRecord, Protection, SandboxRecord, TaskRecord, Tier},
 };
 
 use crate::{
@@ -69,6 +69,12 @@ pub struct Options {
     pub offline: bool,
     /// Whether the policy loses every right to write.
     pub read_only: bool,
+    /// The most that the policy may grant.
+    pub cap: Option<Policy>,
+    /// The server through which a worker on another host is to run it.
+    pub remote: Option<String>,
+    /// For a loop: whether a worker's pass is proved again on this host.
+    pub reprove: bool,
 }
 
 /// A task, and the file that it came from. One with no file is the user's own command.
@@ -92,6 +98,8 @@ pub struct Setting {
     pub policy: Policy,
     pub tools: Tools,
     pub(crate) carry: Vec<Carry>,
+    /// What the policy lost to its cap.
+    withheld: Vec<String>,
     /// What the project's own files ask for beyond the default.
     pub requests: Vec<Request>,
 }
@@ -112,6 +120,7 @@ pub struct Job {
     pub(crate) child: Option<Child>,
     /// Whether the child is an interactive agent, with a terminal and a door.
     pub(crate) drives: bool,
+    pub(crate) is_remote: bool,
     pub(crate) secrets: Secrets,
     pub(crate) host: Host,
     /// Where the receipt will be written, if that is inside the source.
@@ -141,7 +150,16 @@ impl Job {
         let record = record::resolve(&given, options, &setting, child.as_ref())?;
         let reach = Reach::of_stages(&setting, &record, child.as_ref(), store.root(), host)?;
         approval::require(&setting.requests, &given, store)?;
-        let (sandbox, note) = Sandbox::choose(options.tier, store)?;
+        let is_remote = options.remote.is_some();
+        if is_remote {
+            Secrets::refuse_in(&setting.policy)?;
+        }
+        // A worker's own host decides what its sandbox can do.
+        let (sandbox, note) =
+            Sandbox::choose(if is_remote { TierChoice::Only(Tier::Portable) } else { options.tier }, store)?;
+        notes.extend(
+            setting.withheld.iter().map(|line| format!("the worker's policy does not let it {line}")),
+        );
         notes.extend(note);
         let out = options.out.as_ref().and_then(|out| setting.within(&options.cwd.join(out)));
         let used = [record.setup.is_some(), child.is_some(), record.proof.is_some()];
@@ -156,6 +174,7 @@ impl Job {
             workspace: Preference::of(host)?,
             host: host.clone(),
             drives: false,
+            is_remote,
             record,
             setting,
             sandbox,
@@ -165,8 +184,7 @@ impl Job {
             depth,
             reach,
         };
-        job.check_required(sandbox)?;
-        Ok(job)
+        if is_remote { Ok(job) } else { job.check_required(sandbox).map(|()| job) }
     }
 
     /// What the program of a stage is, if the task has that stage.
@@ -251,12 +269,13 @@ impl Setting {
             (None, named, _) => Policy::load(named.unwrap_or("default"), &options.cwd, host),
         }?;
         policy.narrow(options.offline, options.read_only);
+        let withheld = options.cap.as_ref().map(|cap| policy.cap(cap)).unwrap_or_default();
         let tools = Tools::detect(&source, host);
         let carry = match given.and_then(|given| given.task.carry.as_ref()) {
             None => tools.carry.clone(),
             Some(paths) => paths.iter().map(|path| approval::carry_rule(path, &tools)).collect(),
         };
-        let mut setting = Self { source, policy, tools, carry, requests: Vec::new() };
+        let mut setting = Self { source, policy, tools, carry, withheld, requests: Vec::new() };
         setting.requests = approval::requests(&setting, options.policy.is_some());
         Ok(setting)
     }

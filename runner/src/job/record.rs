@@ -33,7 +33,7 @@ pub(super) fn resolve(
         flags.supply("protect", &task.protect, patterns("--protect", &options.protect)?)?.unwrap_or_default();
     record.setup.clone_from(&task.setup);
     record.outputs.clone_from(&task.outputs);
-    record.must_fail_first = task.must_fail_first;
+    (record.must_fail_first, record.at_most_once) = (task.must_fail_first, task.at_most_once);
     record.timeout_ms = millis(options.timeout.or(task.timeout).unwrap_or(TIMEOUT));
     record.proof_timeout_ms = millis(task.proof_timeout.unwrap_or(PROOF_TIMEOUT));
     match child {

@@ -17,8 +17,7 @@ use crate::{Context, Result, store::Store};
 
 /// Where a stream is stored. One that was empty has no file.
 pub fn log_path(store: &Store, id: RunId, step: Step, stream: Stream) -> PathBuf {
-    let stream = if stream == Stream::Stdout { "stdout" } else { "stderr" };
-    store.run_folder(id).join(format!("{}.{stream}", step.name()))
+    store.run_folder(id).join(format!("{}.{}", step.name(), stream.name()))
 }
 
 /// The step whose output says why the run did not pass.

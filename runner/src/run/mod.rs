@@ -3,6 +3,7 @@
 //! Every way of starting one ends in [`Runner::seal`], the only function that judges and signs.
 
 mod attempt;
+mod away;
 mod idempotency;
 mod judge;
 mod log;
@@ -15,6 +16,7 @@ use std::{
     ffi::OsString,
     fs::{self, File},
     path::{Path, PathBuf},
+    sync::OnceLock,
     thread,
 };
 
@@ -34,6 +36,7 @@ use crate::{
     agent::Agent,
     files::{self, Durability},
     job::Job,
+    remote::Remote,
     rules,
     snapshot::{Reading, Snapshot},
     store::{NewRun, Store},
@@ -68,6 +71,7 @@ pub struct Runner {
     pub store: Store,
     pub host: Host,
     key: SigningKey,
+    remote: OnceLock<Remote>,
 }
 
 /// One run to make.
@@ -172,7 +176,7 @@ impl Runner {
     /// As [`open`](Self::open), with a store that is open already.
     pub fn of(store: Store, host: Host) -> Result<Self> {
         let key = store.signing_key(&host)?;
-        let runner = Self { store, host, key };
+        let runner = Self { store, host, key, remote: OnceLock::new() };
         runner.reap();
         Ok(runner)
     }
@@ -210,7 +214,8 @@ impl Runner {
         let Order { job, snapshot, .. } = order;
         let mut task = job.record.clone();
         rules::through_links(&mut task, &order.input, self.store.objects())?;
-        let (carried, left_out) = workspace::select(snapshot, &job.setting.carry)?;
+        let carry = if job.is_remote { &[] } else { &job.setting.carry[..] };
+        let (carried, left_out) = workspace::select(snapshot, carry)?;
         let mut input = Input::new(order.input.digest(), order.input.count());
         input.commit = snapshot.git.as_ref().and_then(|git| git.commit.clone());
         input.carried = carried.iter().map(|carried| carried.path.clone()).collect();
@@ -262,9 +267,13 @@ impl Runner {
     }
 
     fn keep(&self, result: RunResult, hint: Option<String>) -> Result<Finished> {
+        let receipt = sign(&result, &self.key).cannot("encode the receipt")?;
+        self.keep_signed(result, receipt, hint)
+    }
+
+    fn keep_signed(&self, result: RunResult, receipt: String, hint: Option<String>) -> Result<Finished> {
         let new: Vec<_> = result.changes.iter().filter_map(|change| Some(change.after?.digest)).collect();
         self.store.objects().sync(&new)?;
-        let receipt = sign(&result, &self.key).cannot("encode the receipt")?;
         let path = self.store.receipt_path(result.run_id);
         files::replace(&path, receipt.as_bytes(), 0o600, Durability::Power).at("write", &path)?;
         self.store.end_run(&result)?;
@@ -287,6 +296,9 @@ impl Begun<'_> {
 
     /// Runs it, whatever happens, to a signed receipt. An error means that none could be stored.
     pub fn finish(self, cancel: &Cancel, observer: &dyn Observer) -> Result<Finished> {
+        if self.order.job.is_remote {
+            return self.finish_away(cancel, observer);
+        }
         let Self { runner, order, mut result, carried, bell, _alive } = self;
         let cancel = &cancel.or_bell(bell);
         let scratch = runner.store.scratch(result.run_id, &order.job.setting.source);

@@ -40,6 +40,9 @@ pub enum Step {
 }
 
 impl Step {
+    pub const ALL: [Self; 6] =
+        [Self::BaselineSetup, Self::Baseline, Self::Setup, Self::Child, Self::ProofSetup, Self::Proof];
+
     pub fn name(self) -> &'static str {
         match self {
             Self::BaselineSetup => "baseline-setup",

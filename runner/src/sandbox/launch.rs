@@ -36,6 +36,12 @@ pub enum Stream {
     Stderr,
 }
 
+impl Stream {
+    pub fn name(self) -> &'static str {
+        if self == Self::Stdout { "stdout" } else { "stderr" }
+    }
+}
+
 /// A supervisor that waits for its plan. Started early, it gets ready while the workspace is made.
 pub(crate) struct Launcher {
     supervisor: Option<Child>,

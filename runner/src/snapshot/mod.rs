@@ -93,6 +93,27 @@ impl Snapshot {
         })
     }
 
+    /// Another host's snapshot, whose objects are here. It has no history, and its files have no dates.
+    pub(crate) fn of_tree(
+        source: &Path,
+        tree: Tree,
+        rules: OuterRules,
+        excluded: Vec<TreePath>,
+        hold: File,
+    ) -> Self {
+        let index = Index { fence: Fence::now(), files: tree.count(), ..Index::default() };
+        Self {
+            source: source.to_owned(),
+            taken: index.fence,
+            git: None,
+            _hold: Some(hold),
+            tree,
+            index,
+            rules,
+            excluded,
+        }
+    }
+
     pub fn tree(&self) -> &Tree {
         &self.tree
     }

@@ -36,6 +36,8 @@ CREATE TABLE runs (
     changed     BLOB NOT NULL DEFAULT x'',
     -- Whether its batch has yet to start it.
     queued      INTEGER NOT NULL DEFAULT 0,
+    -- Whether it was offered to workers, of whom several may have signed a receipt for it.
+    remote      INTEGER NOT NULL DEFAULT 0,
     -- With an idempotency key: the digests of that with its project, and of what was asked for.
     key         BLOB,
     terms       BLOB

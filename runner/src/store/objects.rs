@@ -15,8 +15,6 @@ use crate::{Context, Error, Result, files};
 
 /// Files up to this size are hashed in memory before anything is written.
 const SMALL: usize = 1 << 20;
-/// The most names that a stored tree may have.
-const MAX_TREE_NODES: u64 = 10_000_000;
 
 /// A folder of files, each named by the SHA-256 of its content.
 #[derive(Debug)]
@@ -27,6 +25,9 @@ pub struct Objects {
 }
 
 impl Objects {
+    /// The most names that a stored tree may have.
+    pub(crate) const MAX_TREE_NODES: u64 = 10_000_000;
+
     /// Uses `root`, which is made when the first object is stored.
     pub fn new(root: PathBuf) -> Self {
         Self { root, added: AtomicU64::new(0) }
@@ -57,6 +58,15 @@ impl Objects {
         fs::metadata(self.path(digest)).ok().map(|metadata| metadata.len())
     }
 
+    /// Whether an object is there. One whose writer was killed before it wrote is not.
+    pub(crate) fn has(&self, digest: Digest) -> bool {
+        self.size(digest).is_some_and(|size| size > 0 || digest == Digest::of([]))
+    }
+
+    pub(crate) fn folder(&self) -> &Path {
+        &self.root
+    }
+
     /// Stores `bytes`.
     pub fn put(&self, bytes: &[u8]) -> Result<Digest> {
         let digest = Digest::of(bytes);
@@ -75,7 +85,7 @@ impl Objects {
     }
 
     /// Stores the rest of `file`, which is called `name` in errors, in constant memory.
-    pub fn put_file(&self, file: &mut File, size: u64, name: &Path) -> Result<Digest> {
+    pub fn put_file(&self, file: &mut (impl Read + Seek), size: u64, name: &Path) -> Result<Digest> {
         if size <= SMALL as u64 {
             let mut bytes = Vec::with_capacity(size as usize + 1);
             Read::by_ref(file).take(SMALL as u64 + 1).read_to_end(&mut bytes).at("read", name)?;
@@ -148,7 +158,7 @@ impl Objects {
 
     /// Reads the tree with this digest.
     pub fn tree(&self, digest: Digest) -> Result<Tree> {
-        Tree::load(digest, MAX_TREE_NODES, &mut |digest| self.read(digest))
+        Tree::load(digest, Self::MAX_TREE_NODES, &mut |digest| self.read(digest))
     }
 }
 

@@ -123,6 +123,20 @@ impl Store {
         self.write(Durability::Process, |db| db.execute(sql, [id.to_string()])).map(|changed| changed == 1)
     }
 
+    pub(crate) fn mark_remote(&self, id: RunId) -> Result<()> {
+        let sql = "UPDATE runs SET remote = 1 WHERE id = ?";
+        self.write(Durability::Power, |db| db.execute(sql, [id.to_string()])).map(drop)
+    }
+
+    /// Drops a worker's run that was cut short, so that its order can be run again.
+    pub(crate) fn forget_run(&self, id: RunId) -> Result<()> {
+        let (sql, folder) = ("DELETE FROM runs WHERE id = ? AND verdict IS NOT NULL", self.run_folder(id));
+        if folder.exists() {
+            self.write(Durability::Process, |db| db.execute(sql, [id.to_string()]))?;
+        }
+        if self.run(id)?.is_none() { files::remove(&folder).at("remove", &folder) } else { Ok(()) }
+    }
+
     /// The run with this idempotency key, and the digest of its terms.
     pub(crate) fn run_with_key(&self, key: Digest) -> Result<Option<(RunId, Digest)>> {
         let read = |row: &Row<'_>| Ok((parse(row, 0)?, Digest::from_bytes(row.get(1)?)));
@@ -174,13 +188,19 @@ impl Store {
         Ok(self.select("WHERE id = ?", [id.to_string()])?.pop())
     }
 
-    /// The ticket of each of `ids`, by one prepared statement.
-    pub(crate) fn tickets(&self, ids: impl Iterator<Item = RunId> + Clone) -> Result<Vec<Option<Ticket>>> {
+    /// The ticket of each of `ids`, and whether it was offered to workers, by one prepared statement.
+    pub(crate) fn tickets(
+        &self,
+        ids: impl Iterator<Item = RunId> + Clone,
+    ) -> Result<Vec<Option<(Ticket, bool)>>> {
         self.read(|db| {
-            let mut find = db.prepare("SELECT fingerprint, nonce FROM runs WHERE id = ?")?;
+            let mut find = db.prepare("SELECT fingerprint, nonce, remote FROM runs WHERE id = ?")?;
             let ticket = |run_id: RunId| {
                 let read = |row: &Row<'_>| {
-                    Ok(Ticket { run_id, task_fingerprint: parse(row, 0)?, nonce: parse(row, 1)? })
+                    Ok((
+                        Ticket { run_id, task_fingerprint: parse(row, 0)?, nonce: parse(row, 1)? },
+                        row.get(2)?,
+                    ))
                 };
                 find.query_map([run_id.to_string()], read)?.next().transpose()
             };

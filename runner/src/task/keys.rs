@@ -28,6 +28,7 @@ pub(super) const TASK_KEYS: &[&str] = &[
     "policy",
     "timeout",
     "proof_timeout",
+    "at_most_once",
 ];
 pub(super) const CONTRACT_KEYS: &[&str] =
     &["check", "steps", "backlog", "every", "max_ticks", "max_time", "screen"];
@@ -82,6 +83,8 @@ pub(super) struct FrontMatter {
     /// The proof's time limit.
     #[schemars(schema_with = "duration_schema")]
     pub proof_timeout: Option<Duration>,
+    /// Whether a remote run whose worker is lost ends, and is not given to another.
+    pub at_most_once: bool,
     /// Contracts only: the proof of one step.
     #[schemars(schema_with = "command_schema")]
     pub check: Option<Command>,
@@ -156,6 +159,7 @@ impl FrontMatter {
             "max_turns" => self.max_turns = Some(entry.count()?),
             "proof" => self.proof = Some(entry.command()?),
             "setup" => self.setup = Some(entry.command()?),
+            "at_most_once" => self.at_most_once = entry.switch()?,
             "must_fail_first" => self.must_fail_first = entry.switch()?,
             "scope" => self.scope = Some(entry.patterns()?),
             "protect" => self.protect = Some(entry.patterns()?),

@@ -52,6 +52,7 @@ pub struct Task {
     pub policy: Option<String>,
     pub timeout: Option<Duration>,
     pub proof_timeout: Option<Duration>,
+    pub at_most_once: bool,
 }
 
 /// A task file that drives a loop.
@@ -133,6 +134,7 @@ impl Task {
             policy: None,
             timeout: None,
             proof_timeout: None,
+            at_most_once: false,
         }
     }
 
@@ -248,6 +250,7 @@ fn assemble(text: String, body: String, heading: Option<String>, keys: FrontMatt
         policy: keys.policy,
         timeout: keys.timeout,
         proof_timeout: keys.proof_timeout,
+        at_most_once: keys.at_most_once,
     };
     let FrontMatter { check, steps, backlog, every, max_ticks, max_time, screen, .. } = keys;
     Contract { task, check, steps, backlog, every, max_ticks, max_time, screen }

@@ -58,6 +58,7 @@ fn every_key_is_read() {
         proof: shell("a\n! b\n"),
         setup: shell("npm ci"),
         must_fail_first: true,
+        at_most_once: false,
         scope: Some(Vec::new()),
         protect: Some(words(&["tests"])),
         carry: Some(words(&["target"])),

@@ -128,7 +128,7 @@ impl<'a> Verifier<'a> {
         opened.into_iter().map(judge).collect()
     }
 
-    fn judge(&self, authentic: Authentic, ticket: Option<Ticket>) -> Result<Verification> {
+    fn judge(&self, authentic: Authentic, ticket: Option<(Ticket, bool)>) -> Result<Verification> {
         let RunResult { run_id, verdict, reason, .. } = *authentic.result();
         let correlation = self.correlate(authentic, ticket)?;
         let mut checks = correlation.checks().to_vec();
@@ -149,12 +149,14 @@ impl<'a> Verifier<'a> {
         Ok(Verification { checks, authentic: Some(Signed { run_id, verdict, reason }), verified })
     }
 
-    fn correlate(&self, authentic: Authentic, stored: Option<Ticket>) -> Result<Correlation> {
+    fn correlate(&self, authentic: Authentic, stored: Option<(Ticket, bool)>) -> Result<Correlation> {
         let mut expect = self.expect.clone();
-        expect.ticket = expect.ticket.or(stored);
+        let first = stored.as_ref().filter(|(_, is_remote)| *is_remote).map(|_| self.is_first(&authentic));
+        expect.ticket = expect.ticket.or(stored.map(|(ticket, _)| ticket));
         expect.task_fingerprint =
             self.task.as_ref().map(ExpectedTask::fingerprint).or(expect.task_fingerprint);
         let mut correlation = authentic.correlate(&expect);
+        first.into_iter().for_each(|check| correlation.add(check));
         let rules = self.task.as_ref().map(|task| task.holds(correlation.result()));
         correlation.add(Check::if_asked("rules", rules));
         let tree = self.tree.as_ref().map(|tree| tree.holds(correlation.result(), self.store));
@@ -171,6 +173,19 @@ impl<'a> Verifier<'a> {
             Some(rerun) => rerun.check(correlation.result(), self)?,
         });
         Ok(correlation)
+    }
+
+    /// An order may be answered twice, or too late. Its nonce is spent on the receipt that the store took.
+    fn is_first(&self, authentic: &Authentic) -> Check {
+        let id = authentic.result().run_id;
+        let taken = self.store.and_then(|store| self.open_file(&store.receipt_path(id)).ok());
+        Check::made(
+            "first",
+            match taken.is_some_and(|taken| taken.result() == authentic.result()) {
+                true => Ok("it is the answer that the coordinator took".to_owned()),
+                false => Err(format!("the coordinator did not take it as the answer to {id}")),
+            },
+        )
     }
 
     /// The tree that the run left, from the folder or the store. Its digest is the signed one.

@@ -152,7 +152,7 @@ fn supply(tree: &Tree, objects: &Objects, stored: Option<&Objects>) -> Result<()
     for (name, node) in tree.nodes() {
         match node {
             Node::Folder(folder) => supply(folder, objects, stored)?,
-            Node::Leaf(entry) if objects.size(entry.digest).is_some() => {}
+            Node::Leaf(entry) if objects.has(entry.digest) => {}
             Node::Leaf(entry) => {
                 let lost = || {
                     Error::host(format!(

@@ -1,0 +1,118 @@
+//! Running children on other hosts, through NATS JetStream.
+//!
+//! ```text
+//! coordinator                            worker
+//!   stores the ticket
+//!   uploads the tree, queues the order ─►  takes it from the queue, and checks its signature
+//!   says whether it still wants it     ◄─► asks
+//!   shows the output                   ◄─  fetches what it lacks, runs it, signs the receipt
+//!   verifies, fetches, stores          ◄─  uploads, publishes the receipt, acknowledges
+//! ```
+//!
+//! JetStream has the queue, the leases and the blobs. Nothing that it holds is believed without a
+//! signature or a digest, and whatever it loses is sent again.
+
+mod address;
+mod assignment;
+mod blobs;
+mod dispatch;
+mod intake;
+mod lease;
+mod link;
+mod wire;
+mod worker;
+
+use std::{
+    collections::HashSet,
+    sync::Mutex,
+    time::{Duration, Instant},
+};
+
+pub use address::Address;
+pub(crate) use dispatch::Unanswered;
+use futures_util::StreamExt;
+use link::{Link, subject};
+use terrarium_receipt::Digest;
+use wire::Presence;
+pub use worker::{Worker, WorkerEvent};
+
+use crate::{Error, Result, run::Runner};
+
+/// Blobs outlast an order by no more than this.
+pub const LONGEST_DEADLINE: Duration = Duration::from_secs(47 * 60 * 60);
+const WAIT_FOR_A_WORKER: Duration = Duration::from_secs(3);
+
+/// A coordinator's way to its workers.
+pub struct Remote {
+    link: Link,
+    /// The id of the coordinator's key, which names its queue.
+    key: Digest,
+    deadline: Option<Duration>,
+    /// The trees that are known to be on the server, with their shelf. Its lock makes runs take turns.
+    uploaded: Mutex<HashSet<(String, Digest)>>,
+}
+
+impl std::fmt::Debug for Remote {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "Remote({})", self.link.name)
+    }
+}
+
+impl Remote {
+    /// Fails within seconds unless there is a server, and on it a worker with whom trust is mutual.
+    pub(crate) fn connect(address: &Address, deadline: Option<Duration>, runner: &Runner) -> Result<Self> {
+        let (link, key) = (Link::open(address, &runner.host)?, runner.key().public().id());
+        let remote = Self { link, key, deadline, uploaded: Mutex::default() };
+        remote.roll_call(runner, Duration::ZERO).map(|_| remote)
+    }
+
+    /// How many orders the workers can run at once.
+    pub fn capacity(&self, runner: &Runner) -> usize {
+        self.roll_call(runner, Duration::from_millis(200)).unwrap_or(1)
+    }
+
+    /// Counts the jobs of the workers that would do, and listens for at least `linger`.
+    ///
+    /// The replies are not signed. They decide only what the user is told.
+    fn roll_call(&self, runner: &Runner, linger: Duration) -> Result<usize> {
+        let (link, trusted) = (&self.link, runner.store.trusted_keys(&runner.host)?);
+        let _context = link.enter();
+        let inbox = link.client.new_inbox();
+        let mut replies = link.ask(link.client.subscribe(inbox.clone()))?;
+        let (began, mut heard) = (Instant::now(), Vec::<Presence>::new());
+        let is_trusted = |worker: &Presence| trusted.iter().any(|key| key.id() == worker.key);
+        let will_do =
+            |worker: &&Presence| worker.takes_orders && is_trusted(worker) && worker.key != self.key;
+        let mut next_call = began;
+        while began.elapsed() < if heard.iter().any(|it| will_do(&it)) { linger } else { WAIT_FOR_A_WORKER } {
+            if Instant::now() >= next_call {
+                link.ask(link.client.publish_with_reply(
+                    subject::roll_call(self.key),
+                    inbox.clone(),
+                    "".into(),
+                ))?;
+                next_call += Duration::from_millis(250);
+            }
+            let reply = link.within(Duration::from_millis(50), replies.next()).flatten();
+            let worker = reply.and_then(|reply| serde_json::from_slice::<Presence>(&reply.payload).ok());
+            heard.extend(worker.filter(|new| heard.iter().all(|known| known.key != new.key)));
+        }
+        let jobs = heard.iter().filter(will_do).map(|worker| usize::from(worker.jobs)).sum();
+        let (name, own) = (&link.name, self.key.short());
+        let missing = match heard.iter().find(|worker| worker.key != self.key) {
+            _ if jobs > 0 => return Ok(jobs),
+            None if heard.is_empty() => Error::host(format!("no worker is connected to {name}"))
+                .hint(format!("start one with `terrarium worker --remote {name}`")),
+            None => Error::host(format!("the worker on {name} has this store's own key"))
+                .hint("give it a store of its own, with TERRARIUM_HOME"),
+            Some(worker) if !worker.takes_orders => Error::host(format!(
+                "the worker {} takes no orders from key {own}",
+                worker.key.short()
+            ))
+            .hint("copy `terrarium key export` to it, and there run `terrarium key trust FILE --for orders`"),
+            Some(worker) => Error::host(format!("the worker {} is not trusted here", worker.key.short()))
+                .hint("copy its `terrarium key export` here, and run `terrarium key trust FILE`"),
+        };
+        Err(missing)
+    }
+}
