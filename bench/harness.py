@@ -28,6 +28,18 @@ def remove(path: Path) -> None:
 
 
 @dataclass(frozen=True)
+class Figure:
+    name: str
+    ours: float
+    baseline: float
+    against: str
+    # The bounds on `ours / baseline`: upper ones, but lower ones for a rate.
+    must: float | None = None
+    aim: float | None = None
+    unit: str = "seconds"
+
+
+@dataclass(frozen=True)
 class Command:
     words: list[Word]
     folder: Path

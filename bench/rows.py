@@ -13,29 +13,18 @@ import time
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache, partial
 from itertools import pairwise
 from pathlib import Path
 
 import fixtures
-from harness import Bench, Command, remove, require
+from harness import Bench, Command, Figure, remove, require
+from remote import remote
 
 MIB = 1 << 20
 TIERS = ("namespaces", "portable")
 EDIT = ("--proof", "grep -q fixed state.txt", "--", "sh", "-c", "echo fixed >state.txt")
-
-
-@dataclass(frozen=True)
-class Figure:
-    name: str
-    ours: float
-    baseline: float
-    against: str
-    # The bounds on `ours / baseline`: upper ones, but lower ones for a rate.
-    must: float | None = None
-    aim: float | None = None
-    unit: str = "seconds"
 
 
 def edit(bench: Bench, folder: Path, tier: str) -> Command:
@@ -332,5 +321,6 @@ ROWS: dict[str, Callable[[Bench], Iterator[Figure]]] = {
     "first": first,
     "warm": warm,
     "disk": disk,
+    "remote": remote,
     "scaling": scaling,
 }

@@ -14,8 +14,8 @@ import tempfile
 from pathlib import Path
 
 import fixtures
-from harness import Bench, Failed, remove
-from rows import MIB, ROWS, Figure
+from harness import Bench, Failed, Figure, remove
+from rows import MIB, ROWS
 
 
 def amount(value: float, unit: str) -> str:
