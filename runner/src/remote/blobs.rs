@@ -6,20 +6,19 @@ use std::{
     path::Path,
 };
 
-use async_nats::jetstream::object_store::{GetErrorKind, InfoErrorKind};
+use async_nats::jetstream::object_store::{InfoErrorKind, ObjectMetadata};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
 use terrarium_receipt::{Digest, Hasher, MAX_RECEIPT_BYTES, Node, RunId, Tree};
-use tokio::{io::AsyncReadExt, time::timeout};
 
 use super::{
-    link::{Link, PATIENCE, soon},
+    link::{BUCKET, Link, soon},
     wire::Fault,
 };
 use crate::{Cancel, Context, Error, Result, snapshot::MOST_BYTES, store::Objects};
 
 const AT_ONCE: usize = 32;
-/// A file up to this size is held in memory, and a message up to it is sent as it is.
+/// A file up to this size is held in memory.
 const SMALL: u64 = 256 << 10;
 /// What a larger message is replaced by, before the digest of its blob.
 const POINTER: &[u8] = b"blob:";
@@ -79,7 +78,8 @@ impl<'a> Shelf<'a> {
 
     async fn put(&self, name: &str, mut content: impl tokio::io::AsyncRead + Unpin) -> Result<()> {
         self.go_on()?;
-        let stored = self.link.blobs.put(name, &mut content).await;
+        let blob = ObjectMetadata { chunk_size: Some(self.link.largest_message()), ..name.into() };
+        let stored = self.link.blobs.put(blob, &mut content).await;
         stored.map(drop).map_err(|error| Error::host(format!("cannot upload to {}: {error}", self.link.name)))
     }
 
@@ -142,7 +142,7 @@ impl<'a> Shelf<'a> {
 
     /// `message`, or a pointer to it if it is too large for the server.
     pub(super) fn pack(&self, message: &[u8]) -> Result<Vec<u8>> {
-        if message.len() <= (SMALL as usize).min(self.link.client.server_info().max_payload / 2) {
+        if message.len() <= self.link.largest_message() {
             return Ok(message.to_vec());
         }
         let digest = Digest::of(message);
@@ -175,23 +175,21 @@ impl<'a> Shelf<'a> {
             |fault, what| Unfetched(fault, Error::host(format!("the blob {} {what}", digest.short())));
         let missing = || fault(Fault::MissingBlob, "could not be fetched");
         let altered = || fault(Fault::AlteredBlob, "was altered: it does not match its digest");
-        let mut blob = match timeout(PATIENCE, self.link.blobs.get(self.name(kind, digest))).await {
-            Ok(Ok(blob)) => blob,
-            Ok(Err(error)) if error.kind() == GetErrorKind::BucketLink => return Err(altered()),
-            _ => return Err(missing()),
-        };
-        let (mut hasher, mut left) = (Hasher::default(), most.min(blob.info().size as u64));
-        let mut buffer = vec![0; left.min(SMALL) as usize];
-        while left > 0 {
-            let length = match timeout(PATIENCE, blob.read(&mut buffer)).await {
-                Ok(Ok(0)) => break,
-                Ok(Ok(length)) => length,
-                Ok(Err(error)) if error.kind() == std::io::ErrorKind::InvalidData => return Err(altered()),
-                _ => return Err(missing()),
+        let blob = soon(self.link.blobs.info(self.name(kind, digest))).await;
+        let blob = blob.ok().filter(|blob| !blob.deleted).ok_or_else(missing)?;
+        // The client's own reader makes a consumer for each blob, which costs far more than a small file.
+        let (chunks, subject) = (&self.link.chunks, format!("$O.{BUCKET}.C.{}", blob.nuid));
+        let (mut hasher, mut left, mut next) = (Hasher::default(), most, 1);
+        for _ in 0..blob.chunks {
+            let chunk = match blob.chunks {
+                1 => soon(chunks.get_last_raw_message_by_subject(&subject)).await,
+                _ => soon(chunks.get_first_raw_message_by_subject(&subject, next)).await,
             };
-            left = left.checked_sub(length as u64).ok_or_else(altered)?;
-            hasher.update(&buffer[..length]);
-            out.write_all(&buffer[..length]).cannot("store a blob")?;
+            let chunk = chunk.map_err(|_| missing())?;
+            left = left.checked_sub(chunk.payload.len() as u64).ok_or_else(altered)?;
+            next = chunk.sequence + 1;
+            hasher.update(&chunk.payload);
+            out.write_all(&chunk.payload).cannot("store a blob")?;
             self.go_on()?;
         }
         if hasher.finish() == digest { Ok(()) } else { Err(altered()) }

@@ -28,7 +28,7 @@ use crate::{
 
 /// A worker beats each second. After this long without, another may have its order.
 const SILENT: Duration = Duration::from_secs(5);
-/// After this long, an order that may be delivered only once is given up.
+/// After this long an order is queued anew, or given up if it may be delivered only once.
 const LOST: Duration = Duration::from_secs(15);
 /// How long a worker has to sign a run that was cancelled.
 const TO_CANCEL: Duration = Duration::from_secs(15);
@@ -36,6 +36,8 @@ const LOOK_EVERY: Duration = Duration::from_secs(1);
 /// How long an order may wait for a worker, by default.
 const IN_THE_QUEUE: Duration = Duration::from_secs(60 * 60);
 const MOST_RESENDS: u32 = 3;
+/// How long a worker has to upload again what its receipt names.
+const TO_RESEND: Duration = Duration::from_secs(5 * 60);
 
 /// Why the coordinator must sign a run itself.
 pub(crate) enum Unanswered {
@@ -61,7 +63,6 @@ struct Dispatch<'a> {
     observer: &'a dyn Observer,
     cancel: &'a Cancel,
     signed: SignedOrder,
-    trusted: Vec<PublicKey>,
     /// The deliveries that were told to go ahead.
     granted: Vec<Nonce>,
     /// When a worker last showed that it is at it.
@@ -70,6 +71,8 @@ struct Dispatch<'a> {
     seen: HashSet<Digest>,
     next_answer: u64,
     resends: u32,
+    /// Since when a blob that a receipt names has been missing.
+    lacking: Option<Instant>,
     told: HashSet<String>,
 }
 
@@ -85,10 +88,10 @@ impl Remote {
         let mut dispatch = Dispatch {
             remote: self,
             signed: self.word(order, draft, runner)?,
-            trusted: runner.store.trusted_keys(&runner.host)?,
             heard: None,
             next_answer: 1,
             resends: 0,
+            lacking: None,
             runner,
             order,
             draft,
@@ -150,6 +153,11 @@ impl Dispatch<'_> {
         }
     }
 
+    /// Read each time, as trust may be given or taken while an order waits.
+    fn trusted(&self) -> Result<Vec<PublicKey>> {
+        self.runner.store.trusted_keys(&self.runner.host)
+    }
+
     fn is_taken(&self) -> bool {
         self.heard.is_some_and(|heard| heard.elapsed() < SILENT)
     }
@@ -161,7 +169,14 @@ impl Dispatch<'_> {
             link.persist(self.cancel, || link.ask(link.client.subscribe(self.subject("*"))))?;
         let (mut next_look, mut next_offer) = (Instant::now() + LOOK_EVERY, Instant::now());
         let (mut cancelled, mut offers) = (None, 0);
+        let (began, mut last_turn) = (Instant::now(), Instant::now());
         loop {
+            // Silence says nothing of the worker if the server was away, or this process was stopped.
+            if std::mem::replace(&mut last_turn, Instant::now()).elapsed() > SILENT || !link.is_up() {
+                for since in [&mut self.heard, &mut self.lacking].into_iter().flatten() {
+                    *since = last_turn;
+                }
+            }
             if self.cancel.signal().is_some() {
                 if cancelled.is_none() {
                     self.withdraw();
@@ -174,15 +189,15 @@ impl Dispatch<'_> {
                 return Err(Unanswered::Failed(Reason::Expired, error.hint("--deadline allows more time")));
             } else if !link.is_up() {
                 self.note(format!("{} is out of reach; waiting for it", link.name));
-                // Silence now says nothing of the worker.
-                self.heard = self.heard.map(|_| Instant::now());
             } else if self.draft.task.at_most_once && self.heard.is_some_and(|heard| heard.elapsed() > LOST) {
                 let error = Error::host("the worker was lost, and the task may be delivered only once");
                 return Err(Unanswered::Failed(Reason::WorkerLost, error));
             } else if Instant::now() >= next_offer && !self.is_taken() {
-                match self.offer(false) {
-                    Err(_) if !link.is_up() => continue,
-                    offered => offered?,
+                if self.heard.unwrap_or(began).elapsed() > LOST {
+                    self.remote.dequeue_delivered(self.draft.run_id);
+                }
+                if !self.offer(false)? {
+                    continue;
                 }
                 (next_offer, offers) = (Instant::now() + SILENT, offers + 1);
                 if offers % 12 == 3
@@ -209,7 +224,9 @@ impl Dispatch<'_> {
     }
 
     /// Puts the order in the queue, unless it is there. The server may have lost it, or a worker its answer.
-    fn offer(&self, upload_again: bool) -> Result<()> {
+    ///
+    /// `false` if the server went away.
+    fn offer(&self, upload_again: bool) -> Result<bool> {
         let Self { remote: Remote { link, key, uploaded, .. }, runner, order, signed, cancel, .. } = self;
         let (shelf, objects) = (Shelf::of_day(link, *key, signed.issued_at, cancel), runner.store.objects());
         let text = signed.sign(runner.key()).cannot("encode the order")?;
@@ -244,19 +261,12 @@ impl Dispatch<'_> {
         };
         // A server that is down is waited for by the caller, who also keeps the deadline.
         link.persist(cancel, || {
-            attempt().map(Ok).or_else(|error| if link.is_up() { Err(error) } else { Ok(Err(error)) })
-        })?
+            attempt().map(|()| true).or_else(|error| if link.is_up() { Err(error) } else { Ok(false) })
+        })
     }
 
-    /// Takes the order out of the queue, and stops whoever has it.
     fn withdraw(&self) {
-        let link = &self.remote.link;
-        if let Some(word) =
-            Say::Cancel.sign(&self.signed.ticket, self.runner.key()).ok().filter(|_| link.is_up())
-        {
-            link.tell(self.subject("cancel"), word);
-            let _ = link.ask(link.orders.purge().filter(subject::order(self.remote.key, self.draft.run_id)));
-        }
+        self.remote.withdraw(&self.signed.ticket, self.runner);
     }
 
     /// Gives the payload of a message that is an answer. Only an `ask` is signed, so the rest is only shown.
@@ -265,8 +275,8 @@ impl Dispatch<'_> {
         match message.subject.rsplit('.').next().unwrap_or_default() {
             "answer" => return Ok(Some(message.payload.to_vec())),
             "ask" => {
-                let reply =
-                    self.reply(&message.payload).map(|say| say.sign(&self.signed.ticket, self.runner.key()));
+                let reply = self.reply(&message.payload, &self.trusted()?);
+                let reply = reply.map(|say| say.sign(&self.signed.ticket, self.runner.key()));
                 let reply = reply.transpose()?.unwrap_or_default();
                 message.reply.inspect(|to| self.remote.link.tell(to.to_string(), reply));
             }
@@ -286,9 +296,8 @@ impl Dispatch<'_> {
     }
 
     /// The store is the authority on which orders are open, so a worker starts none without this word.
-    fn reply(&mut self, payload: &[u8]) -> Option<Say> {
-        let Some((Say::Ask { call, has_receipt }, _)) =
-            Say::open(payload, &self.signed.ticket, &self.trusted)
+    fn reply(&mut self, payload: &[u8], trusted: &[PublicKey]) -> Option<Say> {
+        let Some((Say::Ask { call, has_receipt }, _)) = Say::open(payload, &self.signed.ticket, trusted)
         else {
             self.note("a worker that is not trusted asked for the order, and was turned away".to_owned());
             return None;
@@ -332,8 +341,9 @@ impl Dispatch<'_> {
             self.seen.remove(&Digest::of(payload));
             return Ok(None);
         };
+        let trusted = self.trusted()?;
         if let Some((Say::Refuse { call, fault, why, hint }, worker)) =
-            Say::open(&bytes, &self.signed.ticket, &self.trusted)
+            Say::open(&bytes, &self.signed.ticket, &trusted)
         {
             self.granted.retain(|granted| *granted != call);
             (self.heard, self.resends) = (None, self.resends + 1);
@@ -351,7 +361,7 @@ impl Dispatch<'_> {
                 _ => Err(Unanswered::Failed(Reason::CouldNotStart, error)),
             };
         }
-        let receipt = match intake::open(&bytes, &self.signed.ticket, &self.trusted) {
+        let receipt = match intake::open(&bytes, &self.signed.ticket, &trusted) {
             Ok(receipt) => receipt,
             Err(why) => {
                 self.note(format!("an answer was refused: {why}"));
@@ -368,9 +378,11 @@ impl Dispatch<'_> {
             Ok(Some(why)) => Err(refuse(&why)),
             Err(Unfetched(Fault::AlteredBlob, error)) => Err(refuse(&error.message)),
             // Offered again, the worker that has the receipt sends it all once more.
-            Err(Unfetched(Fault::MissingBlob, _)) if self.resends < MOST_RESENDS => {
+            Err(Unfetched(Fault::MissingBlob, _))
+                if self.lacking.get_or_insert_with(Instant::now).elapsed() < TO_RESEND =>
+            {
                 self.seen.remove(&Digest::of(payload));
-                (self.next_answer, self.resends) = (1, self.resends + u32::from(link.is_up()));
+                self.next_answer = 1;
                 Ok(None)
             }
             Err(Unfetched(_, error)) => Err(error.into()),

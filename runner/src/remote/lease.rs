@@ -97,7 +97,9 @@ impl Observer for Lease<'_> {
     fn output(&self, stream: Stream, bytes: &[u8]) {
         let before = self.sent.fetch_add(bytes.len().min(MOST_LIVE), Relaxed);
         if before < MOST_LIVE && !bytes.is_empty() {
-            self.link.tell(self.subject(stream.name()), bytes.to_vec());
+            for piece in bytes.chunks(self.link.largest_message()) {
+                self.link.tell(self.subject(stream.name()), piece.to_vec());
+            }
             if before + bytes.len() >= MOST_LIVE {
                 self.note("no more output is shown; `terrarium logs` has it once the run has ended");
             }

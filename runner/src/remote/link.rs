@@ -18,12 +18,12 @@ use super::Address;
 use crate::{Cancel, Context, Error, Result};
 
 /// How long one request to the server may take.
-pub(super) const PATIENCE: Duration = Duration::from_secs(5);
+const PATIENCE: Duration = Duration::from_secs(5);
 /// The wait before a failed request, or a lost connection, is tried again.
 pub(super) const PAUSE: Duration = Duration::from_millis(250);
 /// An order's blobs may be a day older than it, and must outlast its deadline.
 const KEPT_FOR: Duration = Duration::from_secs(3 * 24 * 60 * 60);
-const BUCKET: &str = "TERRARIUM_BLOBS";
+pub(super) const BUCKET: &str = "TERRARIUM_BLOBS";
 
 /// Each names the coordinator's key first, so that a server's permissions can keep coordinators apart.
 pub(super) mod subject {
@@ -51,6 +51,8 @@ pub(super) struct Link {
     pub(super) orders: Stream,
     pub(super) answers: Stream,
     pub(super) blobs: ObjectStore,
+    /// The stream below `blobs`.
+    pub(super) chunks: Stream<()>,
     runtime: Runtime,
 }
 
@@ -68,7 +70,7 @@ impl Link {
                     ConnectErrorKind::Authentication | ConnectErrorKind::AuthorizationViolation => {
                         "set NATS_CREDS, NATS_NKEY, NATS_TOKEN, or NATS_USER and NATS_PASSWORD"
                     }
-                    _ if error.to_string().contains("certificate") || error.kind() == ConnectErrorKind::Tls => {
+                    _ if error.to_string().to_lowercase().contains("certificate") || error.kind() == ConnectErrorKind::Tls => {
                         "name the server's authority in NATS_CA, and your own certificate in NATS_CERT and NATS_KEY"
                     }
                     _ => "check the URL, and that `nats-server -js` runs there",
@@ -81,7 +83,13 @@ impl Link {
             })?;
             Result::<_>::Ok((client, jetstream, streams))
         })?;
-        Ok(Self { name, client, jetstream, orders, answers, blobs, runtime })
+        let chunks = runtime.block_on(soon(jetstream.get_stream_no_info(format!("OBJ_{BUCKET}"))))?;
+        Ok(Self { name, client, jetstream, orders, answers, blobs, chunks, runtime })
+    }
+
+    /// The most bytes that go into one message. It leaves room for headers, under any server's limit.
+    pub(super) fn largest_message(&self) -> usize {
+        (self.client.server_info().max_payload / 2).clamp(512, 256 << 10)
     }
 
     /// A subscription must be dropped, and a task spawned, while this is held.

@@ -32,8 +32,8 @@ pub use address::Address;
 pub(crate) use dispatch::Unanswered;
 use futures_util::StreamExt;
 use link::{Link, subject};
-use terrarium_receipt::Digest;
-use wire::Presence;
+use terrarium_receipt::{Digest, RunId, Ticket};
+use wire::{Presence, Say};
 pub use worker::{Worker, WorkerEvent};
 
 use crate::{Error, Result, run::Runner};
@@ -63,7 +63,48 @@ impl Remote {
     pub(crate) fn connect(address: &Address, deadline: Option<Duration>, runner: &Runner) -> Result<Self> {
         let (link, key) = (Link::open(address, &runner.host)?, runner.key().public().id());
         let remote = Self { link, key, deadline, uploaded: Mutex::default() };
+        remote.withdraw_ended(runner)?;
         remote.roll_call(runner, Duration::ZERO).map(|_| remote)
+    }
+
+    /// Takes an order out of the queue, and stops whoever has it.
+    fn withdraw(&self, ticket: &Ticket, runner: &Runner) {
+        let (link, id) = (&self.link, ticket.run_id);
+        if let Some(word) = Say::Cancel.sign(ticket, runner.key()).ok().filter(|_| link.is_up()) {
+            link.tell(subject::of_run(self.key, id, "cancel"), word);
+            self.dequeue(id, u64::MAX);
+        }
+    }
+
+    /// Removes a run's order, if its place in the stream is at most `last`.
+    ///
+    /// Not by a purge, at which nats-server 2.9 forgets the leases of all other orders.
+    fn dequeue(&self, id: RunId, last: u64) {
+        let link = &self.link;
+        let order = link.ask(link.orders.get_last_raw_message_by_subject(&subject::order(self.key, id)));
+        if let Some(order) = order.ok().filter(|order| order.sequence <= last) {
+            let _ = link.ask(link.orders.delete_message(order.sequence));
+        }
+    }
+
+    /// Removes an order that the queue has handed out, so that it can be offered anew. A server that
+    /// crashed may keep the order and lose its lease, and would then never deliver it.
+    fn dequeue_delivered(&self, id: RunId) {
+        if let Ok(queue) = self.link.ask(self.link.orders.consumer_info(self.key.short())) {
+            self.dequeue(id, queue.delivered.stream_sequence);
+        }
+    }
+
+    /// Frees the workers from orders whose coordinator was killed. To them, it might only be offline.
+    fn withdraw_ended(&self, runner: &Runner) -> Result<()> {
+        let (link, all, mut next) = (&self.link, subject::order(self.key, "*"), 1);
+        while let Ok(order) = link.ask(link.orders.get_first_raw_message_by_subject(&all, next)) {
+            next = order.sequence + 1;
+            let id = order.subject.rsplit('.').next().and_then(|id| id.parse::<RunId>().ok());
+            let run = id.map(|id| runner.store.run(id)).transpose()?.flatten();
+            run.filter(|run| run.verdict.is_some()).inspect(|run| self.withdraw(&run.ticket, runner));
+        }
+        Ok(())
     }
 
     /// How many orders the workers can run at once.

@@ -49,6 +49,8 @@ pub struct Worker<'a> {
     pub(super) tier: TierChoice,
     pub(super) projects: TempDir,
     running: Mutex<HashSet<RunId>>,
+    /// The keys of which it has been said, once, that they do not trust this worker.
+    turned_away: Mutex<HashSet<Digest>>,
 }
 
 /// What is left to do with a delivery.
@@ -74,7 +76,15 @@ impl<'a> Worker<'a> {
             .tempdir();
         let (projects, link) =
             (projects.cannot("make a temporary folder")?, Link::open(address, &runner.host)?);
-        Ok(Self { runner, link, cap, tier, projects, running: Mutex::default() })
+        Ok(Self {
+            runner,
+            link,
+            cap,
+            tier,
+            projects,
+            running: Mutex::default(),
+            turned_away: Mutex::default(),
+        })
     }
 
     /// Takes orders until `drain` is thrown, and finishes those that it has. With `abort`, which must
@@ -221,6 +231,10 @@ impl<'a> Worker<'a> {
     ) -> Result<Then> {
         let (Self { runner, link, .. }, ticket) = (self, &order.ticket);
         let (id, call, from) = (ticket.run_id, Nonce::mint().cannot("mint a nonce")?, key.id());
+        // Another coordinator could otherwise name a run, to be sent its changes or to have it forgotten.
+        if runner.store.run(id)?.is_some_and(|run| run.ticket != *ticket) {
+            return Ok(Then::Drop("another run here has its id".into()));
+        }
         let earlier = self.earlier(id)?;
         let ask =
             Say::Ask { call: call.clone(), has_receipt: earlier.is_some() }.sign(ticket, runner.key())?;
@@ -229,7 +243,9 @@ impl<'a> Worker<'a> {
             Ok(Some((Say::Go(named), _))) if named == call => {}
             Ok(Some(_)) => return Ok(Then::Return(2 * ROUND)),
             Ok(None) => {
-                tell(WorkerEvent::Note(&format!("key {} does not trust this worker", from.short())));
+                if self.turned_away.lock().unwrap_or_else(PoisonError::into_inner).insert(from) {
+                    tell(WorkerEvent::Note(&format!("key {} does not trust this worker", from.short())));
+                }
                 return Ok(Then::Return(Duration::ZERO));
             }
             Err(_) if delivery.info().is_ok_and(|info| info.delivered < MOST_UNHEARD) => {
