@@ -13,6 +13,7 @@ mod node;
 mod openssl;
 mod project;
 mod python;
+mod remote;
 mod rust;
 mod schemas;
 #[path = "../support/mod.rs"]

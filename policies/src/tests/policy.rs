@@ -190,3 +190,35 @@ fn a_looser_run_is_named() {
     ];
     assert_eq!(looser(wider, &SandboxRecord::default()), expected);
 }
+
+#[test]
+fn a_cap_leaves_only_what_both_policies_grant() {
+    let machine = Machine::new();
+    machine.write("data/file", "");
+    machine.write("scratch/sub/file", "");
+    std::os::unix::fs::symlink(machine.at("home"), machine.at("data/link")).unwrap();
+    let cap = r#"
+        require = "metadata"
+        files = { read = ["../data"], write = ["../scratch"] }
+        env.pass = ["CI"]
+        setup.network.allow = ["*.example.org"]
+        limits = { memory = "1GiB", processes = 4000 }"#;
+    let asked = r#"
+        files.read = ["../data/file", "../data/link", "../data2", "../scratch/sub"]
+        files.write = ["../data", "../scratch"]
+        network.allow = ["a.example.org", "example.com"]
+        proof.network.host = true
+        env = { pass = ["CI", "TOKEN"], set = { A = "b" } }
+        limits = { memory = "16GiB", processes = 50 }"#;
+    let left = r#"
+        require = "metadata"
+        files = { read = ["../data/file"], write = ["../scratch"] }
+        setup.network.allow = ["a.example.org"]
+        env = { pass = ["CI"], set = { A = "b" } }
+        limits = { memory = "1GiB", processes = 50 }"#;
+    let [cap, mut policy, left] = [cap, asked, left].map(|text| machine.policy(text).unwrap());
+    let lost = policy.cap(&cap);
+    assert_eq!(policy.to_toml(&machine.host), left.to_toml(&machine.host));
+    assert!(lost.contains(&"pass the variable TOKEN".to_owned()), "{lost:?}");
+    assert_eq!(policy.cap(&cap), [""; 0]);
+}
