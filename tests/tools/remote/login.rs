@@ -1,5 +1,9 @@
 //! Logging in, TLS, and what the user is told when something is missing.
 
+use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
+use ed25519_dalek::{Signer, SigningKey};
+use serde_json::json;
+
 use super::*;
 
 /// The server of `config` admits a worker and a coordinator with this login in the URL and these variables.
@@ -54,11 +58,49 @@ fn nkey(prefix: &[u8], key: &[u8]) -> String {
 #[test]
 fn an_nkey_logs_in() {
     let Some(mut site) = Site::new() else { return };
-    let public = ed25519_dalek::SigningKey::from_bytes(&[7; 32]).verifying_key();
+    let public = SigningKey::from_bytes(&[7; 32]).verifying_key();
     site.write("../seed", nkey(&[0x95, 0], &[7; 32]));
     let config = format!("authorization {{ users: [{{ nkey: {} }}] }}", nkey(&[0xa0], public.as_bytes()));
     let seed = site.absolute("../seed");
     admits(&mut site, &config, "", &[("NATS_NKEY", &seed)]);
+}
+
+#[test]
+fn a_credentials_file_logs_in() {
+    let Some(mut site) = Site::new() else { return };
+    let [operator, system, account, user] = [(0x70, 1), (0, 2), (0, 3), (0xa0, 4)].map(|(prefix, seed)| {
+        let key = SigningKey::from_bytes(&[seed; 32]);
+        (nkey(&[prefix], key.verifying_key().as_bytes()), key)
+    });
+    let jwt = |(issuer, key): &(String, SigningKey), subject: &str, mut claims: Value| {
+        claims["version"] = json!(2);
+        let parts = [
+            json!({"typ": "JWT", "alg": "ed25519-nkey"}),
+            json!({"iss": issuer, "sub": subject, "nats": claims}),
+        ];
+        let signed = parts.map(|part| URL_SAFE_NO_PAD.encode(part.to_string())).join(".");
+        format!("{signed}.{}", URL_SAFE_NO_PAD.encode(key.sign(signed.as_bytes()).to_bytes()))
+    };
+    let unlimited = |names: &str| names.split(' ').map(|name| (name, -1)).collect::<Value>();
+    let limits =
+        unlimited("subs data payload conn imports exports mem_storage disk_storage streams consumer");
+    let config = format!(
+        "operator: {:?}\nsystem_account: {}\nresolver: MEMORY\nresolver_preload: {}",
+        jwt(&operator, &operator.0, json!({"type": "operator"})),
+        system.0,
+        json!({
+            &system.0: jwt(&operator, &system.0, json!({"type": "account"})),
+            &account.0: jwt(&operator, &account.0, json!({"type": "account", "limits": limits})),
+        })
+    );
+    let token = jwt(&account, &user.0, json!({"type": "user", "subs": -1, "data": -1, "payload": -1}));
+    let block = |name, text| format!("-----BEGIN {name}-----\n{text}\n------END {name}------\n");
+    site.write(
+        "../creds",
+        block("NATS USER JWT", token) + &block("USER NKEY SEED", nkey(&[0x95, 0], &[4; 32])),
+    );
+    let creds = site.absolute("../creds");
+    admits(&mut site, &config, "", &[("NATS_CREDS", &creds)]);
 }
 
 #[test]
@@ -93,7 +135,7 @@ fn what_is_missing_is_named_and_nothing_is_stored() {
             site.remote(&format!("{command} task.md")).refused(4).says(what);
         }
         site.assert_nothing_ran();
-        assert_eq!(site.cli("loop list --json").json(), serde_json::json!([]));
+        assert_eq!(site.cli("loop list --json").json(), json!([]));
     };
     lacks(&site, "no worker is connected");
     site.server.restart("", false);
