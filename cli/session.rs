@@ -82,6 +82,14 @@ impl Session {
         (name.starts_with("batch_") && !Path::new(name).is_file()).then(|| store.find_batch(name)).transpose()
     }
 
+    /// As [`find_ended`](Self::find_ended), for its changes alone. A worker's late receipt has those too.
+    pub(crate) fn find_draft(&self, store: &Store, name: &str) -> Result<Box<VerifiedReceipt>> {
+        self.find_ended(store, name).map(|ended| ended.receipt).or_else(|error| {
+            let verifier = Verifier { allow_late: true, ..Verifier::local(store, &self.host)? };
+            verifier.file(Path::new(name))?.verified.map(Box::new).ok_or(error)
+        })
+    }
+
     /// As [`find`](Self::find), for a command that needs the run to have ended.
     pub(crate) fn find_ended(&self, store: &Store, name: &str) -> Result<Ended> {
         match self.find(store, name)? {

@@ -20,8 +20,8 @@ pub(crate) struct Args {
 impl Args {
     pub(crate) fn run(self, session: &Session) -> Result<Exit> {
         let store = session.store()?;
-        let ended = session.find_ended(&store, &self.run)?;
-        let result = ended.receipt.result();
+        let receipt = session.find_draft(&store, &self.run)?;
+        let result = receipt.result();
         // git reads the paths of a patch from the top level, wherever it is run.
         let below_top =
             ended.stored.as_ref().and_then(|run| run.source.strip_prefix(project_around(&run.source)).ok());

@@ -83,7 +83,7 @@ impl Args {
     fn run_until(self, session: &Session, cancel: &Cancel, tether: Option<Tether>) -> Result<Exit> {
         let out = if self.detach { OutFile::Nowhere } else { OutFile::check(&self.out, session.json)? };
         // The draft may be named by the very file that is about to go.
-        let draft = self.from.as_ref().map(|name| session.find_ended(&session.store()?, name)).transpose();
+        let draft = self.from.as_ref().map(|name| session.find_draft(&session.store()?, name)).transpose();
         let store = Store::existing(&session.host);
         if !self.dry_run {
             out.heed_gate(store.as_ref().ok().and_then(Option::as_ref), &session.host)?.clear()?;
@@ -99,7 +99,7 @@ impl Args {
         self.remote.connect(&runner)?;
         let progress = Progress::start(session.quiet);
         job.notes.iter().for_each(|note| progress.note(note));
-        let from = draft.as_ref().map(|draft| draft.receipt.result().run_id);
+        let from = draft.as_ref().map(|draft| draft.result().run_id);
         let key = self.idempotency_key.as_ref().map(|key| IdempotencyKey::new(key, &job, from));
         let first_run = || key.map_or(Ok(None), |key| key.first_run(&runner.store));
         let conclude = |finished| self.conclude(session, &runner, &job, &finished, &out, cancel);
@@ -118,7 +118,7 @@ impl Args {
         let snapshot = runner.snapshot(&job, cancel, &progress)?;
         let mut order = Order { key, ..Order::new(&job, &snapshot)? };
         if let Some(draft) = draft {
-            order.seed_from(draft.receipt.result())?;
+            order.seed_from(draft.result())?;
         }
         if self.dry_run {
             drop(progress);

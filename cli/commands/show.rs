@@ -67,6 +67,7 @@ pub(super) fn run(session: &Session, store: &Store, found: Found) -> Result<()> 
                 }),
             );
             sheet.rows("receipt", [path.to_string_lossy()]);
+            sheet.rows("late", store.late_receipts(result.run_id).iter().map(|path| path.to_string_lossy()));
             output::print(sheet.text)
         }
     }

@@ -158,6 +158,7 @@ impl Args {
             }),
             store: store.as_ref(),
             consume: self.consume,
+            allow_late: false,
             keys,
             task,
             tree,

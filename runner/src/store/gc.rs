@@ -13,7 +13,10 @@ use rusqlite::Row;
 use serde::Serialize;
 use terrarium_receipt::{Digest, Node, RunId, Tree};
 
-use super::{Store, runs::parse};
+use super::{
+    Store,
+    runs::{LATE, parse},
+};
 use crate::{
     Context, Result,
     files::{self, Durability},
@@ -162,8 +165,9 @@ impl Store {
         for run in runs.iter().filter(|run| run.needed) {
             kept.keep(&run.trees, &run.changed, size(&self.run_folder(run.id)), u64::MAX);
         }
-        let logs =
-            |run: &Holding| entries(&self.run_folder(run.id)).filter(|path| !path.ends_with("receipt.json"));
+        let is_receipt =
+            |path: &Path| path.ends_with("receipt.json") || path.extension().is_some_and(|end| end == LATE);
+        let logs = |run: &Holding| entries(&self.run_folder(run.id)).filter(move |path| !is_receipt(path));
         let (mut thinned, mut dropped, mut staying) = (Vec::new(), Vec::new(), Vec::new());
         for run in runs.iter().filter(|run| !run.needed) {
             let essential =

@@ -16,6 +16,8 @@ use crate::{
     run::IdempotencyKey,
 };
 
+/// The ending of a late receipt. It is not `json`, so that `verify` of the folder passes over it.
+pub(super) const LATE: &str = "receipt";
 const COLUMNS: &str =
     "id, fingerprint, nonce, title, source, started_at, parent, verdict, reason, applied, queued";
 
@@ -128,6 +130,28 @@ impl Store {
         self.write(Durability::Power, |db| db.execute(sql, [id.to_string()])).map(drop)
     }
 
+    /// Keeps a worker's receipt for a run that has another, and has `gc` spare its changes as that run's.
+    pub(crate) fn record_late(&self, late: &VerifiedReceipt, text: &[u8]) -> Result<()> {
+        let (id, changed) = (late.result().run_id, both_sides(late.result()));
+        let path = self.run_folder(id).join(format!("late-{}.{LATE}", late.signer().short()));
+        files::replace(&path, text, 0o600, Durability::Power).at("write", &path)?;
+        self.write(Durability::Power, |db| {
+            let known: Vec<u8> =
+                db.query_row("SELECT changed FROM runs WHERE id = ?", [id.to_string()], |row| row.get(0))?;
+            db.execute(
+                "UPDATE runs SET changed = ? WHERE id = ?",
+                ([known, changed].concat(), id.to_string()),
+            )
+            .map(drop)
+        })
+    }
+
+    pub fn late_receipts(&self, id: RunId) -> Vec<PathBuf> {
+        let paths =
+            std::fs::read_dir(self.run_folder(id)).into_iter().flatten().flatten().map(|entry| entry.path());
+        paths.filter(|path| path.extension().is_some_and(|end| end == LATE)).collect()
+    }
+
     /// Drops a worker's run that was cut short, so that its order can be run again.
     pub(crate) fn forget_run(&self, id: RunId) -> Result<()> {
         let (sql, folder) = ("DELETE FROM runs WHERE id = ? AND verdict IS NOT NULL", self.run_folder(id));
@@ -153,8 +177,7 @@ impl Store {
     /// Notes that a run's receipt has been written. If this is lost, the receipt is found and adopted.
     pub(crate) fn end_run(&self, result: &RunResult) -> Result<()> {
         let trees = [*result.input.tree.as_bytes(), *result.output_tree.as_bytes()].concat();
-        let sides = result.changes.iter().flat_map(|change| [change.before, change.after]).flatten();
-        let changed: Vec<u8> = sides.flat_map(|entry| *entry.digest.as_bytes()).collect();
+        let changed = both_sides(result);
         let mut grown = self.objects.take_added();
         files::visit(&self.run_folder(result.run_id), &mut |stat| grown += files::disk_use(stat));
         self.write(Durability::Process, |db| {
@@ -266,6 +289,12 @@ impl Store {
     pub fn consume(&self, receipt: &VerifiedReceipt) -> Result<bool> {
         self.write(Durability::Power, |db| consume(db, receipt))
     }
+}
+
+/// The digests of what a run's changes replace, and of what they put there, end to end.
+fn both_sides(result: &RunResult) -> Vec<u8> {
+    let sides = result.changes.iter().flat_map(|change| [change.before, change.after]).flatten();
+    sides.flat_map(|entry| *entry.digest.as_bytes()).collect()
 }
 
 pub(super) fn consume(db: &rusqlite::Connection, receipt: &VerifiedReceipt) -> rusqlite::Result<bool> {

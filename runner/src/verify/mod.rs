@@ -38,6 +38,8 @@ pub struct Verifier<'a> {
     pub rerun: Option<Rerun>,
     /// Whether a receipt is accepted only once.
     pub consume: bool,
+    /// Whether a worker's receipt will do that the coordinator did not take, as it may for a draft.
+    pub allow_late: bool,
 }
 
 /// All that was found out about one receipt.
@@ -84,6 +86,7 @@ impl<'a> Verifier<'a> {
             policy: None,
             rerun: None,
             consume: false,
+            allow_late: false,
         })
     }
 
@@ -151,7 +154,10 @@ impl<'a> Verifier<'a> {
 
     fn correlate(&self, authentic: Authentic, stored: Option<(Ticket, bool)>) -> Result<Correlation> {
         let mut expect = self.expect.clone();
-        let first = stored.as_ref().filter(|(_, is_remote)| *is_remote).map(|_| self.is_first(&authentic));
+        let first = stored
+            .as_ref()
+            .filter(|(_, is_remote)| *is_remote && !self.allow_late)
+            .map(|_| self.is_first(&authentic));
         expect.ticket = expect.ticket.or(stored.map(|(ticket, _)| ticket));
         expect.task_fingerprint =
             self.task.as_ref().map(ExpectedTask::fingerprint).or(expect.task_fingerprint);
@@ -183,7 +189,9 @@ impl<'a> Verifier<'a> {
             "first",
             match taken.is_some_and(|taken| taken.result() == authentic.result()) {
                 true => Ok("it is the answer that the coordinator took".to_owned()),
-                false => Err(format!("the coordinator did not take it as the answer to {id}")),
+                false => Err(format!(
+                    "the coordinator did not take it as the answer to {id}; only `diff` and `run --from` do"
+                )),
             },
         )
     }
