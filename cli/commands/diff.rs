@@ -21,10 +21,11 @@ impl Args {
     pub(crate) fn run(self, session: &Session) -> Result<Exit> {
         let store = session.store()?;
         let receipt = session.find_draft(&store, &self.run)?;
+        let stored = store.run(receipt.result().run_id)?;
         let result = receipt.result();
         // git reads the paths of a patch from the top level, wherever it is run.
         let below_top =
-            ended.stored.as_ref().and_then(|run| run.source.strip_prefix(project_around(&run.source)).ok());
+            stored.as_ref().and_then(|run| run.source.strip_prefix(project_around(&run.source)).ok());
         let prefix = below_top.map_or(&[][..], |path| path.as_os_str().as_bytes());
         if session.json {
             let mut text = Vec::new();

@@ -166,6 +166,9 @@ pub(crate) fn ending(phase: &Phase) -> String {
 
 /// The tier, and what it left unenforced.
 pub(crate) fn sandbox(result: &RunResult) -> String {
+    if result.sandbox.enforced.is_empty() {
+        return "none on this host".to_owned();
+    }
     let sandbox = &result.sandbox;
     let unenforced: Vec<_> = sandbox.unenforced.iter().map(|protection| protection.as_str()).collect();
     let holes = if unenforced.is_empty() {

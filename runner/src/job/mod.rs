@@ -229,6 +229,12 @@ impl Job {
 
     /// What `sandbox` enforces in every stage that this job has.
     pub fn sandbox_record(&self, sandbox: Sandbox) -> SandboxRecord {
+        if self.is_remote {
+            // Only a worker's own receipt can say that anything was enforced.
+            let mut none = SandboxRecord::default();
+            none.unenforced = Protection::ALL.to_vec();
+            return none;
+        }
         let used = STAGES.into_iter().filter(|stage| self.command(*stage).is_some());
         sandbox.record(used.map(|stage| self.network(stage)).max().unwrap_or(Network::Off))
     }

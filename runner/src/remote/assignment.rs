@@ -2,13 +2,13 @@
 
 use std::{fs::File, path::Path, time::Duration};
 
-use terrarium_receipt::{Digest, TreePath};
+use terrarium_receipt::{Digest, TreePath, record::PolicyRecord};
 
 use super::{
     Worker,
     blobs::{Shelf, Unfetched},
     lease::Lease,
-    wire::SignedOrder,
+    order::SignedOrder,
 };
 use crate::{
     Context, Error, Result,
@@ -52,7 +52,20 @@ impl Worker<'_> {
             seed,
             ..Order::new(&job, &snapshot)?
         };
-        Ok(runner.begin_ordered(order, signed.input.clone())?.finish(&lease.cancel, lease)?)
+        let begun = runner.begin_ordered(order, signed.input.clone(), self.policy_record(&job, signed))?;
+        Ok(begun.finish(&lease.cancel, lease)?)
+    }
+
+    /// Each path is spelt as in the order, since the coordinator cannot know this host's home folder.
+    fn policy_record(&self, job: &Job, order: &SignedOrder) -> PolicyRecord {
+        let (mut record, home) = (job.policy_record(), self.runner.host.home.clone().unwrap_or_default());
+        let phases = [&mut record.grants, &mut record.setup, &mut record.child, &mut record.proof];
+        for path in phases.into_iter().flat_map(|grants| grants.read.iter_mut().chain(&mut grants.write)) {
+            if path.starts_with('~') && !order.policy.contains(&toml::Value::from(&**path).to_string()) {
+                *path = path.replacen('~', home.to_string_lossy().trim_end_matches('/'), 1);
+            }
+        }
+        record
     }
 
     fn job(&self, order: &SignedOrder, from: Digest, observer: &dyn Observer) -> Result<Job> {

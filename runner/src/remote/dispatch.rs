@@ -8,18 +8,22 @@ use std::{
 
 use async_nats::{
     Message,
-    jetstream::{context::PublishErrorKind, message::PublishMessage},
+    jetstream::{
+        context::PublishErrorKind,
+        message::{PublishMessage, StreamMessage},
+    },
 };
 use futures_util::StreamExt;
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use terrarium_receipt::{Digest, Nonce, PublicKey, Reason, Record, RunResult, VerifiedReceipt};
 
 use super::{
-    LONGEST_DEADLINE, Remote,
+    Remote,
     blobs::{Shelf, Unfetched},
     intake,
-    link::subject,
-    wire::{Fault, Say, SignedOrder},
+    link::{PAUSE, subject},
+    order::SignedOrder,
+    wire::{Fault, Say},
 };
 use crate::{
     Cancel, Context, Error, Result,
@@ -33,8 +37,6 @@ const LOST: Duration = Duration::from_secs(15);
 /// How long a worker has to sign a run that was cancelled.
 const TO_CANCEL: Duration = Duration::from_secs(15);
 const LOOK_EVERY: Duration = Duration::from_secs(1);
-/// How long an order may wait for a worker, by default.
-const IN_THE_QUEUE: Duration = Duration::from_secs(60 * 60);
 const MOST_RESENDS: u32 = 3;
 /// How long a worker has to upload again what its receipt names.
 const TO_RESEND: Duration = Duration::from_secs(5 * 60);
@@ -87,7 +89,7 @@ impl Remote {
         let (granted, seen, told) = Default::default();
         let mut dispatch = Dispatch {
             remote: self,
-            signed: self.word(order, draft, runner)?,
+            signed: SignedOrder::of(order, draft, runner, self.deadline)?,
             heard: None,
             next_answer: 1,
             resends: 0,
@@ -106,39 +108,6 @@ impl Remote {
             dispatch.withdraw();
         }
         outcome.map_err(|why| if cancel.signal().is_some() { Unanswered::Cancelled } else { why })
-    }
-
-    fn word(&self, order: &Order<'_>, draft: &RunResult, runner: &Runner) -> Result<SignedOrder> {
-        let (job, task, now) = (order.job, &draft.task, Timestamp::now());
-        // A setup may run before each of three steps, and the whole may be done twice.
-        let steps = if task.setup.is_some() { 4 } else { 1 };
-        let limits =
-            task.timeout_ms.saturating_mul(steps).saturating_add(task.proof_timeout_ms.saturating_mul(2));
-        let usual = IN_THE_QUEUE.saturating_add(Duration::from_millis(limits).saturating_mul(2));
-        let time = self.deadline.unwrap_or(usual).min(LONGEST_DEADLINE);
-        let text = |text: &std::ffi::OsStr| text.to_string_lossy().into_owned();
-        let ignores = postcard::to_stdvec(&order.snapshot.rules).map_err(Error::host)?;
-        Ok(SignedOrder {
-            ticket: draft.ticket(),
-            issued_at: now,
-            deadline: now + SignedDuration::from_millis(time.as_millis() as i64),
-            project: text(job.setting.source.file_name().unwrap_or_default()),
-            text: job.task.text.clone(),
-            body: job.task.body.clone(),
-            task: task.clone(),
-            policy_name: draft.policy.name.clone(),
-            policy: job.setting.policy.to_toml(&runner.host),
-            tier: job.tier,
-            input: draft.input.clone(),
-            seed: order.seed.as_ref().map(|seed| seed.digest()),
-            ignores: runner.store.objects().put(&ignores)?,
-            challenge: draft.challenge.clone(),
-            context: order.context.clone(),
-            env: order.env.iter().map(|(name, value)| (text(name), text(value))).collect(),
-            parent: draft.parent.clone(),
-            from: draft.from,
-            tests_before: order.tests_before,
-        })
     }
 }
 
@@ -185,8 +154,7 @@ impl Dispatch<'_> {
                     return Err(Unanswered::Cancelled);
                 }
             } else if Timestamp::now() >= self.signed.deadline {
-                let error = Error::host("no worker gave a receipt before the order's deadline");
-                return Err(Unanswered::Failed(Reason::Expired, error.hint("--deadline allows more time")));
+                return self.expire();
             } else if !link.is_up() {
                 self.note(format!("{} is out of reach; waiting for it", link.name));
             } else if self.draft.task.at_most_once && self.heard.is_some_and(|heard| heard.elapsed() > LOST) {
@@ -212,7 +180,7 @@ impl Dispatch<'_> {
             }
             if Instant::now() >= next_look && link.is_up() {
                 cancelled.inspect(|_| self.withdraw());
-                answers.extend(self.look());
+                answers.extend(self.look().map(|answer| answer.payload.to_vec()));
                 next_look = Instant::now() + LOOK_EVERY;
             }
             for payload in answers {
@@ -221,6 +189,22 @@ impl Dispatch<'_> {
                 }
             }
         }
+    }
+
+    /// This host may have been asleep while the server took an answer in time, by its own clock.
+    fn expire(&mut self) -> Result<Answer, Unanswered> {
+        let (link, began) = (&self.remote.link, Instant::now());
+        while !link.is_up() && began.elapsed() < SILENT && !self.cancel.sleep(PAUSE) {}
+        let deadline = self.signed.deadline.as_second();
+        while let Some(answer) = self.look().filter(|answer| answer.time.unix_timestamp() < deadline) {
+            let next = self.next_answer;
+            if let Some(answer) = self.judge(&answer.payload)? {
+                return Ok(answer);
+            }
+            self.next_answer = next;
+        }
+        let error = Error::host("no worker gave a receipt before the order's deadline");
+        Err(Unanswered::Failed(Reason::Expired, error.hint("--deadline allows more time")))
     }
 
     /// Puts the order in the queue, unless it is there. The server may have lost it, or a worker its answer.
@@ -318,11 +302,11 @@ impl Dispatch<'_> {
     }
 
     /// The next answer in the stream, in case it was published while we were not listening.
-    fn look(&mut self) -> Option<Vec<u8>> {
+    fn look(&mut self) -> Option<StreamMessage> {
         let link = &self.remote.link;
         let found =
             link.ask(link.answers.get_first_raw_message_by_subject(self.subject("answer"), self.next_answer));
-        found.ok().inspect(|found| self.next_answer = found.sequence + 1).map(|found| found.payload.to_vec())
+        found.ok().inspect(|found| self.next_answer = found.sequence + 1)
     }
 
     /// An error ends the run. Whatever no trusted key signed is passed over.

@@ -10,10 +10,10 @@ use super::{
     Remote,
     blobs::{Shelf, Unfetched},
     link::subject,
+    wire::Fault,
 };
 use crate::{
-    Cancel, Context, Result,
-    files::{self, Durability},
+    Cancel, Result,
     rules::Rules,
     run::{Order, Runner, Step, Stream, log_path},
     sandbox::TierChoice,
@@ -116,9 +116,12 @@ impl Remote {
             let bytes = shelf.unpack(&answer.payload).unwrap_or_default();
             let is_late = std::fs::read(store.receipt_path(id)).is_ok_and(|accepted| accepted != bytes);
             if let Some(late) = is_late.then(|| open(&bytes, &run.ticket, &trusted).ok()).flatten() {
-                let _ = shelf.download(written(late.result()), store.objects());
-                let path = store.run_folder(id).join(format!("late-{}.receipt", late.signer().short()));
-                files::replace(&path, &bytes, 0o600, Durability::Power).at("write", &path)?;
+                let _objects = store.hold_objects()?;
+                match shelf.download(written(late.result()), store.objects()) {
+                    // The answer stays on the server for the next command.
+                    Err(Unfetched(fault, _)) if fault == Fault::Other || !link.is_up() => continue,
+                    _ => store.record_late(&late, &bytes)?,
+                }
             }
             link.ask(link.answers.purge().filter(answer.subject.to_string()).sequence(next))?;
         }

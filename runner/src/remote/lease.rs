@@ -17,7 +17,8 @@ use tokio::task::JoinHandle;
 
 use super::{
     link::{Link, subject},
-    wire::{Say, SignedOrder},
+    order::SignedOrder,
+    wire::Say,
 };
 use crate::{
     Cancel, Result,

@@ -19,6 +19,7 @@ mod dispatch;
 mod intake;
 mod lease;
 mod link;
+mod order;
 mod wire;
 mod worker;
 

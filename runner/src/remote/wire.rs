@@ -1,53 +1,9 @@
-//! What a coordinator and its workers say to each other.
+//! What a coordinator and its workers say to each other, besides an order.
 
-use std::collections::BTreeMap;
-
-use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use terrarium_receipt::{
-    Digest, Nonce, PublicKey, Record, RunId, SigningKey, Ticket,
-    record::{Input, TaskRecord},
-};
+use terrarium_receipt::{Digest, Nonce, PublicKey, Record, SigningKey, Ticket};
 
-use crate::{Context, Result, sandbox::TierChoice};
-
-/// One run to make. It holds the value of no variable that a policy passes.
-#[derive(Clone, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase", deny_unknown_fields)]
-pub(super) struct SignedOrder {
-    pub(super) ticket: Ticket,
-    pub(super) issued_at: Timestamp,
-    pub(super) deadline: Timestamp,
-    /// The name of the project's folder, which some tools go by.
-    pub(super) project: String,
-    /// The task file, and the part of it that is the prompt.
-    pub(super) text: String,
-    pub(super) body: String,
-    pub(super) task: TaskRecord,
-    pub(super) policy_name: String,
-    /// The policy and its parents, as one file.
-    pub(super) policy: String,
-    pub(super) tier: TierChoice,
-    pub(super) input: Input,
-    pub(super) seed: Option<Digest>,
-    /// The ignore rules that the tree does not hold, as a blob.
-    pub(super) ignores: Digest,
-    pub(super) challenge: Option<String>,
-    pub(super) context: Option<String>,
-    /// A loop's own variables.
-    pub(super) env: BTreeMap<String, String>,
-    pub(super) parent: Option<String>,
-    pub(super) from: Option<RunId>,
-    pub(super) tests_before: Option<u64>,
-}
-
-impl Record for SignedOrder {
-    const TYPE: &str = "urn:terrarium:order:v1";
-
-    fn subjects(&self) -> Vec<(&'static str, Digest)> {
-        vec![("task", self.ticket.task_fingerprint), ("tree", self.input.tree)]
-    }
-}
+use crate::{Context, Result};
 
 /// Something that either side says about one run.
 #[derive(Serialize, Deserialize)]

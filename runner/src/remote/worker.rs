@@ -24,7 +24,8 @@ use super::{
     intake,
     lease::{LEASE, Lease},
     link::{Link, PAUSE, subject},
-    wire::{Presence, Say, SignedOrder},
+    order::SignedOrder,
+    wire::{Presence, Say},
 };
 use crate::{Cancel, Context, Error, Result, run::Runner, sandbox::TierChoice, verify::Verifier};
 
@@ -263,7 +264,7 @@ impl<'a> Worker<'a> {
             let payload = shelf.pack(message)?.into();
             link.ask(async { link.jetstream.publish(lease.subject("answer"), payload).await?.await })
         };
-        let _objects = runner.store.hold_objects()?;
+        let objects = runner.store.hold_objects()?;
         let outcome = earlier.map(Ok).unwrap_or_else(|| {
             tell(WorkerEvent::Took { run: id, title: &order.task.title, from });
             runner.store.forget_run(id)?;
@@ -288,6 +289,7 @@ impl<'a> Worker<'a> {
         })?;
         // Its changes are the coordinator's to keep now.
         runner.store.mark_applied(id)?;
+        drop(objects);
         tell(WorkerEvent::Answered(&result));
         Ok(Then::Acknowledge)
     }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use terrarium_receipt::record::Input;
+use terrarium_receipt::record::{Input, PolicyRecord};
 
 use super::{Begun, Finished, Observer, Order, Runner, judge::Facts};
 use crate::{
@@ -19,10 +19,16 @@ impl Runner {
         Remote::connect(address, deadline, self).map(|remote| self.remote.get_or_init(|| remote))
     }
 
-    /// As [`begin`](Self::begin), for a worker, who records the task and the input as they were ordered.
-    pub(crate) fn begin_ordered<'a>(&'a self, order: Order<'a>, input: Input) -> Result<Begun<'a>> {
+    /// As [`begin`](Self::begin), for a worker, who records the task, the input and the policy in the order's terms.
+    pub(crate) fn begin_ordered<'a>(
+        &'a self,
+        order: Order<'a>,
+        input: Input,
+        policy: PolicyRecord,
+    ) -> Result<Begun<'a>> {
         let mut begun = self.begin(order)?;
         (begun.result.task, begun.result.input) = (begun.order.job.record.clone(), input);
+        begun.result.policy = policy;
         Ok(begun)
     }
 }

@@ -81,9 +81,13 @@ fn a_lost_order_keeps_its_nonce_and_a_late_receipt_is_only_recorded() {
     for command in ["verify", "apply"] {
         site.cli(&format!("{command} {late}")).code(3).says("did not take it");
     }
+    site.cli("gc").code(0);
+    site.cli(&format!("show {id}")).says("late-");
+    site.cli(&format!("diff {late}")).code(0).says("+a\n");
+    site.cli(&format!("run --json --from {late} -- grep -x a state.txt")).passed();
     site.cli(&format!("apply {id}")).code(0);
     assert_eq!(site.read("state.txt"), "b\n");
-    assert_eq!(site.cli("events --json").json()["events"].as_array().unwrap().len(), 2);
+    assert_eq!(site.cli("events --json").json()["events"].as_array().unwrap().len(), 3);
 }
 
 #[test]
@@ -107,6 +111,19 @@ fn the_deadline_retires_the_nonce_and_frees_the_worker() {
     assert_eq!(signer(&result["receipt"]), key_id(&site));
     site.run(FIX).passed();
     assert_eq!(site.cli(&format!("show {} --json", text(&result["runId"]))).json()["reason"], "expired");
+}
+
+#[test]
+fn an_answer_in_time_counts_though_the_coordinator_slept_past_the_deadline() {
+    let Some(site) = Site::new() else { return };
+    let mut worker = site.worker("a");
+    let mut run = site.hold("a", "true", "--deadline 12s");
+    run.signal(Signal::STOP);
+    site.release("a");
+    worker.wait_for("passed");
+    std::thread::sleep(std::time::Duration::from_secs(12));
+    run.signal(Signal::CONT);
+    run.finish().passed();
 }
 
 #[test]

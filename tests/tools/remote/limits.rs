@@ -36,6 +36,21 @@ fn the_workers_policy_caps_an_order() {
 }
 
 #[test]
+fn a_path_in_the_workers_home_may_be_named_in_either_way() {
+    let Some(site) = Site::new() else { return };
+    let mut worker = site.known("a");
+    worker.write("../home/cache/file", "cached");
+    worker.policy("[files]\nread = ['~/cache']");
+    worker.start(&site.server.url(), 1);
+    let cache = worker.absolute("../home/cache");
+    for named in [&cache, "~/cache"] {
+        let policy = site.policy(&format!("[files]\nread = [{named:?}]"));
+        site.run_shell(&format!("{policy} --remote {}", site.server.url()), &format!("cat {cache}/file"))
+            .passed();
+    }
+}
+
+#[test]
 fn a_file_that_an_order_names_is_not_opened_for_it() {
     let Some(site) = Site::new() else { return };
     let worker = site.worker("a");
