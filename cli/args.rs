@@ -8,6 +8,10 @@ use crate::{commands, exit::Exit, session::Session};
 /// Run a task in a sandbox, run its proof, and sign a receipt that others can verify.
 #[derive(Parser)]
 #[command(name = "terrarium", version, max_term_width = 100)]
+#[command(
+    after_help = "Start with:\n  terrarium init          # writes task.md, for you to fill in\n  terrarium run task.md\n\n\
+`terrarium help COMMAND` has a command's flags and examples."
+)]
 pub(crate) struct Cli {
     #[command(subcommand)]
     pub(crate) command: Command,
@@ -20,7 +24,7 @@ pub(crate) struct Cli {
 }
 
 impl Cli {
-    /// Only the command that is named is built, as building all costs a small run a tenth of its time.
+    /// Only the command that is named is built, as a small run would notice the cost of all.
     pub(crate) fn read() -> Result<Self, clap::Error> {
         Self::try_parse().map_err(|brief| Self::whole().try_get_matches().err().unwrap_or(brief))
     }
@@ -29,7 +33,7 @@ impl Cli {
     pub(crate) fn whole() -> clap::Command {
         let mut root = Self::command();
         root.build();
-        root
+        crate::help::grouped(root)
     }
 }
 

@@ -4,6 +4,7 @@ mod args;
 mod commands;
 mod detach;
 mod exit;
+mod help;
 mod mcp;
 mod output;
 mod session;

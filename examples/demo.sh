@@ -4,21 +4,12 @@
 set -euo pipefail
 
 examples=$(cd "$(dirname "$0")" && pwd)
-scratch=$(mktemp -d)
-trap 'rm -rf "$scratch"' EXIT
-
-if [[ -z ${TERRARIUM:-} ]]; then
-  TERRARIUM=$(
-    cargo build --locked --manifest-path "$examples/../Cargo.toml" --message-format json-render-diagnostics |
-      sed -n 's|.*"executable":"\([^"]*/terrarium\)".*|\1|p'
-  )
-fi
-binary=$(realpath "$(command -v "$TERRARIUM")")
+# shellcheck source=common.sh
+source "$examples/common.sh"
 
 cp -R "$examples/fix-a-bug" "$scratch/"
 cd "$scratch/fix-a-bug"
 rm -rf target
-export TERRARIUM_HOME=$scratch/store
 
 fail() {
   echo "demo: $1" >&2

@@ -19,6 +19,7 @@ mod init;
 mod investigate;
 mod loop_examples;
 mod loops;
+mod manual;
 mod mcp;
 mod receipts;
 mod refine;

@@ -6,15 +6,15 @@ use clap_mangen::Man;
 use serde_json::json;
 use terrarium_runner::{Context, Result};
 
-use crate::{args::Cli, exit::Exit, output, session::Session};
+use crate::{args::Cli, exit::Exit, help, output, session::Session};
 
-/// Print a shell's completion script, or the man page
+/// Print a shell's completion script, or the reference as a man page or Markdown
 #[derive(clap::Args)]
 #[command(
     after_help = "Examples:\n  source <(terrarium completions bash)\n  terrarium completions man | man -l -"
 )]
 pub(crate) struct Args {
-    /// A shell, or `man`
+    /// A shell, or a form of the reference
     #[arg(value_enum, value_name = "SHELL")]
     target: Target,
 }
@@ -27,6 +27,7 @@ enum Target {
     Powershell,
     Zsh,
     Man,
+    Markdown,
 }
 
 impl Args {
@@ -37,6 +38,7 @@ impl Args {
             Target::Fish => script(Shell::Fish),
             Target::Powershell => script(Shell::PowerShell),
             Target::Zsh => script(Shell::Zsh),
+            Target::Markdown => help::reference(&Cli::whole()).into_bytes(),
             Target::Man => manual().cannot("write the man page")?,
         };
         match session.json {
