@@ -3,17 +3,14 @@
 use std::{collections::BTreeSet, path::Path, time::Duration};
 
 use jiff::Timestamp;
-use terrarium_receipt::{
-    Digest, EntryKind, Lock, Node, Record, RunId, Tree, TreePath,
-    record::{Command, TaskRecord},
-};
+use terrarium_receipt::{Digest, Lock, Record, RunId, Tree, TreePath, record::TaskRecord};
 use terrarium_runner::{
-    Cancel, Context, Error, Result, files,
-    job::{Given, Job, Options, default_agent},
+    Cancel, Context, Error, Result,
+    job::{Job, Options},
     rules::through_links,
     run::{Observer, Runner},
     store::StoredLoop,
-    task::{Contract, Task},
+    task::Contract,
 };
 
 use super::{
@@ -26,11 +23,6 @@ const EVERY: Duration = Duration::from_secs(30);
 const MAX_TICKS: u32 = 20;
 const MAX_TIME: Duration = Duration::from_secs(24 * 60 * 60);
 const STEPS_AT_ONCE: usize = 8;
-const BACKLOG_NAMES: [&str; 4] = ["BACKLOG.md", "PLAN.md", "ROADMAP.md", "TODO.md"];
-
-const SCREEN_PROMPT: &str = "You are a second opinion. Below are a goal, and the output of the command that is \
-meant to show it, with every label of success taken out. Judge only whether that output shows the goal. \
-Begin your summary with `supported` or `doubtful`, and then say why.";
 
 /// A contract that has been read, and what to run it with.
 pub struct Locking<'a> {
@@ -170,86 +162,8 @@ impl Locking<'_> {
         }
     }
 
-    fn folder(&self) -> &Path {
+    pub(super) fn folder(&self) -> &Path {
         self.path.parent().unwrap_or(self.path)
-    }
-
-    fn prepare(&self, task: Task, path: &Path, options: &Options) -> Result<Job> {
-        Job::prepare(
-            Given { task, path: Some(path.to_owned()) },
-            options,
-            &self.runner.store,
-            &self.runner.host,
-        )
-    }
-
-    fn main_job(&self, contract: &Contract) -> Result<Job> {
-        let (task, name) = (&contract.task, self.path.display());
-        if task.proof.is_none() && self.options.proof.is_none() {
-            return Err(Error::input(format!("{name} has no gate that can be run, so nothing could tell that it is done")).hint(
-                "add `proof: COMMAND` to its front matter, or a fenced block with the command under `## Stop gate`",
-            ));
-        }
-        // A contract that says how often to look, and names no worker, is a watch whatever the default is.
-        let by_default = contract.every.is_none() && default_agent(&self.runner.host)?.is_some();
-        let has_worker =
-            task.run.is_some() || task.agent.is_some() || self.options.agent.is_some() || by_default;
-        if !has_worker
-            && (contract.backlog.is_some() || (contract.check.is_some() && contract.steps.is_empty()))
-        {
-            return Err(Error::input(format!("{name} has a `backlog` or a `check`, but no worker"))
-                .hint("add `agent: NAME` or `run: COMMAND` to its front matter, or give --agent"));
-        }
-        self.prepare(task.clone(), self.path, &Options { without_child: !has_worker, ..self.options.clone() })
-    }
-
-    /// A step's task, with what it omits taken from the contract.
-    fn step_job(&self, path: &Path, contract: &Contract, main: &Job) -> Result<Job> {
-        let (mut task, from) = (Task::read(path)?, &contract.task);
-        if task.run.is_none() && task.agent.is_none() {
-            (task.run, task.agent) = (from.run.clone(), from.agent.clone());
-        }
-        task.proof = task.proof.or(contract.check.clone()).or(main.record.proof.clone());
-        task.scope = task.scope.or(main.record.scope.clone());
-        task.setup = task.setup.or(from.setup.clone());
-        task.carry = task.carry.or(from.carry.clone());
-        task.model = task.model.or(from.model.clone());
-        task.max_turns = task.max_turns.or(from.max_turns);
-        task.timeout = task.timeout.or(from.timeout);
-        task.proof_timeout = task.proof_timeout.or(from.proof_timeout);
-        task.outputs.extend(from.outputs.iter().cloned());
-        let inherited = main.setting.policy.files.first().map(|file| file.to_string_lossy().into_owned());
-        task.policy = task.policy.or(inherited).or(from.policy.clone());
-        let options = Options {
-            source: Some(main.setting.source.clone()),
-            agent: self.options.agent.clone().filter(|_| task.run.is_none() && task.agent.is_none()),
-            proof: None,
-            scope: Vec::new(),
-            protect: Vec::new(),
-            ..self.options.clone()
-        };
-        self.prepare(task, path, &options)
-    }
-
-    fn screen(&self, agent: Command, contract: &Contract, main: &Job) -> Result<Part> {
-        let body =
-            format!("# Does the gate's output show the goal?\n\n{SCREEN_PROMPT}\n\n{}", contract.task.body);
-        let task = Task {
-            fingerprint: Digest::of(&body),
-            title: "Does the gate's output show the goal?".to_owned(),
-            text: body.clone(),
-            body,
-            agent: Some(agent),
-            scope: Some(Vec::new()),
-            carry: Some(Vec::new()),
-            policy: contract.task.policy.clone(),
-            timeout: contract.task.timeout,
-            ..Task::blank()
-        };
-        let Options { cwd, policy, tier, .. } = self.options.clone();
-        let options =
-            Options { cwd, policy, tier, source: Some(main.setting.source.clone()), ..Options::default() };
-        self.prepare(task, self.path, &options).map(|job| Part::of(&job, self.runner))
     }
 
     fn plan(
@@ -282,65 +196,6 @@ impl Locking<'_> {
         };
         plan.max_ticks = plan.max_ticks.or((driven || !plan.is_watch()).then_some(MAX_TICKS));
         plan
-    }
-
-    /// Where the backlog is or, for `auto` with none to find, where it will be.
-    fn backlog(&self, name: &str, main: &Job, tree: &Tree) -> Result<TreePath> {
-        let is_file =
-            |path: &TreePath| tree.entry(path.as_bytes()).is_some_and(|entry| entry.kind != EntryKind::Link);
-        if name != "auto" {
-            let places = [self.folder().join(name), main.setting.source.join(name)];
-            return places.iter().filter_map(|place| main.setting.within(place)).find(is_file).ok_or_else(|| {
-                Error::input(format!("{}: the backlog {name} is not a file of the project", self.path.display()))
-                    .hint("it must exist, and not be a link or ignored by git; `backlog: auto` finds or writes one")
-            });
-        }
-        // From the contract's folder up to the root, and then the folders just below that.
-        let home = self.folder().strip_prefix(&main.setting.source).unwrap_or(Path::new(""));
-        let below_root = tree
-            .nodes()
-            .filter(|(_, node)| matches!(node, Node::Folder(_)))
-            .map(|(name, _)| files::path(name));
-        for ring in home.ancestors().map(|folder| vec![folder]).chain([below_root.collect()]) {
-            let named = |folder: &&Path| {
-                let inner = if folder.as_os_str().is_empty() {
-                    Some(tree)
-                } else {
-                    tree.folder(files::bytes(folder))
-                };
-                let names = inner.into_iter().flat_map(Tree::nodes).map(|(name, _)| name);
-                let names = names.filter(|name| {
-                    BACKLOG_NAMES.iter().any(|known| name.eq_ignore_ascii_case(known.as_bytes()))
-                });
-                names
-                    .filter_map(|name| TreePath::new(files::bytes(&folder.join(files::path(name)))).ok())
-                    .collect::<Vec<_>>()
-            };
-            let found: Vec<_> = ring
-                .iter()
-                .flat_map(named)
-                .filter(|path| is_file(path) && Some(path) != main.record.path.as_ref())
-                .collect();
-            match &found[..] {
-                [] => {}
-                [only] => return Ok(only.clone()),
-                [one, other, ..] => {
-                    return Err(Error::input(format!(
-                        "{}: {one} and {other} are equally near",
-                        self.path.display()
-                    ))
-                    .hint(format!("name the one to use, as in `backlog: {one}`")));
-                }
-            }
-        }
-        let new = TreePath::new(BACKLOG_NAMES[0])?;
-        if main.setting.source.join(BACKLOG_NAMES[0]).symlink_metadata().is_ok() {
-            return Err(Error::input(format!(
-                "{new} is there, but it is the contract, a link, or ignored by git"
-            ))
-            .hint("name a checklist with `backlog: FILE`"));
-        }
-        Ok(new)
     }
 }
 

@@ -7,6 +7,8 @@
 mod briefing;
 mod closing;
 mod drive;
+mod find_backlog;
+mod jobs;
 mod locking;
 mod look;
 mod report;

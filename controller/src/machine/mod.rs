@@ -12,6 +12,7 @@ mod driven;
 mod handoff;
 mod hear;
 mod items;
+mod messages;
 mod standing;
 
 use std::{
@@ -21,10 +22,11 @@ use std::{
 
 pub use hear::Heard;
 use jiff::Timestamp;
+pub use messages::{Action, Fate, Halt, Launch, Move, News, Purpose, Setback, Signature, Unit};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use terrarium_receipt::{
-    Change, ChangeSet, Digest, Ending, RunId, Ticket, Tree, TreePath, VerifiedReceipt,
+    ChangeSet, Digest, Ending, RunId, Ticket, Tree, TreePath, VerifiedReceipt,
     record::{Command, Screen, TaskRecord},
 };
 
@@ -68,111 +70,6 @@ impl Plan {
     pub fn is_watch(&self) -> bool {
         !self.has_worker && self.steps.is_empty()
     }
-}
-
-/// What one worker works on.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub enum Unit {
-    /// The whole goal.
-    Goal,
-    /// Breaking the goal down, where there is no backlog yet.
-    Planning,
-    /// The backlog item at this place.
-    Item(usize),
-    Step(usize),
-}
-
-/// Why a run is made.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub enum Purpose {
-    /// The gate, on the state.
-    Gate,
-    /// The gate, on a fresh snapshot.
-    Watch,
-    /// A worker. This is a tick.
-    Work(Unit),
-    /// A unit's proof again, with its changes on a state that has moved.
-    Reprove(Unit),
-    /// Another proof that those changes must not break: an accepted step's, or the contract's `check`.
-    Recheck(Unit),
-    /// A second opinion on the gate's output.
-    Screen,
-}
-
-/// A run to make.
-#[derive(Clone, Debug)]
-pub struct Launch {
-    pub purpose: Purpose,
-    pub input: Tree,
-    /// What the workspace begins as, and the run that those changes came from.
-    pub seed: Option<(Tree, RunId)>,
-}
-
-#[derive(Clone, Debug)]
-pub enum Action {
-    Launch(Launch),
-    /// Nothing can be done until a run ends, or until this time.
-    Wait(Timestamp),
-    /// Cancel every run that is out, and wait for their receipts.
-    Cancel,
-    End(Halt),
-}
-
-/// Why the loop ends.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Halt {
-    pub reason: Ending,
-    pub detail: String,
-}
-
-impl Halt {
-    pub fn new(reason: Ending, detail: impl Into<String>) -> Self {
-        Self { reason, detail: detail.into() }
-    }
-}
-
-/// One move of the state.
-#[derive(Clone, Debug)]
-pub enum Move {
-    Step { unit: Unit, run: RunId, summary: String },
-    Backlog { change: Change, tree: Digest },
-}
-
-/// What a tick came to. To come to the same twice is to make no progress.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Signature {
-    pub item: String,
-    pub tree: Digest,
-    pub validation: String,
-    pub blocker: Option<String>,
-}
-
-/// Something that went wrong, for the next worker to hear of.
-#[derive(Clone, Debug)]
-pub struct Setback {
-    /// The run whose output shows it.
-    pub run: RunId,
-    pub why: String,
-}
-
-/// What one receipt led to, for whoever is watching. No decision rests on it.
-#[derive(Clone, Debug, Default)]
-pub struct News {
-    /// Whose changes were waiting on their other proofs.
-    pub candidate: Option<Unit>,
-    pub fates: Vec<(Unit, Fate)>,
-}
-
-/// What became of a worker's changes, or of its item.
-#[derive(Clone, Debug)]
-pub enum Fate {
-    Accepted,
-    Rejected(String),
-    KeptAsDraft,
-    TickedOff,
-    StaysOpen(String),
 }
 
 /// A run that has been launched and has not been heard from.

@@ -17,7 +17,8 @@ use super::{
     Observer, Order, Runner,
     judge::Facts,
     orphans::{self, Salvage},
-    phase::{Failure, Launch, Step},
+    phase::{Failure, Launch},
+    step::Step,
 };
 use crate::{
     Cancel, Context, Error, ErrorKind, Result,

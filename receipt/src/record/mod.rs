@@ -1,0 +1,11 @@
+//! The parts of a [`RunResult`](crate::RunResult).
+//!
+//! Later versions add fields. Build one of these from its `Default` and set what is known.
+
+mod outcome;
+mod sandbox;
+mod task;
+
+pub use outcome::{AgentRecord, Credential, Log, Opinion, Phase, Screen};
+pub use sandbox::{Grants, Limit, Limits, PolicyRecord, Protection, SandboxRecord, Tier};
+pub use task::{Command, Input, TaskRecord};

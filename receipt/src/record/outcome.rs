@@ -1,0 +1,136 @@
+//! What was seen of the programs that ran.
+
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{Digest, verdict::named};
+
+named! {
+    /// How an agent came by its API key.
+    #[derive(Default)]
+    Credential {
+        /// It had a token for this run only, and the runner added the key outside the sandbox.
+        Injected = "injected",
+        /// It had the key itself.
+        Held = "held",
+        /// Its preset needs none.
+        #[default]
+        None = "none",
+    }
+}
+
+/// An agent that was run by a preset. The model and the counts are the agent's own report.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+#[non_exhaustive]
+pub struct AgentRecord {
+    /// The preset's name.
+    pub preset: String,
+    /// The model that it reported, or else the one that it was asked to use.
+    pub model: Option<String>,
+    /// How many turns it began.
+    pub turns: Option<u64>,
+    /// The tokens sent to the model, cached ones too.
+    pub input_tokens: Option<u64>,
+    /// The tokens that the model wrote.
+    pub output_tokens: Option<u64>,
+    /// What they cost, in millionths of a US dollar.
+    pub cost_micro_usd: Option<u64>,
+    /// How it came by its key.
+    pub credential: Credential,
+    /// The hosts that the preset let it reach, besides its API and those of the policy.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub hosts: Vec<String>,
+}
+
+/// How one sandboxed program ended.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Phase {
+    /// Its exit status, if it exited.
+    pub exit_code: Option<i32>,
+    /// The signal that it died of, if it did not.
+    pub signal: Option<i32>,
+    /// Whether it ran out of time.
+    pub timed_out: bool,
+    /// When it started.
+    #[schemars(with = "String", extend("format" = "date-time"))]
+    pub started_at: Timestamp,
+    /// How long it ran.
+    pub wall_ms: u64,
+    /// The processor time of all its processes.
+    pub cpu_ms: u64,
+    /// The most memory that was seen in use, in bytes.
+    pub peak_memory: u64,
+    /// Its standard output.
+    pub stdout: Log,
+    /// Its standard error.
+    pub stderr: Log,
+    /// How many tests a proof says that it ran, if its test runner is a known one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tests: Option<u64>,
+    /// The first of the hosts that it reached through the proxy, as `host:port`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub reached: Vec<String>,
+    /// The first of those that it was refused.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub refused: Vec<String>,
+}
+
+impl Phase {
+    /// Whether it exited 0, in time.
+    pub fn succeeded(&self) -> bool {
+        self.exit_code == Some(0) && !self.timed_out
+    }
+}
+
+/// One stream of output.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct Log {
+    /// The digest of the stored log.
+    pub sha256: Digest,
+    /// How many bytes the program wrote.
+    pub bytes: u64,
+    /// Whether the middle was cut from the stored log.
+    pub truncated: bool,
+}
+
+impl Default for Log {
+    fn default() -> Self {
+        Self { sha256: Digest::of([]), bytes: 0, truncated: false }
+    }
+}
+
+named! {
+    /// What a screen makes of a proof's output.
+    Opinion {
+        /// The output shows what it should.
+        Supported = "supported",
+        /// It may not.
+        Doubtful = "doubtful",
+        /// The screen was not asked.
+        Skipped = "skipped",
+        /// It gave no usable answer.
+        Error = "error",
+    }
+}
+
+/// An opinion on a proof's output.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct Screen {
+    /// The opinion.
+    pub opinion: Opinion,
+    /// Its grounds.
+    pub detail: String,
+}
+
+impl Screen {
+    /// An opinion with its grounds.
+    pub fn new(opinion: Opinion, detail: impl Into<String>) -> Self {
+        Self { opinion, detail: detail.into() }
+    }
+}
