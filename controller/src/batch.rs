@@ -45,9 +45,9 @@ pub fn most_jobs(snapshots: usize) -> usize {
 
 impl<'a> Batch<'a> {
     pub fn begin(runner: &'a Runner, rule: Rule, orders: Vec<Order<'a>>, cancel: &Cancel) -> Result<Self> {
-        let id = RunId::mint().to_string().replacen("ter_", "batch_", 1);
+        let id = crate::mint_id("batch");
         let folder = runner.store.batch_folder(&id);
-        let alive = files::make_private(&folder).and_then(|()| File::open(&folder)).at("make", &folder)?;
+        let alive = files::open_private(&folder).at("make", &folder)?;
         alive.lock().at("lock", &folder)?;
         let stop = cancel.child()?;
         let switch = stop.clone();

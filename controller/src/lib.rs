@@ -17,3 +17,8 @@ pub mod investigate;
 pub mod join;
 pub mod machine;
 pub mod refine;
+
+/// A new id for a batch, a loop or an investigation. Like a run's, it sorts by time.
+fn mint_id(kind: &str) -> String {
+    terrarium_receipt::RunId::mint().to_string().replacen("ter", kind, 1)
+}

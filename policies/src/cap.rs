@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::{Grants, Policy, Stage, disk, policy::add};
+use crate::{Grants, Policy, Stage, add_new, disk};
 
 impl Policy {
     /// Keeps only what `cap` grants too, and requires what either does. Gives a line for each thing lost.
@@ -22,7 +22,7 @@ impl Policy {
         (limits.memory, limits.processes) =
             (limits.memory.min(most.memory), limits.processes.min(most.processes));
         (limits.disk, limits.output) = (limits.disk.min(most.disk), limits.output.min(most.output));
-        add(&mut self.require, cap.require.iter().copied());
+        add_new(&mut self.require, cap.require.iter().copied());
         let after = self.beyond_default();
         before.retain(|line| !after.contains(line));
         before

@@ -60,7 +60,7 @@ impl Policy {
         for (who, excess) in &excesses {
             for line in excess {
                 let shared = excesses.iter().all(|(_, other)| other.contains(line));
-                crate::policy::add(
+                crate::add_new(
                     &mut lines,
                     [format!("{} could {line}", if shared { "the run" } else { who })],
                 );

@@ -8,9 +8,9 @@ use std::path::{Path, PathBuf};
 use terrarium_receipt::text::decode;
 use toml::Spanned;
 
+use crate::add_new;
 use crate::error::suggest;
 use crate::file::{PolicyFile, Section};
-use crate::policy::add;
 use crate::{Grants, Host, Policy, PolicyError, disk};
 
 const MAX_FILES: usize = 32;
@@ -87,7 +87,7 @@ impl Policy {
             None if root => {}
             None => self.merge("default", source.folder, None, source.host)?,
         }
-        add(&mut self.require, file.require.0.into_iter().map(Spanned::into_inner));
+        add_new(&mut self.require, file.require.0.into_iter().map(Spanned::into_inner));
 
         let (limits, given) = (&mut self.limits, file.limits);
         limits.memory = given.memory.map_or(limits.memory, |size| size.0);
@@ -126,14 +126,14 @@ impl Source<'_> {
         for (paths, granted) in
             [(section.files.read, &mut grants.read), (section.files.write, &mut grants.write)]
         {
-            add(granted, paths.0.iter().map(|path| self.path(path)).collect::<Result<Vec<_>, _>>()?);
+            add_new(granted, paths.0.iter().map(|path| self.path(path)).collect::<Result<Vec<_>, _>>()?);
         }
         for rule in section.network.allow.0 {
             let placed = |error: PolicyError| PolicyError {
                 hint: error.hint,
                 ..self.error(rule.span(), error.message)
             };
-            add(&mut grants.hosts, [rule.get_ref().parse().map_err(placed)?]);
+            add_new(&mut grants.hosts, [rule.get_ref().parse().map_err(placed)?]);
         }
         grants.host_network = section.network.host.map_or(grants.host_network, Spanned::into_inner);
         for name in section.env.pass.0 {

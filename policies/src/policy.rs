@@ -7,7 +7,7 @@ use terrarium_receipt::record::{self, Limits, PolicyRecord, Protection};
 use toml::Value;
 
 use crate::file::PolicyFile;
-use crate::{Host, HostRule, show_size};
+use crate::{Host, HostRule, add_new, show_size};
 
 /// A phase of a run. Each has a sandbox of its own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -88,9 +88,9 @@ impl Policy {
             Stage::Proof => self.proof.clone(),
         };
         let mut grants = self.common.clone();
-        add(&mut grants.read, own.read);
-        add(&mut grants.write, own.write);
-        add(&mut grants.hosts, own.hosts);
+        add_new(&mut grants.read, own.read);
+        add_new(&mut grants.write, own.write);
+        add_new(&mut grants.hosts, own.hosts);
         grants.host_network |= own.host_network;
         own.pass.into_iter().for_each(|name| grants.pass_variable(name));
         own.set.into_iter().for_each(|(name, value)| grants.set_variable(name, value));
@@ -105,7 +105,7 @@ impl Policy {
                 (grants.hosts, grants.host_network) = (Vec::new(), false);
             }
             if read_only {
-                add(&mut grants.read, std::mem::take(&mut grants.write));
+                add_new(&mut grants.read, std::mem::take(&mut grants.write));
             }
         }
     }
@@ -162,7 +162,7 @@ impl Policy {
 impl Grants {
     pub(crate) fn pass_variable(&mut self, name: String) {
         self.set.remove(&name);
-        add(&mut self.pass, [name]);
+        add_new(&mut self.pass, [name]);
     }
 
     pub(crate) fn set_variable(&mut self, name: String, value: String) {
@@ -194,13 +194,4 @@ pub(crate) fn limits(limits: &Limits) -> [(&'static str, u64, String); 4] {
     let size = |name, bytes| (name, bytes, show_size(bytes));
     let processes = ("processes", limits.processes, limits.processes.to_string());
     [size("memory", limits.memory), processes, size("disk", limits.disk), size("output", limits.output)]
-}
-
-/// Appends the items that the list does not hold yet.
-pub(crate) fn add<T: PartialEq>(list: &mut Vec<T>, items: impl IntoIterator<Item = T>) {
-    for item in items {
-        if !list.contains(&item) {
-            list.push(item);
-        }
-    }
 }

@@ -180,6 +180,21 @@ pub fn make_private(path: &Path) -> io::Result<()> {
     fs::DirBuilder::new().recursive(true).mode(0o700).create(path)
 }
 
+/// Opens a folder in order to lock it. If it is not there, it is [made](make_private).
+pub fn open_private(path: &Path) -> io::Result<File> {
+    make_private(path).and_then(|()| File::open(path))
+}
+
+/// Waits for the only lock on a folder, which lasts while the file is open.
+pub(crate) fn lock(folder: &Path) -> io::Result<File> {
+    File::open(folder).and_then(|file| file.lock().map(|()| file))
+}
+
+/// As [`lock`], for a lock that others may share.
+pub(crate) fn lock_shared(folder: &Path) -> io::Result<File> {
+    File::open(folder).and_then(|file| file.lock_shared().map(|()| file))
+}
+
 /// Reads at most `limit` bytes and one more, so that the caller can tell that there are too many.
 ///
 /// A FIFO with no writer reads as empty.

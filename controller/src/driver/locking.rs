@@ -3,7 +3,8 @@
 use std::{collections::BTreeSet, path::Path, time::Duration};
 
 use jiff::Timestamp;
-use terrarium_receipt::{Digest, Lock, Record, RunId, Tree, TreePath, record::TaskRecord};
+use terrarium_policies::add_new;
+use terrarium_receipt::{Digest, Lock, Record, Tree, TreePath, record::TaskRecord};
 use terrarium_runner::{
     Cancel, Context, Error, Result,
     job::{Job, Options},
@@ -140,7 +141,7 @@ impl Locking<'_> {
             screen: contract.screen.clone().map(|agent| self.screen(agent, &contract, &main)).transpose()?,
         };
         let text = serde_json::to_string(&terms).cannot("encode the contract")?;
-        let id = RunId::mint().to_string().replacen("ter_", "loop_", 1);
+        let id = crate::mint_id("loop");
         let tree = tree.digest();
         let mut lock =
             Lock::new(id.clone(), contract.task.fingerprint, tree, Digest::of(&text), Timestamp::now());
@@ -201,13 +202,9 @@ impl Locking<'_> {
 
 /// Makes `record` protect what `other` does. One step's own `protect` is not another's.
 pub(crate) fn protect_as(record: &mut TaskRecord, other: &TaskRecord, with_protect: bool) {
-    fn merge<T: Clone + PartialEq>(into: &mut Vec<T>, from: &[T]) {
-        let new: Vec<_> = from.iter().filter(|item| !into.contains(item)).cloned().collect();
-        into.extend(new);
-    }
-    merge(&mut record.always_protected, &other.always_protected);
-    merge(&mut record.steering, &other.steering);
+    add_new(&mut record.always_protected, other.always_protected.iter().cloned());
+    add_new(&mut record.steering, other.steering.iter().cloned());
     if with_protect {
-        merge(&mut record.protect, &other.protect);
+        add_new(&mut record.protect, other.protect.iter().cloned());
     }
 }

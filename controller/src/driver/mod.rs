@@ -79,7 +79,7 @@ impl Reins {
     /// Takes them, if no one has them. With `wait`, it waits until no one has.
     pub fn take(runner: &Runner, id: &str, wait: bool) -> Result<Option<Self>> {
         let folder = runner.store.loop_folder(id);
-        let file = files::make_private(&folder).and_then(|()| File::open(&folder)).at("open", &folder)?;
+        let file = files::open_private(&folder).at("open", &folder)?;
         let taken = if wait { file.lock().is_ok() } else { file.try_lock().is_ok() };
         Ok(taken.then_some(Self { _lock: file }))
     }

@@ -1,6 +1,7 @@
 //! The evidence so far. Only this module sets a status.
 
 use serde::{Deserialize, Serialize};
+use terrarium_policies::add_new;
 use terrarium_receipt::RunId;
 
 use super::{Level, finding::Finding};
@@ -117,9 +118,7 @@ impl Ledger {
         let entry = &mut self.entries[place];
         // No child can end the search by saying that an entry matters less.
         entry.impact = entry.impact.max(impact);
-        if !entry.runs.contains(&run) {
-            entry.runs.push(run);
-        }
+        add_new(&mut entry.runs, [run]);
         if entry.doubt.is_some() && (doubt.is_none() || entry.source.is_none()) {
             (entry.source, entry.quote, entry.confidence, entry.doubt) = (source, quote, confidence, doubt);
         }
@@ -132,9 +131,7 @@ impl Ledger {
     fn oppose(&mut self, one: usize, other: usize) {
         for (from, to) in [(one, other), (other, one)].into_iter().filter(|_| one != other) {
             let id = self.entries[to].id.clone();
-            if !self.entries[from].contradicts.contains(&id) {
-                self.entries[from].contradicts.push(id);
-            }
+            add_new(&mut self.entries[from].contradicts, [id]);
         }
     }
 }

@@ -32,7 +32,7 @@ pub use roles::{Choice, Role};
 use sources::Sources;
 use terrarium_policies::Stage;
 use terrarium_receipt::{
-    Record, RunId, Verdict, VerifiedReceipt,
+    Record, Verdict, VerifiedReceipt,
     record::{Command, TaskRecord},
 };
 use terrarium_runner::{
@@ -109,7 +109,7 @@ impl<'a> Investigation<'a> {
             (researcher.setting.source.clone(), Inquiry::new(budget.ceilings, !web.is_empty()));
         let inventory = Inventory::take(&source, models, web, &runner.host)?;
         let snapshot = runner.snapshot(&researcher, cancel, &Unobserved)?;
-        let id = RunId::mint().to_string().replacen("ter_", "inv_", 1);
+        let id = crate::mint_id("inv");
         let wall = Duration::from_millis(budget.ceilings.wall_ms);
         let (runs, checks, ledger, inspected, unknowns, stop_detail) = Default::default();
         let report = Report {

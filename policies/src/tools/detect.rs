@@ -7,8 +7,8 @@ use super::pattern::{fits, names};
 use super::preset::{Install, Preset, presets};
 use super::resolve::{Resolver, is_within};
 use super::{Carry, Readable, Tools};
+use crate::add_new;
 use crate::host::is_program;
-use crate::policy::add;
 use crate::{Host, disk};
 
 impl Tools {
@@ -49,7 +49,7 @@ impl<'a> Search<'a> {
         let for_programs =
             |entry: &PathBuf| ["bin", "sbin", "shims"].iter().any(|name| entry.ends_with(name));
         let mut path = Vec::new();
-        add(
+        add_new(
             &mut path,
             host.path()
                 .map(|entry| disk::tidy(&entry))
@@ -141,7 +141,7 @@ impl<'a> Search<'a> {
                 let found = self.program(name);
                 let real = found.as_ref().and_then(|program| self.resolver.real(program));
                 let mut prefixes = Vec::new();
-                add(
+                add_new(
                     &mut prefixes,
                     [found, real]
                         .iter()
@@ -238,7 +238,7 @@ impl<'a> Search<'a> {
                     !self.is_granted(real) && !self.holds_home(real) && !is_within(&self.source, real)
                 };
                 let needed: Vec<PathBuf> = needed.filter(fit).collect();
-                add(&mut self.tools.outside, needed);
+                add_new(&mut self.tools.outside, needed);
             }
         }
     }

@@ -10,8 +10,8 @@ use super::makefile::Makefile;
 use super::pattern::{find, fits};
 use super::preset::{Runner, runners};
 use super::words::{commands, values};
+use crate::add_new;
 use crate::disk;
-use crate::policy::add;
 
 /// How many scripts deep a proof is followed, and how many of its commands are looked at.
 const MAX_DEPTH: u32 = 8;
@@ -65,7 +65,7 @@ impl Walk<'_> {
                     && matches!(program.as_str(), "cd" | "pushd")
                     && folders.len() < MAX_FOLDERS
                 {
-                    add(&mut folders, self.folder(&folder, target));
+                    add_new(&mut folders, self.folder(&folder, target));
                 }
                 self.command(words, &folder);
             }
@@ -151,7 +151,7 @@ impl Walk<'_> {
             let anchor = |entry: &String| {
                 if entry.starts_with("**/") { entry.clone() } else { escape(folder) + entry }
             };
-            add(&mut self.entries, runner.steering.iter().map(anchor));
+            add_new(&mut self.entries, runner.steering.iter().map(anchor));
             if !runner.imports.is_empty() {
                 self.imports.extend(runner.imports.split_whitespace().map(str::to_owned));
                 self.import_folders.insert(folder.to_owned());
@@ -224,7 +224,7 @@ impl Walk<'_> {
         while let Some(name) = files.pop() {
             // Generated dependencies are makefile text too.
             if name.ends_with(".d") || name.ends_with(".d)") {
-                add(&mut self.entries, ["**/*.d".to_owned()]);
+                add_new(&mut self.entries, ["**/*.d".to_owned()]);
             }
             let Some(path) =
                 inside(folder, &name).filter(|path| read.len() < 256 && read.insert(path.clone()))
@@ -312,7 +312,7 @@ impl Walk<'_> {
     }
 
     fn protect(&mut self, path: &str) {
-        add(&mut self.entries, [escape(path)]);
+        add_new(&mut self.entries, [escape(path)]);
     }
 
     fn file(&self, folder: &str, word: &str) -> Option<String> {

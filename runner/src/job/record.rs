@@ -2,7 +2,7 @@
 
 use std::{path::Path, time::Duration};
 
-use terrarium_policies::Tools;
+use terrarium_policies::{Tools, add_new};
 use terrarium_receipt::{
     TreePath,
     record::{Command, TaskRecord},
@@ -144,7 +144,7 @@ impl Setting {
     /// Protects a file always, by the name that it was given and by its real one.
     pub fn protect_file(&self, record: &mut TaskRecord, file: &Path) {
         let real = file.canonicalize().ok().and_then(|real| self.within(&real));
-        self.within(file).into_iter().chain(real).for_each(|path| add(&mut record.always_protected, path));
+        add_new(&mut record.always_protected, self.within(file).into_iter().chain(real));
     }
 
     /// Protects the scripts that `command` runs, and the files that steer the tools which they call.
@@ -160,10 +160,10 @@ impl Setting {
                     continue;
                 }
                 if is_direct && file.is_file() {
-                    add(&mut record.always_protected, path);
+                    add_new(&mut record.always_protected, [path]);
                 } else if is_direct || looks_like_a_check(&script) {
                     // `scope` can free these: the child may be meant to write the one, and to fix the other.
-                    add(&mut record.steering, globset::escape(&script));
+                    add_new(&mut record.steering, [globset::escape(&script)]);
                 }
                 seen.push(script);
                 pending.extend(
@@ -171,7 +171,7 @@ impl Setting {
                 );
             }
         }
-        Tools::steering(&calls, &self.source).into_iter().for_each(|entry| add(&mut record.steering, entry));
+        add_new(&mut record.steering, Tools::steering(&calls, &self.source));
     }
 }
 
@@ -190,10 +190,4 @@ fn shell_text(file: &Path) -> Option<Command> {
         None => file.extension().is_none_or(|extension| extension == "sh" || extension == "bash"),
     };
     is_shell.then_some(Command::Shell(text))
-}
-
-fn add<T: PartialEq>(list: &mut Vec<T>, item: T) {
-    if !list.contains(&item) {
-        list.push(item);
-    }
 }

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use terrarium_policies::Host;
+use terrarium_policies::{Host, add_new};
 
 /// Hidden folders of a home in which tools keep programs and caches. Any other may hold a login.
 const HARMLESS_IN_HOME: [&str; 14] = [
@@ -54,10 +54,7 @@ pub(super) struct Snippet {
 impl Snippet {
     pub(super) fn grant(&mut self, path: &Path, write: bool) {
         let list = if write { &mut self.write } else { &mut self.read };
-        let path = path.to_string_lossy().into_owned();
-        if !list.contains(&path) {
-            list.push(path);
-        }
+        add_new(list, [path.to_string_lossy().into_owned()]);
     }
 
     pub(super) fn lines(&self) -> Vec<String> {

@@ -216,7 +216,7 @@ impl Runner {
 }
 
 fn hold(folder: &Path) -> Result<File> {
-    File::open(folder).and_then(|file| file.lock_shared().map(|()| file)).at("lock", folder)
+    files::lock_shared(folder).at("lock", folder)
 }
 
 impl Begun<'_> {

@@ -116,8 +116,7 @@ fn lock_if_dead(store: &Store, run: &StoredRun) -> Option<File> {
         return None;
     }
     let folder = store.run_folder(run.ticket.run_id);
-    let file =
-        File::open(&folder).or_else(|_| files::make_private(&folder).and_then(|()| File::open(&folder)));
+    let file = files::open_private(&folder);
     file.ok().filter(|file| file.try_lock().is_ok())
 }
 
@@ -136,8 +135,7 @@ impl Runner {
         self.await_turn(id)?;
         let Some(run) = self.store.run(id)?.filter(|run| run.verdict.is_none()) else { return Ok(()) };
         let folder = self.store.run_folder(id);
-        let _lock =
-            File::open(&folder).and_then(|file| file.lock().map(|()| file)).at("wait for", &folder)?;
+        let _lock = files::lock(&folder).at("wait for", &folder)?;
         self.adopt(&run)
     }
 

@@ -180,12 +180,12 @@ impl Store {
     /// While the file is open, no object is swept.
     pub fn hold_objects(&self) -> Result<File> {
         let folder = self.root.join("objects");
-        File::open(&folder).and_then(|file| file.lock_shared().map(|()| file)).at("lock", &folder)
+        files::lock_shared(&folder).at("lock", &folder)
     }
 
     /// Keeps out every other process that sets the store up or changes its keys.
     fn lock(root: &Path) -> Result<File> {
-        File::open(root).and_then(|file| file.lock().map(|()| file)).at("lock", root)
+        files::lock(root).at("lock", root)
     }
 }
 

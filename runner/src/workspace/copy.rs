@@ -55,10 +55,7 @@ impl Copy {
     /// One of the copies in `cache` that no other run is using.
     pub(super) fn kept(cache: &Path, scratch: &Path, name: &Path) -> Option<Self> {
         let take = |slot: PathBuf| {
-            let lock = File::open(&slot)
-                .or_else(|_| files::make_private(&slot).and_then(|()| File::open(&slot)))
-                .ok()
-                .filter(|file| file.try_lock().is_ok())?;
+            let lock = files::open_private(&slot).ok().filter(|file| file.try_lock().is_ok())?;
             // A run whose runner died has no lock, but its work is here until its own folder is gone.
             let owner = slot.join(OWNER);
             if owner.exists() && !is_owner(&slot, scratch) {

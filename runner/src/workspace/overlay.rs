@@ -37,8 +37,7 @@ impl Overlay {
     /// Finds the snapshot's layer in `cache`, or brings one that no run is using up to date.
     pub(super) fn new(snapshot: &Snapshot, sync: &Sync<'_>, cache: &Path, scratch: &Path) -> Result<Self> {
         let look = look(snapshot);
-        let open =
-            |folder: &Path| files::make_private(folder).and_then(|()| File::open(folder)).at("open", folder);
+        let open = |folder: &Path| files::open_private(folder).at("open", folder);
         // Runs that start together wait for one layer, where each would otherwise make its own.
         let choosing = open(cache)?;
         choosing.lock().at("lock", cache)?;
