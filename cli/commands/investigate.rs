@@ -6,7 +6,7 @@ use std::{
 use clap::{ValueEnum, value_parser};
 use serde_json::{Value, json};
 use terrarium_controller::investigate::{Asked, Investigation, Level, Report, StopReason, Triage};
-use terrarium_receipt::{MAX_RECEIPT_BYTES, Record};
+use terrarium_receipt::{MAX_RECEIPT_BYTES, Signable, Signed};
 use terrarium_runner::{
     Cancel, Context, Error, Result, files, job::Options, run::Runner, store::Store, task::parse_duration,
 };
@@ -195,7 +195,8 @@ impl Args {
         };
         let bytes = files::read_bounded(path, MAX_RECEIPT_BYTES).map_err(|error| distrust(&error))?;
         let keys = session.keys(&self.key, Store::existing(&session.host)?.as_ref())?;
-        let (report, signer) = Report::open(&bytes, &keys).map_err(|refusal| distrust(&refusal))?;
+        let Signed { record: report, signer, .. } =
+            Report::open(&bytes, &keys).map_err(|refusal| distrust(&refusal))?;
         if !session.json {
             return output::print(investigation::markdown(&report, signer, path));
         }

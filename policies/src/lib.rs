@@ -4,7 +4,8 @@
 //! its parents merged in. [`Tools`] is what the system and the installed toolchains need in order
 //! to work at all, and is only ever read-only.
 //!
-//! This crate enforces nothing and starts no process.
+//! This crate enforces nothing and starts no process. It is internal to the `terrarium` command, which
+//! pins its exact version: any release may change it. Other programs use `terrarium-receipt`.
 
 #![warn(missing_docs)]
 

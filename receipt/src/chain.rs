@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::{
-    Authentic, Basis, Change, Digest, Entry, PublicKey, Record, Refusal, RunId, RunResult, TreePath, Verdict,
+    Authentic, Basis, Change, Digest, Entry, PublicKey, Refusal, RunId, RunResult, Signable, TreePath,
+    Verdict,
     envelope::Envelope,
     record::{PolicyRecord, TaskRecord},
     statement,
@@ -78,7 +79,7 @@ impl Lock {
     }
 }
 
-impl Record for Lock {
+impl Signable for Lock {
     const TYPE: &str = LOCK_TYPE;
 
     fn subjects(&self) -> Vec<(&'static str, Digest)> {
@@ -92,6 +93,7 @@ impl Record for Lock {
 #[non_exhaustive]
 pub enum Link {
     /// An accepted step.
+    #[non_exhaustive]
     Step {
         /// The step, the backlog item or the goal that it worked on.
         name: String,
@@ -99,12 +101,35 @@ pub enum Link {
         receipt: Value,
     },
     /// The controller's own edit of the backlog.
+    #[non_exhaustive]
     Backlog {
         /// The edit.
         change: Change,
         /// The tree that it leads to.
         tree: Digest,
     },
+}
+
+impl Link {
+    /// A [`Step`](Self::Step).
+    pub fn step(name: impl Into<String>, receipt: Value) -> Self {
+        Self::Step { name: name.into(), receipt }
+    }
+
+    /// A [`Backlog`](Self::Backlog).
+    pub fn backlog(change: Change, tree: Digest) -> Self {
+        Self::Backlog { change, tree }
+    }
+}
+
+/// A run of a loop that passed its proof, from a receipt inside the closing one.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct LoopRun {
+    /// The name of its step. The gate has none.
+    pub step: Option<String>,
+    /// What was signed.
+    pub result: RunResult,
 }
 
 /// What a closing receipt has beyond a run's. With it, the receipt verifies with no store.
@@ -190,14 +215,19 @@ impl LoopRecord {
         Ok(())
     }
 
-    /// Opens the runs that it rests on: each step with its name, and then a gate that was met.
-    pub fn runs(&self, trusted: &[PublicKey]) -> Result<Vec<(Option<&str>, RunResult)>, String> {
+    /// Opens the runs that it rests on: each step, and then a gate that was met.
+    ///
+    /// The error says which of them no `trusted` key signed, or is no pass of this loop.
+    pub fn runs(&self, trusted: &[PublicKey]) -> Result<Vec<LoopRun>, String> {
         let steps = self.chain.iter().filter_map(|link| match link {
-            Link::Step { name, receipt, .. } => Some((Some(name.as_str()), receipt)),
+            Link::Step { name, receipt, .. } => Some((Some(name.clone()), receipt)),
             Link::Backlog { .. } => None,
         });
         let gate = self.gate.iter().filter(|_| self.reason == Ending::GateMet).map(|gate| (None, gate));
-        steps.chain(gate).map(|(name, receipt)| Ok((name, self.proved(receipt, trusted)?))).collect()
+        steps
+            .chain(gate)
+            .map(|(step, receipt)| Ok(LoopRun { step, result: self.proved(receipt, trusted)? }))
+            .collect()
     }
 
     /// Opens an embedded receipt, which must be of a run of this loop that passed a proof.

@@ -130,5 +130,9 @@ impl TryFrom<Vec<Change>> for ChangeSet {
 
 /// A change set does not fit the tree that it was applied to.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{0} is not as the change set expects it")]
-pub struct Conflict(pub TreePath);
+#[error("{path} is not as the change set expects it")]
+#[non_exhaustive]
+pub struct Conflict {
+    /// The first path that does not fit.
+    pub path: TreePath,
+}

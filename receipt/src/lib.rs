@@ -1,7 +1,7 @@
 //! Sign and verify terrarium receipts.
 //!
 //! A receipt is a DSSE envelope, signed with Ed25519, around an in-toto Statement v1. This crate
-//! reads no file, no clock and no store, so any program can use it to check one.
+//! reads no file and no store, and verifies with no clock, so any program can use it to check one.
 //!
 //! Verifying has two steps, and each gives a type that nothing else can construct:
 //!
@@ -38,8 +38,17 @@
 //! assert!(Authentic::open(receipt.as_bytes(), &[stranger]).is_err());
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
+//!
+//! # What may change
+//!
+//! A type that may grow is `#[non_exhaustive]`. The others are closed on purpose, as the format fixes
+//! them: [`Ticket`], [`Entry`], [`EntryKind`], [`Change`] and [`Node`] are compared or hashed whole,
+//! a [`record::Command`] is a string or a list, and a check has one of three [`Status`]es.
+//!
+//! The API has types and traits of `jiff`, `serde`, `serde_json` and `schemars`, each at version 1.
+//! The libraries that sign and hash are no part of it.
 
-#![warn(missing_docs)]
+#![warn(missing_docs, missing_debug_implementations)]
 
 mod chain;
 mod change;
@@ -59,7 +68,7 @@ mod tree;
 mod verdict;
 mod verify;
 
-pub use chain::{Ending, LOCK_TYPE, LOOP_TYPE, Link, Lock, LoopRecord};
+pub use chain::{Ending, LOCK_TYPE, LOOP_TYPE, Link, Lock, LoopRecord, LoopRun};
 pub use change::{Change, ChangeSet, Conflict, Entry, EntryKind};
 pub use digest::{Digest, Hasher};
 pub use envelope::{MAX_RECEIPT_BYTES, Refusal};
@@ -67,7 +76,7 @@ pub use ids::{Malformed, Nonce, RunId, Ticket};
 pub use keys::{KeyError, PublicKey, SigningKey};
 pub use path::TreePath;
 pub use result::RunResult;
-pub use signed::Record;
+pub use signed::{Signable, Signed};
 pub use statement::{RESULT_TYPE, is_receipt, sign};
 pub use tree::{Node, Tree};
 pub use verdict::{Basis, Reason, Verdict};

@@ -9,8 +9,8 @@ use crate::{
 };
 
 /// A record that is signed in the same envelope as a receipt. Its type keeps it from passing for one.
-pub trait Record: Serialize + DeserializeOwned {
-    /// Its `predicateType`.
+pub trait Signable: Serialize + DeserializeOwned {
+    /// Its `predicateType`: a URI of its own. Those that begin `urn:terrarium:` are terrarium's.
     const TYPE: &str;
 
     /// The names and digests of what it is about. There must be at least one.
@@ -21,10 +21,10 @@ pub trait Record: Serialize + DeserializeOwned {
         serde_json::to_string(&statement::seal(self, key)?)
     }
 
-    /// Reads one that a `trusted` key signed, and gives it with that key's id.
+    /// Reads one that a `trusted` key signed, and says which.
     ///
     /// Its fields may be repeated beside the envelope's, and must then be as they were signed.
-    fn open(bytes: &[u8], trusted: &[PublicKey]) -> Result<(Self, Digest), Refusal> {
+    fn open(bytes: &[u8], trusted: &[PublicKey]) -> Result<Signed<Self>, Refusal> {
         let envelope = Envelope::parse(bytes)?;
         let opened = statement::open::<Self>(&envelope, trusted)?;
         let signed = serde_json::to_value(&opened.predicate).unwrap_or_default();
@@ -34,17 +34,27 @@ pub trait Record: Serialize + DeserializeOwned {
         };
         match envelope.header.iter().find(|(name, shown)| misleads(name, *shown)) {
             Some((name, _)) => Err(Refusal::Header(name.clone())),
-            None => Ok((opened.predicate, opened.signer)),
+            None => Ok(Signed { record: opened.predicate, signer: opened.signer }),
         }
     }
 }
 
-impl<R: Record> Predicate for R {
+/// A record that a trusted key signed, as [`Signable::open`] gives it.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Signed<R> {
+    /// What was signed.
+    pub record: R,
+    /// The id of the key.
+    pub signer: Digest,
+}
+
+impl<R: Signable> Predicate for R {
     fn predicate_type(&self) -> &'static str {
         R::TYPE
     }
 
     fn subjects(&self) -> Vec<(&'static str, Digest)> {
-        Record::subjects(self)
+        Signable::subjects(self)
     }
 }

@@ -160,7 +160,7 @@ impl Tree {
         // Removing first lets a file take a folder's place, and the reverse.
         for change in changes.iter() {
             if tree.entry(change.path.as_bytes()) != change.before {
-                return Err(Conflict(change.path.clone()));
+                return Err(Conflict { path: change.path.clone() });
             }
             if change.before.is_some() {
                 tree.remove(&change.path);
@@ -182,11 +182,11 @@ impl Tree {
         for name in names {
             tree = match tree.edit().entry(name.into()).or_insert_with(|| Node::Folder(Tree::default())) {
                 Node::Folder(tree) => tree,
-                Node::Leaf(_) => return Err(Conflict(path.clone())),
+                Node::Leaf(_) => return Err(Conflict { path: path.clone() }),
             };
         }
         if tree.node(last).is_some() {
-            return Err(Conflict(path.clone()));
+            return Err(Conflict { path: path.clone() });
         }
         tree.edit().insert(last.into(), Node::Leaf(entry));
         Ok(())

@@ -1,6 +1,7 @@
 //! The sandbox, the workspace and the store behind the `terrarium` command.
 //!
-//! This crate serves that command, and is no library for others: use `terrarium-receipt`.
+//! This crate is internal to that command, which pins its exact version: any release may change it.
+//! Other programs use `terrarium-receipt`.
 //!
 //! A task becomes a [`job::Job`] by passing every check that needs no run. A [`run::Runner`] takes
 //! its [`snapshot`], runs it in the [`sandbox`], and signs the result into the [`store`], from

@@ -54,10 +54,8 @@ impl Loop<'_> {
         };
         for step in machine.chain() {
             record.chain.push(match step {
-                Move::Step { unit, run, .. } => {
-                    Link::Step { name: machine.name(*unit).to_owned(), receipt: embed(*run)?.0 }
-                }
-                Move::Backlog { change, tree } => Link::Backlog { change: change.clone(), tree: *tree },
+                Move::Step { unit, run, .. } => Link::step(machine.name(*unit), embed(*run)?.0),
+                Move::Backlog { change, tree } => Link::backlog(change.clone(), *tree),
             });
         }
         let gate =

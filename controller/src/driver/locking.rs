@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, path::Path, time::Duration};
 
 use jiff::Timestamp;
 use terrarium_policies::add_new;
-use terrarium_receipt::{Digest, Lock, Record, Tree, TreePath, record::TaskRecord};
+use terrarium_receipt::{Digest, Lock, Signable, Tree, TreePath, record::TaskRecord};
 use terrarium_runner::{
     Cancel, Context, Error, Result,
     job::{Job, Options},

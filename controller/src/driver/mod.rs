@@ -27,7 +27,7 @@ pub use report::Report;
 use serde::{Deserialize, Serialize};
 pub(crate) use terms::Terms;
 use terrarium_policies::Host;
-use terrarium_receipt::{Digest, Ending, Lock, Record, RunId, Ticket, VerifiedReceipt, text};
+use terrarium_receipt::{Digest, Ending, Lock, RunId, Signable, Ticket, VerifiedReceipt, text};
 use terrarium_runner::{
     Context, Error, ErrorKind, Result, files,
     run::Runner,
@@ -247,7 +247,7 @@ pub(crate) fn unseal(stored: &StoredLoop, store: &Store, host: &Host) -> Result<
         Error::untrusted(format!("the lock of {} cannot be trusted: {why}", stored.id))
     };
     let lock =
-        Lock::open(stored.lock.as_bytes(), &store.trusted_keys(host)?).map_err(|why| distrust(&why))?.0;
+        Lock::open(stored.lock.as_bytes(), &store.trusted_keys(host)?).map_err(|why| distrust(&why))?.record;
     if lock.loop_id != stored.id || lock.terms != Digest::of(&stored.terms) {
         return Err(distrust(&"what is stored is not what it signs"));
     }

@@ -32,7 +32,7 @@ pub use roles::{Choice, Role};
 use sources::Sources;
 use terrarium_policies::Stage;
 use terrarium_receipt::{
-    Record, Verdict, VerifiedReceipt,
+    Signable, Verdict, VerifiedReceipt,
     record::{Command, TaskRecord},
 };
 use terrarium_runner::{

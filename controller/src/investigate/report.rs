@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use terrarium_receipt::{Digest, Record, RunId, Verdict};
+use terrarium_receipt::{Digest, RunId, Signable, Verdict};
 
 use super::{Budget, Choice, Entry, Inventory, Role, Status, StopReason, Tier, Triage};
 
@@ -63,7 +63,7 @@ pub struct Work {
     pub verdict: Option<Verdict>,
 }
 
-impl Record for Report {
+impl Signable for Report {
     const TYPE: &str = "urn:terrarium:investigation:v1";
 
     fn subjects(&self) -> Vec<(&'static str, Digest)> {

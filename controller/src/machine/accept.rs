@@ -18,7 +18,7 @@ impl Machine {
                 (Some(_), _) if candidate.rechecks.is_empty() => self.admit(candidate),
                 (None, Err(conflict)) => {
                     let why =
-                        format!("{} was also changed by a step that was accepted meanwhile", conflict.0);
+                        format!("{} was also changed by a step that was accepted meanwhile", conflict.path);
                     self.turn_away(&candidate, self.tree.digest(), Setback { run: worker.run_id, why });
                 }
                 _ => return self.candidates.push_front(candidate),

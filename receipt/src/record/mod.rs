@@ -1,6 +1,6 @@
 //! The parts of a [`RunResult`](crate::RunResult).
 //!
-//! Later versions add fields. Build one of these from its `Default` and set what is known.
+//! Later versions add fields. Build one of these from its `Default` or its `new`, and set what is known.
 
 mod outcome;
 mod sandbox;

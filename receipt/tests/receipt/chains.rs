@@ -42,10 +42,8 @@ fn close(Parts { lock, step, edit, gate, mut closing, signers, alter }: Parts) -
     let value = |text: serde_json::Result<String>| serde_json::from_str::<Value>(&text.unwrap()).unwrap();
     let mut record = LoopRecord::new(LOOP.to_owned(), Ending::GateMet, value(lock.sign(&key(signers[0]))));
     record.backlog = lock.backlog;
-    record.chain = vec![
-        Link::Step { name: "a".to_owned(), receipt: value(sign(&step, &key(signers[1]))) },
-        Link::Backlog { change: edit, tree: closing.output_tree },
-    ];
+    record.chain =
+        vec![Link::step("a", value(sign(&step, &key(signers[1])))), Link::backlog(edit, closing.output_tree)];
     record.gate = Some(value(sign(&gate, &key(signers[2]))));
     alter(&mut record);
     closing.closes = Some(record);

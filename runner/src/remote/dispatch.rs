@@ -11,7 +11,7 @@ use std::{
 use async_nats::jetstream::{context::PublishErrorKind, message::PublishMessage};
 use futures_util::StreamExt;
 use jiff::Timestamp;
-use terrarium_receipt::{Digest, Nonce, PublicKey, Reason, Record, RunResult, VerifiedReceipt};
+use terrarium_receipt::{Digest, Nonce, PublicKey, Reason, RunResult, Signable, VerifiedReceipt};
 
 use super::{
     Remote,

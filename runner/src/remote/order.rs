@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 use terrarium_receipt::{
-    Digest, Record, RunId, RunResult, Ticket,
+    Digest, RunId, RunResult, Signable, Ticket,
     record::{Input, TaskRecord},
 };
 
@@ -49,7 +49,7 @@ pub(super) struct SignedOrder {
     pub(super) tests_before: Option<u64>,
 }
 
-impl Record for SignedOrder {
+impl Signable for SignedOrder {
     const TYPE: &str = "urn:terrarium:order:v1";
 
     fn subjects(&self) -> Vec<(&'static str, Digest)> {

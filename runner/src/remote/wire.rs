@@ -1,7 +1,7 @@
 //! What a coordinator and its workers say to each other, besides an order.
 
 use serde::{Deserialize, Serialize};
-use terrarium_receipt::{Digest, Nonce, PublicKey, Record, SigningKey, Ticket};
+use terrarium_receipt::{Digest, Nonce, PublicKey, Signable, Signed, SigningKey, Ticket};
 
 use crate::{Context, Result};
 
@@ -42,7 +42,7 @@ pub(super) enum Fault {
     Other,
 }
 
-impl Record for Word {
+impl Signable for Word {
     const TYPE: &str = "urn:terrarium:word:v1";
 
     fn subjects(&self) -> Vec<(&'static str, Digest)> {
@@ -60,7 +60,7 @@ impl Say {
 
     /// What a trusted key said about this ticket, and which key.
     pub(super) fn open(bytes: &[u8], ticket: &Ticket, trusted: &[PublicKey]) -> Option<(Self, Digest)> {
-        let (word, signer) = Word::open(bytes, trusted).ok()?;
+        let Signed { record: word, signer, .. } = Word::open(bytes, trusted).ok()?;
         (word.ticket == *ticket).then_some((word.says, signer))
     }
 }

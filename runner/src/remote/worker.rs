@@ -16,7 +16,7 @@ use futures_util::StreamExt;
 use jiff::Timestamp;
 use tempfile::TempDir;
 use terrarium_policies::Policy;
-use terrarium_receipt::{Digest, Nonce, PublicKey, Reason, Record, RunId, RunResult, Verdict};
+use terrarium_receipt::{Digest, Nonce, PublicKey, Reason, RunId, RunResult, Signable, Verdict};
 
 use super::{
     Address,
@@ -207,10 +207,10 @@ impl<'a> Worker<'a> {
             Ok(bytes) => bytes,
             Err(Unfetched(_, error)) => return refuse(&error.message),
         };
-        let order = match SignedOrder::open(&bytes, std::slice::from_ref(&key)) {
-            Ok((order, _)) if order.ticket.run_id != id => return refuse("it is the order of another run"),
-            Ok((order, _)) if order.deadline <= Timestamp::now() => return refuse("its deadline has passed"),
-            Ok((order, _)) => order,
+        let order = match SignedOrder::open(&bytes, std::slice::from_ref(&key)).map(|signed| signed.record) {
+            Ok(order) if order.ticket.run_id != id => return refuse("it is the order of another run"),
+            Ok(order) if order.deadline <= Timestamp::now() => return refuse("its deadline has passed"),
+            Ok(order) => order,
             Err(refusal) => return refuse(&refusal.to_string()),
         };
         let running = || self.running.lock().unwrap_or_else(PoisonError::into_inner);

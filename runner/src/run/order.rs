@@ -55,7 +55,7 @@ impl<'a> Order<'a> {
         let seed = self.input.apply(&changes).map_err(|conflict| {
             Error::input(format!(
                 "{} has changed since {} began, which changed it too",
-                conflict.0, draft.run_id
+                conflict.path, draft.run_id
             ))
             .hint("run without --from, or undo that edit")
         })?;

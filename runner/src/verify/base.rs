@@ -219,8 +219,8 @@ impl Terms {
     fn unlike_its_parts(&self, result: &RunResult, verifier: &Verifier<'_>) -> Result<Vec<String>, String> {
         let (steps, mut found) = (verifier.embedded(result)?, Vec::new());
         for part in &self.parts {
-            let of_step = steps.iter().filter(|(name, _)| name.is_some() && *name == part.step.as_deref());
-            for run in of_step.map(|(_, run)| run).chain(part.step.is_none().then_some(result)) {
+            let of_step = steps.iter().filter(|run| run.step.is_some() && run.step == part.step);
+            for run in of_step.map(|run| &run.result).chain(part.step.is_none().then_some(result)) {
                 if run.task_fingerprint != part.fingerprint {
                     found.push(format!("{} ran another task file", part.step.as_deref().unwrap_or("it")));
                 }

@@ -17,8 +17,8 @@ pub use rerun::Rerun;
 pub use task::ExpectedTask;
 use terrarium_policies::Host;
 use terrarium_receipt::{
-    Authentic, Change, ChangeSet, Check, Correlation, Expect, MAX_RECEIPT_BYTES, PublicKey, Reason, Refusal,
-    RunId, RunResult, Status, Ticket, Tree, Verdict, VerifiedReceipt,
+    Authentic, Change, ChangeSet, Check, Correlation, Expect, LoopRun, MAX_RECEIPT_BYTES, PublicKey, Reason,
+    Refusal, RunId, RunResult, Status, Ticket, Tree, Verdict, VerifiedReceipt,
 };
 pub use tree::ExpectedTree;
 
@@ -215,7 +215,7 @@ impl<'a> Verifier<'a> {
     }
 
     /// The runs inside a loop's closing receipt: each step with its name, and the gate.
-    fn embedded<'r>(&self, result: &'r RunResult) -> Result<Vec<(Option<&'r str>, RunResult)>, String> {
+    fn embedded(&self, result: &RunResult) -> Result<Vec<LoopRun>, String> {
         result.closes.as_ref().map_or(Ok(Vec::new()), |record| record.runs(&self.keys))
     }
 }

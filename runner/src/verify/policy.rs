@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use terrarium_policies::{Host, Policy};
-use terrarium_receipt::RunResult;
+use terrarium_receipt::{LoopRun, RunResult};
 
 use super::{Verifier, first_few};
 use crate::Result;
@@ -23,7 +23,7 @@ impl ExpectedPolicy {
 
     pub(super) fn holds(&self, result: &RunResult, verifier: &Verifier<'_>) -> Result<String, String> {
         let mut found = looser(&self.policy, result, &self.host);
-        for (step, run) in verifier.embedded(result)? {
+        for LoopRun { step, result: run, .. } in verifier.embedded(result)? {
             let place = step.map_or("the gate".to_owned(), |name| format!("the step {name}"));
             found.extend(
                 looser(&self.policy, &run, &self.host).iter().map(|line| format!("in {place}, {line}")),

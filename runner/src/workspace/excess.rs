@@ -95,7 +95,8 @@ pub(crate) fn cut_to_fit(input: &Tree, output: &Tree) -> Result<Option<(Tree, St
     }
     kept.sort_by_key(|change| &change.path);
     let kept = ChangeSet::try_from(kept.into_iter().cloned().collect::<Vec<_>>())?;
-    let tree = input.apply(&kept).map_err(|conflict| Error::host(format!("cannot keep {}", conflict.0)))?;
+    let tree =
+        input.apply(&kept).map_err(|conflict| Error::host(format!("cannot keep {}", conflict.path)))?;
     Ok(Some((tree, format!("its {} changes are more than a receipt can list", changes.len()))))
 }
 
