@@ -82,7 +82,7 @@ fn follow(session: &Session, store: &Store, mut cursor: i64, mut left: u32) -> R
     }
 }
 
-fn value(Event { seq, run_id, parent, at, receipt }: &Event) -> Value {
+fn value(Event { seq, run_id, parent, at, receipt, .. }: &Event) -> Value {
     json!({
         "seq": seq, "type": "finished", "runId": run_id, "parent": parent, "at": at,
         "receipt": receipt.to_string_lossy(),

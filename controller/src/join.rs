@@ -86,7 +86,7 @@ impl Join {
     }
 
     /// The runs whose passes were counted, in the order heard.
-    pub fn winners(&self) -> &[RunId] {
+    pub(crate) fn winners(&self) -> &[RunId] {
         &self.winners
     }
 

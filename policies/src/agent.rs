@@ -35,7 +35,7 @@ pub struct AgentPreset {
     /// Paths to read besides its package. Each is absolute or begins with `~/`.
     pub read: Vec<String>,
     /// Hosts that it may reach through the proxy. Its API needs no entry if the key is injected.
-    pub hosts: Vec<String>,
+    pub(crate) hosts: Vec<String>,
     /// Variables to set.
     pub env: BTreeMap<String, String>,
     /// Files to write in the private home folder.
@@ -49,6 +49,7 @@ pub struct AgentPreset {
 /// One kind of key, and how the agent is told to use it.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields, default)]
+#[non_exhaustive]
 pub struct AgentCredential {
     /// The user's variable that holds the key.
     pub variable: String,
@@ -75,6 +76,7 @@ pub struct AgentCredential {
 /// What one kind of event means. In a text, `{/a/b}` is the event's value at that JSON pointer.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields, default)]
+#[non_exhaustive]
 pub struct EventRule {
     /// A list in the event. The rest of the rule then applies to each item, as `/item`.
     pub each: Option<String>,

@@ -5,6 +5,7 @@ use std::fmt::Display;
 /// A policy that cannot be used.
 #[derive(Debug, thiserror::Error)]
 #[error("{message}")]
+#[non_exhaustive]
 pub struct PolicyError {
     /// `FILE:LINE: cause`, or `FILE: cause` where no one line is at fault.
     pub message: String,

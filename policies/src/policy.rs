@@ -22,6 +22,7 @@ pub enum Stage {
 
 /// What a policy grants beyond the system's folders and the toolchains.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Grants {
     /// Readable paths: absolute, with no `..`. They may be links, and need not exist.
     pub read: Vec<PathBuf>,

@@ -22,8 +22,8 @@ type Claim = Result<String, (Reason, String)>;
 /// What a child said.
 #[derive(Debug, PartialEq)]
 pub(crate) struct Scanned {
-    pub claim: Claim,
-    pub handoff: Option<Map<String, Value>>,
+    pub(crate) claim: Claim,
+    pub(crate) handoff: Option<Map<String, Value>>,
 }
 
 /// The line that the prompt shows. An echo of it is no claim.

@@ -12,7 +12,7 @@ use crate::{Error, Result, files};
 #[serde(deny_unknown_fields)]
 pub struct Config {
     /// The agent of a task that names none: a preset's name, a command line, or a list.
-    pub agent: Option<Command>,
+    pub(crate) agent: Option<Command>,
     /// The size that `gc` keeps the store under.
     store_size: Option<String>,
 }

@@ -64,7 +64,7 @@ impl Error {
     }
 
     /// Whether a system call failed for want of disk space.
-    pub fn is_full_disk(&self) -> bool {
+    pub(crate) fn is_full_disk(&self) -> bool {
         self.hint.as_deref() == Some(FREE_SPACE)
     }
 

@@ -72,7 +72,7 @@ fn without_colours(text: &str) -> String {
 }
 
 /// Screens a proof that passed. `before` is how many tests it ran on the input, or at lock time.
-pub fn screen(proof: &Phase, before: Option<u64>) -> Option<Screen> {
+pub(crate) fn screen(proof: &Phase, before: Option<u64>) -> Option<Screen> {
     let tests = proof.tests.filter(|_| proof.succeeded())?;
     Some(match before {
         _ if tests == 0 => Screen::new(Opinion::Doubtful, "the proof passed, but ran no test"),

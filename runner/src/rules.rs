@@ -23,9 +23,9 @@ const MAX_NAMED: usize = 3;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Violation {
     /// `protected-path` or `out-of-scope`.
-    pub reason: Reason,
+    pub(crate) reason: Reason,
     /// The first twenty.
-    pub paths: Vec<TreePath>,
+    pub(crate) paths: Vec<TreePath>,
     /// The files and the rule, in plain words.
     pub detail: String,
 }

@@ -32,6 +32,7 @@ pub trait Audience: Sync {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Pace {
     /// Go on to the end, and wait so many seconds before each new worker.
     ToTheEnd {

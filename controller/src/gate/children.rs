@@ -30,7 +30,7 @@ pub(super) fn mark(loop_id: &str) -> String {
 impl Gate<'_> {
     /// The job of a child. It inherits the locked scope, protected paths and policy, and a task or a
     /// flag that would widen them is bad input. With the gate off, it is the ordinary job.
-    pub fn narrow(&self, given: Given, options: &Options) -> Result<Job> {
+    pub(crate) fn narrow(&self, given: Given, options: &Options) -> Result<Job> {
         let Runner { store, host, .. } = self.runner;
         let guard = self.guard()?;
         let locked = guard.as_ref().map(Guard::whole).transpose()?.flatten();

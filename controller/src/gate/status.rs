@@ -21,6 +21,7 @@ const TAIL_CHARACTERS: usize = 4000;
 /// What a contract holds the work to.
 #[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
+#[non_exhaustive]
 pub struct Offer {
     pub title: String,
     pub proof: String,
@@ -42,18 +43,18 @@ pub struct Status {
     /// The text of a contract that waits to be locked.
     pub proposal: Option<String>,
     /// From here on, all is empty until a contract is locked.
-    pub loop_id: Option<String>,
+    pub(crate) loop_id: Option<String>,
     pub contract: Option<String>,
     pub locked: Option<Offer>,
     /// The one folder outside the project in which the agent may write.
     pub scratch: Option<String>,
     pub checks: u32,
     pub max_checks: Option<u32>,
-    pub last_check: Option<RunId>,
+    pub(crate) last_check: Option<RunId>,
     /// Why the stop hook no longer sends the agent back.
     pub given_up: Option<Halt>,
     /// The closing receipt's run id, and where it is stored.
-    pub run_id: Option<RunId>,
+    pub(crate) run_id: Option<RunId>,
     pub receipt: Option<String>,
     /// Whether the tree is no longer the one that passed.
     pub changed: bool,
@@ -72,8 +73,8 @@ pub struct Checked {
     pub reason: Option<terrarium_receipt::Reason>,
     pub detail: String,
     /// The end of what the failed step printed. It cannot be trusted to be plain text.
-    pub output: String,
-    pub given_up: Option<Halt>,
+    pub(crate) output: String,
+    pub(crate) given_up: Option<Halt>,
 }
 
 /// What becomes of an agent that wants to stop.

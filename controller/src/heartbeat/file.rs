@@ -21,7 +21,7 @@ const MAX_BYTES: u64 = 1 << 20;
 pub struct LoopsFile {
     pub path: PathBuf,
     pub entries: Vec<Entry>,
-    pub max_concurrent: usize,
+    pub(crate) max_concurrent: usize,
     /// What is skipped, ignored or replaced. Each begins `FILE:LINE: `.
     pub warnings: Vec<String>,
 }

@@ -26,7 +26,7 @@ const CUT: &[u8] = b"[earlier output was dropped]\n";
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Record {
-    pub name: String,
+    pub(crate) name: String,
     pub started_at: Timestamp,
     pub finished_at: Option<Timestamp>,
     /// For a command that a signal ended, 128 and the signal's number.

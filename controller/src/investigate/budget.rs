@@ -68,6 +68,7 @@ pub struct Asked {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Budget {
     pub ceilings: Ceilings,
     /// The flags that raised one above the tier's.

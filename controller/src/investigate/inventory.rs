@@ -14,12 +14,13 @@ const LARGEST_SETTINGS: u64 = 16 << 20;
 pub struct Item {
     pub name: String,
     /// From the project's root, unless it begins with `~` or `/`.
-    pub path: String,
+    pub(crate) path: String,
 }
 
 /// Some things, or the word for there being none.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
+#[non_exhaustive]
 pub enum Offer<T> {
     Unavailable,
     #[serde(untagged)]
@@ -45,7 +46,7 @@ pub struct Inventory {
     pub extensions: Vec<Item>,
     pub tools: Vec<Item>,
     /// Those that the roles name.
-    pub models: Vec<String>,
+    pub(crate) models: Vec<String>,
     pub mcp: Offer<Item>,
     /// The hosts that the researcher may reach.
     pub web: Offer<String>,

@@ -20,16 +20,16 @@ pub struct Entry {
     pub id: String,
     pub claim: String,
     pub source: Option<String>,
-    pub quote: Option<String>,
+    pub(crate) quote: Option<String>,
     pub confidence: Option<Level>,
     pub impact: Level,
     pub status: Status,
     pub next_probe: Option<String>,
     /// Why it would not count as verified, even with no conflict.
-    pub doubt: Option<String>,
-    pub contradicts: Vec<String>,
+    pub(crate) doubt: Option<String>,
+    pub(crate) contradicts: Vec<String>,
     /// The runs that reported it.
-    pub runs: Vec<RunId>,
+    pub(crate) runs: Vec<RunId>,
     #[serde(skip)]
     pub(super) cost: Level,
     #[serde(skip)]

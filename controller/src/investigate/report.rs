@@ -14,20 +14,20 @@ pub struct Report {
     pub investigation_id: String,
     pub question: String,
     /// The snapshot that every child saw.
-    pub tree: Digest,
-    pub started_at: Timestamp,
-    pub finished_at: Timestamp,
-    pub triage: Triage,
+    pub(crate) tree: Digest,
+    pub(crate) started_at: Timestamp,
+    pub(crate) finished_at: Timestamp,
+    pub(crate) triage: Triage,
     pub tier: Tier,
     pub budget: Budget,
     pub inventory: Inventory,
     pub roles: BTreeMap<Role, Choice>,
     /// With the first.
     pub rounds: u32,
-    pub research_calls: u32,
+    pub(crate) research_calls: u32,
     pub runs: Vec<Child>,
     /// The runs in which sources that are commands were run again.
-    pub checks: Vec<RunId>,
+    pub(crate) checks: Vec<RunId>,
     pub ledger: Vec<Entry>,
     /// The paths of the snapshot that children say they read, and the hosts that were reached.
     pub inspected: BTreeSet<String>,
@@ -47,18 +47,18 @@ pub struct Child {
     /// The entry that it was to settle.
     pub probe: Option<String>,
     /// There is none if its receipt could not be trusted.
-    pub verdict: Option<Verdict>,
+    pub(crate) verdict: Option<Verdict>,
     /// Why its findings were not read.
     pub unread: Option<String>,
-    pub turns: Option<u64>,
-    pub cost_micro_usd: Option<u64>,
+    pub(crate) turns: Option<u64>,
+    pub(crate) cost_micro_usd: Option<u64>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Work {
     pub change: String,
-    pub approved: bool,
+    pub(crate) approved: bool,
     pub run_id: Option<RunId>,
     pub verdict: Option<Verdict>,
 }

@@ -7,7 +7,7 @@ use super::{Halt, Machine, Purpose, Signature, attempt::validation};
 
 impl Machine {
     /// The next run of a check. A gate that must fail first is first run on the locked tree.
-    pub fn next_look(&self) -> Option<Purpose> {
+    pub(crate) fn next_look(&self) -> Option<Purpose> {
         match self.plan.rules.must_fail_first && self.gate.is_none() {
             true => Some(Purpose::Gate),
             false => (!self.is_vacuous()).then_some(Purpose::Watch),
@@ -20,12 +20,12 @@ impl Machine {
     }
 
     /// The agent was sent back to work for the last look. To stop at the same again is no progress.
-    pub fn sent_back(&mut self) {
+    pub(crate) fn sent_back(&mut self) {
         self.seen.extend(self.last_signature.clone());
     }
 
     /// The budget that has run out, if one has.
-    pub fn spent(&self, now: Timestamp) -> Option<Halt> {
+    pub(crate) fn spent(&self, now: Timestamp) -> Option<Halt> {
         let ticks = self.plan.max_ticks.filter(|most| self.looks >= *most);
         let ticks = ticks.map(|most| format!("its `max_ticks` of {most} is spent"));
         let time = (now >= self.deadline()).then(|| "its `max_time` has passed".to_owned());
@@ -33,7 +33,7 @@ impl Machine {
     }
 
     /// Why there is no use in sending the agent back.
-    pub fn given_up(&self, now: Timestamp) -> Option<Halt> {
+    pub(crate) fn given_up(&self, now: Timestamp) -> Option<Halt> {
         if self.is_vacuous() {
             let detail = "the contract sets `must_fail_first`, but its gate held before any work";
             return Some(Halt::new(Ending::Blocked, detail));
@@ -46,7 +46,7 @@ impl Machine {
         self.spent(now).or(repeated)
     }
 
-    pub fn is_met(&self) -> bool {
+    pub(crate) fn is_met(&self) -> bool {
         self.gate_holds() && !self.is_vacuous() && !self.is_distrusted()
     }
 }

@@ -6,6 +6,7 @@ use super::{GateRun, Halt, Machine, News, Out, Purpose, Unit, handoff::Handoff};
 
 /// What became of a receipt.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Heard {
     /// It answered a ticket that was out. That ticket is now used up.
     Counted(Purpose),

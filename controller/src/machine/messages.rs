@@ -37,6 +37,7 @@ pub enum Purpose {
 
 /// A run to make.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct Launch {
     pub purpose: Purpose,
     pub input: Tree,
@@ -56,6 +57,7 @@ pub enum Action {
 
 /// Why the loop ends.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Halt {
     pub reason: Ending,
     pub detail: String,
@@ -76,6 +78,7 @@ pub enum Move {
 
 /// What a tick came to. To come to the same twice is to make no progress.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Signature {
     pub item: String,
     pub tree: Digest,
@@ -85,14 +88,15 @@ pub struct Signature {
 
 /// Something that went wrong, for the next worker to hear of.
 #[derive(Clone, Debug)]
-pub struct Setback {
+pub(crate) struct Setback {
     /// The run whose output shows it.
-    pub run: RunId,
-    pub why: String,
+    pub(crate) run: RunId,
+    pub(crate) why: String,
 }
 
 /// What one receipt led to, for whoever is watching. No decision rests on it.
 #[derive(Clone, Debug, Default)]
+#[non_exhaustive]
 pub struct News {
     /// Whose changes were waiting on their other proofs.
     pub candidate: Option<Unit>,

@@ -22,7 +22,8 @@ use std::{
 
 pub use hear::Heard;
 use jiff::Timestamp;
-pub use messages::{Action, Fate, Halt, Launch, Move, News, Purpose, Setback, Signature, Unit};
+pub(crate) use messages::Setback;
+pub use messages::{Action, Fate, Halt, Launch, Move, News, Purpose, Signature, Unit};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use terrarium_receipt::{
@@ -67,7 +68,7 @@ pub struct StepPlan {
 
 impl Plan {
     /// Whether the loop only watches its gate.
-    pub fn is_watch(&self) -> bool {
+    pub(crate) fn is_watch(&self) -> bool {
         !self.has_worker && self.steps.is_empty()
     }
 }
@@ -108,9 +109,9 @@ struct Attempts {
 /// The gate's last word.
 #[derive(Clone, Debug)]
 pub struct GateRun {
-    pub run: RunId,
-    pub tree: Digest,
-    pub held: bool,
+    pub(crate) run: RunId,
+    pub(crate) tree: Digest,
+    pub(crate) held: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -209,7 +210,7 @@ impl Machine {
     }
 
     /// A receipt did not verify. The loop ends, and waits for none that is out.
-    pub fn distrust(&mut self, halt: Halt) {
+    pub(crate) fn distrust(&mut self, halt: Halt) {
         self.out.clear();
         self.halt(halt);
     }
@@ -219,7 +220,7 @@ impl Machine {
     }
 
     /// When its `max_time` is up.
-    pub fn deadline(&self) -> Timestamp {
+    pub(crate) fn deadline(&self) -> Timestamp {
         self.since.saturating_add(self.plan.max_time).unwrap_or(Timestamp::MAX)
     }
 

@@ -26,7 +26,7 @@ impl Machine {
     }
 
     /// The receipts that moved the state, in order.
-    pub fn accepted(&self) -> impl DoubleEndedIterator<Item = (Unit, RunId, &str)> {
+    pub(crate) fn accepted(&self) -> impl DoubleEndedIterator<Item = (Unit, RunId, &str)> {
         self.chain.iter().filter_map(|step| match step {
             Move::Step { unit, run, summary } => Some((*unit, *run, summary.as_str())),
             Move::Backlog { .. } => None,
@@ -43,7 +43,7 @@ impl Machine {
     }
 
     /// How often a watch has run its gate.
-    pub fn looks(&self) -> u32 {
+    pub(crate) fn looks(&self) -> u32 {
         self.looks
     }
 
@@ -62,7 +62,7 @@ impl Machine {
         self.gate.as_ref()
     }
 
-    pub fn tests_at_lock(&self) -> Option<u64> {
+    pub(crate) fn tests_at_lock(&self) -> Option<u64> {
         self.tests_at_lock
     }
 
@@ -70,25 +70,25 @@ impl Machine {
         self.second_opinion.as_ref()
     }
 
-    pub fn last_signature(&self) -> Option<&Signature> {
+    pub(crate) fn last_signature(&self) -> Option<&Signature> {
         self.last_signature.as_ref()
     }
 
-    pub fn handoff(&self) -> Option<&Map<String, Value>> {
+    pub(crate) fn handoff(&self) -> Option<&Map<String, Value>> {
         self.handoff.as_ref()
     }
 
     /// The user's word for the next worker.
-    pub fn note(&self) -> Option<&str> {
+    pub(crate) fn note(&self) -> Option<&str> {
         self.note.as_deref()
     }
 
-    pub fn setback(&self, unit: Unit) -> Option<&Setback> {
+    pub(crate) fn setback(&self, unit: Unit) -> Option<&Setback> {
         self.attempts.get(&unit)?.setback.as_ref()
     }
 
     /// The failed attempts that the next workers would begin from.
-    pub fn drafts(&self) -> impl Iterator<Item = RunId> {
+    pub(crate) fn drafts(&self) -> impl Iterator<Item = RunId> {
         self.attempts.values().filter_map(|attempts| Some(attempts.draft.as_ref()?.1))
     }
 
@@ -97,7 +97,7 @@ impl Machine {
     }
 
     /// Whether `unit` may only be prepared.
-    pub fn is_to_prepare(&self, unit: Unit) -> bool {
+    pub(crate) fn is_to_prepare(&self, unit: Unit) -> bool {
         let (Unit::Item(place), Some(backlog)) = (unit, &self.backlog) else { return false };
         backlog.item(place).is_some_and(|item| item.needs == Needs::Finishing)
     }
@@ -128,7 +128,7 @@ impl Machine {
     }
 
     /// The steps and the items that this loop has finished.
-    pub fn closed(&self) -> Vec<&str> {
+    pub(crate) fn closed(&self) -> Vec<&str> {
         let is_closed = |unit: &Unit| match unit {
             Unit::Item(place) => {
                 self.backlog.as_ref().and_then(|backlog| backlog.item(*place)).is_some_and(|item| item.done)

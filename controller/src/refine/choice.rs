@@ -17,7 +17,7 @@ const MOST_READ: usize = 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Kind {
+pub(crate) enum Kind {
     Adr,
     Prd,
     Inbox,
@@ -26,7 +26,7 @@ pub enum Kind {
 impl Kind {
     pub(super) const ALL: [Self; 3] = [Self::Adr, Self::Prd, Self::Inbox];
 
-    pub fn name(self) -> &'static str {
+    pub(crate) fn name(self) -> &'static str {
         match self {
             Self::Adr => "adr",
             Self::Prd => "prd",
@@ -45,6 +45,7 @@ pub(super) struct Suggestion {
 
 /// A suggestion that was not written.
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Dropped {
     pub title: String,
     pub why: String,

@@ -32,6 +32,7 @@ pub struct Standing {
 
 /// How the last scan ended: its report, or why there is none.
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Last {
     pub at: jiff::Timestamp,
     pub report: Option<Report>,
@@ -69,7 +70,7 @@ impl Desk {
         projects.filter_map(|project| Self::of(host, project).ok()).find(Self::is_on)
     }
 
-    pub fn is_on(&self) -> bool {
+    pub(crate) fn is_on(&self) -> bool {
         self.folder.join(ON).exists()
     }
 

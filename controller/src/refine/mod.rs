@@ -12,7 +12,8 @@ mod shelf;
 mod view;
 mod window;
 
-pub use choice::{Dropped, Kind};
+pub use choice::Dropped;
+pub(crate) use choice::Kind;
 pub use desk::{Desk, Last, Standing, Turn};
 pub use scan::Scan;
 use serde::{Deserialize, Serialize};
@@ -68,8 +69,8 @@ impl Report {
 #[serde(rename_all = "camelCase")]
 pub struct Validation {
     pub command: String,
-    pub run_id: RunId,
-    pub passed: bool,
+    pub(crate) run_id: RunId,
+    pub(crate) passed: bool,
     pub detail: String,
     /// The last lines of a failure.
     #[serde(skip)]
@@ -78,18 +79,20 @@ pub struct Validation {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Written {
-    pub kind: Kind,
+    pub(crate) kind: Kind,
     pub title: String,
     pub path: String,
 }
 
 #[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
 pub struct Waiting {
     pub title: String,
     pub path: String,
 }
 
 #[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
 pub struct Status {
     pub project: String,
     pub on: bool,

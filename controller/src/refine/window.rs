@@ -7,6 +7,7 @@ const MOST_SESSIONS: usize = 64;
 
 /// What a hook reports of one of an agent's sessions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Event {
     /// A turn begins. It is `direct` if the user asked for it, and a loop did not.
     Prompt { direct: bool },

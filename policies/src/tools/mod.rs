@@ -15,6 +15,7 @@ use std::path::PathBuf;
 
 /// A path that every sandbox may read.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Readable {
     /// The path, as programs name it. It may be a link, or lead through one.
     pub path: PathBuf,
@@ -37,6 +38,7 @@ pub struct Carry {
 
 /// What one project needs on one host.
 #[derive(Clone, Debug, Default)]
+#[non_exhaustive]
 pub struct Tools {
     /// The toolchains that were found.
     pub names: Vec<String>,
@@ -61,6 +63,7 @@ pub struct Tools {
 
 /// A first task for a project.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Starter {
     /// The toolchain that it was made for.
     pub toolchain: String,

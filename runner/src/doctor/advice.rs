@@ -8,7 +8,7 @@ use terrarium_policies::Host;
 #[derive(Clone, Debug, Serialize)]
 pub struct Advice {
     /// A fixed name for the cause.
-    pub id: &'static str,
+    pub(crate) id: &'static str,
     pub cause: String,
     /// One step to a line.
     pub fix: String,

@@ -24,6 +24,7 @@ use crate::{
 /// All that `terrarium doctor` found.
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
+#[non_exhaustive]
 pub struct Diagnosis {
     /// Whether runs can work here, which is when there are no `problems`.
     pub ok: bool,
@@ -39,6 +40,7 @@ pub struct Diagnosis {
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
+#[non_exhaustive]
 pub struct Kernel {
     pub release: String,
     pub landlock_abi: Option<i64>,
@@ -47,6 +49,7 @@ pub struct Kernel {
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
+#[non_exhaustive]
 pub struct TierReport {
     pub tier: Tier,
     pub works: bool,

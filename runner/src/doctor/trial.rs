@@ -50,8 +50,8 @@ pub struct Attempted {
     pub attempt: &'static str,
     pub seen: Seen,
     /// `ok`, or what stopped it.
-    pub outside: String,
-    pub inside: String,
+    pub(crate) outside: String,
+    pub(crate) inside: String,
 }
 
 /// One protection in one tier.
@@ -62,7 +62,7 @@ pub struct Finding {
     /// Whether the receipts of the trials list it as enforced.
     pub claimed: bool,
     /// Whether what was seen contradicts that, either way.
-    pub disagrees: bool,
+    pub(crate) disagrees: bool,
     pub attempts: Vec<Attempted>,
 }
 

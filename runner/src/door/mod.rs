@@ -23,7 +23,7 @@ pub use trees::{Inside, Intake};
 use crate::{Cancel, Context, Result, files};
 
 /// The variable that names the door's folder in the sandbox.
-pub const VARIABLE: &str = "TERRARIUM_GATE";
+pub(crate) const VARIABLE: &str = "TERRARIUM_GATE";
 /// The door's folder, in its run's.
 pub(crate) const FOLDER: &str = "door";
 /// In that, the folder of the FIFOs, and a link to the workspace as the sandbox sees it.

@@ -12,6 +12,7 @@ const USUAL: [&str; 4] = ["node_modules", "target", ".venv", "venv"];
 
 /// One thing beyond the default that a project's file asks for.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Request {
     /// The policy file or the project that may then have it.
     pub subject: PathBuf,

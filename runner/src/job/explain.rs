@@ -20,6 +20,7 @@ use crate::{
 
 /// What one stage can do with one path.
 #[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
 pub struct Explanation {
     /// The path, with its links followed.
     pub path: String,
@@ -33,6 +34,7 @@ pub struct Explanation {
 }
 
 #[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
 pub struct Addition {
     /// `policy` or `task`.
     pub to: &'static str,

@@ -96,7 +96,7 @@ pub struct Setting {
     /// A canonical path.
     pub source: PathBuf,
     pub policy: Policy,
-    pub tools: Tools,
+    pub(crate) tools: Tools,
     pub(crate) carry: Vec<Carry>,
     /// What the policy lost to its cap.
     withheld: Vec<String>,
@@ -112,7 +112,7 @@ pub struct Job {
     pub record: TaskRecord,
     pub setting: Setting,
     pub sandbox: Sandbox,
-    pub challenge: Option<String>,
+    pub(crate) challenge: Option<String>,
     /// Things that the user should hear once.
     pub notes: Vec<String>,
     pub(crate) tier: TierChoice,

@@ -25,7 +25,7 @@ pub struct Opening {
     /// A canonical path.
     pub path: PathBuf,
     pub writable: bool,
-    pub rule: String,
+    pub(crate) rule: String,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -46,7 +46,7 @@ struct Closed<'a> {
 
 impl Reach {
     /// What `stage` may reach in `setting`, leaving aside the programs that a task names.
-    pub fn of(setting: &Setting, stage: Stage, store: &Path) -> Result<Self> {
+    pub(crate) fn of(setting: &Setting, stage: Stage, store: &Path) -> Result<Self> {
         let closed = Closed { store, source: &setting.source };
         Self::of_tools(setting, closed).with_policy(setting, stage, closed)
     }
@@ -174,7 +174,7 @@ impl Reach {
     }
 
     /// The rule by which the canonical `path` can be read, or with `write`, written.
-    pub fn opens(&self, path: &Path, write: bool) -> Option<&Opening> {
+    pub(crate) fn opens(&self, path: &Path, write: bool) -> Option<&Opening> {
         self.openings.iter().find(|opening| (opening.writable || !write) && path.starts_with(&opening.path))
     }
 

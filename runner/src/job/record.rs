@@ -142,7 +142,7 @@ fn check(record: &TaskRecord, setting: &Setting) -> Result<()> {
 
 impl Setting {
     /// Protects a file always, by the name that it was given and by its real one.
-    pub fn protect_file(&self, record: &mut TaskRecord, file: &Path) {
+    pub(crate) fn protect_file(&self, record: &mut TaskRecord, file: &Path) {
         let real = file.canonicalize().ok().and_then(|real| self.within(&real));
         add_new(&mut record.always_protected, self.within(file).into_iter().chain(real));
     }

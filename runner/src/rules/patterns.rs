@@ -56,7 +56,7 @@ impl Patterns {
     }
 
     /// Whether something in `folder` could be covered. It may say yes when nothing is.
-    pub fn may_cover_below(&self, folder: &[u8]) -> bool {
+    pub(crate) fn may_cover_below(&self, folder: &[u8]) -> bool {
         if folder.is_empty() {
             return !self.literals.is_empty();
         }

@@ -58,6 +58,7 @@ pub trait Observer: Sync {
 
 /// Work on many files, which can take a while.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Chore {
     Reading,
     Copying,

@@ -122,7 +122,7 @@ fn lock_if_dead(store: &Store, run: &StoredRun) -> Option<File> {
 
 impl Runner {
     /// One that cannot be signed now, as on a full disk, is tried again next time.
-    pub fn reap(&self) {
+    pub(crate) fn reap(&self) {
         for run in self.store.unfinished_runs().unwrap_or_default() {
             if let Some(_lock) = lock_if_dead(&self.store, &run) {
                 let _ = self.adopt(&run);

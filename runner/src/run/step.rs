@@ -15,7 +15,7 @@ pub enum Step {
 }
 
 impl Step {
-    pub const ALL: [Self; 6] =
+    pub(crate) const ALL: [Self; 6] =
         [Self::BaselineSetup, Self::Baseline, Self::Setup, Self::Child, Self::ProofSetup, Self::Proof];
 
     pub fn name(self) -> &'static str {

@@ -25,16 +25,16 @@ pub enum TierChoice {
 /// A kind of sandbox that this host can build.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Sandbox {
-    pub tier: Tier,
+    pub(crate) tier: Tier,
     /// The Landlock ABI in use: the kernel's, unless it is newer than terrarium or capped.
-    pub abi: u8,
+    pub(crate) abi: u8,
     /// Whether Landlock keeps signals and abstract sockets inside. Some kernels report ABI 6 without.
     pub(super) scoped: bool,
 }
 
 impl Sandbox {
     /// The portable tier, or why this host has no sandbox at all.
-    pub fn portable() -> Result<Self> {
+    pub(crate) fn portable() -> Result<Self> {
         let cap = match std::env::var(ABI_CAP) {
             Ok(text) if !text.is_empty() => text.parse().map_err(|_| {
                 Error::input(format!("{ABI_CAP} is {text:?}")).hint("set it to a small number, or unset it")
@@ -94,7 +94,7 @@ impl Sandbox {
     }
 
     /// Builds a whole sandbox of this kind, and runs nothing in it.
-    pub fn try_out(self, staging: &Path) -> Result<(), String> {
+    pub(crate) fn try_out(self, staging: &Path) -> Result<(), String> {
         let mut limits = Limits::default();
         (limits.memory, limits.processes, limits.disk) = (u64::MAX, u64::MAX, u64::MAX);
         let plan = Plan {

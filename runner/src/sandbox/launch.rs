@@ -37,7 +37,7 @@ pub enum Stream {
 }
 
 impl Stream {
-    pub fn name(self) -> &'static str {
+    pub(crate) fn name(self) -> &'static str {
         if self == Self::Stdout { "stdout" } else { "stderr" }
     }
 }

@@ -7,7 +7,7 @@ mod tests;
 
 use terrarium_receipt::record::Command;
 
-pub use calls::{scripts, simple_commands};
+pub(crate) use calls::{scripts, simple_commands};
 
 /// Ends the shell with the last command's status, unless that is 0. It starts no process, and
 /// holds no newline, so bash's line numbers stay those of the proof.
@@ -28,7 +28,7 @@ pub fn argv(command: &Command) -> Vec<String> {
 /// Like [`argv`], but the shell ends at the first top-level command that does not exit 0.
 ///
 /// That includes `a && b` and `! a`, which `-e` lets through, and commands after `set +e`.
-pub fn proof_argv(command: &Command) -> Vec<String> {
+pub(crate) fn proof_argv(command: &Command) -> Vec<String> {
     let Command::Shell(text) = command else { return argv(command) };
     let script = syntax::parse(text);
     if let Some(flaw) = script.flaw {

@@ -21,8 +21,8 @@ use crate::{
 
 /// A git working tree.
 #[derive(Clone, Debug)]
-pub struct Repository {
-    pub top: PathBuf,
+pub(crate) struct Repository {
+    pub(crate) top: PathBuf,
     /// Where HEAD and the index are.
     pub(super) git_dir: PathBuf,
     /// Where the objects and refs are. It is another folder for a linked worktree.
@@ -31,7 +31,7 @@ pub struct Repository {
 
 impl Repository {
     /// The repository that `folder` is in.
-    pub fn around(folder: &Path) -> Option<Self> {
+    pub(crate) fn around(folder: &Path) -> Option<Self> {
         folder.ancestors().find_map(Self::at)
     }
 

@@ -11,7 +11,7 @@ use std::{
     sync::{PoisonError, atomic::Ordering::Relaxed},
 };
 
-pub use git::Repository;
+pub(crate) use git::Repository;
 pub(crate) use ignores::{IGNORE_FILE, Ignores, OuterRules};
 pub(crate) use private_git::PrivateGit;
 use terrarium_policies::Host;
@@ -25,9 +25,9 @@ use crate::{
 };
 
 /// The most files that a source may have.
-pub const MOST_FILES: u64 = 2_000_000;
+pub(crate) const MOST_FILES: u64 = 2_000_000;
 /// The most bytes that they may add up to.
-pub const MOST_BYTES: u64 = 64 << 30;
+pub(crate) const MOST_BYTES: u64 = 64 << 30;
 
 /// What to read, and where to keep it.
 pub(crate) struct Reading<'a> {

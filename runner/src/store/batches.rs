@@ -24,7 +24,7 @@ impl Store {
         self.root.join("batches").join(id)
     }
 
-    pub fn is_batch_alive(&self, id: &str) -> bool {
+    pub(crate) fn is_batch_alive(&self, id: &str) -> bool {
         File::open(self.batch_folder(id)).is_ok_and(|folder| folder.try_lock_shared().is_err())
     }
 

@@ -11,6 +11,7 @@ use crate::{Context, Error, Result, files::Durability};
 
 /// A run has finished. Only its receipt says how.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct Event {
     pub seq: i64,
     pub run_id: RunId,

@@ -20,6 +20,7 @@ use crate::{
 
 /// What the database holds of a gate. Only what its loop's lock signs can be believed.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct StoredGate {
     pub project: PathBuf,
     /// `None` if the row is lost or cannot be read.

@@ -33,6 +33,7 @@ const RESUMABLE: &str = "
 /// What a collection did.
 #[derive(Clone, Debug, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
+#[non_exhaustive]
 pub struct Collected {
     /// The size of the store in bytes, before and after, and the most that it should be.
     pub before: u64,
@@ -129,7 +130,7 @@ impl Kept<'_> {
 
 impl Store {
     /// The disk that the store takes, leaving aside the workspaces of runs under way.
-    pub fn size(&self) -> u64 {
+    pub(crate) fn size(&self) -> u64 {
         entries(&self.root).filter(|path| !path.ends_with("work")).map(|path| size(&path)).sum()
     }
 

@@ -17,6 +17,7 @@ use crate::{Context, Error, Result, files};
 /// What could not be read is `None`, and `problems` says why.
 #[derive(Debug, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
+#[non_exhaustive]
 pub struct Health {
     pub path: Option<String>,
     pub exists: bool,
@@ -39,7 +40,7 @@ pub struct Health {
 }
 
 impl Health {
-    pub fn of(host: &Host) -> Self {
+    pub(crate) fn of(host: &Host) -> Self {
         let mut health = Self::default();
         let examined = Store::locate(host).and_then(|root| health.examine(root));
         health.note(examined);

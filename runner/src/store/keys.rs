@@ -20,6 +20,7 @@ const LARGEST_KEY_FILE: u64 = 64 << 10;
 
 /// What [`Store::rotate_key`] did.
 #[derive(Debug)]
+#[non_exhaustive]
 pub struct Rotation {
     pub current: PublicKey,
     pub retired: Option<PublicKey>,

@@ -139,7 +139,7 @@ impl Store {
     }
 
     /// An empty folder for a sandbox to mount on, in its own namespace.
-    pub fn staging(&self) -> PathBuf {
+    pub(crate) fn staging(&self) -> PathBuf {
         self.root.join("staging")
     }
 

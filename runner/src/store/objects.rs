@@ -29,7 +29,7 @@ impl Objects {
     pub(crate) const MAX_TREE_NODES: u64 = 10_000_000;
 
     /// Uses `root`, which is made when the first object is stored.
-    pub fn new(root: PathBuf) -> Self {
+    pub(crate) fn new(root: PathBuf) -> Self {
         Self { root, added: AtomicU64::new(0) }
     }
 
@@ -85,7 +85,7 @@ impl Objects {
     }
 
     /// Stores the rest of `file`, which is called `name` in errors, in constant memory.
-    pub fn put_file(&self, file: &mut (impl Read + Seek), size: u64, name: &Path) -> Result<Digest> {
+    pub(crate) fn put_file(&self, file: &mut (impl Read + Seek), size: u64, name: &Path) -> Result<Digest> {
         if size <= SMALL as u64 {
             let mut bytes = Vec::with_capacity(size as usize + 1);
             Read::by_ref(file).take(SMALL as u64 + 1).read_to_end(&mut bytes).at("read", name)?;
@@ -103,7 +103,7 @@ impl Objects {
     }
 
     /// Writes an object to `out`, in constant memory. On an error, discard what was written.
-    pub fn copy_to(&self, digest: Digest, out: &mut impl Write) -> Result<()> {
+    pub(crate) fn copy_to(&self, digest: Digest, out: &mut impl Write) -> Result<()> {
         let path = self.path(digest);
         let mut file = match File::open(&path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => {

@@ -34,7 +34,7 @@ pub struct StoredRun {
     pub reason: Option<Reason>,
     pub applied: bool,
     /// Whether its batch has yet to start it.
-    pub queued: bool,
+    pub(crate) queued: bool,
 }
 
 impl StoredRun {
@@ -273,11 +273,6 @@ impl Store {
         let json: Option<String> = self.read(|db| db.query_row(sql, [id.to_string()], |row| row.get(0)))?;
         json.map(|json| serde_json::from_str(&json).cannot(format_args!("read the ticket of {id}")))
             .transpose()
-    }
-
-    /// The text of the task that a run was given.
-    pub fn task_text(&self, id: RunId) -> Result<String> {
-        self.read(|db| db.query_row("SELECT task FROM runs WHERE id = ?", [id.to_string()], |row| row.get(0)))
     }
 
     pub fn mark_applied(&self, id: RunId) -> Result<()> {

@@ -14,8 +14,8 @@ const MAX_STEPS: usize = 1000;
 
 /// A known key and its value.
 pub(super) struct Entry<'a> {
-    pub key: &'a str,
-    pub line: usize,
+    pub(crate) key: &'a str,
+    pub(crate) line: usize,
     value: &'a Value,
 }
 

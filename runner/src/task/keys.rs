@@ -41,73 +41,73 @@ const MAX_IGNORED_PATHS: usize = 100;
 pub(super) struct FrontMatter {
     /// A command child: shell text, or a list that is argv exactly.
     #[schemars(schema_with = "command_schema")]
-    pub run: Option<Command>,
+    pub(crate) run: Option<Command>,
     /// An agent child: a preset's name, or an argv list.
     #[schemars(schema_with = "command_schema")]
-    pub agent: Option<Command>,
+    pub(crate) agent: Option<Command>,
     /// The model that the agent is to use.
     #[schemars(with = "String")]
-    pub model: Option<String>,
+    pub(crate) model: Option<String>,
     /// The most turns that the agent may take.
     #[schemars(with = "u32", range(min = 1))]
-    pub max_turns: Option<u32>,
+    pub(crate) max_turns: Option<u32>,
     /// What terrarium runs after the child. In a contract it is the stop gate.
     #[schemars(schema_with = "command_schema")]
-    pub proof: Option<Command>,
+    pub(crate) proof: Option<Command>,
     /// A command that installs dependencies.
     #[schemars(schema_with = "command_schema")]
-    pub setup: Option<Command>,
+    pub(crate) setup: Option<Command>,
     /// Whether the proof must fail on the input.
-    pub must_fail_first: bool,
+    pub(crate) must_fail_first: bool,
     /// Paths or globs that may change. `[]` is read-only.
     #[schemars(schema_with = "list_schema")]
-    pub scope: Option<Vec<String>>,
+    pub(crate) scope: Option<Vec<String>>,
     /// Paths or globs under which nothing may be edited, deleted or added.
     #[schemars(schema_with = "list_schema")]
-    pub protect: Option<Vec<String>>,
+    pub(crate) protect: Option<Vec<String>>,
     /// Git-ignored paths that the sandbox should see.
     #[schemars(schema_with = "list_schema")]
-    pub carry: Option<Vec<String>>,
+    pub(crate) carry: Option<Vec<String>>,
     /// Git-ignored paths that belong in the change set.
     #[schemars(schema_with = "list_schema")]
-    pub outputs: Vec<String>,
+    pub(crate) outputs: Vec<String>,
     /// The tree to work on, relative to the task file.
     #[schemars(with = "String")]
-    pub source: Option<String>,
+    pub(crate) source: Option<String>,
     /// A built-in policy's name, or a file.
     #[schemars(with = "String")]
-    pub policy: Option<String>,
+    pub(crate) policy: Option<String>,
     /// The child's time limit.
     #[schemars(schema_with = "duration_schema")]
-    pub timeout: Option<Duration>,
+    pub(crate) timeout: Option<Duration>,
     /// The proof's time limit.
     #[schemars(schema_with = "duration_schema")]
-    pub proof_timeout: Option<Duration>,
+    pub(crate) proof_timeout: Option<Duration>,
     /// Whether a remote run whose worker is lost ends, and is not given to another.
-    pub at_most_once: bool,
+    pub(crate) at_most_once: bool,
     /// Contracts only: the proof of one step.
     #[schemars(schema_with = "command_schema")]
-    pub check: Option<Command>,
+    pub(crate) check: Option<Command>,
     /// Contracts only: task files to run, as their `needs` allow.
-    pub steps: Vec<Step>,
+    pub(crate) steps: Vec<Step>,
     /// Contracts only: a Markdown checklist, or `auto`.
     #[schemars(with = "String")]
-    pub backlog: Option<String>,
+    pub(crate) backlog: Option<String>,
     /// Contracts only: the wait between ticks that have nothing to do.
     #[schemars(schema_with = "duration_schema")]
-    pub every: Option<Duration>,
+    pub(crate) every: Option<Duration>,
     /// Contracts only: the most workers that may start.
     #[schemars(with = "u32", range(min = 1))]
-    pub max_ticks: Option<u32>,
+    pub(crate) max_ticks: Option<u32>,
     /// Contracts only: the loop's time limit.
     #[schemars(schema_with = "duration_schema")]
-    pub max_time: Option<Duration>,
+    pub(crate) max_time: Option<Duration>,
     /// Contracts only: an agent that gives a second opinion on the gate's output.
     #[schemars(schema_with = "command_schema")]
-    pub screen: Option<Command>,
+    pub(crate) screen: Option<Command>,
     /// The line of each key that is set.
     #[schemars(skip)]
-    pub lines: BTreeMap<String, usize>,
+    pub(crate) lines: BTreeMap<String, usize>,
 }
 
 // To other YAML readers, `true` and `1.5` are not strings.

@@ -17,8 +17,8 @@ const GUARDS: [&str; 4] = ["proof", "scope", "protect", "must_fail_first"];
 /// Some of a file's lines.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Part<'a> {
-    pub text: &'a str,
-    pub lines_before: usize,
+    pub(crate) text: &'a str,
+    pub(crate) lines_before: usize,
 }
 
 impl<'a> Part<'a> {
@@ -73,9 +73,9 @@ pub(super) fn split(text: &str) -> Result<(Part<'_>, Part<'_>), Fault> {
 #[derive(Default)]
 pub(super) struct Outline {
     /// The first heading.
-    pub title: Option<String>,
+    pub(crate) title: Option<String>,
     /// The text of the block under `## Proof` or `## Stop gate`, and its line.
-    pub proof: Option<(String, usize)>,
+    pub(crate) proof: Option<(String, usize)>,
 }
 
 /// A code block or a closed comment: text that is not the task's own word.

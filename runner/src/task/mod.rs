@@ -15,10 +15,8 @@ use schemars::JsonSchema;
 use terrarium_receipt::{Digest, record::Command, text};
 
 use self::keys::FrontMatter;
-pub use self::{
-    keys::schema,
-    values::{normalize_pattern, parse_duration},
-};
+pub(crate) use self::values::normalize_pattern;
+pub use self::{keys::schema, values::parse_duration};
 use crate::{Error, Result, shell};
 
 const MAX_BYTES: usize = 1 << 20;
@@ -43,7 +41,7 @@ pub struct Task {
     pub proof: Option<Command>,
     pub setup: Option<Command>,
     pub must_fail_first: bool,
-    /// Like the other paths, [normalized](normalize_pattern).
+    /// Like the other paths, normalized.
     pub scope: Option<Vec<String>>,
     pub protect: Option<Vec<String>>,
     pub carry: Option<Vec<String>>,
@@ -57,6 +55,7 @@ pub struct Task {
 
 /// A task file that drives a loop.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Contract {
     /// The worker and its rules. The proof is the stop gate.
     pub task: Task,
@@ -73,6 +72,7 @@ pub struct Contract {
 /// One step of a contract.
 #[derive(Clone, Debug, Default, PartialEq, Eq, JsonSchema)]
 #[schemars(deny_unknown_fields)]
+#[non_exhaustive]
 pub struct Step {
     /// What other steps call it.
     pub name: String,

@@ -34,7 +34,7 @@ pub fn parse_duration(text: &str) -> Result<Duration, String> {
 }
 
 /// Gives a path or glob in its one spelling: `./src/` is `src`, and `.` is `**`.
-pub fn normalize_pattern(text: &str) -> Result<String, String> {
+pub(crate) fn normalize_pattern(text: &str) -> Result<String, String> {
     let path = text.trim();
     let names: Vec<_> = path.split('/').filter(|name| !matches!(*name, "" | ".")).collect();
     let fault = if path.len() > MAX_PATTERN_BYTES {

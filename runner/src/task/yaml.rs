@@ -14,8 +14,8 @@ const QUOTE_IT: &str =
 
 #[derive(Debug)]
 pub(super) struct Node {
-    pub line: usize,
-    pub value: Value,
+    pub(crate) line: usize,
+    pub(crate) value: Value,
 }
 
 #[derive(Debug)]

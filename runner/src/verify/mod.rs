@@ -44,6 +44,7 @@ pub struct Verifier<'a> {
 
 /// All that was found out about one receipt.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct Verification {
     pub checks: Vec<Check>,
     /// What was signed, if a trusted key signed it. It may be about something else.
@@ -54,6 +55,7 @@ pub struct Verification {
 
 /// The gist of what a trusted key signed.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct Signed {
     pub run_id: RunId,
     pub verdict: Verdict,

@@ -12,9 +12,9 @@ const MAX_DEPTH: usize = 64;
 /// A simple command. Quotes are removed from its words, and expansions stay as they were typed.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Simple {
-    pub words: Vec<String>,
+    pub(crate) words: Vec<String>,
     /// The file after `<`.
-    pub stdin: Option<String>,
+    pub(crate) stdin: Option<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -27,10 +27,10 @@ pub(super) enum Item {
 #[derive(Debug, Default)]
 pub(super) struct Script {
     /// What it runs, up to any flaw.
-    pub items: Vec<Item>,
+    pub(crate) items: Vec<Item>,
     /// The end of each top-level foreground command that has another command after it.
-    pub joints: Vec<usize>,
-    pub flaw: Option<Flaw>,
+    pub(crate) joints: Vec<usize>,
+    pub(crate) flaw: Option<Flaw>,
 }
 
 pub(super) fn parse(text: &str) -> Script {
