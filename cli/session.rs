@@ -4,15 +4,25 @@ use std::path::{Path, PathBuf};
 
 use rustix::process::Signal;
 use terrarium_policies::Host;
-use terrarium_receipt::{PublicKey, VerifiedReceipt};
+use terrarium_receipt::{PublicKey, Status, VerifiedReceipt};
 use terrarium_runner::{
     Cancel, Context, Error, Result,
+    job::project_around,
     run::reap_orphans,
     store::{Store, StoredBatch, StoredRun},
-    verify::Verifier,
+    verify::{Verification, Verifier},
 };
 
 use crate::{exit::Exit, output};
+
+/// What to do about a file that was given as a run, by the check that it failed.
+const FILE_HINTS: [(&str, &str); 2] = [
+    (
+        "trust",
+        "if another machine signed it, run `terrarium key export` there, and `terrarium key trust` here",
+    ),
+    ("format", "give a run id, `last`, or a receipt; `terrarium list` shows the runs"),
+];
 
 pub(crate) struct Session {
     pub(crate) host: Host,
@@ -63,18 +73,39 @@ impl Session {
     pub(crate) fn find(&self, store: &Store, name: &str) -> Result<Found> {
         let file = Path::new(name);
         if name != "last" && file.exists() && !file.is_dir() {
-            let receipt = Box::new(Verifier::local(store, &self.host)?.file(file)?.or_error(file)?);
+            let found = Verifier::local(store, &self.host)?.file(file)?;
+            let hint = FILE_HINTS.into_iter().find(|(check, _)| failed(&found, check));
+            let receipt = Box::new(found.or_error(file).map_err(|error| match hint {
+                Some((_, hint)) => error.hint(hint),
+                None => error,
+            })?);
             let stored = store.run(receipt.result().run_id)?;
             let path =
                 stored.as_ref().map_or(self.cwd.join(file), |run| store.receipt_path(run.ticket.run_id));
             return Ok(Found::Ended(Ended { receipt, path, stored }));
         }
-        let run = store.find_run(name)?;
+        let run = self.stored_run(store, name)?;
         if run.verdict.is_none() {
             return Ok(Found::Running(run));
         }
         let receipt = Box::new(Verifier::stored(store, &self.host, run.ticket.run_id)?);
         Ok(Found::Ended(Ended { receipt, path: store.receipt_path(run.ticket.run_id), stored: Some(run) }))
+    }
+
+    /// The run of this id. One store serves every project, so `last` is this project's, if it has any.
+    pub(crate) fn stored_run(&self, store: &Store, name: &str) -> Result<StoredRun> {
+        if name != "last" {
+            return store.find_run(name);
+        }
+        if let Some(run) = store.latest_run_of(&project_around(&self.cwd))? {
+            return Ok(run);
+        }
+        let run = store.find_run(name)?;
+        if !self.quiet {
+            let source = output::text::line(&self.host.abbreviate(&run.source));
+            output::tell(format!("note: this project has no runs, so `last` is a run of {source}\n"));
+        }
+        Ok(run)
     }
 
     /// The batch that `name` stands for, if it has the form of a batch's id.
@@ -99,6 +130,11 @@ impl Session {
             )),
         }
     }
+}
+
+/// Whether a receipt failed the check of this name.
+pub(crate) fn failed(found: &Verification, name: &str) -> bool {
+    found.checks.iter().any(|check| check.name == name && check.status == Status::Failed)
 }
 
 /// A switch that SIGINT, SIGTERM and SIGHUP throw. From here on, they do not end this process.

@@ -21,6 +21,7 @@ mod loop_examples;
 mod loops;
 mod manual;
 mod mcp;
+mod mistakes;
 mod receipts;
 mod refine;
 mod run;

@@ -43,7 +43,7 @@ pub(crate) struct Args {
     /// What the batch needs: all, settled, any, race or quorum=K
     #[arg(long, value_name = "JOIN", default_value = "all")]
     join: Rule,
-    /// How many tasks run at once [default: the cores, and at least 4; with --remote, twice the workers' jobs]
+    /// How many tasks run at once [default: the cores, and at least 4; with --remote, twice the remote workers' jobs]
     #[arg(long, short, value_name = "N")]
     jobs: Option<NonZeroUsize>,
     /// Print the batch's id, and go on in the background

@@ -32,6 +32,10 @@ impl Args {
             patch::write(&result.changes, store.objects(), prefix, &mut text)?;
             let patch = String::from_utf8_lossy(&text);
             output::document(&json!({ "runId": result.run_id, "changes": result.changes, "patch": patch }))?;
+        } else if result.changes.is_empty() {
+            if !session.quiet {
+                output::tell(format!("note: {} changed nothing\n", result.run_id));
+            }
         } else {
             let mut stdout = BufWriter::new(Stdout);
             patch::write(&result.changes, store.objects(), prefix, &mut stdout)?;

@@ -45,11 +45,13 @@ enum Action {
     /// Let no child start and nothing be written, until a contract is locked
     Arm,
     /// Check a contract, and keep it for the user to lock
+    #[command(after_help = "Example:\n  terrarium gate propose - < contract.md")]
     Propose {
         /// The contract; `-` reads it from stdin
         file: PathBuf,
     },
     /// Pin a contract and a snapshot. A later lock can only narrow them
+    #[command(after_help = "Example:\n  terrarium gate lock contract.md")]
     Lock {
         /// The contract [default: the proposed one]
         file: Option<PathBuf>,
@@ -67,11 +69,13 @@ enum Action {
         yes: bool,
     },
     /// Verify a child's receipt, write its changes to the checkout, and consume it
+    #[command(after_help = "Example:\n  terrarium gate accept last")]
     Accept {
         /// A run id, the beginning of one, `last`, or a receipt file
         run: String,
     },
     /// Judge the checkout by the lock, and run the proof on it in a sandbox
+    #[command(after_help = "Example:\n  terrarium gate check --out receipt.json")]
     Check {
         /// Where to write the closing receipt [default: receipt.json at the top of the project]
         #[arg(long, value_name = "FILE")]

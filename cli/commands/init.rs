@@ -42,7 +42,7 @@ impl Args {
         let next = [
             format!("{edit} in {name}"),
             "add receipt.json to .gitignore".to_owned(),
-            format!("terrarium run {name} --agent AGENT"),
+            format!("terrarium run {name} --agent claude   # or codex, pi, opencode, or a command line"),
         ];
         if session.json {
             output::document(&json!({
@@ -52,7 +52,7 @@ impl Args {
             }))?;
         } else {
             let mut sheet = Sheet::new(&format!("wrote {}", text::line(&name)), Paint::stdout());
-            sheet.rows("project", [starter.map_or("of no kind that terrarium knows", |it| &it.toolchain)]);
+            sheet.rows("toolchain", [starter.map_or("none that terrarium knows", |it| &it.toolchain)]);
             sheet.rows("proof", [starter.map_or("a placeholder that always fails", |it| &it.proof)]);
             sheet.rows("next", next);
             output::print(sheet.text)?;

@@ -48,7 +48,7 @@ pub(crate) struct Args {
     /// The folder to look into, in place of the git top level
     #[arg(long, value_name = "DIR")]
     source: Option<PathBuf>,
-    /// The kind of sandbox
+    /// The kind of sandbox. The budget's tier comes from --impact, --uncertainty and --reversibility
     #[arg(long, env = "TERRARIUM_TIER", hide_env_values = true, value_enum, default_value_t)]
     tier: TierFlag,
     /// Check a signed report, and print it again
@@ -78,13 +78,13 @@ pub(crate) struct Args {
     reason: Option<String>,
 
     /// A change for the worker to make afterwards, if you approve
-    #[arg(long, value_name = "TEXT", value_parser = words, help_heading = "The worker")]
+    #[arg(long, value_name = "TEXT", value_parser = words, help_heading = "The worker role")]
     work: Option<String>,
     /// The proof of that change
-    #[arg(long, value_name = "CMD", requires = "work", value_parser = words, help_heading = "The worker")]
+    #[arg(long, value_name = "CMD", requires = "work", value_parser = words, help_heading = "The worker role")]
     proof: Option<String>,
     /// Approve it now, and do not ask
-    #[arg(long, requires = "work", help_heading = "The worker")]
+    #[arg(long, short, requires = "work", help_heading = "The worker role")]
     yes: bool,
 }
 

@@ -44,10 +44,10 @@ impl From<TierFlag> for TierChoice {
 #[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Other hosts")]
 pub(crate) struct RemoteFlags {
-    /// Have a worker run it, through this NATS server
+    /// Have a remote worker (`terrarium worker`) run it, through this NATS server
     #[arg(long, value_name = "URL")]
     remote: Option<String>,
-    /// How long a worker's receipt is waited for [default: an hour, and twice the task's time limits]
+    /// How long a remote worker's receipt is waited for [default: an hour, and twice the task's time limits]
     #[arg(long, value_name = "DURATION", requires = "remote", value_parser = deadline)]
     deadline: Option<Duration>,
 }

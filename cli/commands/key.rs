@@ -88,7 +88,7 @@ fn source(store: &Store, host: &Host) -> Result<String> {
 fn export(store: &Store, host: &Host) -> Result<Answer> {
     let key = store.signing_key(host)?.public();
     let pem = key.to_pem().map_err(Error::host)?;
-    Ok((json!({ "keyid": key.id(), "publicKey": pem, "source": source(store, host)? }), pem))
+    Ok((json!({ "keyid": key.id(), "publicKey": pem, "from": source(store, host)? }), pem))
 }
 
 fn show(store: &Store, host: &Host) -> Result<Answer> {
@@ -115,7 +115,7 @@ fn show(store: &Store, host: &Host) -> Result<Answer> {
         trusted.push(json!({ "keyid": id, "for": purpose, "origin": origin }));
     }
     let pem = key.to_pem().map_err(Error::host)?;
-    Ok((json!({ "keyid": key.id(), "publicKey": pem, "source": place, "trusted": trusted }), text))
+    Ok((json!({ "keyid": key.id(), "publicKey": pem, "from": place, "trusted": trusted }), text))
 }
 
 fn trust(store: &Store, pem: &Path, purpose: Purpose) -> Result<Answer> {

@@ -22,13 +22,13 @@ pub(crate) struct Args {
     #[arg(default_value = "last")]
     run: String,
     /// Print the proof's output
-    #[arg(long, group = "step")]
+    #[arg(long, group = "phase")]
     proof: bool,
     /// Print the output of the proof's run before any change
-    #[arg(long, group = "step")]
+    #[arg(long, group = "phase")]
     baseline: bool,
     /// Print the setup's output
-    #[arg(long, group = "step")]
+    #[arg(long, group = "phase")]
     setup: bool,
     /// Print the stored bytes, terminal escapes and all
     #[arg(long)]
@@ -94,8 +94,10 @@ impl Args {
             let read =
                 |path: &Path| String::from_utf8_lossy(&std::fs::read(path).unwrap_or_default()).into_owned();
             output::document(
-                &json!({ "runId": id, "step": step.name(), "stdout": read(&stdout), "stderr": read(&stderr) }),
+                &json!({ "runId": id, "phase": step.name(), "stdout": read(&stdout), "stderr": read(&stderr) }),
             )?;
+        } else if result.is_some() && phase.is_none() && (self.proof || self.baseline) {
+            output::tell(format!("note: {id} ran no {}\n", step.name()));
         } else {
             for (mut tail, path) in tails.into_iter().zip([stdout, stderr]) {
                 tail.catch_up(&path)?;

@@ -31,7 +31,7 @@ use crate::{
 
 const COUNTDOWN: u32 = 3;
 
-/// Run workers, one verified receipt at a time, until a contract's gate holds
+/// Run a contract's worker (its agent or command) again and again, until its gate holds
 #[derive(clap::Args)]
 #[command(
     after_help = "Examples:\n  terrarium loop run loop.md --apply\n  terrarium loop resume loop.md --note 'try the parser first'"
@@ -44,6 +44,7 @@ pub(crate) struct Args {
 #[derive(clap::Subcommand)]
 enum Action {
     /// Lock a contract and run it to its end, or go on with its unfinished loop
+    #[command(after_help = "Example:\n  terrarium loop run loop.md --agent claude --max-ticks 5 --apply")]
     Run {
         #[command(flatten)]
         driving: Driving,
@@ -56,6 +57,7 @@ enum Action {
         away: Away,
     },
     /// Do one tick and exit, with 75 if the loop goes on
+    #[command(after_help = "Example:\n  terrarium loop tick loop.md")]
     Tick {
         #[command(flatten)]
         name: Name,
@@ -65,6 +67,9 @@ enum Action {
         away: Away,
     },
     /// Go on with a loop that was stopped, or that ended short of its gate
+    #[command(
+        after_help = "Example:\n  terrarium loop resume loop.md --max-ticks 30 --note 'try the parser first'"
+    )]
     Resume {
         #[command(flatten)]
         driving: Driving,
@@ -75,8 +80,10 @@ enum Action {
         remote: RemoteFlags,
     },
     /// Stop a loop, from any terminal, until it is resumed
+    #[command(after_help = "Example:\n  terrarium loop stop loop.md")]
     Stop(Name),
     /// Show where a loop stands
+    #[command(after_help = "Example:\n  terrarium loop status loop.md --json")]
     Status(Name),
     /// List the loops, newest first
     List,
@@ -114,7 +121,7 @@ struct Driving {
 struct Away {
     #[command(flatten)]
     remote: RemoteFlags,
-    /// Prove each worker's pass again on this host, before it is accepted
+    /// Prove each remote pass again on this host, before it is accepted
     #[arg(long, requires = "remote", help_heading = "Other hosts")]
     reprove: bool,
 }

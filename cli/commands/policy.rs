@@ -30,12 +30,14 @@ enum Action {
     /// List the built-in policies
     List,
     /// Print a policy with its parents merged in
+    #[command(after_help = "Example:\n  terrarium policy show strict")]
     Show {
         /// A built-in policy or a policy file
         #[arg(default_value = "default")]
         policy: String,
     },
     /// Approve what a project's files ask for beyond the default policy
+    #[command(after_help = "Example:\n  terrarium policy allow task.md")]
     Allow {
         /// A policy file, a task file, a loop contract, or a project's folder
         file: PathBuf,
@@ -44,6 +46,7 @@ enum Action {
         source: Option<PathBuf>,
     },
     /// Say whether a sandbox can read or write a path, and by which rule
+    #[command(after_help = "Example:\n  terrarium policy why ~/datasets --task task.md --phase proof")]
     Why(Why),
 }
 
@@ -57,16 +60,19 @@ struct Why {
     /// The task whose policy, source and `carry` apply
     #[arg(long, value_name = "FILE")]
     task: Option<PathBuf>,
-    /// Whose sandbox is meant
+    /// The folder that the task works on, in place of the git top level
+    #[arg(long, value_name = "DIR")]
+    source: Option<PathBuf>,
+    /// The phase whose sandbox is meant
     #[arg(long, value_enum, default_value = "child")]
-    stage: StageFlag,
+    phase: PhaseFlag,
     /// The kind of sandbox
     #[arg(long, env = "TERRARIUM_TIER", hide_env_values = true, value_enum, default_value_t)]
     tier: TierFlag,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
-enum StageFlag {
+enum PhaseFlag {
     Setup,
     Child,
     Proof,
@@ -166,12 +172,13 @@ impl Why {
         let read =
             |path: PathBuf| Contract::read(&path).map(|read| Given { task: read.task, path: Some(path) });
         let given = self.task.map(read).transpose()?;
-        let options = Options { cwd: session.cwd.clone(), policy: self.policy, ..Options::default() };
+        let (cwd, source) = (session.cwd.clone(), self.source);
+        let options = Options { cwd, source, policy: self.policy, ..Options::default() };
         let setting = Setting::resolve(given.as_ref(), &options, &session.host)?;
-        let stage = match self.stage {
-            StageFlag::Setup => Stage::Setup,
-            StageFlag::Child => Stage::Child,
-            StageFlag::Proof => Stage::Proof,
+        let stage = match self.phase {
+            PhaseFlag::Setup => Stage::Setup,
+            PhaseFlag::Child => Stage::Child,
+            PhaseFlag::Proof => Stage::Proof,
         };
         let (store, path) = (Store::open(&session.host)?, session.cwd.join(self.path));
         let mut answer = setting.explain(&path, stage, self.tier.into(), &store, &session.host)?;
@@ -188,7 +195,8 @@ impl Why {
             (true, false) => "readable, not writable",
             (false, false) => "not readable, not writable",
         };
-        let mut sheet = Sheet::new(&format!("{}: {access}", text::line(&answer.path)), Paint::stdout());
+        let shown = session.host.abbreviate(answer.path.as_ref());
+        let mut sheet = Sheet::new(&format!("{}: {access}", text::line(&shown)), Paint::stdout());
         sheet.rows("rule", [&answer.rule]);
         sheet.rows("sandbox", [format!("policy {}, {} tier", setting.policy.name, answer.tier)]);
         sheet.rows("note", &answer.notes);

@@ -59,6 +59,7 @@ pub(crate) struct Args {
 #[derive(clap::Subcommand)]
 enum Action {
     /// Let the stop hook start scans, with the agent, model, timeout and policy given here
+    #[command(after_help = "Example:\n  terrarium refine on --agent claude --timeout 3m")]
     On,
     /// Let the stop hook start no more
     Off,
@@ -110,7 +111,7 @@ impl Args {
                 desk.turn_off()?;
                 let project = desk.project.to_string_lossy();
                 match session.json {
-                    true => output::document(&json!({ "project": project, "on": false }))?,
+                    true => output::document(&json!({ "source": project, "on": false }))?,
                     false => output::print("refine is off\n")?,
                 }
                 return Ok(Exit::Success);
@@ -215,7 +216,7 @@ fn show_status(status: &Status, session: &Session) -> Result<()> {
     let state = if status.on { paint.good("on") } else { paint.strong("off") };
     let scanning = if status.scanning { ", and a scan is under way" } else { "" };
     let mut sheet = Sheet::new(&format!("refine is {state}{scanning}"), paint);
-    sheet.rows("project", [&status.project]);
+    sheet.rows("source", [&status.project]);
     sheet.rows("waiting", status.waiting.iter().map(|one| format!("{}: {}", one.path, one.title)));
     if let Some(last) = &status.last {
         let ending = last.report.as_ref().map_or("error".to_owned(), |report| heading(report, Paint::none()));

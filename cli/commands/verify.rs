@@ -24,7 +24,7 @@ use crate::{
         reports::{self, Row},
         verification,
     },
-    session::{Session, cancel_on_signals},
+    session::{Session, cancel_on_signals, failed},
 };
 
 /// More receipts than this get one line each.
@@ -36,7 +36,7 @@ const MOST_SHEETS: usize = 3;
 terrarium verify receipt.json --key ci.pub --task task.md --tree . --base origin/main --rerun\n  \
 terrarium verify receipts/ --junit report.xml")]
 pub(crate) struct Args {
-    /// Receipt files, or folders to search for .json files
+    /// Receipt files, folders to search for .json files, run ids or `last`
     #[arg(required = true, value_name = "RECEIPT")]
     receipts: Vec<PathBuf>,
     /// Trust this public key, and not the local ones (repeatable)
@@ -120,6 +120,11 @@ impl Args {
         } else if !session.quiet {
             each().try_for_each(|(path, found)| output::print(verification::sheet(path, found, paint)))?;
         }
+        if !session.quiet && self.key.is_empty() && found.iter().any(|found| failed(found, "trust")) {
+            output::hint(
+                "if another machine signed it, run `terrarium key export` there, and give that file as --key",
+            );
+        }
         // The process is about to end, which frees them all at once.
         std::mem::forget(found);
         Ok(exit)
@@ -131,7 +136,8 @@ impl Args {
         cancel: Option<&Cancel>,
     ) -> Result<(Vec<PathBuf>, Vec<Verification>)> {
         let Session { host, cwd, .. } = session;
-        let paths = receipts_in(&self.receipts)?;
+        let named: Vec<_> = self.receipts.iter().map(|name| file_of(session, name)).collect::<Result<_>>()?;
+        let paths = receipts_in(&named)?;
         let store =
             if self.consume { Some(Store::open(&session.host)?) } else { Store::existing(&session.host)? };
         let mut expect = Expect::default();
@@ -204,5 +210,18 @@ impl Args {
             Some(Verdict::Unproven) if self.allow_unproven => Exit::Success,
             Some(_) => Exit::NotPassed,
         }
+    }
+}
+
+/// The stored receipt, if `name` is no file and has the form of a run's name.
+fn file_of(session: &Session, name: &Path) -> Result<PathBuf> {
+    let is_id =
+        |name: &str| (name.starts_with("ter_") || name.starts_with("loop_")) && !name.contains(['.', '/']);
+    match name.to_str().filter(|run| (*run == "last" || is_id(run)) && !name.exists()) {
+        Some(run) => {
+            let store = session.store()?;
+            Ok(store.receipt_path(session.stored_run(&store, run)?.ticket.run_id))
+        }
+        None => Ok(name.to_owned()),
     }
 }

@@ -15,7 +15,7 @@ use crate::{
     session::{self, Session},
 };
 
-/// Run other hosts' tasks, as a NATS server hands them out
+/// Be a remote worker: run other hosts' tasks, as a NATS server hands them out
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  terrarium worker --remote nats://build-box:4222 --jobs 4\n\n\
 SIGTERM lets it finish the runs that it has. SIGINT stops them, and gives them back.")]
@@ -68,7 +68,7 @@ impl Args {
             }
         })?;
         if session.json {
-            output::document(&json!({ "keyId": key, "drained": abort.signal().is_none() }))?;
+            output::document(&json!({ "keyid": key, "drained": abort.signal().is_none() }))?;
         }
         Ok(abort.signal().map_or(Exit::Success, Exit::Cancelled))
     }

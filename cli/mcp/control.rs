@@ -172,7 +172,7 @@ impl Tool for Doctor {
         let (_, found) = project.ask(&["doctor"])?;
         Ok(short(&json!({
             "ok": found["ok"], "tier": found["auto"], "problems": found["problems"], "advice": found["advice"],
-            "project": project.root().to_string_lossy(),
+            "source": project.root().to_string_lossy(),
         })))
     }
 }

@@ -22,7 +22,7 @@ fn ceilings(Ceilings { children, rounds, turns, wall_ms, research_calls }: Ceili
 }
 
 pub(crate) fn opening(report: &Report) -> String {
-    let mut out = format!("{} tier: {}\n", report.tier, ceilings(report.budget.ceilings));
+    let mut out = format!("{} budget tier: {}\n", report.tier, ceilings(report.budget.ceilings));
     for (role, choice) in report.roles.iter() {
         if let Some(why) = &choice.fallback {
             let _ =

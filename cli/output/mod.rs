@@ -66,12 +66,17 @@ pub(crate) fn document(value: &impl Serialize) -> Result<()> {
     print(text::json(&serde_json::to_string_pretty(value).cannot("encode JSON")?) + "\n")
 }
 
+/// Says on stderr what the user can do about it.
+pub(crate) fn hint(advice: &str) {
+    tell(format!("{} {}\n", Paint::stderr().strong("hint:"), text::lines(advice)));
+}
+
 /// Reports an error, and gives its exit code.
 pub(crate) fn fail(error: &Error, json: bool) -> Exit {
     let paint = Paint::stderr();
     tell(format!("{} {}\n", paint.bad("error:"), text::lines(&error.message)));
     if let Some(hint) = &error.hint {
-        tell(format!("{} {}\n", paint.strong("hint:"), text::lines(hint)));
+        self::hint(hint);
     }
     if json {
         error_document(error);

@@ -168,7 +168,7 @@ impl Authentic {
             Check::if_asked("proof", expect.require_proof.then(|| rests_on_proof(result))),
         ];
         checks.extend(result.closes.as_ref().map(|record| {
-            held("chain", &format!("{} links lead from the lock to the final tree", record.chain.len()))
+            held("chain", &format!("leads from the lock to the final tree; links: {}", record.chain.len()))
         }));
         Correlation { receipt: self, checks }
     }

@@ -108,7 +108,7 @@ fn why_names_the_rule_or_the_line_to_add() {
     f.write("p.toml", format!("extends = 'default'\n[proof.files]\nread = [{outside:?}]\n"));
     f.task("run: exit 0\npolicy: p.toml");
     f.cli("policy why ../outside --task task.md").code(0).says(&format!("read = [{outside:?}]"));
-    f.cli("policy why ../outside --task task.md --stage proof").says("p.toml opens").says("policy allow");
+    f.cli("policy why ../outside --task task.md --phase proof").says("p.toml opens").says("policy allow");
     f.cli("policy why /usr/bin/env").says("system opens").never_says("[files]");
     f.cli("policy why ../home").says("private HOME").never_says("[files]");
     f.cli("policy why ../store").says("signing key").never_says("[files]");

@@ -55,7 +55,7 @@ fn no_path_leaves_the_project() {
     );
     client.refuses("events", json!({ "subscriber": "--follow" }), "cannot be used as a name");
     f.assert_nothing_ran();
-    assert_eq!(client.call("gate", json!({ "action": "status" }))["gate"]["project"], f.absolute("inner"));
+    assert_eq!(client.call("gate", json!({ "action": "status" }))["gate"]["source"], f.absolute("inner"));
 
     f.write("inner/sub/here", "");
     f.write("inner/--apply", "---\nrun: touch made; test -e here\nsource: sub\n---\n");

@@ -140,7 +140,7 @@ impl Terms {
         let options = Options {
             cwd: self.source.clone().into(),
             source: Some(self.source.clone().into()),
-            agent: users_agent.map(ToString::to_string),
+            agent: users_agent.map(command_line),
             policy: Some(policy.to_string_lossy().into_owned()),
             challenge: self.challenge.clone(),
             tier: self.tier,
@@ -156,4 +156,11 @@ impl Terms {
         job.setting.policy.name.clone_from(&part.policy_name);
         Ok(job)
     }
+}
+
+/// An agent as `--agent` would name it. A bare word would be taken for a preset, so an argv's is quoted.
+fn command_line(agent: &terrarium_receipt::record::Command) -> String {
+    let line = agent.to_string();
+    let is_argv = matches!(agent, terrarium_receipt::record::Command::Argv(_));
+    if is_argv && !line.contains([' ', '\'']) { format!("'{line}'") } else { line }
 }

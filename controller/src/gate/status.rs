@@ -37,6 +37,7 @@ pub struct Offer {
 #[serde(rename_all = "camelCase")]
 pub struct Status {
     pub state: State,
+    #[serde(rename = "source")]
     pub project: String,
     /// What is damaged.
     pub damage: Option<String>,

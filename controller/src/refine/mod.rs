@@ -94,6 +94,7 @@ pub struct Waiting {
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Status {
+    #[serde(rename = "source")]
     pub project: String,
     pub on: bool,
     pub scanning: bool,

@@ -71,6 +71,8 @@ impl Job {
         let Some(store) = store.map(|store| real(&store)) else { return Vec::new() };
         let (findings, snippet, missed) = Default::default();
         let mut adviser = Adviser { job: self, stage, store, findings, snippet, missed };
+        // What installs dependencies often needs the network, which the child should not get with it.
+        adviser.snippet.only = Some(stage).filter(|stage| *stage == Stage::Setup);
         let lower = output.to_lowercase();
         let (lower, mut budget) = (lower.lines().collect::<Vec<_>>(), MOST_PATHS);
         for (at, (line, said)) in output.lines().zip(&lower).enumerate().collect::<Vec<_>>().into_iter().rev()
@@ -143,7 +145,7 @@ impl Adviser<'_> {
                 && !paths.iter().all(|path| self.opens(&real(path.as_ref()), true))
                 && self.find(finding)
             {
-                paths.iter().for_each(|path| self.snippet.grant(path.as_ref(), true));
+                paths.iter().for_each(|path| self.snippet.grant(path.as_ref(), true, &self.job.host));
             }
         }
     }
@@ -155,6 +157,9 @@ impl Adviser<'_> {
         }
         if named.is_relative() {
             self.missed.push(named.to_owned());
+            if let Some(finding) = job.beside_the_project(word) {
+                self.find(finding);
+            }
             let program = job.host.which(word).map(|program| real(&program));
             if let Some(program) = program.filter(|program| !program.starts_with(&job.setting.source)) {
                 self.outside(&program, Complaint { denied: false, writing: false });
@@ -171,7 +176,7 @@ impl Adviser<'_> {
             if self.is_portable() && complaint.denied {
                 self.find(format!(
                     "{} is in your checkout, and the portable tier works on a copy elsewhere: use a relative path",
-                    path.display()
+                    job.host.abbreviate(&path)
                 ));
             }
             self.missed.push(inside.to_owned());
@@ -196,7 +201,8 @@ impl Adviser<'_> {
         if path.exists() && !path.starts_with(&self.store) && !path.starts_with(&self.job.setting.source) {
             self.find(format!("the sandbox has a private HOME, so your ~/{} is not in it", inside.display()));
             if !self.opens(&path, false) {
-                self.propose(&path, false, "must be named by this path, and is outside every grant");
+                let state = format!("must be named as {}, and is outside every grant", path.display());
+                self.propose(&path, false, &state);
             }
         }
     }
@@ -221,7 +227,7 @@ impl Adviser<'_> {
                 // A child that could write to a tool could change what the proof runs.
                 self.find(format!(
                     "{} is read-only, as all tools are: use $HOME or $TMPDIR",
-                    place.display()
+                    self.job.host.abbreviate(place)
                 ));
             }
         } else {
@@ -234,11 +240,12 @@ impl Adviser<'_> {
     fn propose(&mut self, path: &Path, write: bool, state: &str) {
         let holds_checkout =
             self.job.setting.source.starts_with(path).then_some("it holds the checkout itself");
+        let shown = self.job.host.abbreviate(path);
         match remedy::objection(path, &self.store, &self.job.host).or(holds_checkout) {
             Some(why) => {
-                self.find(format!("{} {state}; no grant is proposed, because {why}", path.display()));
+                self.find(format!("{shown} {state}; no grant is proposed, because {why}"));
             }
-            None if self.find(format!("{} {state}", path.display())) => self.snippet.grant(path, write),
+            None if self.find(format!("{shown} {state}")) => self.snippet.grant(path, write, &self.job.host),
             None => {}
         }
     }
@@ -284,7 +291,7 @@ impl Adviser<'_> {
         }));
         let lines = self.snippet.lines().join("\n  ");
         advice.extend((!lines.is_empty()).then(|| match setting.policy.files.first() {
-            Some(file) => format!("if the task should have that, add to {}:\n  {lines}", file.display()),
+            Some(file) => format!("if the task should have that, add to {}:\n  {lines}", self.job.host.abbreviate(file)),
             None => format!(
                 "if the task should have that, save this as FILE and run with `--policy FILE`:\n  extends = \"{}\"\n  {lines}",
                 setting.policy.name

@@ -49,7 +49,7 @@ impl Child {
             Some(agent) => agent,
             None => default_agent(host)?.ok_or_else(|| {
                 Error::input(format!("{name} names no agent and no command"))
-                    .hint("add `agent: NAME` or `run: COMMAND` to its front matter, or give --agent")
+                    .hint("add `agent: NAME` or `run: COMMAND` to its front matter, or give --agent\nan agent is claude, codex, pi, opencode, or a command line")
             })?,
         };
         let named_by_user = task.agent.is_none();
@@ -70,7 +70,10 @@ impl Child {
         }
         let argv = match agent {
             Command::Argv(argv) => Some(argv),
-            Command::Shell(line) if named_by_user || line.contains(['/', ' ']) => shlex::split(&line),
+            Command::Shell(line) if named_by_user => {
+                shlex::split(&line).map(|words| words.into_iter().map(|word| in_home(word, host)).collect())
+            }
+            Command::Shell(line) if line.contains(['/', ' ']) => shlex::split(&line),
             Command::Shell(unknown) => {
                 return Err(Error::input(format!("{name}: there is no agent preset `{unknown}`")).hint(
                     format!(
@@ -120,6 +123,12 @@ pub fn default_agent(host: &Host) -> Result<Option<Command>> {
         Some(line) => Ok(Some(Command::Shell(line.into_owned()))),
         None => Ok(Config::load(host)?.agent),
     }
+}
+
+/// No shell reads the user's command line, so a `~/` before a file of theirs is expanded here.
+fn in_home(word: String, host: &Host) -> String {
+    let file = word.strip_prefix("~/").zip(host.home.as_ref()).map(|(rest, home)| home.join(rest));
+    file.filter(|file| file.is_file()).and_then(|file| file.to_str().map(str::to_owned)).unwrap_or(word)
 }
 
 pub(super) fn files_among<'a>(words: impl IntoIterator<Item = &'a String>) -> Vec<PathBuf> {

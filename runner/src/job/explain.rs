@@ -87,7 +87,7 @@ impl Setting {
         let opening = reach.opens(&path, true).or(reach.opens(&path, false));
         let mut answer = match opening {
             Some(open) => {
-                answer(true, open.writable, &format!("{} opens {}", open.rule, open.path.display()))
+                answer(true, open.writable, &format!("{} opens {}", open.rule, host.abbreviate(&open.path)))
             }
             None => answer(false, false, "no rule opens it"),
         };
@@ -114,7 +114,9 @@ impl Setting {
             Some(why) => answer.notes.push(format!("no grant is proposed, because {why}")),
             None => {
                 let mut snippet = Snippet::default();
-                snippet.grant(&path, write);
+                // The proof runs the child's work, and so tends to need what the child needs.
+                snippet.only = Some(stage).filter(|stage| *stage != Stage::Child);
+                snippet.grant(&path, write, host);
                 let access = if write { "write" } else { "read" };
                 answer.add = Some(Addition { to: "policy", access, lines: snippet.lines() });
                 if !path.exists() {

@@ -20,9 +20,25 @@ impl Job {
         };
         let Some(file) = file.filter(|file| file.exists()) else {
             let place = if program.contains('/') { "" } else { " on PATH" };
-            return Some(Error::host(format!("there is no program {program}{place}")));
+            let error = Error::host(format!("there is no program {program}{place}"));
+            return Some(match self.beside_the_project(&program) {
+                Some(hint) => error.hint(hint),
+                None if program.contains(' ') => {
+                    error.hint("that is one word; to have a shell read it, run it as `bash -c '…'`")
+                }
+                None => error,
+            });
         };
         self.closed(stage, &file, root, &program).or_else(|| self.closed_interpreter(stage, root))
+    }
+
+    /// What to say of a relative path that leads out of the project, to a file that the host has.
+    pub(super) fn beside_the_project(&self, word: &str) -> Option<String> {
+        let source = &self.setting.source;
+        let file = word.starts_with("../").then(|| source.join(word))?.canonicalize().ok()?;
+        (file.is_file() && !file.starts_with(source)).then(|| {
+            format!("{word} is outside the project, of which the sandbox has a copy: move it in, or name it by its absolute path")
+        })
     }
 
     /// Finds a script that the stage executes, and whose interpreter is outside every grant.
@@ -56,8 +72,11 @@ impl Job {
     fn closed(&self, stage: Stage, file: &Path, root: &Path, what: &str) -> Option<Error> {
         let real = file.canonicalize().ok().filter(|real| !self.is_open(stage, real, root))?;
         Some(
-            Error::host(format!("{what} is {}, which is outside every grant", file.display()))
-                .hint(format!("add to a policy:\n  [files]\n  read = [{:?}]", install_of(&real))),
+            Error::host(format!("{what} is {}, which is outside every grant", self.host.abbreviate(file)))
+                .hint(format!(
+                    "add to a policy:\n  [files]\n  read = [{:?}]",
+                    self.host.abbreviate(&install_of(&real))
+                )),
         )
     }
 }

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use terrarium_policies::{Host, add_new};
+use terrarium_policies::{Host, Stage, add_new};
 
 /// Hidden folders of a home in which tools keep programs and caches. Any other may hold a login.
 const HARMLESS_IN_HOME: [&str; 14] = [
@@ -49,12 +49,14 @@ pub(super) struct Snippet {
     read: Vec<String>,
     write: Vec<String>,
     pub(super) host_network: bool,
+    /// The one phase that gets the grants. With none, all do.
+    pub(super) only: Option<Stage>,
 }
 
 impl Snippet {
-    pub(super) fn grant(&mut self, path: &Path, write: bool) {
+    pub(super) fn grant(&mut self, path: &Path, write: bool, host: &Host) {
         let list = if write { &mut self.write } else { &mut self.read };
-        add_new(list, [path.to_string_lossy().into_owned()]);
+        add_new(list, [host.abbreviate(path)]);
     }
 
     pub(super) fn lines(&self) -> Vec<String> {
@@ -62,11 +64,17 @@ impl Snippet {
         let lists = lists.into_iter().filter(|(_, paths)| !paths.is_empty());
         let mut lines: Vec<_> =
             lists.map(|(key, paths)| format!("{key} = {}", toml::Value::from(paths.clone()))).collect();
+        let phase = match self.only {
+            Some(Stage::Setup) => "setup.",
+            Some(Stage::Child) => "child.",
+            Some(Stage::Proof) => "proof.",
+            None => "",
+        };
         if !lines.is_empty() {
-            lines.insert(0, "[files]".into());
+            lines.insert(0, format!("[{phase}files]"));
         }
         if self.host_network {
-            lines.extend(["[network]".into(), "host = true".into()]);
+            lines.extend([format!("[{phase}network]"), "host = true".into()]);
         }
         lines
     }

@@ -35,7 +35,7 @@ impl Patterns {
                         "`{pattern}` is not a path or a glob: {}",
                         error.kind()
                     ))
-                    .hint("put a backslash before a `[` or `{` that is part of a name"));
+                    .hint("write a `[` or `{` that is part of a name as `[[]` or `[{]`"));
                 }
             }
         }

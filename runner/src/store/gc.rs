@@ -38,6 +38,7 @@ pub struct Collected {
     /// The size of the store in bytes, before and after, and the most that it should be.
     pub before: u64,
     pub after: u64,
+    #[serde(rename = "maxSize")]
     pub cap: u64,
     /// Runs that lost their logs and their snapshot.
     pub thinned: u64,

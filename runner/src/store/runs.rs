@@ -240,6 +240,15 @@ impl Store {
         self.select("WHERE verdict IS NULL", [])
     }
 
+    /// The newest run whose source is the canonical `project`, is inside it, or holds it.
+    pub fn latest_run_of(&self, project: &Path) -> Result<Option<StoredRun>> {
+        // With a slash at the end of each, a prefix is whole components.
+        let rest =
+            "WHERE instr(source || '/', CAST(?1 AS TEXT)) = 1 OR instr(CAST(?1 AS TEXT), source || '/') = 1
+                    ORDER BY rowid DESC LIMIT 1";
+        Ok(self.select(rest, [files::bytes(&project.join(""))])?.pop())
+    }
+
     /// The run that `name` stands for: `last`, an id, or the beginning of exactly one id.
     pub fn find_run(&self, name: &str) -> Result<StoredRun> {
         let prefix = if name.starts_with("ter_") { name.to_owned() } else { format!("ter_{name}") };
