@@ -109,3 +109,16 @@ fn json_names_the_folder_and_the_cap_as_the_flags_do() {
     }
     assert_eq!(f.cli("gc --json --max-size 1GiB").code(0).json()["maxSize"], 1 << 30);
 }
+
+#[test]
+fn a_program_that_only_the_project_has_is_pointed_out_and_missed_in_a_fresh_clone() {
+    let f = Fixture::new();
+    f.write("package.json", "{}");
+    f.write(".gitignore", "node_modules/\n");
+    f.write_executable("node_modules/.bin/checker", "#!/bin/sh\n");
+    f.run_task("run: exit 0\nproof: checker").code(1).says("write node_modules/.bin/checker");
+    f.run_task("run: exit 0\nproof: node_modules/.bin/checker").passed();
+    f.cli("verify receipt.json --tree . --rerun").code(0).never_says("hint");
+    f.sh("rm -r node_modules");
+    f.cli("verify receipt.json --tree . --rerun").code(3).says("install them first");
+}

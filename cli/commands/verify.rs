@@ -125,6 +125,11 @@ impl Args {
                 "if another machine signed it, run `terrarium key export` there, and give that file as --key",
             );
         }
+        if !session.quiet && found.iter().any(lacked_a_program) {
+            output::hint(
+                "--rerun takes ignored folders such as .venv from this checkout: install them first",
+            );
+        }
         // The process is about to end, which frees them all at once.
         std::mem::forget(found);
         Ok(exit)
@@ -224,4 +229,9 @@ fn file_of(session: &Session, name: &Path) -> Result<PathBuf> {
         }
         None => Ok(name.to_owned()),
     }
+}
+
+/// Whether the proof, when it was run again, ended as a shell does that finds no such program.
+fn lacked_a_program(found: &Verification) -> bool {
+    found.checks.iter().any(|check| check.name == "rerun" && check.detail.contains("status 127"))
 }

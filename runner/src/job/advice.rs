@@ -26,6 +26,9 @@ const MOST_PATHS: usize = 200;
 /// A traceback names the call this many lines above its error, at most.
 const CONTEXT: usize = 4;
 
+/// Where a project keeps programs that are on PATH only once it is activated.
+const PROJECT_PROGRAMS: [&str; 3] = [".venv/bin", "venv/bin", "node_modules/.bin"];
+
 const DENIED: [&str; 4] = ["permission denied", "operation not permitted", "eacces", "eperm"];
 const READ_ONLY: [&str; 2] = ["read-only file system", "erofs"];
 const MISSING: [&str; 6] =
@@ -161,6 +164,13 @@ impl Adviser<'_> {
                 self.find(finding);
             }
             let program = job.host.which(word).map(|program| real(&program));
+            let has_it = |folder: &&str| job.setting.source.join(folder).join(word).is_file();
+            if program.is_none()
+                && !word.contains('/')
+                && let Some(folder) = PROJECT_PROGRAMS.into_iter().find(has_it)
+            {
+                self.find(format!("{word} is not on PATH, but the project has it: write {folder}/{word}"));
+            }
             if let Some(program) = program.filter(|program| !program.starts_with(&job.setting.source)) {
                 self.outside(&program, Complaint { denied: false, writing: false });
             }
