@@ -4,6 +4,7 @@
 
 #[path = "../../runner/src/claim.rs"]
 mod claim;
+#[allow(dead_code, reason = "the rest of the runner uses more of it")]
 #[path = "../../runner/src/error.rs"]
 pub mod error;
 #[path = "../../runner/src/shell/mod.rs"]
