@@ -14,7 +14,7 @@ use serde::Serialize;
 use terrarium_receipt::{Digest, Node, RunId, Tree};
 
 use super::{
-    Store,
+    CACHE, OBJECTS, Store, WORK,
     runs::{LATE, parse},
 };
 use crate::{
@@ -132,7 +132,7 @@ impl Kept<'_> {
 impl Store {
     /// The disk that the store takes, leaving aside the workspaces of runs under way.
     pub(crate) fn size(&self) -> u64 {
-        entries(&self.root).filter(|path| !path.ends_with("work")).map(|path| size(&path)).sum()
+        entries(&self.root).filter(|path| !path.ends_with(WORK)).map(|path| size(&path)).sum()
     }
 
     /// Whether the store has grown past `cap`, and by enough since the last collection to try again.
@@ -145,7 +145,7 @@ impl Store {
 
     /// Drops what nothing needs, and then the oldest of what may go until the store is under `cap`.
     pub fn collect(&self, cap: u64, force: bool) -> Result<Collected> {
-        let folder = self.root.join("objects");
+        let folder = self.root.join(OBJECTS);
         let lock = File::open(&folder).at("open", &folder)?;
         let mut done =
             Collected { before: self.size(), cap, busy: lock.try_lock().is_err(), ..Collected::default() };
@@ -212,7 +212,7 @@ impl Store {
         // A run that could not be signed yet may have its only copy of its work in a kept workspace.
         let unsaved = runs.iter().filter(|run| run.needed && self.scratch(run.id, &run.source).exists());
         let spared: Vec<_> = unsaved.map(|run| self.cache(&run.source)).collect();
-        for cache in entries(&self.root.join("cache")).filter(|path| path.is_dir()) {
+        for cache in entries(&self.root.join(CACHE)).filter(|path| path.is_dir()) {
             let room = if spared.contains(&cache) { u64::MAX } else { room };
             // A stat cache vouches that the objects of its tree are in the store.
             let tree =
@@ -225,14 +225,14 @@ impl Store {
             }
         }
         let wanted: HashSet<_> = kept.objects.iter().map(|digest| self.objects.path(*digest)).collect();
-        for top in entries(&self.root.join("objects")) {
+        for top in entries(&self.root.join(OBJECTS)) {
             let files = if top.is_dir() { entries(&top).collect() } else { vec![top.clone()] };
             files.iter().filter(|path| !wanted.contains(*path)).try_for_each(|path| remove(path))?;
             let _ = fs::remove_dir(top);
         }
         let unreaped: Vec<_> =
             runs.iter().filter(|run| run.needed).map(|run| self.scratch(run.id, &run.source)).collect();
-        entries(&self.root.join("work"))
+        entries(&self.root.join(WORK))
             .filter(|path| !unreaped.contains(path))
             .try_for_each(|path| remove(&path))
     }

@@ -11,7 +11,7 @@ use serde::Serialize;
 use terrarium_policies::Host;
 use terrarium_receipt::{Digest, SigningKey, text};
 
-use super::{DATABASE, Store, Trust, database, refuse_other_files, refuse_other_owner};
+use super::{DATABASE, SIGNING_KEY, Store, Trust, database, refuse_other_files, refuse_other_owner};
 use crate::{Context, Error, Result, files};
 
 /// What could not be read is `None`, and `problems` says why.
@@ -73,7 +73,7 @@ impl Health {
         for trust in Trust::ALL {
             self.note(trust.keys(&root));
         }
-        self.examine_key(&root.join("keys/signing.pem"))
+        self.examine_key(&root.join(SIGNING_KEY))
     }
 
     fn examine_database(&mut self, path: &Path) -> Result<()> {

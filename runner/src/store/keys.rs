@@ -9,7 +9,7 @@ use std::{
 use terrarium_policies::Host;
 use terrarium_receipt::{KeyError, PublicKey, SigningKey, text};
 
-use super::{Store, Trust};
+use super::{SIGNING_KEY, Store, Trust};
 use crate::{
     Context, Error, Result,
     files::{self, Durability},
@@ -28,7 +28,7 @@ pub struct Rotation {
 
 impl Store {
     pub fn key_path(&self) -> PathBuf {
-        self.root.join("keys/signing.pem")
+        self.root.join(SIGNING_KEY)
     }
 
     /// The key in `TERRARIUM_SIGNING_KEY`, or else the store's, which is made on first use.

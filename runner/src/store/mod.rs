@@ -56,7 +56,12 @@ use crate::{Context, Error, Result, config, files};
 
 const DATABASE: &str = "store.db";
 const IGNORE_FILE: &str = ".gitignore";
-const FOLDERS: [&str; 6] = ["keys", "objects", "runs", "cache", "work", "staging"];
+const CACHE: &str = "cache";
+const OBJECTS: &str = "objects";
+const STAGING: &str = "staging";
+const WORK: &str = "work";
+const SIGNING_KEY: &str = "keys/signing.pem";
+const FOLDERS: [&str; 6] = ["keys", OBJECTS, "runs", CACHE, WORK, STAGING];
 
 #[derive(Debug)]
 pub struct Store {
@@ -104,7 +109,7 @@ impl Store {
         if !root.join(IGNORE_FILE).exists() {
             let _ = files::replace(&root.join(IGNORE_FILE), b"*\n", 0o600, files::Durability::Process);
         }
-        Ok(Self { objects: Objects::new(root.join("objects")), database, root })
+        Ok(Self { objects: Objects::new(root.join(OBJECTS)), database, root })
     }
 
     pub fn root(&self) -> &Path {
@@ -140,22 +145,22 @@ impl Store {
 
     /// An empty folder for a sandbox to mount on, in its own namespace.
     pub(crate) fn staging(&self) -> PathBuf {
-        self.root.join("staging")
+        self.root.join(STAGING)
     }
 
     /// What [`staging`](Self::staging) will be once the store is open.
     pub(crate) fn expected_staging(host: &Host) -> Option<PathBuf> {
-        Some(Self::locate(host).ok()?.canonicalize().ok()?.join("staging"))
+        Some(Self::locate(host).ok()?.canonicalize().ok()?.join(STAGING))
     }
 
     /// The folder of the caches for one source.
     pub(crate) fn cache(&self, source: &Path) -> PathBuf {
-        self.root.join("cache").join(Digest::of(files::bytes(source)).short())
+        self.root.join(CACHE).join(Digest::of(files::bytes(source)).short())
     }
 
     /// A file in which to remember something about this host.
     pub(crate) fn memo(&self, name: &str) -> PathBuf {
-        self.root.join("cache").join(name)
+        self.root.join(CACHE).join(name)
     }
 
     /// Where a run on `source` works. It is never inside the source, because tools look upward.
@@ -163,7 +168,7 @@ impl Store {
         // A short name, as the path of a Unix socket in TMPDIR may have only 107 bytes.
         let name = Digest::of(id.to_string()).short();
         if !self.root.starts_with(source) {
-            return self.root.join("work").join(name);
+            return self.root.join(WORK).join(name);
         }
         let places = [std::env::temp_dir(), "/tmp".into(), "/var/tmp".into()];
         let outside =
@@ -179,7 +184,7 @@ impl Store {
 
     /// While the file is open, no object is swept.
     pub fn hold_objects(&self) -> Result<File> {
-        let folder = self.root.join("objects");
+        let folder = self.root.join(OBJECTS);
         files::lock_shared(&folder).at("lock", &folder)
     }
 
