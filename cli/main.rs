@@ -7,6 +7,7 @@ mod exit;
 mod help;
 mod mcp;
 mod output;
+mod report;
 mod session;
 
 use std::process::ExitCode;

@@ -24,6 +24,7 @@ mod mcp;
 mod mistakes;
 mod receipts;
 mod refine;
+mod report;
 mod run;
 mod schemas;
 mod support;

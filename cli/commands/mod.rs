@@ -22,6 +22,7 @@ pub(crate) mod loops;
 pub(crate) mod mcp;
 pub(crate) mod policy;
 pub(crate) mod refine;
+pub(crate) mod report;
 pub(crate) mod run;
 pub(crate) mod show;
 pub(crate) mod verify;

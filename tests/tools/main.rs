@@ -14,6 +14,7 @@ mod openssl;
 mod project;
 mod python;
 mod remote;
+mod report;
 mod rust;
 mod schemas;
 #[path = "../support/mod.rs"]

@@ -8,6 +8,7 @@ mod briefing;
 mod closing;
 mod drive;
 mod find_backlog;
+mod history;
 mod jobs;
 mod locking;
 mod look;
@@ -20,6 +21,7 @@ use std::{
 };
 
 pub use drive::{Audience, Pace};
+pub use history::{History, Turn};
 use jiff::Timestamp;
 pub use locking::Locking;
 pub(crate) use locking::protect_as;
@@ -88,24 +90,39 @@ impl Reins {
 impl<'a> Loop<'a> {
     /// Verifies the lock, and plays the journal back.
     pub fn open(runner: &'a Runner, id: &str) -> Result<Self> {
+        let mut this = Self::unplayed(runner, id)?;
+        for entry in this.entries()? {
+            if !this.replay(entry)? {
+                break;
+            }
+        }
+        Ok(this)
+    }
+
+    fn unplayed(runner: &'a Runner, id: &str) -> Result<Self> {
         let (store, stored) = (&runner.store, runner.store.find_loop(id)?);
         let (lock, terms) = unseal(&stored, store, &runner.host)?;
         let tree = store.objects().tree(lock.tree)?;
         let backlog = terms.plan.backlog.as_ref().and_then(|path| tree.entry(path.as_bytes()));
         let backlog = backlog.map(|entry| checklist(store.objects().read(entry.digest)?)).transpose()?;
         let machine = Machine::new(terms.plan.clone(), tree, backlog, lock.locked_at);
-        let mut this = Self { runner, stored, lock, terms, machine };
-        for entry in store.journal(&this.stored.id)? {
-            let entry = serde_json::from_str(&entry).cannot("read the loop's journal")?;
-            match this.play(entry) {
-                Err(error) if error.kind == ErrorKind::Untrusted => {
-                    this.machine.distrust(Halt::new(Ending::Untrusted, error.message));
-                    break;
-                }
-                played => played?,
+        Ok(Self { runner, stored, lock, terms, machine })
+    }
+
+    fn entries(&self) -> Result<Vec<Entry>> {
+        let journal = self.runner.store.journal(&self.stored.id)?;
+        journal.iter().map(|entry| serde_json::from_str(entry).cannot("read the loop's journal")).collect()
+    }
+
+    /// Plays an entry back, and says whether it could be trusted.
+    fn replay(&mut self, entry: Entry) -> Result<bool> {
+        match self.play(entry) {
+            Err(error) if error.kind == ErrorKind::Untrusted => {
+                self.machine.distrust(Halt::new(Ending::Untrusted, error.message));
+                Ok(false)
             }
+            played => played.map(|()| true),
         }
-        Ok(this)
     }
 
     /// Whether its workers run on other hosts, and whether their passes are proved again here.

@@ -1,0 +1,107 @@
+//! A loop's steps: which were accepted, which were rejected, and why.
+
+use std::collections::HashMap;
+
+use terrarium_controller::{
+    driver::Turn,
+    machine::{Fate, Purpose, Unit},
+};
+use terrarium_receipt::RunId;
+
+use super::{
+    Mark, Tone,
+    gather::{Case, Run},
+};
+use crate::output::text;
+
+const ACCEPTED: Mark = Tone::Good.says("accepted");
+const REJECTED: Mark = Tone::Bad.says("rejected");
+
+pub(super) struct Step {
+    pub(super) run: Option<RunId>,
+    pub(super) mark: Mark,
+    pub(super) name: String,
+    pub(super) why: String,
+}
+
+/// In the order in which they were started. Without the journal, a rejection has only its run's reason.
+pub(super) fn steps(case: &Case) -> Vec<Step> {
+    let runs: HashMap<_, _> = case.runs.iter().map(|run| (run.id, run)).collect();
+    let step = |id: Option<RunId>, name: &str, mark, why: String| {
+        let run = runs.get(&id);
+        let (mark, why) = match run.and_then(|run| run.failed_check()) {
+            Some(check) => (Mark::UNTRUSTED, check.detail.clone()),
+            None if why.is_empty() => {
+                (mark, run.and_then(|run| run.result()).map_or(why, |it| it.detail.clone()))
+            }
+            None => (mark, why),
+        };
+        Step { run: id, mark, name: text::clipped(name, 120), why: text::clipped(&why, 400) }
+    };
+    let turns = case.history().into_iter().flat_map(|history| &history.turns);
+    let mut steps: Vec<_> = turns
+        .filter(|turn| matches!(turn.purpose, Purpose::Work(_)))
+        .map(|turn| {
+            let (mark, why) = fate(turn, runs.get(&Some(turn.ticket.run_id)).copied());
+            step(Some(turn.ticket.run_id), &turn.name, mark, why)
+        })
+        .collect();
+    if let Some(record) = case.result().and_then(|result| result.closes.as_ref()).filter(|_| steps.is_empty())
+    {
+        steps.extend(case.steps.iter().map(|(id, name)| step(*id, name, ACCEPTED, String::new())));
+        steps.extend(record.rejected.iter().map(|id| {
+            let result = runs.get(&Some(*id)).and_then(|run| run.result());
+            let why = match result {
+                None => "its receipt is not at hand",
+                Some(result) if Mark::of(result.verdict).tone == Tone::Good => {
+                    "only the loop's journal says why"
+                }
+                Some(_) => "",
+            };
+            step(Some(*id), result.map_or("a worker", |result| &result.task.title), REJECTED, why.to_owned())
+        }));
+        steps.sort_by_key(|step| step.run);
+    }
+    steps
+}
+
+fn fate(turn: &Turn, run: Option<&Run>) -> (Mark, String) {
+    let is_going = run.is_some_and(|run| run.result().is_none());
+    let mut mark = run.filter(|_| is_going).map_or(Tone::Plain.says("not accepted"), Run::mark);
+    let mut words = Vec::new();
+    for fate in &turn.fates {
+        match fate {
+            Fate::Accepted => {
+                mark = ACCEPTED;
+                words.extend(run.and_then(Run::result).map(|result| result.detail.clone()));
+            }
+            Fate::Rejected(why) => {
+                mark = REJECTED;
+                words.push(why.clone());
+            }
+            Fate::KeptAsDraft => words.push("kept as a draft for the next worker".to_owned()),
+            Fate::TickedOff => words.push("its item was ticked off".to_owned()),
+            Fate::StaysOpen(why) => words.push(format!("its item stays open, because {why}")),
+        }
+    }
+    (mark, words.join("; "))
+}
+
+/// What each run of a loop was for.
+pub(super) fn names(case: &Case) -> HashMap<RunId, String> {
+    let name = |Turn { ticket, purpose, name, .. }: &Turn| {
+        let name = match purpose {
+            Purpose::Gate | Purpose::Watch => "the gate".to_owned(),
+            Purpose::Screen => "the second opinion".to_owned(),
+            Purpose::Work(_) => name.clone(),
+            Purpose::Reprove(_) => format!("{name}, on the new state"),
+            Purpose::Recheck(Unit::Step(_)) => format!("{name}, checked again"),
+            Purpose::Recheck(_) => "the contract's check".to_owned(),
+        };
+        (ticket.run_id, name)
+    };
+    let signed = case.steps.iter().filter_map(|(id, name)| Some(((*id)?, name.clone())));
+    let turns = case.history().into_iter().flat_map(|history| &history.turns);
+    // The later of two names for a run is kept.
+    case.gate.map(|id| (id, "the gate".to_owned())).into_iter().chain(signed).chain(turns.map(name)).collect()
+}
