@@ -3,7 +3,7 @@
 use rustix::fs::XattrFlags;
 
 use super::{Project, projects};
-use crate::support::{Fixture, cannot_run, changed_paths};
+use crate::support::{Fixture, Run, cannot_run, changed_paths};
 
 /// Prints all that a program can tell of the workspace, apart from inode numbers and current times.
 const LOOK: &str = "{ find . -printf '%p %y %m %l\\n'; find . -type f -exec sha256sum {} +; \
@@ -135,5 +135,24 @@ fn a_store_with_a_default_acl_works() {
         for _ in 0..3 {
             assert_eq!(p.output("cat src/lib.txt"), "first\n");
         }
+    }
+}
+
+#[test]
+fn git_objects_that_are_borrowed_from_inside_the_project_are_not_mounted_inside_the_workspace() {
+    for project in projects() {
+        let f = &project.f;
+        f.write(".gitignore", "/lent/\nreceipt.json\n");
+        f.commit();
+        f.sh("mkdir lent; mv .git/objects lent; mkdir -p .git/objects/{info,pack}
+echo \"$PWD/lent/objects\" > .git/objects/info/alternates");
+        let history = "git cat-file -e HEAD:state.txt";
+        let link = format!("mv lent moved || true; ln -s {} lent", f.absolute("../outside"));
+        let run = project.command("", &link, history).finish();
+        assert_eq!(f.sh("ls -A ../outside"), "", "a mount point was made through the child's link");
+        run.passed();
+        // A kept copy still has the link when the next sandbox is built.
+        project.run("", history, history).passed();
+        assert_eq!(f.sh("ls -A ../outside"), "");
     }
 }

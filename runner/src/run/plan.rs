@@ -17,7 +17,7 @@ use crate::{
     job::Places,
     sandbox::{Access, Grant, Mount, Plan},
     shell,
-    workspace::{GIT_OBJECTS, Workspace},
+    workspace::Workspace,
 };
 
 const PROMPT_FILE: &str = "prompt.md";
@@ -127,10 +127,8 @@ impl Launch<'_> {
             shared.push((places.fetched.clone(), fetched, Access::Write));
         }
         shared.extend(binary.map(|(seen, binary)| (seen, binary, Access::Read)));
-        shared.extend(git.map(|git| (seen(GIT_OBJECTS, &git.objects), git.objects.clone(), Access::Read)));
-        shared.extend(
-            git.iter().flat_map(|git| &git.alternates).map(|path| (path.clone(), path.clone(), Access::Read)),
-        );
+        let borrowed = git.into_iter().flat_map(|git| git.borrowed(workspace.hides()));
+        shared.extend(borrowed.map(|(seen, path)| (seen, path, Access::Read)));
 
         let mut grants: Vec<_> =
             reach.grants().chain([Grant::new(&places.workspace, Access::Write)]).collect();

@@ -10,6 +10,8 @@ use std::{
 use super::Repository;
 use crate::files;
 
+/// Where the `namespaces` tier shows the git objects whose own path the workspace hides.
+const SHOWN_AT: &str = "/run/terrarium/git-objects";
 /// git takes a copied file for changed unless it looks only at its size and mtime.
 const CONFIG: &str = "[core]\n\tbare = false\n\tcheckStat = minimal\n\ttrustctime = false\n\
                       [gc]\n\tauto = 0\n[maintenance]\n\tauto = false\n";
@@ -79,12 +81,29 @@ impl PrivateGit {
         Some(Self { files, index_date, alternates: alternates(&objects), objects, commit })
     }
 
-    /// Makes `git_dir`, for a program that sees the user's objects at `objects`.
-    pub(crate) fn write(&self, git_dir: &Path, objects: &Path) -> io::Result<()> {
+    /// Each folder of objects that a workspace borrows: where its program sees it, and where it is.
+    ///
+    /// A workspace that is mounted over `hidden` has nothing mounted inside it, as a child could
+    /// leave a link on the way to the mount point, and lead it out onto the host.
+    pub(crate) fn borrowed(&self, hidden: Option<&Path>) -> Vec<(PathBuf, PathBuf)> {
+        let folders = std::iter::once(&self.objects).chain(&self.alternates).enumerate();
+        let place = |(number, folder): (usize, &PathBuf)| match hidden {
+            Some(source) if number == 0 || folder.starts_with(source) => {
+                (format!("{SHOWN_AT}-{number}").into(), folder.clone())
+            }
+            _ => (folder.clone(), folder.clone()),
+        };
+        folders.map(place).collect()
+    }
+
+    /// Makes `git_dir`, for a program that sees the user's objects as [`borrowed`](Self::borrowed) says.
+    pub(crate) fn write(&self, git_dir: &Path, hidden: Option<&Path>) -> io::Result<()> {
         for folder in ["", "refs", "objects", "objects/info"] {
             fs::create_dir(git_dir.join(folder))?;
         }
-        fs::write(git_dir.join("objects/info/alternates"), [files::bytes(objects), b"\n"].concat())?;
+        let borrowed = self.borrowed(hidden);
+        let lines = borrowed.iter().flat_map(|(seen, _)| [files::bytes(seen), b"\n"].concat());
+        fs::write(git_dir.join("objects/info/alternates"), lines.collect::<Vec<_>>())?;
         for (name, content) in &self.files {
             if let Some(folder) = name.parent().filter(|folder| !folder.as_os_str().is_empty()) {
                 fs::create_dir_all(git_dir.join(folder))?;

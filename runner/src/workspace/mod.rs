@@ -59,9 +59,6 @@ impl Preference {
     }
 }
 
-/// Where the `namespaces` tier shows the user's git objects, as the workspace hides their own path.
-pub(crate) const GIT_OBJECTS: &str = "/run/terrarium/git-objects";
-
 /// How a workspace can reach its sandbox.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Mounting {
@@ -134,6 +131,11 @@ impl<'a> Workspace<'a> {
     /// Where a sandboxed program sees it.
     pub(crate) fn path(&self) -> &Path {
         if self.mounting == Mounting::None { self.folder() } else { &self.site.snapshot.source }
+    }
+
+    /// The folder that it is mounted over, if it is mounted.
+    pub(crate) fn hides(&self) -> Option<&Path> {
+        (self.mounting != Mounting::None).then_some(&self.site.snapshot.source)
     }
 
     /// Where the host sees what programs write in it.
@@ -241,8 +243,7 @@ impl<'a> Workspace<'a> {
 
     fn write_git(&self) -> Result<()> {
         let Some(git) = &self.site.snapshot.git else { return Ok(()) };
-        let objects = if self.mounting == Mounting::None { &git.objects } else { Path::new(GIT_OBJECTS) };
-        git.write(&self.folder().join(".git"), objects).cannot("make the workspace's .git")
+        git.write(&self.folder().join(".git"), self.hides()).cannot("make the workspace's .git")
     }
 
     /// Makes only its top folder, and says so, if it is a copy whose mounts do not depend on what it
