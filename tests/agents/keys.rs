@@ -92,3 +92,34 @@ fn a_loop_finds_its_preset_again_and_its_gate_gets_no_key() {
         assert_not_stored(&f, "", KEY);
     }
 }
+
+#[test]
+fn a_proof_that_is_run_again_gets_no_key() {
+    let (f, _api) = with_agent(Fixture::new(), "claude", WORK, 200);
+    f.write("check.sh", SEARCH);
+    f.task("agent: claude\nproof: bash check.sh");
+    let policy = f.policy("[env]\npass = ['ANTHROPIC_API_KEY']");
+    f.cli(&format!("run task.md {policy}")).code(0);
+    f.cli(&format!("verify receipt.json --rerun {policy}")).never_says(KEY).code(0).says("passed again");
+}
+
+#[test]
+fn the_gate_of_a_driving_agent_gets_no_key() {
+    let script = "echo fixed > state.txt; terrarium gate check; echo the check $((1 + 1))";
+    let (f, _api) = with_agent(Fixture::new(), "claude", script, 200);
+    f.write("check.sh", format!("{SEARCH}\ngrep -q fixed state.txt"));
+    f.task("proof: bash check.sh\nscope: state.txt");
+    let policy = f.policy("[env]\npass = ['ANTHROPIC_API_KEY']");
+    f.cli(&format!("drive task.md {policy} -- claude")).says("the check 2").code(0);
+}
+
+#[test]
+fn a_store_inside_an_agents_own_folder_stays_closed() {
+    in_each_tier(|f, _| {
+        let script = format!("if grep -rls 'PRIVATE KEY' \"${{self%/*}}/store\"; then exit 9; fi; {WORK}");
+        let (mut f, _api) = with_agent(f, "claude", &script, 200);
+        f.set_env("TERRARIUM_HOME", f.absolute("../packages/node_modules/claude/store"));
+        f.run_task(&format!("agent: claude\n{PROOF}")).passed();
+        f.sh("grep -rl 'PRIVATE KEY' ../packages/node_modules/claude/store");
+    });
+}

@@ -153,6 +153,7 @@ impl Terms {
         let mut job = Job::prepare(given, &options, &runner.store, &runner.host)?;
         job.record = record;
         self.steps.iter().chain([&self.contract]).for_each(|part| job.withhold_key_of(&part.record));
+        runner.withhold_drivers_key(&mut job);
         job.setting.policy.name.clone_from(&part.policy_name);
         Ok(job)
     }

@@ -31,7 +31,11 @@ pub use orphans::reap_orphans;
 pub use queue::Queued;
 pub use step::Step;
 use terrarium_policies::Host;
-use terrarium_receipt::{RunId, RunResult, SigningKey, Ticket, record::Input, sign};
+use terrarium_receipt::{
+    RunId, RunResult, SigningKey, Ticket,
+    record::{Input, TaskRecord},
+    sign,
+};
 
 pub use crate::sandbox::Stream;
 use crate::{
@@ -76,6 +80,8 @@ pub struct Runner {
     pub host: Host,
     key: SigningKey,
     remote: OnceLock<Remote>,
+    /// The task of the agent that drives a gate through this runner.
+    driver: OnceLock<TaskRecord>,
 }
 
 /// A run whose ticket is stored. If it is dropped, it will be signed as orphaned.
@@ -111,7 +117,7 @@ impl Runner {
     /// As [`open`](Self::open), with a store that is open already.
     pub fn of(store: Store, host: Host) -> Result<Self> {
         let key = store.signing_key(&host)?;
-        let runner = Self { store, host, key, remote: OnceLock::new() };
+        let runner = Self { store, host, key, remote: OnceLock::new(), driver: OnceLock::new() };
         runner.reap();
         Ok(runner)
     }

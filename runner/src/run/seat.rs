@@ -4,10 +4,11 @@ use std::{fs, os::unix::fs::symlink, path::Path};
 
 use terrarium_receipt::record::Tier;
 
-use super::{Begun, phase::Launch};
+use super::{Begun, Runner, phase::Launch};
 use crate::{
     Context, Result,
     door::{self, Door, Intake},
+    job::Job,
     rules::Patterns,
     sandbox::{Access, Grant, Mount, Plan, Terminal},
     workspace::Filter,
@@ -17,9 +18,19 @@ const CONTROLLING: &str = "/dev/tty";
 /// These say what the user's terminal can show.
 const PASSED: [&str; 3] = ["TERM", "COLORTERM", "NO_COLOR"];
 
+impl Runner {
+    /// Keeps the driving agent's key from `job`, which may run that agent's code.
+    pub fn withhold_drivers_key(&self, job: &mut Job) {
+        if let Some(driver) = self.driver.get() {
+            job.withhold_key_of(driver);
+        }
+    }
+}
+
 impl<'a> Begun<'a> {
     /// Makes the door of a job that drives, which must be there before the run is finished.
     pub fn open_door(&self) -> Result<(Door, Intake<'a>)> {
+        self.runner.driver.get_or_init(|| self.order.job.record.clone());
         let (order, store, task) = (&self.order, &self.runner.store, &self.result.task);
         let folder = store.run_folder(self.id()).join(door::FOLDER);
         let door = Door::make(folder.clone())?;

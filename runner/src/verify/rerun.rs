@@ -109,6 +109,9 @@ impl Rerun {
             }
         }
         let mut job = Job::prepare(given, &options, &runner.store, &runner.host)?;
+        // The proof runs an agent's code, so it is kept from that agent's key, as it was the first time.
+        let steps = verifier.embedded(result).map_err(Error::untrusted)?;
+        steps.iter().map(|step| &step.result).chain([result]).for_each(|run| job.withhold_key_of(&run.task));
         job.record.always_protected.extend_from_slice(&result.task.always_protected);
         job.record.steering.extend_from_slice(&result.task.steering);
         if let Some(store) = verifier.store.map(Store::root) {
