@@ -12,7 +12,7 @@ use crate::{
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  terrarium mcp --agent claude --policy strict")]
 pub(crate) struct Args {
-    /// The policy of every run, whatever its task names: a built-in or a file
+    /// The policy of every run, unless its task names a stricter one: a built-in or a file
     #[arg(long, default_value = "default")]
     policy: String,
     /// The agent for a task that names none: a preset, or a command line [env: TERRARIUM_AGENT]

@@ -1,6 +1,7 @@
 //! The MCP server. Each tool runs this binary with `--json`, and shortens what that prints.
 
 mod control;
+mod policy;
 mod project;
 mod runs;
 mod spawn;

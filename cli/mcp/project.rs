@@ -8,14 +8,18 @@ use std::{
 
 use serde_json::Value;
 use terrarium_policies::{Host, Policy};
-use terrarium_receipt::{Hasher, record::PolicyRecord};
+use terrarium_receipt::Hasher;
 use terrarium_runner::{
     Context, Error, Result,
     job::{Options, resolve_source},
     task::{Contract, Task},
 };
 
-use super::{items, word};
+use super::{
+    items,
+    policy::{self, Named},
+    word,
+};
 use crate::{output::text, session::Session};
 
 pub(crate) struct Project {
@@ -24,7 +28,7 @@ pub(crate) struct Project {
     /// A built-in's name, or an absolute path.
     policy: String,
     /// What the policy said at the start. Its file may be one that the client can edit.
-    grants: PolicyRecord,
+    grants: String,
     agent: Option<String>,
     host: Host,
 }
@@ -47,7 +51,7 @@ impl Project {
         let root = resolve_source(None, &Options { cwd: cwd.clone(), source, ..Options::default() }, host)?;
         let is_built_in = Policy::BUILT_IN.contains(&policy.as_str());
         let policy = if is_built_in || policy.starts_with('~') { policy } else { utf8(&cwd.join(policy))? };
-        let grants = Policy::load(&policy, &root, host)?.record(host);
+        let grants = Policy::load(&policy, &root, host)?.to_toml(host);
         Ok(Self { root, policy, grants, agent, host: host.clone() })
     }
 
@@ -83,12 +87,14 @@ impl Project {
     }
 
     /// The flags of every command that starts work.
-    pub(super) fn terms(&self, source: &Path) -> Result<Vec<String>> {
-        if Policy::load(&self.policy, &self.root, &self.host)?.record(&self.host) != self.grants {
+    pub(super) fn terms(&self, source: &Path, tasks: &[Named]) -> Result<Vec<String>> {
+        let server = Policy::load(&self.policy, &self.root, &self.host)?;
+        if server.to_toml(&self.host) != self.grants {
             return Err(Error::refused(format!("{} has changed since the server started", self.policy))
                 .hint("ask the user to look at it, and to restart the server"));
         }
-        let fixed = [format!("--policy={}", self.policy), format!("--source={}", utf8(source)?)];
+        let policy = policy::choose(&self.policy, &server, tasks, &self.host)?;
+        let fixed = [format!("--policy={policy}"), format!("--source={}", utf8(source)?)];
         Ok(fixed.into_iter().chain(self.agent.iter().map(|agent| format!("--agent={agent}"))).collect())
     }
 
@@ -114,22 +120,24 @@ impl Project {
         if path.is_file() { utf8(&path) } else { Err(Error::input(format!("{name} is not a regular file"))) }
     }
 
-    /// A task file of the project, and the folder that it works on.
-    pub(super) fn task(&self, name: &str) -> Result<(String, PathBuf)> {
+    /// A task file of the project, the folder that it works on, and its policy.
+    pub(super) fn task(&self, name: &str) -> Result<(String, PathBuf, Named)> {
         let file = self.file(name)?;
-        let source = self.source_of(&Task::read(Path::new(&file))?, &file)?;
-        Ok((file, source))
+        let task = Task::read(Path::new(&file))?;
+        let (source, policy) = (self.source_of(&task, &file)?, policy_of(&task, &file));
+        Ok((file, source, policy))
     }
 
     /// The same for a contract, whose steps must be in the project too.
-    pub(super) fn contract(&self, name: &str) -> Result<(String, PathBuf)> {
+    pub(super) fn contract(&self, name: &str) -> Result<(String, PathBuf, Vec<Named>)> {
         let file = self.file(name)?;
         let (contract, folder) = (Contract::read(Path::new(&file))?, folder_of(&file));
+        let mut policies = vec![policy_of(&contract.task, &file)];
         for step in &contract.steps {
-            self.task(&utf8(&folder.join(&step.task))?)?;
+            policies.extend(self.task(&utf8(&folder.join(&step.task))?)?.2.map(Some));
         }
         let source = self.source_of(&contract.task, &file)?;
-        Ok((file, source))
+        Ok((file, source, policies))
     }
 
     fn source_of(&self, task: &Task, file: &str) -> Result<PathBuf> {
@@ -201,6 +209,10 @@ fn is_name(name: &str) -> bool {
     name.len() <= 44
         && name.starts_with(|c: char| c.is_ascii_alphanumeric())
         && name.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c))
+}
+
+fn policy_of(task: &Task, file: &str) -> Named {
+    task.policy.clone().map(|name| (name, folder_of(file).to_owned()))
 }
 
 fn folder_of(file: &str) -> &Path {

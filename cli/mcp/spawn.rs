@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use terrarium_runner::{Context, Error, Result, task::Task};
 
-use super::{Project, Tool, items, pick, project::utf8};
+use super::{Project, Tool, items, pick, policy::Named, project::utf8};
 use crate::output::text;
 
 /// Start one sandboxed child on a snapshot of the project, and return its runId at once. Give one of
@@ -34,8 +34,8 @@ pub(super) struct Spawn {
 }
 
 impl Spawn {
-    /// The task's file and its source. An inline task is written to `draft`.
-    fn file(&self, project: &Project, draft: &Path) -> Result<(String, PathBuf)> {
+    /// The task's file, its source and its policy. An inline task is written to `draft`.
+    fn file(&self, project: &Project, draft: &Path) -> Result<(String, PathBuf, Named)> {
         let keys = [
             ("run", json!(self.command)),
             ("proof", json!(self.proof)),
@@ -60,7 +60,7 @@ impl Spawn {
         let whole = format!("---\n{front}{timeout}---\n{body}\n");
         Task::parse("the inline task", whole.as_bytes())?;
         std::fs::write(draft, whole).at("write", draft)?;
-        Ok((utf8(draft)?, project.root().to_owned()))
+        Ok((utf8(draft)?, project.root().to_owned(), None))
     }
 }
 
@@ -73,9 +73,9 @@ impl Tool for Spawn {
 
     fn call(self, project: &Project) -> Result<Value> {
         let drafts = drafts()?;
-        let (file, source) = self.file(project, &drafts.path().join("task.md"))?;
+        let (file, source, policy) = self.file(project, &drafts.path().join("task.md"))?;
         let mut words = vec!["run".to_owned(), "--detach".to_owned(), file];
-        words.extend(project.terms(&source)?);
+        words.extend(project.terms(&source, &[policy])?);
         if let Some(key) = &self.idempotency_key {
             words.push(format!("--idempotency-key={}", project.own_name(key)?));
         }
@@ -106,19 +106,20 @@ impl Tool for SpawnBatch {
         {
             return Err(Error::input("a batch has 1 to 1,000 tasks, and 1 to 64 jobs"));
         }
-        let (drafts, mut shared) = (drafts()?, None);
+        let (drafts, mut shared, mut policies) = (drafts()?, None, Vec::new());
         let mut words = vec!["batch".to_owned(), "--detach".to_owned()];
         for (number, task) in self.tasks.iter().enumerate() {
             if task.idempotency_key.is_some() {
                 return Err(Error::input("a task of a batch takes no idempotencyKey"));
             }
-            let (file, source) = task.file(project, &drafts.path().join(format!("{number}.md")))?;
+            let (file, source, policy) = task.file(project, &drafts.path().join(format!("{number}.md")))?;
             if *shared.get_or_insert_with(|| source.clone()) != source {
                 return Err(Error::input("the tasks of a batch must have one source"));
             }
             words.push(file);
+            policies.push(policy);
         }
-        words.extend(project.terms(shared.as_deref().unwrap_or(project.root()))?);
+        words.extend(project.terms(shared.as_deref().unwrap_or(project.root()), &policies)?);
         words.extend(self.join.map(|join| format!("--join={join}")));
         words.extend(self.jobs.map(|jobs| format!("--jobs={jobs}")));
         Ok(pick(&project.ask(&words)?.1, &["batchId"]))
@@ -138,7 +139,7 @@ impl Tool for LoopStart {
     const NAME: &str = "terrarium_loop_start";
 
     fn call(self, project: &Project) -> Result<Value> {
-        let (file, source) = project.contract(&self.contract)?;
+        let (file, source, policies) = project.contract(&self.contract)?;
         let (_, loops) = project.ask(&["loop", "list"])?;
         let latest = items(&loops).iter().find(|found| found["contract"] == file);
         if let Some(open) = latest.filter(|found| found["state"] == "running") {
@@ -147,7 +148,7 @@ impl Tool for LoopStart {
         }
         // An earlier loop would go on under the policy that it was locked with.
         let mut words = ["loop", "run", "--detach", "--new", &file].map(str::to_owned).to_vec();
-        words.extend(project.terms(&source)?);
+        words.extend(project.terms(&source, &policies)?);
         Ok(pick(&project.ask(&words)?.1, &["loopId", "state"]))
     }
 }

@@ -94,3 +94,28 @@ fn another_project_is_out_of_sight() {
     std::fs::copy(text(&other["receipt"]), f.path("app").join(text(&own["runId"]))).unwrap();
     ours.refuses("wait", json!({ "id": own["runId"] }), "this project has no run");
 }
+
+#[test]
+fn a_stricter_policy_of_a_task_is_kept_or_the_task_is_refused() {
+    let f = Fixture::new();
+    f.task("run: touch made\nproof: 'true'\npolicy: readonly");
+    let (mut client, task) = (Client::new(&f, ""), json!({ "task": "task.md" }));
+    assert_eq!(client.run(task.clone())["reason"], "out-of-scope");
+    client.refuses("spawn_batch", json!({ "tasks": [task, { "command": "true" }] }), "stricter");
+    f.write("small.toml", "[limits]\nprocesses = 20");
+    f.task("run: 'true'\nproof: 'true'\npolicy: small.toml");
+    client.refuses("spawn", task.clone(), "stricter");
+    client.refuses("loop_start", json!({ "contract": "task.md" }), "stricter");
+    assert_eq!(Client::new(&f, "--policy small.toml").run(task)["passed"], true);
+}
+
+#[test]
+fn a_server_that_began_read_only_stays_so() {
+    let f = Fixture::new();
+    f.write("own.toml", "extends = 'readonly'");
+    f.task("run: touch made\npolicy: default");
+    let mut client = Client::new(&f, "--policy own.toml");
+    assert_eq!(client.run(json!({ "task": "task.md" }))["reason"], "out-of-scope");
+    f.write("own.toml", "extends = 'default'");
+    client.refuses("spawn", json!({ "command": "touch made" }), "has changed since the server started");
+}
