@@ -110,6 +110,18 @@ fn where_namespaces_are_refused_auto_settles_and_says_so_once() {
 }
 
 #[test]
+fn a_run_that_settles_after_it_has_begun_records_the_tier_that_it_got() {
+    without_call(libc::SYS_unshare, libc::EPERM, || {
+        let f = Fixture::new().tier("auto");
+        let portable = f.run_shell("", "true").passed()["sandbox"].clone();
+        // The store now remembers namespaces as working, as it would if the host had changed since.
+        f.sh("sed -i s/^fails/works/ \"$(grep -rl '^fails ' ../store)\"");
+        let run = f.run_shell("", "true");
+        assert_eq!(run.says("using the portable tier").passed()["sandbox"], portable);
+    });
+}
+
+#[test]
 fn inside_a_sandbox_what_cannot_be_tried_is_not_called_enforced() {
     let f = Fixture::new().tier("portable");
     f.run_shell("", "terrarium doctor --json").passed();

@@ -16,6 +16,7 @@ mod faults;
 mod gate;
 mod heartbeat;
 mod init;
+mod invariants;
 mod investigate;
 mod loop_examples;
 mod loops;

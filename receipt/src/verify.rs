@@ -236,6 +236,37 @@ impl Correlation {
 }
 
 /// A receipt that is authentic and agrees with all that its verifier expected.
+///
+/// [`Correlation::verified`] is the only way to one:
+///
+/// ```
+/// # use terrarium_receipt::{Authentic, Expect, VerifiedReceipt};
+/// fn check(receipt: Authentic) -> Option<VerifiedReceipt> {
+///     receipt.correlate(&Expect::default()).verified().ok()
+/// }
+/// ```
+///
+/// It cannot be built, converted to, or parsed:
+///
+/// ```compile_fail
+/// # use terrarium_receipt::{Authentic, VerifiedReceipt};
+/// fn build(receipt: Authentic) -> VerifiedReceipt { VerifiedReceipt(receipt) }
+/// ```
+/// ```compile_fail
+/// # use terrarium_receipt::{Authentic, VerifiedReceipt};
+/// fn convert(receipt: Authentic) -> VerifiedReceipt { receipt.into() }
+/// ```
+/// ```compile_fail
+/// # use terrarium_receipt::VerifiedReceipt;
+/// fn parse(text: &str) -> Option<VerifiedReceipt> { serde_json::from_str(text).ok() }
+/// ```
+///
+/// Nor can what it says be changed:
+///
+/// ```compile_fail
+/// # use terrarium_receipt::{Verdict, VerifiedReceipt};
+/// fn edit(mut receipt: VerifiedReceipt) { receipt.result().verdict = Verdict::Passed }
+/// ```
 #[derive(Clone, Debug)]
 pub struct VerifiedReceipt(Authentic);
 

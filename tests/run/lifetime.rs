@@ -115,3 +115,21 @@ fn many_runs_share_a_new_store_and_its_one_key() {
         .finish()
         .code(0);
 }
+
+#[test]
+fn what_a_child_leaves_running_is_dead_before_its_work_is_read() {
+    in_each_tier(|f, _| {
+        let marker = Marker::new();
+        let hold = format!("./probe detach sleep {marker} > /dev/null 2>&1");
+        let policy = f.policy(&format!("[files]\nread = [{:?}]", f.absolute("../outside")));
+        f.task(&format!(
+            "run: {hold}\nproof: echo proving; until test -e {}; do sleep 0.02; done",
+            f.absolute("../outside/go")
+        ));
+        let mut run = f.command(&format!("run task.md --json {policy}")).background();
+        run.wait_for_line("proving");
+        marker.assert_no_survivor();
+        f.write("../outside/go", "");
+        run.finish().passed();
+    });
+}
