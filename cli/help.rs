@@ -117,7 +117,7 @@ mod tests {
         for command in root.get_subcommands().filter(|command| command.get_name() != "help") {
             let name = command.get_name();
             assert_eq!(GROUPS.iter().filter(|group| group.1.contains(&name)).count(), 1, "{name}");
-            assert!((1..=100).contains(&about(command).len()), "{name}: {}", about(command));
+            assert!((1..=85).contains(&about(command).len()), "{name}: {}", about(command));
             let after =
                 |command: &Command| command.get_after_help().map(ToString::to_string).unwrap_or_default();
             let examples = |command| {

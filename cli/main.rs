@@ -12,7 +12,7 @@ mod session;
 
 use std::process::ExitCode;
 
-use clap::error::ErrorKind;
+use clap::error::{ContextKind, ErrorKind};
 use terrarium_runner::{Error, sandbox};
 
 use crate::{
@@ -41,6 +41,11 @@ fn bad_usage(usage: &clap::Error) -> Exit {
     let _ = usage.print();
     if matches!(usage.kind(), ErrorKind::DisplayHelp | ErrorKind::DisplayVersion) {
         return Exit::Success;
+    }
+    let word = usage.get(ContextKind::InvalidSubcommand).map(ToString::to_string);
+    if let Some(file) = word.filter(|word| word.ends_with(".md")) {
+        let command = if std::env::args_os().any(|word| word == "loop") { "loop run" } else { "run" };
+        output::tell(format!("hint: did you mean `terrarium {command} {}`?\n", output::text::line(&file)));
     }
     if std::env::args_os().take_while(|word| word != "--").any(|word| word == "--json") {
         let text = usage.to_string();

@@ -122,3 +122,28 @@ fn a_program_that_only_the_project_has_is_pointed_out_and_missed_in_a_fresh_clon
     f.sh("rm -r node_modules");
     f.cli("verify receipt.json --tree . --rerun").code(3).says("install them first");
 }
+
+#[test]
+fn a_task_file_in_place_of_a_command_gets_a_hint_and_starts_nothing() {
+    let f = Fixture::new();
+    f.task("run: exit 0");
+    f.cli("task.md").code(2).says("`terrarium run task.md`");
+    f.cli("loop task.md").code(2).says("`terrarium loop run task.md`");
+    f.assert_nothing_ran();
+}
+
+#[test]
+fn a_starter_task_that_was_not_filled_in_is_pointed_out() {
+    let f = Fixture::new();
+    f.cli("init").code(0);
+    f.cli("run task.md --agent true").says("still has the text");
+}
+
+#[test]
+fn a_list_of_several_projects_names_each() {
+    let f = Fixture::new();
+    f.cli("run -- true").code(0);
+    f.cli("list").never_says("project: ");
+    f.cli("run --source ../outside -- true").code(0);
+    f.cli("list").says("project: true").says("outside: true");
+}

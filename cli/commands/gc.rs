@@ -7,7 +7,7 @@ use terrarium_runner::{
 
 use crate::{exit::Exit, output, session::Session};
 
-/// Shrink the store to its size cap, oldest first. Receipts and unapplied changes are kept
+/// Shrink the store to its size cap. Receipts and unapplied changes are kept
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  terrarium gc --max-size 2GiB")]
 pub(crate) struct Args {

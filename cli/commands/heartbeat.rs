@@ -11,7 +11,7 @@ use crate::{
     session::{self, Session},
 };
 
-/// Run the commands of a loops.yaml on their schedules: on the host, with no sandbox, as cron does
+/// Run the commands of a loops.yaml on their schedules, with no sandbox, as cron does
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  terrarium heartbeat list\n  terrarium heartbeat watch")]
 pub(crate) struct Args {

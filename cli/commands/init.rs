@@ -21,6 +21,9 @@ use crate::{
 const NO_PROOF: &str =
     "echo 'Set the proof in the task file to the command that runs your tests.' >&2; exit 1";
 
+pub(super) const PLACEHOLDER: &str =
+    "Say what should change, and how to tell that it is done. The agent gets this text as its prompt.";
+
 /// Write a starter task for this project
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  terrarium init fix-login.md")]
@@ -98,7 +101,7 @@ proof: {}
 ---
 # Name the task here
 
-Say what should change, and how to tell that it is done. The agent gets this text as its prompt.
+{PLACEHOLDER}
 ",
         json!(starter.map_or(NO_PROOF, |starter| &starter.proof)),
         list("scope", starter.map(|starter| &starter.scope), "src"),

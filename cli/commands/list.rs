@@ -49,14 +49,16 @@ pub(super) fn table(runs: &[StoredRun], paint: Paint) -> String {
         run.verdict.map_or(run.state().to_owned(), |v| summary::verdict(v, run.reason, paint))
     };
     let width = runs.iter().map(|run| state(run, Paint::none()).len()).max().unwrap_or(0);
-    let mut table = String::new();
+    let (mut table, is_mixed) = (String::new(), runs.iter().any(|run| run.source != runs[0].source));
     for run in runs {
         let padding = " ".repeat(width - state(run, Paint::none()).len());
         let age = jiff::Timestamp::now().duration_since(run.started_at).as_secs().max(0);
         let units = [(86_400, 'd'), (3600, 'h'), (60, 'm')];
         let (size, unit) = units.into_iter().find(|(size, _)| age >= *size).unwrap_or((1, 's'));
         let (id, state, title) = (run.ticket.run_id, state(run, paint), text::clipped(&run.title, 50));
-        table.push_str(&format!("{id} {:>3}{unit} ago  {state}{padding}  {title}\n", age / size));
+        let name = text::clipped(&run.source.file_name().unwrap_or_default().to_string_lossy(), 20);
+        let project = if is_mixed { format!("{name}: ") } else { String::new() };
+        table.push_str(&format!("{id} {:>3}{unit} ago  {state}{padding}  {project}{title}\n", age / size));
     }
     table
 }

@@ -99,6 +99,10 @@ impl Args {
         self.remote.connect(&runner)?;
         let progress = Progress::start(session.quiet);
         job.notes.iter().for_each(|note| progress.note(note));
+        if job.record.agent.is_some() && job.task.body.contains(super::init::PLACEHOLDER) {
+            progress
+                .note("the task still has the text that `init` wrote; replace it with what you want done");
+        }
         let from = draft.as_ref().map(|draft| draft.result().run_id);
         let key = self.idempotency_key.as_ref().map(|key| IdempotencyKey::new(key, &job, from));
         let first_run = || key.map_or(Ok(None), |key| key.first_run(&runner.store));
