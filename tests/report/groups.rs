@@ -68,3 +68,14 @@ fn a_batch_that_is_still_going_has_no_verdict() {
     page.answers("running").shows("runs", "queued");
     Page::of(&f, &id, 0).answers("not ok").shows("runs", "cancelled 2");
 }
+
+#[test]
+fn a_loop_keeps_its_verdict_when_gc_has_dropped_its_logs() {
+    let f = two_ticks();
+    f.cli("loop run loop.md").code(0);
+    f.cli("gc --max-size 1KiB").code(0);
+    let page = Page::of(&f, "loop.md", 0);
+    page.answers("passed Count").shows("output", "This log is missing").shows("steps", "accepted Count");
+    f.cli("gc --max-size 1KiB --force").code(0);
+    Page::of(&f, "receipt.json", 0).answers("passed Count").shows("steps", "its receipt is not at hand");
+}
