@@ -16,6 +16,7 @@ fn last_is_this_projects_run() {
     f.cli("show last").code(0).says("this project has no runs").says(text(&theirs["runId"]));
     f.run_shell("", "touch ours").passed();
     f.run_shell("--source ../project2", "touch theirs").passed();
+    f.cli("report last --out -").code(0).says("touch ours");
     f.cli("apply last").code(0).never_says("no runs");
     assert!(f.exists("ours") && !f.exists("../project2/theirs"));
     let below = f.command("diff").current_dir(f.path("part")).finish();

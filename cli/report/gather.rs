@@ -111,18 +111,7 @@ impl Case {
 pub(super) fn case(session: &Session, name: &str, keys: &[PathBuf]) -> Result<(Case, Option<Store>)> {
     let file = Some(Path::new(name)).filter(|file| name != "last" && file.exists() && !file.is_dir());
     let store = if file.is_some() { Store::existing(&session.host)? } else { Some(session.store()?) };
-    let verifier = Verifier {
-        keys: session.keys(keys, store.as_ref())?,
-        store: store.as_ref(),
-        expect: Default::default(),
-        task: None,
-        tree: None,
-        base: None,
-        policy: None,
-        rerun: None,
-        consume: false,
-        allow_late: false,
-    };
+    let verifier = Verifier::trusting(session.keys(keys, store.as_ref())?, store.as_ref());
     let case = Gatherer { session, verifier, key_files: keys }.find(name, file)?;
     Ok((case, store))
 }
@@ -156,7 +145,7 @@ impl Gatherer<'_> {
             let (runs, kind) = (runs.collect::<Result<_>>()?, Kind::Batch { join: batch.join, ok });
             return Ok(Case { kind, id: batch.id, runs, ..Case::default() });
         }
-        let run = self.stored(store.find_run(name)?.ticket.run_id, None)?;
+        let run = self.stored(self.session.stored_run(store, name)?.ticket.run_id, None)?;
         self.around(run)
     }
 

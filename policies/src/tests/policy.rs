@@ -6,7 +6,7 @@ use crate::{Policy, PolicyError, Stage};
 const FULL: &str = r#"
 require = "metadata"
 [files]
-read = ["~/datasets", "../shared"]
+read = ["~/datasets", "../common"]
 write = "~/out"
 [network]
 allow = ["api.example.com", "*.example.org:8443"]
@@ -54,7 +54,7 @@ fn a_phase_gets_the_common_grants_and_its_own() {
     let machine = Machine::new();
     let policy = machine.policy(FULL).unwrap();
     let [setup, child, proof] = [Stage::Setup, Stage::Child, Stage::Proof].map(|stage| policy.grants(stage));
-    assert_eq!(child.read, [machine.at("home/datasets"), machine.at("shared")]);
+    assert_eq!(child.read, [machine.at("home/datasets"), machine.at("common")]);
     assert!(setup.host_network && !child.host_network && !proof.host_network);
     assert_eq!((child.pass, proof.pass, &*proof.set["CI"]), (vec!["CI".to_owned()], vec![], "no"));
     let record = policy.record(&machine.host);
@@ -152,8 +152,8 @@ fn approval_lines_name_every_widening_and_follow_links() {
     let expected = r#"connect to *.example.org:8443
 connect to api.example.com
 pass the variable CI
+read "/common"
 read "/home/datasets"
-read "/shared"
 set RUST_LOG="a \"value\"\n"
 write "/home/out"
 setup: use the host's whole network

@@ -78,9 +78,14 @@ impl Verification {
 impl<'a> Verifier<'a> {
     /// Trusts the local keys, and expects the stored ticket.
     pub fn local(store: &'a Store, host: &Host) -> Result<Self> {
-        Ok(Self {
-            keys: store.trusted_keys(host)?,
-            store: Some(store),
+        Ok(Self::trusting(store.trusted_keys(host)?, Some(store)))
+    }
+
+    /// Trusts these keys alone, and expects the ticket that `store` has.
+    pub fn trusting(keys: Vec<PublicKey>, store: Option<&'a Store>) -> Self {
+        Self {
+            keys,
+            store,
             expect: Expect::default(),
             task: None,
             tree: None,
@@ -89,7 +94,7 @@ impl<'a> Verifier<'a> {
             rerun: None,
             consume: false,
             allow_late: false,
-        })
+        }
     }
 
     /// Reads the stored receipt of `id` back from disk. It must be that run's, and no other's.

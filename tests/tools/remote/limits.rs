@@ -9,10 +9,10 @@ fn the_workers_policy_caps_an_order() {
     let Some(mut site) = Site::new() else { return };
     let mut worker = site.known("a");
     worker.write("../private/file", "the worker's own");
-    site.write("../shared/file", "shared");
+    site.write("../common/file", "shared");
     site.fixture.set_env("MY_TOKEN", "coordinators-secret");
     worker.fixture.set_env("MY_TOKEN", "workers-secret");
-    let (private, shared) = (worker.absolute("../private"), site.absolute("../shared"));
+    let (private, shared) = (worker.absolute("../private"), site.absolute("../common"));
     worker
         .policy(&format!("[files]\nread = [{shared:?}]\n[env]\npass = [\"WHO\"]\n[limits]\nprocesses = 99"));
     worker.start(&site.server.url(), 1);
