@@ -7,10 +7,13 @@ const globals = (...names) => ({ globals: Object.fromEntries(names.map((name) =>
 
 export default [
   js.configs.recommended,
-  { files: ["**/{pi,opencode}.js"], languageOptions: globals("terrarium", "refusalOfCall", "refusalOfStop") },
+  {
+    files: ["**/{pi,opencode}.js"],
+    languageOptions: globals("process", "terrarium", "notePrompt", "refusalOfCall", "refusalOfStop"),
+  },
   {
     files: ["**/hook.js"],
     languageOptions: globals("terrarium"),
-    rules: { "no-unused-vars": ["error", { varsIgnorePattern: "^refusalOf" }] },
+    rules: { "no-unused-vars": ["error", { varsIgnorePattern: "^(refusalOf|notePrompt)" }] },
   },
 ];
