@@ -5,6 +5,7 @@ mod commands;
 mod detach;
 mod exit;
 mod help;
+mod logging;
 mod mcp;
 mod output;
 mod report;
@@ -13,7 +14,7 @@ mod session;
 use std::process::ExitCode;
 
 use clap::error::{ContextKind, ErrorKind};
-use terrarium_runner::{Error, sandbox};
+use terrarium_runner::{Error, Result, sandbox};
 
 use crate::{
     args::{Cli, Command},
@@ -27,14 +28,21 @@ fn main() -> ExitCode {
         // It has one exit code for every failure, also for those of making a session.
         Ok(Cli { command: Command::Hook(hook), .. }) => hook.run(),
         Ok(cli) => {
-            let outcome = commands::drive::forward().unwrap_or_else(|| {
-                Session::new(cli.json, cli.quiet).and_then(|session| cli.command.run(&session))
-            });
-            outcome.unwrap_or_else(|error| output::fail(&error, cli.json))
+            let json = cli.json;
+            run(cli).unwrap_or_else(|error| output::fail(&error, json))
         }
         Err(usage) => bad_usage(&usage),
     };
     ExitCode::from(exit.code())
+}
+
+fn run(cli: Cli) -> Result<Exit> {
+    logging::start()?;
+    if let Some(outcome) = commands::drive::forward() {
+        return outcome;
+    }
+    let session = Session::new(cli.json, cli.quiet)?;
+    cli.command.run(&session)
 }
 
 fn bad_usage(usage: &clap::Error) -> Exit {
