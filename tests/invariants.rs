@@ -101,7 +101,7 @@ fn one_function_judges_and_signs() {
     // A loop's closing receipt is not judged: every verifier checks its chain in place of that.
     assert_eq!(callers(&run, "keep", true), ["seal", "sign_closing"]);
     // A worker's receipt was sealed on its own host.
-    assert_eq!(callers(&run, "keep_signed", true), ["finish_away", "keep"]);
+    assert_eq!(callers(&run, "keep_signed", true), ["finish_remotely", "keep"]);
     let (_, text) = &sources("runner/src/run/judge.rs")[0];
     assert!(tokens(text).contains(&"Passed"));
     for (path, text) in sources(run[0]).iter().filter(|(path, _)| !path.ends_with("/judge.rs")) {

@@ -4,7 +4,10 @@ use std::{
     collections::BTreeMap,
     ffi::OsStr,
     fs::{self, Permissions},
-    os::unix::{ffi::OsStrExt, fs::PermissionsExt, fs::symlink},
+    os::unix::{
+        ffi::OsStrExt,
+        fs::{PermissionsExt, symlink},
+    },
     path::{Path, PathBuf},
 };
 
@@ -17,7 +20,7 @@ use proptest::{
 use tempfile::TempDir;
 use terrarium_receipt::{Digest, Entry, EntryKind, Node, Tree, TreePath};
 
-use crate::store::Objects;
+use crate::objects::Objects;
 
 /// Files and links by path. One that clashes with an earlier one is left out of a tree.
 pub(crate) type Files = BTreeMap<Vec<u8>, (EntryKind, Vec<u8>)>;

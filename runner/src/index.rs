@@ -9,7 +9,7 @@ use terrarium_receipt::{Digest, Entry, EntryKind};
 use crate::{
     Context, Result,
     files::{self, Durability, Stamp},
-    store::Objects,
+    objects::Objects,
 };
 
 /// Changes whenever the encoding, or the reading of ignore rules, does. A cache in another one is thrown away.

@@ -16,9 +16,12 @@ mod error;
 mod fixtures;
 mod gateway;
 mod index;
+mod objects;
 mod parallel;
+mod progress;
 mod prompt;
 mod redact;
+mod step;
 mod watch;
 mod workspace;
 

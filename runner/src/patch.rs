@@ -12,7 +12,7 @@ use std::{
 use similar::{Algorithm, DiffTag};
 use terrarium_receipt::{ChangeSet, Digest, Entry, EntryKind};
 
-use crate::{Context, Result, store::Objects};
+use crate::{Context, Result, objects::Objects};
 
 /// A larger file is streamed as a binary literal.
 const MAX_TEXT_BYTES: u64 = 4 << 20;

@@ -11,7 +11,7 @@ use terrarium_receipt::{Change, ChangeSet, EntryKind, Node, Reason, Tree, TreePa
 pub use links::through_links;
 pub use patterns::Patterns;
 
-use crate::{Result, store::Objects};
+use crate::{Result, objects::Objects};
 use patterns::lineage;
 
 /// The most paths that a [`Violation`] lists.

@@ -16,7 +16,7 @@ use terrarium_receipt::{
 };
 
 use super::{Agent, Key, template, text_of};
-use crate::{Result, redact::Redactor, rules::Violation, sandbox::Stream, store::Objects};
+use crate::{Result, objects::Objects, progress::Stream, redact::Redactor, rules::Violation};
 
 const SECRET_WORDS: [&str; 5] = ["KEY", "PASS", "PAT", "AUTH", "CREDENTIALS"];
 const SECRET_ENDINGS: [&str; 7] =

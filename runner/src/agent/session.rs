@@ -14,8 +14,7 @@ use crate::{
     Cancel, Context, Error, Result,
     claim::Scanner,
     gateway::{Allowed, Traffic},
-    job::Job,
-    sandbox::Stream,
+    progress::Stream,
 };
 
 /// Of one event, no more is shown. The log has it all.
@@ -48,8 +47,12 @@ pub(crate) struct Heard {
 }
 
 impl<'a> Session<'a> {
-    pub(crate) fn new(job: &'a Job, ticket: &Ticket, cancel: &Cancel) -> Result<Self> {
-        let agent = job.agent();
+    pub(crate) fn new(
+        agent: Option<&'a Agent>,
+        secrets: &'a Secrets,
+        ticket: &Ticket,
+        cancel: &Cancel,
+    ) -> Result<Self> {
         let random = || Nonce::mint().cannot("mint a token");
         let token = match agent.and_then(|agent| agent.key.as_ref()) {
             Some(key) if key.kind.held => key.value.clone(),
@@ -58,7 +61,7 @@ impl<'a> Session<'a> {
         };
         let rules = agent.map(|agent| &agent.preset.event[..]).filter(|rules| !rules.is_empty());
         Ok(Self {
-            secrets: &job.secrets,
+            secrets,
             scanner: Scanner::new(ticket),
             decoder: rules.map(Decoder::new),
             stop: cancel.child()?,

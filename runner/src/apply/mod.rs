@@ -15,7 +15,7 @@ use std::{io, path::Path};
 
 use terrarium_receipt::{Change, ChangeSet};
 
-use crate::{Context, Error, Result, store::Objects};
+use crate::{Context, Error, Result, objects::Objects};
 use folder::Folder;
 use journal::{Journal, Phase, Plan};
 use survey::{Survey, holds_result};

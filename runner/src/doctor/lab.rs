@@ -23,8 +23,10 @@ use super::probe::{FILE, LIMITS, Probe, SOCKET, Targets};
 use crate::{
     Cancel, Context, Error, Result,
     job::{Given, Job, Options},
-    run::{Order, Runner, Step, Stream, Unobserved, log_path, log_tail},
+    progress::{Stream, Unobserved},
+    run::{Order, Runner, log_path, log_tail},
     sandbox::TierChoice,
+    step::Step,
     task::Task,
 };
 

@@ -17,9 +17,9 @@ use crate::{
     agent::Secrets,
     apply::apply,
     files,
+    objects::Objects,
     rules::Patterns,
     snapshot::{IGNORE_FILE, OuterRules},
-    store::Objects,
     workspace::{self, Filter},
 };
 

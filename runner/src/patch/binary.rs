@@ -7,7 +7,7 @@ use sha1::{Digest as _, Sha1};
 use terrarium_receipt::Digest;
 
 use super::WRITING;
-use crate::{Context, Result, store::Objects};
+use crate::{Context, Result, objects::Objects};
 
 const DIGITS: &[u8; 85] =
     b"0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz!#$%&()*+-;<=>?@^_`{|}~";

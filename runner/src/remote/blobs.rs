@@ -15,7 +15,7 @@ use super::{
     link::{BUCKET, Link, soon},
     wire::Fault,
 };
-use crate::{Cancel, Context, Error, Result, snapshot::MOST_BYTES, store::Objects};
+use crate::{Cancel, Context, Error, Result, objects::Objects, snapshot::MOST_BYTES};
 
 const AT_ONCE: usize = 32;
 /// A file up to this size is held in memory.

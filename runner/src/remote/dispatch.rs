@@ -21,7 +21,8 @@ use super::{
 };
 use crate::{
     Cancel, Context, Error, Result,
-    run::{Observer, Order, Runner},
+    progress::Observer,
+    run::{Dispatcher, Order, Runner, Unanswered},
 };
 
 /// A worker beats each second. After this long without, another may have its order.
@@ -31,18 +32,6 @@ const LOST: Duration = Duration::from_secs(15);
 /// How long a worker has to sign a run that was cancelled.
 const TO_CANCEL: Duration = Duration::from_secs(15);
 const LOOK_EVERY: Duration = Duration::from_secs(1);
-
-/// Why the coordinator must sign a run itself.
-pub(crate) enum Unanswered {
-    Cancelled,
-    Failed(Reason, Error),
-}
-
-impl From<Error> for Unanswered {
-    fn from(error: Error) -> Self {
-        Self::Failed(Reason::HostFailed, error)
-    }
-}
 
 /// A worker's receipt, and its text. Its changes and logs are in the store.
 pub(crate) type Answer = (VerifiedReceipt, String);
@@ -69,11 +58,16 @@ struct Dispatch<'a> {
     told: HashSet<String>,
 }
 
-impl Remote {
-    /// Has a worker run `order`, whose ticket is stored.
-    pub(crate) fn dispatch(
+impl Dispatcher for Remote {
+    fn collect_late(&self, runner: &Runner) -> Result<()> {
+        self.store_late_receipts(runner)
+    }
+
+    fn dispatch(
         &self,
-        (runner, order, draft): (&Runner, &Order<'_>, &RunResult),
+        runner: &Runner,
+        order: &Order<'_>,
+        draft: &RunResult,
         cancel: &Cancel,
         observer: &dyn Observer,
     ) -> Result<Answer, Unanswered> {

@@ -14,9 +14,11 @@ use super::{
 };
 use crate::{
     Cancel, Result,
+    progress::Stream,
     rules::Rules,
-    run::{Order, Runner, Step, Stream, log_path},
+    run::{Order, Runner, log_path},
     sandbox::TierChoice,
+    step::Step,
     store::Store,
 };
 
@@ -98,7 +100,7 @@ pub(super) fn take(
 impl Remote {
     /// Clears the server of the answers to runs that have ended. One that came too late is kept
     /// beside the run's receipt, with its changes, and counts for nothing.
-    pub(crate) fn collect_late(&self, runner: &Runner) -> Result<()> {
+    pub(super) fn store_late_receipts(&self, runner: &Runner) -> Result<()> {
         let (link, store, go_on) = (&self.link, &runner.store, Cancel::new()?);
         let (all, trusted) = (subject::of_run(self.key, "*", "answer"), store.trusted_keys(&runner.host)?);
         let mut next = 1;

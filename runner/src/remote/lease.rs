@@ -22,7 +22,8 @@ use super::{
 };
 use crate::{
     Cancel, Result,
-    run::{Observer, Step, Stream},
+    progress::{Observer, Stream},
+    step::Step,
 };
 
 /// An order is delivered again if its worker says nothing for this long.

@@ -24,13 +24,13 @@ mod wire;
 mod worker;
 
 use std::{
+    any::Any,
     collections::HashSet,
     sync::Mutex,
     time::{Duration, Instant},
 };
 
 pub use address::Address;
-pub(crate) use dispatch::Unanswered;
 use futures_util::StreamExt;
 use link::{Link, subject};
 use terrarium_receipt::{Digest, RunId, Ticket};
@@ -56,6 +56,20 @@ pub struct Remote {
 impl std::fmt::Debug for Remote {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "Remote({})", self.link.name)
+    }
+}
+
+impl Runner {
+    /// From here on, remote jobs go to the workers at `address`. A runner connects once.
+    pub fn connect(&self, address: &Address, deadline: Option<Duration>) -> Result<&Remote> {
+        let dispatcher: &dyn Any = match self.dispatcher.get() {
+            Some(connected) => connected.as_ref(),
+            None => {
+                let remote = Remote::connect(address, deadline, self)?;
+                self.dispatcher.get_or_init(|| Box::new(remote)).as_ref()
+            }
+        };
+        dispatcher.downcast_ref().ok_or_else(|| Error::host("this runner already sends its runs elsewhere"))
     }
 }
 

@@ -2,7 +2,7 @@
 
 use terrarium_receipt::{Change, Entry, EntryKind};
 
-use crate::{Result, store::Objects};
+use crate::{Result, objects::Objects};
 
 /// A larger file is not parsed, and so may not change.
 const MAX_BYTES: u64 = 4 << 20;

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, hash_map};
 use terrarium_receipt::{Digest, EntryKind, Node, Tree, TreePath, record::TaskRecord};
 
 use super::{Guards, Rules, patterns::below};
-use crate::{Result, store::Objects};
+use crate::{Result, objects::Objects};
 
 /// As many links as Linux follows in one path.
 const MAX_HOPS: usize = 40;

@@ -14,11 +14,10 @@ use terrarium_receipt::{
 };
 
 use super::{
-    Observer, Order, Runner,
+    Observer, Order, Runner, Step,
     judge::Facts,
     orphans::{self, Salvage},
     phase::{Failure, Launch},
-    step::Step,
 };
 use crate::{
     Cancel, Context, Error, ErrorKind, Result,
@@ -169,7 +168,7 @@ impl Attempt<'_> {
         let Order { job, ticket, .. } = self.launch.order;
         let is_agent = job.record.agent.is_some();
         loop {
-            let mut session = Session::new(job, ticket, self.launch.cancel)?;
+            let mut session = Session::new(job.agent(), &job.secrets, ticket, self.launch.cancel)?;
             let ran = self.step(Step::Child, start, Some(&mut session));
             if ran.is_err() && !self.facts.child_was_started {
                 return ran.map(|_| start.clone());

@@ -6,16 +6,13 @@ use terrarium_receipt::{Digest, RunId};
 use crate::{
     Error, Result, files,
     job::{Job, project_around},
-    store::{Store, StoredRun},
+    store::{KeyDigests, Store, StoredRun},
 };
 
 /// A caller's name for a run, and what it asked for under that name.
 #[derive(Clone, Copy, Debug)]
 pub struct IdempotencyKey {
-    /// Of the project and the key.
-    pub(crate) name: Digest,
-    /// Of the task and all that the flags add to it. A pass under a weaker proof is no answer.
-    pub(crate) terms: Digest,
+    pub(super) digests: KeyDigests,
 }
 
 impl IdempotencyKey {
@@ -23,16 +20,14 @@ impl IdempotencyKey {
         let (source, policy) = (&job.setting.source, job.setting.policy.record(&job.host));
         let terms =
             json!([job.task.fingerprint, job.record, policy, job.challenge, from, files::bytes(source)]);
-        Self {
-            name: Digest::of([files::bytes(&project_around(source)), key.as_bytes()].join(&0)),
-            terms: Digest::of(terms.to_string()),
-        }
+        let name = Digest::of([files::bytes(&project_around(source)), key.as_bytes()].join(&0));
+        Self { digests: KeyDigests { name, terms: Digest::of(terms.to_string()) } }
     }
 
     /// The run that has this key already.
     pub fn first_run(&self, store: &Store) -> Result<Option<StoredRun>> {
-        match store.run_with_key(self.name)? {
-            Some((id, terms)) if terms != self.terms => Err(Error::input(format!(
+        match store.run_with_key(self.digests.name)? {
+            Some((id, terms)) if terms != self.digests.terms => Err(Error::input(format!(
                 "this idempotency key belongs to {id}, which has another task or other flags"
             ))
             .hint("give a new task a new key")),

@@ -3,7 +3,6 @@
 //! Every way of starting one ends in [`Runner::seal`], the only function that judges and signs.
 
 mod attempt;
-mod away;
 mod idempotency;
 mod judge;
 mod log;
@@ -12,8 +11,8 @@ mod orphans;
 mod phase;
 mod plan;
 mod queue;
+mod remote;
 mod seat;
-mod step;
 
 use std::{
     fs::{self, File},
@@ -29,7 +28,7 @@ pub use log::{failed_step, failure_output, log_path, log_tail};
 pub use order::Order;
 pub use orphans::reap_orphans;
 pub use queue::Queued;
-pub use step::Step;
+pub(crate) use remote::{Dispatcher, Unanswered};
 use terrarium_policies::Host;
 use terrarium_receipt::{
     RunId, RunResult, SigningKey, Ticket,
@@ -37,41 +36,20 @@ use terrarium_receipt::{
     sign,
 };
 
-pub use crate::sandbox::Stream;
 use crate::{
     Cancel, Context, Doorbell, Error, Result,
     agent::Agent,
     files::{self, Durability},
     job::Job,
-    remote::Remote,
     rules,
     snapshot::{Reading, Snapshot},
     store::{NewRun, Store},
     workspace::{self, Carried},
 };
-
-/// Is told how a run is going. Nothing that it is given can be trusted to be plain text.
-pub trait Observer: Sync {
-    /// So many files have been dealt with. The total is a guess, or 0.
-    fn progress(&self, _chore: Chore, _done: u64, _total: u64) {}
-    /// A program is about to start.
-    fn step(&self, _step: Step) {}
-    fn output(&self, _stream: Stream, _bytes: &[u8]) {}
-    fn note(&self, _note: &str) {}
-}
-
-/// Work on many files, which can take a while.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Chore {
-    Reading,
-    Copying,
-}
-
-/// An observer that shows nothing.
-pub struct Unobserved;
-
-impl Observer for Unobserved {}
+pub use crate::{
+    progress::{Chore, Observer, Stream, Unobserved},
+    step::Step,
+};
 
 /// Runs jobs, and signs their receipts. Any number of threads may share one.
 #[derive(Debug)]
@@ -79,7 +57,8 @@ pub struct Runner {
     pub store: Store,
     pub host: Host,
     key: SigningKey,
-    remote: OnceLock<Remote>,
+    /// The way to the workers, once the runner has connected.
+    pub(crate) dispatcher: OnceLock<Box<dyn Dispatcher>>,
     /// The task of the agent that drives a gate through this runner.
     driver: OnceLock<TaskRecord>,
 }
@@ -117,7 +96,7 @@ impl Runner {
     /// As [`open`](Self::open), with a store that is open already.
     pub fn of(store: Store, host: Host) -> Result<Self> {
         let key = store.signing_key(&host)?;
-        let runner = Self { store, host, key, remote: OnceLock::new(), driver: OnceLock::new() };
+        let runner = Self { store, host, key, dispatcher: OnceLock::new(), driver: OnceLock::new() };
         runner.reap();
         Ok(runner)
     }
@@ -203,6 +182,7 @@ impl Runner {
         let folder = self.store.run_folder(draft.run_id);
         fs::create_dir(&folder).at("make", &folder)?;
         let held = (hold(&folder)?, Doorbell::unattended(&folder)?);
+        let key = key.map(|key| key.digests);
         let stored = self.store.begin_run(&NewRun { draft, source, task, queued: false, key });
         stored.map(|()| held).inspect_err(|_| drop(files::remove(&folder)))
     }
@@ -238,7 +218,7 @@ impl Begun<'_> {
     /// Runs it, whatever happens, to a signed receipt. An error means that none could be stored.
     pub fn finish(self, cancel: &Cancel, observer: &dyn Observer) -> Result<Finished> {
         if self.order.job.is_remote {
-            return self.finish_away(cancel, observer);
+            return self.finish_remotely(cancel, observer);
         }
         let Self { runner, order, mut result, carried, bell, _alive } = self;
         let cancel = &cancel.or_bell(bell);

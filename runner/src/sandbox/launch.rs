@@ -22,25 +22,13 @@ use terrarium_policies::Host;
 use terrarium_receipt::record::{Limit, Tier};
 
 use super::{Network, Plan, Report, Sandbox, Terminal, TierChoice, disk::DiskWatch, plan, supervisor};
-use crate::{Cancel, Context, Error, Result, store::Store};
+use crate::{Cancel, Context, Error, Result, progress::Stream, store::Store};
 
 /// Supervisors that have reported. Tearing namespaces down is slow, and no run waits for that.
 static EXITING: Mutex<Vec<Child>> = Mutex::new(Vec::new());
 
 /// A supervisor that was started before anyone knew its plan.
 static SPARE: Mutex<Option<JoinHandle<Result<Launcher>>>> = Mutex::new(None);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Stream {
-    Stdout,
-    Stderr,
-}
-
-impl Stream {
-    pub(crate) fn name(self) -> &'static str {
-        if self == Self::Stdout { "stdout" } else { "stderr" }
-    }
-}
 
 /// A supervisor that waits for its plan. Started early, it gets ready while the workspace is made.
 pub(crate) struct Launcher {

@@ -24,10 +24,11 @@ mod supervisor;
 mod sys;
 mod terminal;
 
+pub use crate::progress::Stream;
 pub(crate) use confine::DEVICES;
 pub use kernel::{Sandbox, TierChoice};
 pub(crate) use launch::Launcher;
-pub use launch::{Stream, warm_up};
+pub use launch::warm_up;
 pub(crate) use plan::{Access, Ended, Grant, Mount, MountKind, Network, Plan, Report};
 pub use supervisor::supervise_if_asked;
 pub(crate) use terminal::Terminal;

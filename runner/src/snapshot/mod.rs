@@ -20,8 +20,9 @@ use terrarium_receipt::{Tree, TreePath};
 use crate::{
     Result, files,
     index::{self, Content, Fence, Folder, Index},
+    objects::Objects,
     parallel,
-    store::{Objects, Store},
+    store::Store,
 };
 
 /// The most files that a source may have.

@@ -27,7 +27,6 @@ mod gc;
 mod health;
 mod keys;
 mod loops;
-mod objects;
 mod runs;
 mod trust;
 
@@ -45,13 +44,13 @@ pub use gc::Collected;
 pub use health::Health;
 pub use keys::Rotation;
 pub use loops::StoredLoop;
-pub use objects::Objects;
-pub(crate) use runs::NewRun;
 pub use runs::StoredRun;
+pub(crate) use runs::{KeyDigests, NewRun};
 use terrarium_policies::Host;
 use terrarium_receipt::{Digest, RunId};
 pub use trust::Trust;
 
+pub use crate::objects::Objects;
 use crate::{Context, Error, Result, config, files};
 
 const DATABASE: &str = "store.db";

@@ -13,7 +13,6 @@ use super::Store;
 use crate::{
     Context, Error, Result,
     files::{self, Durability},
-    run::IdempotencyKey,
 };
 
 /// The ending of a late receipt. It is not `json`, so that `verify` of the folder passes over it.
@@ -80,7 +79,16 @@ pub(crate) struct NewRun<'a> {
     pub(crate) source: &'a Path,
     pub(crate) task: &'a str,
     pub(crate) queued: bool,
-    pub(crate) key: Option<IdempotencyKey>,
+    pub(crate) key: Option<KeyDigests>,
+}
+
+/// An idempotency key, as it is stored.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct KeyDigests {
+    /// The digest of the project and the key.
+    pub(crate) name: Digest,
+    /// The digest of the task and of all that flags add to it, since a pass under a weaker proof is no answer.
+    pub(crate) terms: Digest,
 }
 
 impl NewRun<'_> {

@@ -13,9 +13,9 @@ use super::{ExpectedTask, ExpectedTree, Verifier, first_few, revision};
 use crate::{
     Context, Error, Result, files,
     job::{Given, Options, Setting, resolve_source},
+    objects::Objects,
     rules::{self, Patterns, Rules},
     snapshot::Repository,
-    store::Objects,
     task::Contract,
 };
 

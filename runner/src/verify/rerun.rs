@@ -12,9 +12,11 @@ use super::Verifier;
 use crate::{
     Cancel, Context, Error, Result, files,
     job::{Given, Job, Options, Setting},
-    run::{Order, Runner, Unobserved, failed_step, failure_output},
+    objects::Objects,
+    progress::Unobserved,
+    run::{Order, Runner, failed_step, failure_output},
     sandbox::TierChoice,
-    store::{Objects, Store},
+    store::Store,
     task::Task,
 };
 

@@ -10,7 +10,7 @@ use std::{
 
 use terrarium_receipt::{Entry, EntryKind, Tree, TreePath};
 
-use crate::{Context, Error, Result, files, snapshot::Repository, store::Objects};
+use crate::{Context, Error, Result, files, objects::Objects, snapshot::Repository};
 
 const LONGEST_LINK: u64 = 4096;
 

@@ -26,7 +26,7 @@ use terrarium_receipt::{Change, EntryKind, Tree};
 use crate::{
     Cancel, Context, Error, Result, files,
     index::Index,
-    run::{Observer, Unobserved},
+    progress::{Observer, Unobserved},
     sandbox::{Mount, MountKind},
     snapshot::Snapshot,
     store::Store,

@@ -16,10 +16,10 @@ use super::excess::{Bulk, Excess, MOST_CHANGES};
 use crate::{
     Context, Error, ErrorKind, Result, files,
     index::{Fence, Folder, Index, Leaf},
+    objects::Objects,
     parallel,
     rules::Patterns,
     snapshot::{IGNORE_FILE, Ignores, OuterRules},
-    store::Objects,
 };
 
 /// Folders that only tools write to.

@@ -17,9 +17,9 @@ use crate::{
     Cancel, Context, Result,
     files::{self, Stamp},
     index::{Content, Fence, Folder, Index, Item, Leaf},
+    objects::Objects,
     parallel,
-    run::{Chore, Observer},
-    store::Objects,
+    progress::{Chore, Observer},
 };
 
 pub(super) const FOLDER_MODE: u32 = 0o755;

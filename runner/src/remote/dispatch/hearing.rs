@@ -8,12 +8,13 @@ use terrarium_receipt::{Digest, PublicKey, Reason};
 use super::{Answer, Dispatch, Unanswered};
 use crate::{
     Cancel, Error, Result,
+    progress::Stream,
     remote::{
         blobs::{Shelf, Unfetched},
         intake,
         wire::{Fault, Say},
     },
-    run::{Step, Stream},
+    step::Step,
 };
 
 const MOST_RESENDS: u32 = 3;

@@ -39,7 +39,7 @@ impl Step {
     }
 
     /// The run of `setup` that comes before it.
-    pub(super) fn setup(self) -> Self {
+    pub(crate) fn setup(self) -> Self {
         match self {
             Self::Baseline => Self::BaselineSetup,
             Self::Proof => Self::ProofSetup,

@@ -34,7 +34,7 @@ impl Objects {
     }
 
     /// The disk that new objects have taken since this was last asked.
-    pub(super) fn take_added(&self) -> u64 {
+    pub(crate) fn take_added(&self) -> u64 {
         self.added.swap(0, Relaxed)
     }
 

@@ -1,0 +1,87 @@
+//! A run that is made on another host, as its coordinator and its worker begin and end it.
+
+use std::{any::Any, fmt::Debug};
+
+use terrarium_receipt::{
+    Reason, RunResult, VerifiedReceipt,
+    record::{Input, PolicyRecord},
+};
+
+use super::{Begun, Finished, Observer, Order, Runner, judge::Facts};
+use crate::{Cancel, Error, Result};
+
+/// Hands runs to workers on other hosts.
+pub(crate) trait Dispatcher: Any + Debug + Send + Sync {
+    /// Has a worker run `order`, whose ticket is stored, and gives its receipt with that receipt's text.
+    ///
+    /// The receipt agrees with `draft` in all that was settled before the run.
+    fn dispatch(
+        &self,
+        runner: &Runner,
+        order: &Order<'_>,
+        draft: &RunResult,
+        cancel: &Cancel,
+        observer: &dyn Observer,
+    ) -> Result<(VerifiedReceipt, String), Unanswered>;
+
+    /// Stores the receipts that arrived after their runs had been signed here.
+    fn collect_late(&self, runner: &Runner) -> Result<()>;
+}
+
+/// Why the coordinator must sign a run itself.
+pub(crate) enum Unanswered {
+    Cancelled,
+    Failed(Reason, Error),
+}
+
+impl From<Error> for Unanswered {
+    fn from(error: Error) -> Self {
+        Self::Failed(Reason::HostFailed, error)
+    }
+}
+
+impl Runner {
+    /// As [`begin`](Self::begin), for a worker, who records the task, the input and the policy in the order's terms.
+    pub(crate) fn begin_ordered<'a>(
+        &'a self,
+        order: Order<'a>,
+        input: Input,
+        policy: PolicyRecord,
+    ) -> Result<Begun<'a>> {
+        let mut begun = self.begin(order)?;
+        (begun.result.task, begun.result.input) = (begun.order.job.record.clone(), input);
+        begun.result.policy = policy;
+        Ok(begun)
+    }
+}
+
+impl Drop for Runner {
+    fn drop(&mut self) {
+        if let Some(dispatcher) = self.dispatcher.get()
+            && let Err(error) = dispatcher.collect_late(self)
+        {
+            tracing::warn!("late receipts were not collected: {error}");
+        }
+    }
+}
+
+impl Begun<'_> {
+    /// A worker's receipt becomes the run's own. With none that holds, the run is signed here.
+    pub(super) fn finish_remotely(self, cancel: &Cancel, observer: &dyn Observer) -> Result<Finished> {
+        let Self { runner, order, result, bell, _alive, .. } = self;
+        let cancel = &cancel.or_bell(bell);
+        // The ticket is on the disk before any other host hears of it.
+        let outcome = runner.store.mark_remote(result.run_id).map_err(Unanswered::from).and_then(|()| {
+            let remote =
+                runner.dispatcher.get().ok_or_else(|| Error::host("there is no server to send it to"))?;
+            remote.dispatch(runner, &order, &result, cancel, observer)
+        });
+        match outcome {
+            Ok((receipt, text)) => runner.keep_signed(receipt.result().clone(), text, None),
+            Err(Unanswered::Cancelled) => runner.seal(result, Facts { cancelled: true, ..Facts::default() }),
+            Err(Unanswered::Failed(reason, error)) => {
+                runner.seal(result, Facts { error: Some((reason, error)), ..Facts::default() })
+            }
+        }
+    }
+}
