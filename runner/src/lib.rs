@@ -1,49 +1,54 @@
 //! The sandbox, the workspace and the store behind the `terrarium` command.
 //!
-//! This crate is internal to that command, which pins its exact version: any release may change it.
-//! Other programs use `terrarium-receipt`.
-//!
 //! A task becomes a [`job::Job`] by passing every check that needs no run. A [`run::Runner`] takes
 //! its [`snapshot`], runs it in the [`sandbox`], and signs the result into the [`store`], from
 //! where [`verify`] reads it back.
+//!
+//! What is public here keeps working in every later release. A program that only reads receipts
+//! needs no more than `terrarium-receipt`.
 
-mod agent;
-mod cancel;
-mod claim;
-mod doorbell;
-mod error;
-#[cfg(test)]
-mod fixtures;
-mod gateway;
-mod index;
-mod objects;
-mod parallel;
-mod progress;
-mod prompt;
-mod redact;
-mod step;
-mod watch;
-mod workspace;
+// The layers, from the lowest. Each imports only from those before it.
+mod base;
 
-pub mod apply;
-pub mod config;
-pub mod doctor;
-pub mod door;
-pub mod evidence;
-pub mod files;
-pub mod job;
-pub mod patch;
-pub mod remote;
-pub mod rules;
-pub mod run;
-pub mod sandbox;
-pub mod shell;
-pub mod snapshot;
+mod content;
+
 pub mod store;
-pub mod task;
-pub mod verify;
 
-pub use cancel::Cancel;
-pub use doorbell::Doorbell;
-pub use error::{Context, Error, ErrorKind, Result};
-pub use watch::Watch;
+mod host;
+
+mod spec;
+
+mod proof;
+
+pub mod job;
+
+pub mod run;
+
+mod services;
+
+pub use base::{
+    cancel::Cancel,
+    config,
+    doorbell::Doorbell,
+    error::{Context, Error, ErrorKind, Result},
+    files,
+    watch::Watch,
+};
+pub use content::{apply, patch, rules};
+pub use host::snapshot;
+pub use proof::evidence;
+pub use services::{doctor, remote, verify};
+pub use spec::{shell, task};
+
+/// The sandbox that a run's programs are started in.
+pub mod sandbox {
+    pub use crate::{
+        base::progress::Stream,
+        host::launcher::{Sandbox, TierChoice, supervise_if_asked, warm_up},
+    };
+}
+
+/// The channel from a driving agent's sandbox to its controller.
+pub mod door {
+    pub use crate::run::door::{Door, Inside, Intake, Line};
+}

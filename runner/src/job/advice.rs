@@ -15,8 +15,10 @@ use super::{
     remedy::{self, Snippet},
 };
 use crate::{
-    sandbox::{DEVICES, Network},
-    snapshot::{Reading, Snapshot},
+    host::{
+        launcher::{DEVICES, Network},
+        snapshot::{Reading, Snapshot},
+    },
     store::Store,
 };
 

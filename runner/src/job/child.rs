@@ -6,7 +6,11 @@ use terrarium_policies::{AgentPreset, Host};
 use terrarium_receipt::record::Command;
 
 use super::{Given, Options};
-use crate::{Error, Result, agent::Agent, config::Config, shell};
+use crate::{
+    Error, Result,
+    base::config::Config,
+    spec::{agent::Agent, shell},
+};
 
 /// An argument that stands for the prompt. Without one, the prompt goes to standard input.
 const PROMPT: &str = "{prompt}";

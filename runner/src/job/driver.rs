@@ -8,7 +8,7 @@ use terrarium_receipt::record::Command;
 use super::{Child, Job, Reach, child::files_among};
 use crate::{
     Error, Result,
-    agent::{Agent, Secrets},
+    spec::agent::{Agent, Secrets},
     store::Store,
 };
 

@@ -9,7 +9,7 @@ use std::{
 use terrarium_policies::Stage;
 
 use super::Job;
-use crate::{rules::Patterns, sandbox::Network};
+use crate::{content::rules::Patterns, host::launcher::Network};
 
 /// These say how to talk to the user, and hold no secret.
 const PASSED: [&str; 5] = ["LANG", "LANGUAGE", "TZ", "USER", "LOGNAME"];
@@ -132,7 +132,7 @@ impl Job {
 
     fn carries(&self, path: &Path) -> bool {
         let carried: Vec<_> = self.setting.carry.iter().map(|carry| carry.path.clone()).collect();
-        Patterns::new(&carried).is_ok_and(|patterns| patterns.covers(crate::files::bytes(path)))
+        Patterns::new(&carried).is_ok_and(|patterns| patterns.covers(crate::base::files::bytes(path)))
     }
 
     /// Where `program` is for a sandbox that sees the workspace at `workspace`.

@@ -11,11 +11,14 @@ use super::{
     remedy::{self, Snippet},
 };
 use crate::{
-    Result, files,
-    sandbox::{DEVICES, Sandbox, TierChoice},
-    snapshot::{Reading, Snapshot},
+    Result,
+    base::files,
+    host::{
+        launcher::{DEVICES, Sandbox, TierChoice},
+        snapshot::{Reading, Snapshot},
+        workspace,
+    },
     store::Store,
-    workspace,
 };
 
 /// What one stage can do with one path.

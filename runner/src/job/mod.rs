@@ -34,12 +34,16 @@ use terrarium_receipt::{
 
 use crate::{
     Error, Result,
-    agent::{Agent, Secrets},
-    files,
-    sandbox::{Network, Sandbox, TierChoice},
+    base::files,
+    host::{
+        launcher::{Network, Sandbox, TierChoice},
+        workspace::Preference,
+    },
+    spec::{
+        agent::{Agent, Secrets},
+        task::Task,
+    },
     store::Store,
-    task::Task,
-    workspace::Preference,
 };
 
 const STAGES: [Stage; 3] = [Stage::Setup, Stage::Child, Stage::Proof];

@@ -6,7 +6,7 @@ use terrarium_policies::Stage;
 use terrarium_receipt::record::Command;
 
 use super::Job;
-use crate::{Error, files, shell};
+use crate::{Error, base::files, spec::shell};
 
 impl Job {
     /// What stands in the way of starting a stage's program, when the tree is the one at `root`.

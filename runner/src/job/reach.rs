@@ -11,7 +11,7 @@ use terrarium_receipt::record::{Command, TaskRecord};
 use super::{Child, STAGES, Setting};
 use crate::{
     Error, Result,
-    sandbox::{Access, Grant, Mount, MountKind},
+    host::launcher::{Access, Grant, Mount, MountKind},
 };
 
 /// One bind shows all that is granted below each of these. Landlock still closes the rest.

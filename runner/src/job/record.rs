@@ -9,7 +9,12 @@ use terrarium_receipt::{
 };
 
 use super::{Child, Given, Options, Setting};
-use crate::{Error, Result, files, rules::Patterns, shell, task::normalize_pattern};
+use crate::{
+    Error, Result,
+    base::files,
+    content::rules::Patterns,
+    spec::{shell, task::normalize_pattern},
+};
 
 const TIMEOUT: Duration = Duration::from_secs(30 * 60);
 const PROOF_TIMEOUT: Duration = Duration::from_secs(10 * 60);

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use terrarium_policies::Host;
 
 use super::{Given, Options};
-use crate::{Error, Result, snapshot::Repository};
+use crate::{Error, Result, host::snapshot::Repository};
 
 /// The git top level around `folder`, or else the folder itself.
 pub fn project_around(folder: &Path) -> PathBuf {

@@ -21,10 +21,12 @@ use super::{
 };
 use crate::{
     Cancel, Context, Error, ErrorKind, Result,
-    agent::{Heard, Session},
-    rules::{Patterns, Rules},
-    sandbox::{Sandbox, TierChoice},
-    workspace::{Carried, Filter, Mounting, Site, Workspace, cut_to_fit},
+    content::rules::{Patterns, Rules},
+    host::{
+        launcher::{Sandbox, TierChoice},
+        workspace::{Carried, Filter, Mounting, Site, Workspace, cut_to_fit},
+    },
+    spec::agent::{Heard, Session},
 };
 
 /// A run that is over sooner cannot have left much, and the next one clears that.

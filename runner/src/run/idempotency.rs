@@ -4,7 +4,8 @@ use serde_json::json;
 use terrarium_receipt::{Digest, RunId};
 
 use crate::{
-    Error, Result, files,
+    Error, Result,
+    base::files,
     job::{Job, project_around},
     store::{KeyDigests, Store, StoredRun},
 };

@@ -9,7 +9,7 @@ use terrarium_receipt::{
     record::{Limit, Phase},
 };
 
-use crate::{Error, rules::Violation};
+use crate::{Error, content::rules::Violation};
 
 /// What happened in a run, besides what its result records.
 #[derive(Default)]

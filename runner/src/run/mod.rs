@@ -3,6 +3,7 @@
 //! Every way of starting one ends in [`Runner::seal`], the only function that judges and signs.
 
 mod attempt;
+pub(crate) mod door;
 mod idempotency;
 mod judge;
 mod log;
@@ -36,19 +37,21 @@ use terrarium_receipt::{
     sign,
 };
 
-use crate::{
-    Cancel, Context, Doorbell, Error, Result,
-    agent::Agent,
-    files::{self, Durability},
-    job::Job,
-    rules,
-    snapshot::{Reading, Snapshot},
-    store::{NewRun, Store},
-    workspace::{self, Carried},
-};
-pub use crate::{
+pub use crate::base::{
     progress::{Chore, Observer, Stream, Unobserved},
     step::Step,
+};
+use crate::{
+    Cancel, Context, Doorbell, Error, Result,
+    base::files::{self, Durability},
+    content::rules,
+    host::{
+        snapshot::{Reading, Snapshot},
+        workspace::{self, Carried},
+    },
+    job::Job,
+    spec::agent::Agent,
+    store::{NewRun, Store},
 };
 
 /// Runs jobs, and signs their receipts. Any number of threads may share one.
@@ -236,7 +239,8 @@ impl Begun<'_> {
         }
         facts.cancelled = cancel.signal().is_some();
         let before = order.tests_before.or(result.baseline.as_ref().and_then(|baseline| baseline.tests));
-        result.evidence = result.proof.as_ref().and_then(|proof| crate::evidence::screen(proof, before));
+        result.evidence =
+            result.proof.as_ref().and_then(|proof| crate::proof::evidence::screen(proof, before));
         let id = result.run_id;
         // The change set is in the store, so the workspace can go while the disk syncs the receipt.
         let remove = || drop(files::remove(&scratch));

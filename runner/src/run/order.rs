@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use terrarium_receipt::{Change, ChangeSet, RunId, RunResult, Ticket, Tree};
 
 use super::IdempotencyKey;
-use crate::{Context, Error, Result, job::Job, snapshot::Snapshot};
+use crate::{Context, Error, Result, host::snapshot::Snapshot, job::Job};
 
 /// One run to make.
 pub struct Order<'a> {
@@ -72,6 +72,11 @@ impl<'a> Order<'a> {
                 self.context.as_deref().unwrap_or_default()
             );
         }
-        crate::prompt::compose(&self.job.task.body, &self.job.record, &self.ticket, self.context.as_deref())
+        crate::spec::prompt::compose(
+            &self.job.task.body,
+            &self.job.record,
+            &self.ticket,
+            self.context.as_deref(),
+        )
     }
 }

@@ -18,12 +18,14 @@ use terrarium_receipt::{Authentic, Digest, Expect, Reason, RunId, RunResult, Tre
 use super::{Runner, judge::Facts};
 use crate::{
     Context, Doorbell, Error, Result,
-    agent::Secrets,
-    files,
-    rules::Patterns,
-    snapshot::OuterRules,
+    base::files,
+    content::rules::Patterns,
+    host::{
+        snapshot::OuterRules,
+        workspace::{self, Filter, Found, Workspace},
+    },
+    spec::agent::Secrets,
     store::{Store, StoredRun},
-    workspace::{self, Filter, Found, Workspace},
 };
 
 /// How to read the change set out of a workspace in which the child was running.

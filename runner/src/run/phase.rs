@@ -10,11 +10,13 @@ use terrarium_receipt::record::{Limit, Phase};
 use super::{Observer, Order, Runner, Step, Stream, log::LogWriter, log_path};
 use crate::{
     Cancel, Context, Error, Result,
-    agent::Session,
-    files,
-    gateway::{Allowed, Gateway},
-    sandbox::{Ended, Launcher, Network, Report, Sandbox, Terminal},
-    workspace::Workspace,
+    base::files,
+    host::{
+        gateway::{Allowed, Gateway},
+        launcher::{Ended, Launcher, Network, Report, Sandbox, Terminal},
+        workspace::Workspace,
+    },
+    spec::agent::Session,
 };
 
 /// Why a run goes no further.
@@ -132,7 +134,7 @@ impl Launch<'_> {
         if matches!(step.stage(), Stage::Proof) {
             let logs =
                 [Stream::Stdout, Stream::Stderr].map(|stream| log_path(&self.runner.store, id, step, stream));
-            phase.tests = crate::evidence::count_tests(&logs);
+            phase.tests = crate::proof::evidence::count_tests(&logs);
         }
         // These are a shell's words for "I could not start it".
         if matches!(exit_code, Some(126 | 127))

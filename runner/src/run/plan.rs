@@ -13,11 +13,14 @@ use terrarium_receipt::record::Tier;
 
 use super::{Order, Step, phase::Launch};
 use crate::{
-    Context, Error, Result, files,
+    Context, Error, Result,
+    base::files,
+    host::{
+        launcher::{Access, Grant, Mount, Plan},
+        workspace::Workspace,
+    },
     job::Places,
-    sandbox::{Access, Grant, Mount, Plan},
-    shell,
-    workspace::Workspace,
+    spec::shell,
 };
 
 const PROMPT_FILE: &str = "prompt.md";

@@ -12,7 +12,7 @@ use std::{
 use terrarium_receipt::{RunId, RunResult};
 
 use super::{Begun, Order, Runner};
-use crate::{Context, Doorbell, Result, Watch, store::StoredRun, workspace::Carried};
+use crate::{Context, Doorbell, Result, Watch, host::workspace::Carried, store::StoredRun};
 
 /// A run that waits for its turn.
 pub struct Queued<'a> {

@@ -7,11 +7,13 @@ use terrarium_receipt::record::Tier;
 use super::{Begun, Runner, phase::Launch};
 use crate::{
     Context, Result,
-    door::{self, Door, Intake},
+    content::rules::Patterns,
+    host::{
+        launcher::{Access, Grant, Mount, Plan, Terminal},
+        workspace::Filter,
+    },
     job::Job,
-    rules::Patterns,
-    sandbox::{Access, Grant, Mount, Plan, Terminal},
-    workspace::Filter,
+    run::door::{self, Door, Intake},
 };
 
 const CONTROLLING: &str = "/dev/tty";

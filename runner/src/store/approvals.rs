@@ -5,7 +5,7 @@ use std::path::Path;
 use super::Store;
 use crate::{
     Result,
-    files::{self, Durability},
+    base::files::{self, Durability},
 };
 
 impl Store {

@@ -8,7 +8,7 @@ use std::{
 use terrarium_receipt::{RunResult, Ticket};
 
 use super::{Store, runs::NewRun};
-use crate::{Context, Error, Result, files::Durability};
+use crate::{Context, Error, Result, base::files::Durability};
 
 #[derive(Clone, Debug)]
 pub struct StoredBatch {

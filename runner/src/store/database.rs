@@ -10,7 +10,7 @@ use std::{
 use rusqlite::{Connection, ErrorCode, OpenFlags, Transaction, TransactionBehavior, config::DbConfig};
 
 use super::Store;
-use crate::{Context, Error, Result, files};
+use crate::{Context, Error, Result, base::files};
 
 /// The version of the whole store's format, kept as SQLite's `user_version`.
 const FORMAT: u32 = 1;

@@ -7,7 +7,7 @@ use rusqlite::Row;
 use terrarium_receipt::RunId;
 
 use super::{Store, runs::parse};
-use crate::{Context, Error, Result, files::Durability};
+use crate::{Context, Error, Result, base::files::Durability};
 
 /// A run has finished. Only its receipt says how.
 #[derive(Clone, Debug)]

@@ -15,7 +15,7 @@ use terrarium_receipt::{Digest, RunId};
 use super::Store;
 use crate::{
     Context, Result,
-    files::{self, Durability},
+    base::files::{self, Durability},
 };
 
 /// What the database holds of a gate. Only what its loop's lock signs can be believed.

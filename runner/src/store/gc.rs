@@ -19,8 +19,8 @@ use super::{
 };
 use crate::{
     Context, Result,
-    files::{self, Durability},
-    index::{self, Index},
+    base::files::{self, Durability},
+    content::index::{self, Index},
 };
 
 /// The loops that can go on: those that have not ended, a gate's, and each contract's latest unless it

@@ -12,7 +12,7 @@ use terrarium_policies::Host;
 use terrarium_receipt::{Digest, SigningKey, text};
 
 use super::{DATABASE, SIGNING_KEY, Store, Trust, database, refuse_other_files, refuse_other_owner};
-use crate::{Context, Error, Result, files};
+use crate::{Context, Error, Result, base::files};
 
 /// What could not be read is `None`, and `problems` says why.
 #[derive(Debug, Default, Serialize)]

@@ -12,7 +12,7 @@ use terrarium_receipt::{KeyError, PublicKey, SigningKey, text};
 use super::{SIGNING_KEY, Store, Trust};
 use crate::{
     Context, Error, Result,
-    files::{self, Durability},
+    base::files::{self, Durability},
 };
 
 const VARIABLE: &str = "TERRARIUM_SIGNING_KEY";

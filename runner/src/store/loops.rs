@@ -8,7 +8,7 @@ use terrarium_receipt::{Ending, RunId, VerifiedReceipt};
 use super::{Store, runs};
 use crate::{
     Error, Result,
-    files::{self, Durability},
+    base::files::{self, Durability},
 };
 
 /// What the database holds of a loop. Only what its lock signs can be believed.

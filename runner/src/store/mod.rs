@@ -50,8 +50,11 @@ use terrarium_policies::Host;
 use terrarium_receipt::{Digest, RunId};
 pub use trust::Trust;
 
-pub use crate::objects::Objects;
-use crate::{Context, Error, Result, config, files};
+pub use crate::content::objects::Objects;
+use crate::{
+    Context, Error, Result,
+    base::{config, files},
+};
 
 const DATABASE: &str = "store.db";
 const IGNORE_FILE: &str = ".gitignore";

@@ -12,7 +12,7 @@ use terrarium_receipt::{Digest, Reason, RunId, RunResult, Ticket, Verdict, Verif
 use super::Store;
 use crate::{
     Context, Error, Result,
-    files::{self, Durability},
+    base::files::{self, Durability},
 };
 
 /// The ending of a late receipt. It is not `json`, so that `verify` of the folder passes over it.

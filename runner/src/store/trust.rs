@@ -10,7 +10,7 @@ use terrarium_policies::Host;
 use terrarium_receipt::{Digest, PublicKey};
 
 use super::{Store, keys::read_key};
-use crate::{Context, Error, Result, files};
+use crate::{Context, Error, Result, base::files};
 
 /// The fewest digits of a key id that may stand for it.
 const SHORTEST_PREFIX: usize = 8;

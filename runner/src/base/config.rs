@@ -1,0 +1,62 @@
+//! The user's own settings, in `terrarium/config.toml` under the XDG config folder.
+
+use std::{io, path::PathBuf};
+
+use serde::{Deserialize, de::DeserializeOwned};
+use terrarium_policies::Host;
+use terrarium_receipt::{record::Command, text};
+
+use crate::{Error, Result, base::files};
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Config {
+    /// The agent of a task that names none: a preset's name, a command line, or a list.
+    pub(crate) agent: Option<Command>,
+    /// The size that `gc` keeps the store under.
+    store_size: Option<String>,
+}
+
+/// Reads a size such as `2GiB`.
+pub fn parse_size(text: &str) -> Result<u64, String> {
+    terrarium_policies::parse_size(text).ok_or_else(|| format!("{text:?} is not a size, such as 2GiB"))
+}
+
+impl Config {
+    pub fn store_cap(&self) -> Result<u64> {
+        let size = parse_size(self.store_size.as_deref().unwrap_or("10GiB"));
+        size.map_err(|why| Error::input(format!("`store_size` in the user's config.toml: {why}")))
+    }
+
+    /// The folder that holds the user's settings.
+    pub fn folder(host: &Host) -> Option<PathBuf> {
+        xdg(host, "XDG_CONFIG_HOME", ".config")
+    }
+
+    /// Reads the file. Without one, nothing is set.
+    pub fn load(host: &Host) -> Result<Self> {
+        Self::read("config.toml", host)
+    }
+
+    /// Reads one of the TOML files in that folder.
+    pub fn read<T: DeserializeOwned + Default>(name: &str, host: &Host) -> Result<T> {
+        let Some(path) = Self::folder(host).map(|folder| folder.join(name)) else {
+            return Ok(T::default());
+        };
+        let bad = |cause: &dyn std::fmt::Display| Error::input(format!("{}: {cause}", path.display()));
+        let bytes = match files::read_bounded(&path, 1 << 20) {
+            // Inside a sandbox, or under `sudo`, the folder may be closed to us.
+            Err(error) if error.kind() == io::ErrorKind::NotFound || !path.exists() => {
+                return Ok(T::default());
+            }
+            read => read.map_err(|error| bad(&error))?,
+        };
+        toml::from_str(&text::decode(&bytes).map_err(|error| bad(&error))?).map_err(|error| bad(&error))
+    }
+}
+
+/// terrarium's folder under an XDG base folder. A relative value is not valid, and is passed over.
+pub(crate) fn xdg(host: &Host, variable: &str, below_home: &str) -> Option<PathBuf> {
+    let set = host.var(variable).map(PathBuf::from).filter(|path| path.is_absolute());
+    Some(set.or_else(|| Some(host.home.as_ref()?.join(below_home)))?.join("terrarium"))
+}

@@ -1,0 +1,12 @@
+//! What every other layer needs: errors, files, cancelling, progress and the user's config.
+
+pub(crate) mod cancel;
+pub mod config;
+pub(crate) mod doorbell;
+pub(crate) mod error;
+pub mod files;
+pub(crate) mod parallel;
+pub(crate) mod progress;
+pub(crate) mod redact;
+pub(crate) mod step;
+pub(crate) mod watch;

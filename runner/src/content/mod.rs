@@ -1,0 +1,9 @@
+//! Files and trees by their digest: storing them, holding changes to rules, and writing them out.
+
+pub mod apply;
+#[cfg(test)]
+pub(crate) mod fixtures;
+pub(crate) mod index;
+pub(crate) mod objects;
+pub mod patch;
+pub mod rules;

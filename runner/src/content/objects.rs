@@ -1,0 +1,169 @@
+//! Content-addressed files. Whatever is read is hashed again, so damage shows on use.
+
+use std::{
+    fs::{self, File},
+    io::{self, Read, Seek, Write},
+    os::unix::fs::OpenOptionsExt,
+    path::{Path, PathBuf},
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
+};
+
+use tempfile::NamedTempFile;
+use terrarium_receipt::{Digest, Node, Tree};
+
+use crate::{Context, Error, Result, base::files};
+
+/// Files up to this size are hashed in memory before anything is written.
+const SMALL: usize = 1 << 20;
+
+/// A folder of files, each named by the SHA-256 of its content.
+#[derive(Debug)]
+pub struct Objects {
+    root: PathBuf,
+    /// Roughly the disk that this process has filled with new objects.
+    added: AtomicU64,
+}
+
+impl Objects {
+    /// The most names that a stored tree may have.
+    pub(crate) const MAX_TREE_NODES: u64 = 10_000_000;
+
+    /// Uses `root`, which is made when the first object is stored.
+    pub(crate) fn new(root: PathBuf) -> Self {
+        Self { root, added: AtomicU64::new(0) }
+    }
+
+    /// The disk that new objects have taken since this was last asked.
+    pub(crate) fn take_added(&self) -> u64 {
+        self.added.swap(0, Relaxed)
+    }
+
+    /// Counts a copy that stays in the store, as a layer or a kept workspace does.
+    pub(crate) fn count_added(&self, bytes: u64) {
+        self.added.fetch_add(bytes, Relaxed);
+    }
+
+    fn keep(&self, temp: NamedTempFile, path: &Path, size: u64) -> Result<()> {
+        self.added.fetch_add(size.next_multiple_of(4096), Relaxed);
+        temp.persist(path).map(drop).at("write", path)
+    }
+
+    pub(crate) fn path(&self, digest: Digest) -> PathBuf {
+        let hex = digest.to_string();
+        self.root.join(&hex[..2]).join(&hex[2..])
+    }
+
+    /// The size of an object, if it is there.
+    pub fn size(&self, digest: Digest) -> Option<u64> {
+        fs::metadata(self.path(digest)).ok().map(|metadata| metadata.len())
+    }
+
+    /// Whether an object is there. One whose writer was killed before it wrote is not.
+    pub(crate) fn has(&self, digest: Digest) -> bool {
+        self.size(digest).is_some_and(|size| size > 0 || digest == Digest::of([]))
+    }
+
+    pub(crate) fn folder(&self) -> &Path {
+        &self.root
+    }
+
+    /// Stores `bytes`.
+    pub fn put(&self, bytes: &[u8]) -> Result<Digest> {
+        let digest = Digest::of(bytes);
+        let (path, size) = (self.path(digest), bytes.len() as u64);
+        // Nothing refers to an object until some call here has returned, so a new one is written in place.
+        if let Ok(mut new) = File::options().write(true).create_new(true).mode(0o600).open(&path) {
+            self.count_added(size.next_multiple_of(4096));
+            new.write_all(bytes).at("write", &path)?;
+        } else if self.size(digest) != Some(size) {
+            // One that is short is being written, or its writer died.
+            let mut temp = temp_in(path.parent().unwrap_or(&self.root))?;
+            temp.write_all(bytes).at("write", &path)?;
+            self.keep(temp, &path, size)?;
+        }
+        Ok(digest)
+    }
+
+    /// Stores the rest of `file`, which is called `name` in errors, in constant memory.
+    pub(crate) fn put_file(&self, file: &mut (impl Read + Seek), size: u64, name: &Path) -> Result<Digest> {
+        if size <= SMALL as u64 {
+            let mut bytes = Vec::with_capacity(size as usize + 1);
+            Read::by_ref(file).take(SMALL as u64 + 1).read_to_end(&mut bytes).at("read", name)?;
+            if bytes.len() <= SMALL {
+                return self.put(&bytes);
+            }
+            file.rewind().at("read", name)?;
+        }
+        let mut temp = temp_in(&self.root)?;
+        let digest = files::copy_hashing(file, &mut temp, size).at("store", name)?;
+        let path = self.path(digest);
+        fs::create_dir_all(path.parent().unwrap_or(&self.root)).at("create", &path)?;
+        self.keep(temp, &path, size)?;
+        Ok(digest)
+    }
+
+    /// Writes an object to `out`, in constant memory. On an error, discard what was written.
+    pub(crate) fn copy_to(&self, digest: Digest, out: &mut impl Write) -> Result<()> {
+        let path = self.path(digest);
+        let mut file = match File::open(&path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                return Err(Error::host(format!("the store does not hold object {}", digest.short()))
+                    .hint("`terrarium gc` may have dropped it, or the run was made with another store"));
+            }
+            opened => opened.at("open", &path)?,
+        };
+        let size = file.metadata().at("read", &path)?.len();
+        if files::copy_hashing(&mut file, out, size).at("copy", &path)? == digest {
+            return Ok(());
+        }
+        // With the damaged copy out of the way, the next snapshot stores a sound one.
+        let _ = fs::rename(&path, path.with_extension("damaged"));
+        Err(Error::host(format!(
+            "the stored object {} is damaged: it does not match its digest",
+            path.display()
+        ))
+        .hint("it has been set aside; run the task again to store it anew"))
+    }
+
+    /// Reads a whole object into memory.
+    pub fn read(&self, digest: Digest) -> Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        self.copy_to(digest, &mut bytes)?;
+        Ok(bytes)
+    }
+
+    /// Stores the manifests of `tree`, except where `stored`, which is in the store, has the same.
+    pub fn put_tree(&self, tree: &Tree, stored: Option<&Tree>) -> Result<()> {
+        if stored == Some(tree) {
+            return Ok(());
+        }
+        for (name, node) in tree.nodes() {
+            if let Node::Folder(folder) = node {
+                self.put_tree(folder, stored.and_then(|stored| stored.folder(name)))?;
+            }
+        }
+        self.put(&tree.manifest()).map(drop)
+    }
+
+    /// Makes sure that these objects survive a loss of power.
+    pub(crate) fn sync(&self, digests: &[Digest]) -> Result<()> {
+        /// Past this many, one pass over the whole file system is quicker.
+        const ONE_BY_ONE: usize = 64;
+        if digests.len() > ONE_BY_ONE {
+            return rustix::fs::syncfs(File::open(&self.root).at("open", &self.root)?).at("sync", &self.root);
+        }
+        let sync = |path: PathBuf| File::open(&path).and_then(|file| file.sync_data()).at("sync", &path);
+        digests.iter().map(|digest| self.path(*digest)).try_for_each(sync)
+    }
+
+    /// Reads the tree with this digest.
+    pub fn tree(&self, digest: Digest) -> Result<Tree> {
+        Tree::load(digest, Self::MAX_TREE_NODES, &mut |digest| self.read(digest))
+    }
+}
+
+fn temp_in(folder: &Path) -> Result<NamedTempFile> {
+    NamedTempFile::new_in(folder)
+        .or_else(|_| fs::create_dir_all(folder).and_then(|()| NamedTempFile::new_in(folder)))
+        .at("write in", folder)
+}

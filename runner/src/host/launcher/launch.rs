@@ -1,0 +1,212 @@
+//! The runner's side of a sandbox: start the supervisor, pass on the output, wait for its report.
+
+use std::{
+    io::{self, Read, Write},
+    net::{Ipv4Addr, TcpListener},
+    os::{
+        fd::OwnedFd,
+        unix::{net::UnixStream, process::CommandExt},
+    },
+    path::{Path, PathBuf},
+    process::{Child, Command, Stdio},
+    sync::Mutex,
+    thread::{self, JoinHandle},
+};
+
+use rustix::{
+    event::{PollFd, PollFlags, Timespec, poll},
+    io::Errno,
+    process::Signal,
+};
+use terrarium_policies::Host;
+use terrarium_receipt::record::{Limit, Tier};
+
+use super::{Network, Plan, Report, Sandbox, Terminal, TierChoice, disk::DiskWatch, plan, supervisor};
+use crate::{Cancel, Context, Error, Result, base::progress::Stream, store::Store};
+
+/// Supervisors that have reported. Tearing namespaces down is slow, and no run waits for that.
+static EXITING: Mutex<Vec<Child>> = Mutex::new(Vec::new());
+
+/// A supervisor that was started before anyone knew its plan.
+static SPARE: Mutex<Option<JoinHandle<Result<Launcher>>>> = Mutex::new(None);
+
+/// A supervisor that waits for its plan. Started early, it gets ready while the workspace is made.
+pub(crate) struct Launcher {
+    supervisor: Option<Child>,
+    mode: &'static str,
+    control: UnixStream,
+    pipes: Vec<(Stream, io::PipeReader)>,
+}
+
+/// Starts the supervisor that the next run will most likely want, so that it loads and makes its
+/// namespaces on another core while this one reads the task. If it is not wanted, it exits.
+pub fn warm_up(choice: TierChoice, host: &Host) {
+    let mode = if choice == TierChoice::Only(Tier::Portable) {
+        supervisor::PORTABLE
+    } else {
+        supervisor::OWN_NETWORK
+    };
+    if let Ok(mut spare) = SPARE.lock() {
+        let staging = Store::expected_staging(host);
+        *spare = thread::Builder::new().spawn(move || Launcher::spawn(mode, staging)).ok();
+    }
+}
+
+impl Launcher {
+    pub(crate) fn start(sandbox: Sandbox, network: Network, staging: &Path) -> Result<Self> {
+        let mode = match (sandbox.tier, network) {
+            (Tier::Namespaces, Network::Host) => supervisor::HOST_NETWORK,
+            (Tier::Namespaces, Network::Gateway) => supervisor::GATEWAY,
+            (Tier::Namespaces, _) => supervisor::OWN_NETWORK,
+            _ => supervisor::PORTABLE,
+        };
+        let spare = SPARE.lock().ok().and_then(|mut spare| spare.take()?.join().ok()?.ok());
+        spare
+            .filter(|spare| spare.mode == mode)
+            .map_or_else(|| Self::spawn(mode, Some(staging.to_owned())), Ok)
+    }
+
+    fn spawn(mode: &'static str, staging: Option<PathBuf>) -> Result<Self> {
+        let start = || -> io::Result<Self> {
+            let (control, theirs) = UnixStream::pair()?;
+            let ((stdout, stdout_end), (stderr, stderr_end)) = (io::pipe()?, io::pipe()?);
+            // In a group of its own, so that Ctrl-C reaches the runner alone.
+            let supervisor = Command::new("/proc/self/exe")
+                .arg0(supervisor::NAME)
+                .arg(mode)
+                .args(staging)
+                .env_clear()
+                .process_group(0)
+                .stdin(Stdio::from(OwnedFd::from(theirs)))
+                .stdout(stdout_end)
+                .stderr(stderr_end)
+                .spawn()?;
+            let pipes = vec![(Stream::Stdout, stdout), (Stream::Stderr, stderr)];
+            Ok(Self { supervisor: Some(supervisor), mode, control, pipes })
+        };
+        start().cannot("start the sandbox's supervisor")
+    }
+
+    /// A listener on the loopback that the program will see. A sandbox that was started for a gateway
+    /// must be asked for it, once. If there is none, the report will say why.
+    pub(crate) fn listener(&self) -> Result<Option<TcpListener>> {
+        match self.mode {
+            supervisor::GATEWAY => Ok(plan::receive_descriptor(&self.control).map(TcpListener::from)),
+            _ => TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).map(Some).cannot("listen on loopback"),
+        }
+    }
+
+    /// Reads the program's standard output from `terminal`, and not from a pipe.
+    pub(crate) fn attach(&mut self, terminal: &Terminal) -> Result<()> {
+        self.pipes.retain(|(stream, _)| *stream != Stream::Stdout);
+        self.pipes.push((Stream::Stdout, OwnedFd::from(terminal.output()?).into()));
+        Ok(())
+    }
+
+    /// Has the sandbox built. Its program waits for [`run`](Self::run).
+    pub(crate) fn send(&self, plan: &Plan) {
+        // If the supervisor has given up already, its report will say why.
+        let _ = plan::send(&self.control, plan);
+    }
+
+    /// Runs the `plan` that was sent to its end. `writable` are the host's folders in which it can use disk.
+    ///
+    /// If `output` fails, the program is killed, and the error is given once it is dead.
+    pub(crate) fn run(
+        mut self,
+        plan: &Plan,
+        writable: &[PathBuf],
+        cancel: &Cancel,
+        output: &mut dyn FnMut(Stream, &[u8]) -> Result<()>,
+    ) -> Result<Report> {
+        let mut disk = DiskWatch::new(writable, plan.limits.disk);
+        let _ = (&self.control).write_all(&[supervisor::GO]);
+        let (mut cancelled, mut failure) = (false, None);
+        loop {
+            let (reported, readable) = self.wait(Some(cancel).filter(|_| !cancelled), &disk)?;
+            for stream in readable {
+                if let (Err(error), None) = (self.pass_on(stream, output), &failure) {
+                    failure = Some(error);
+                    self.signal(Signal::KILL);
+                }
+            }
+            if reported {
+                break;
+            }
+            if let Some(signal) = cancel.signal().filter(|_| !cancelled) {
+                cancelled = true;
+                self.signal(signal);
+            }
+            if disk.look() {
+                self.signal(Signal::KILL);
+            }
+        }
+        let mut report = plan::receive(&self.control).map_err(|_| {
+            Error::host("the sandbox's supervisor died without a report").hint("something outside killed it")
+        })?;
+        for (_, pipe) in &self.pipes {
+            rustix::io::ioctl_fionbio(pipe, true).cannot("read the program's output")?;
+        }
+        for stream in [Stream::Stdout, Stream::Stderr] {
+            while self.pass_on(stream, output)? {}
+        }
+        if let Report::Ended(ended) = &mut report
+            && disk.finish(ended.wall)
+        {
+            ended.limit.get_or_insert(Limit::Disk);
+        }
+        failure.map_or(Ok(report), Err)
+    }
+
+    /// Sleeps until there is something to do. Gives whether the report is in, and what can be read.
+    fn wait(&self, cancel: Option<&Cancel>, disk: &DiskWatch) -> Result<(bool, Vec<Stream>)> {
+        let mut fds = vec![PollFd::new(&self.control, PollFlags::IN)];
+        fds.extend(self.pipes.iter().map(|(_, pipe)| PollFd::new(pipe, PollFlags::IN)));
+        fds.extend(
+            cancel
+                .iter()
+                .flat_map(|cancel| cancel.fds())
+                .map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)),
+        );
+        match poll(&mut fds, Timespec::try_from(disk.patience()).ok().as_ref()) {
+            Ok(_) | Err(Errno::INTR) => {}
+            Err(error) => return Err(error).cannot("wait for the sandbox"),
+        }
+        let ready = |fd: &PollFd<'_>| !fd.revents().is_empty();
+        let streams = self.pipes.iter().zip(&fds[1..]).filter(|(_, fd)| ready(fd));
+        Ok((ready(&fds[0]), streams.map(|((stream, _), _)| *stream).collect()))
+    }
+
+    /// Passes on one read's worth of `stream`, and says whether there may be more.
+    fn pass_on(
+        &mut self,
+        stream: Stream,
+        output: &mut dyn FnMut(Stream, &[u8]) -> Result<()>,
+    ) -> Result<bool> {
+        let Some(at) = self.pipes.iter().position(|(open, _)| *open == stream) else { return Ok(false) };
+        let mut buffer = [0; 64 << 10];
+        match self.pipes[at].1.read(&mut buffer) {
+            Ok(length @ 1..) => output(stream, &buffer[..length]).map(|()| true),
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => Ok(true),
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => Ok(false),
+            Ok(0) | Err(_) => {
+                self.pipes.remove(at);
+                Ok(false)
+            }
+        }
+    }
+
+    /// Asks the supervisor to stop the program, beginning with `signal`.
+    fn signal(&self, signal: Signal) {
+        let _ = (&self.control).write_all(&[signal.as_raw() as u8]);
+    }
+}
+
+impl Drop for Launcher {
+    fn drop(&mut self) {
+        if let Ok(mut exiting) = EXITING.lock() {
+            exiting.retain_mut(|supervisor| matches!(supervisor.try_wait(), Ok(None)));
+            exiting.extend(self.supervisor.take());
+        }
+    }
+}

@@ -1,0 +1,149 @@
+//! Snapshots: a source folder, read once into the store and frozen.
+
+mod git;
+mod ignores;
+mod private_git;
+mod walk;
+
+use std::{
+    fs::File,
+    path::{Path, PathBuf},
+    sync::{PoisonError, atomic::Ordering::Relaxed},
+};
+
+pub(crate) use git::Repository;
+pub(crate) use ignores::{IGNORE_FILE, Ignores, OuterRules};
+pub(crate) use private_git::PrivateGit;
+use terrarium_policies::Host;
+use terrarium_receipt::{Tree, TreePath};
+
+use crate::{
+    Result,
+    base::{files, parallel},
+    content::{
+        index::{self, Content, Fence, Folder, Index},
+        objects::Objects,
+    },
+    store::Store,
+};
+
+/// The most files that a source may have.
+pub(crate) const MOST_FILES: u64 = 2_000_000;
+/// The most bytes that they may add up to.
+pub(crate) const MOST_BYTES: u64 = 64 << 30;
+
+/// What to read, and where to keep it.
+pub(crate) struct Reading<'a> {
+    /// A canonical path.
+    pub(crate) source: &'a Path,
+    /// Paths that are no part of the tree.
+    pub(crate) excluded: &'a [TreePath],
+    pub(crate) host: &'a Host,
+    /// With no store, every file is hashed and nothing is kept.
+    pub(crate) store: Option<&'a Store>,
+    /// Is told how many files have been seen and how many git tracks, before each one that must be
+    /// read. An error stops it.
+    pub(crate) progress: &'a (dyn Fn(u64, u64) -> Result<()> + Sync),
+}
+
+impl Reading<'_> {
+    fn objects(&self) -> Option<&Objects> {
+        self.store.map(Store::objects)
+    }
+}
+
+/// A source as it was at one time. The user may go on editing it.
+#[derive(Debug)]
+pub struct Snapshot {
+    pub(crate) source: PathBuf,
+    pub(crate) tree: Tree,
+    /// When it began, by the exact clock: what was written just before must not look newer.
+    pub(crate) taken: Fence,
+    /// The mtimes, and what was ignored. Its fence is when the snapshot began.
+    pub(crate) index: Index,
+    pub(crate) rules: OuterRules,
+    pub(crate) excluded: Vec<TreePath>,
+    /// Only a source that is the top of a repository has one.
+    pub(crate) git: Option<PrivateGit>,
+    /// Keeps `gc` from sweeping the objects.
+    _hold: Option<File>,
+}
+
+impl Snapshot {
+    pub(crate) fn take(reading: &Reading<'_>) -> Result<Self> {
+        let hold = reading.store.map(Store::hold_objects).transpose()?;
+        let cache = reading.store.map(|store| store.cache(reading.source));
+        let known: Option<Index> = cache.as_ref().and_then(|cache| index::load(&cache.join("index")));
+        let (fence, taken) = (Fence::now(), Fence(jiff::Timestamp::now().as_nanosecond()));
+        let walk =
+            walk::Walk::new(reading, cache.as_deref(), known.as_ref().map_or(Fence::default(), |k| k.fence));
+        let large = known.as_ref().is_none_or(|known| known.files >= parallel::WORTH_THREADS);
+        let (root, tree) = parallel::spread(large, || walk.root(known.as_ref().map(|known| &known.root)))?;
+        let index = Index { fence, files: tree.count(), bytes: walk.bytes.load(Relaxed), root };
+        let walk::Walk { stale, outer, .. } = walk;
+        if let Some(cache) = cache.as_ref().filter(|_| stale.into_inner()) {
+            index::save(&cache.join("index"), &index);
+        }
+        Ok(Self {
+            source: reading.source.to_owned(),
+            taken,
+            tree,
+            index,
+            rules: outer.into_inner().unwrap_or_else(PoisonError::into_inner),
+            excluded: reading.excluded.to_vec(),
+            git: reading.store.and_then(|_| PrivateGit::capture(&Repository::at(reading.source)?)),
+            _hold: hold,
+        })
+    }
+
+    /// Another host's snapshot, whose objects are here. It has no history, and its files have no dates.
+    pub(crate) fn of_tree(
+        source: &Path,
+        tree: Tree,
+        rules: OuterRules,
+        excluded: Vec<TreePath>,
+        hold: File,
+    ) -> Self {
+        let index = Index { fence: Fence::now(), files: tree.count(), ..Index::default() };
+        Self {
+            source: source.to_owned(),
+            taken: index.fence,
+            git: None,
+            _hold: Some(hold),
+            tree,
+            index,
+            rules,
+            excluded,
+        }
+    }
+
+    pub fn tree(&self) -> &Tree {
+        &self.tree
+    }
+
+    /// Offers `take` each path that holds nothing of the tree, from the top down. The folders that
+    /// it does not take are opened, unless they are ignored as a whole.
+    pub(crate) fn outside_the_tree(&self, take: &mut impl FnMut(&[u8], bool) -> bool) {
+        fn below(
+            folder: &Folder,
+            tree: Option<&Tree>,
+            path: &[u8],
+            take: &mut impl FnMut(&[u8], bool) -> bool,
+        ) {
+            for item in &folder.items {
+                match &item.content {
+                    Content::Leaf(_) => {}
+                    Content::Unread { .. } => drop(take(&files::join(path, &item.name), true)),
+                    Content::Folder(inner) => {
+                        let (path, tree) =
+                            (files::join(path, &item.name), tree.and_then(|t| t.folder(&item.name)));
+                        if tree.is_some() || inner.items.is_empty() || !take(&path, false) {
+                            below(inner, tree, &path, take);
+                        }
+                    }
+                }
+            }
+        }
+        below(&self.index.root, Some(&self.tree), b"", take);
+    }
+}

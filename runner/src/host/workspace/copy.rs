@@ -1,0 +1,164 @@
+//! A workspace that is a copy. It is kept between runs, and brought up to date by stat.
+
+use std::{
+    fs::{self, File, Permissions},
+    os::{
+        fd::AsFd,
+        unix::fs::{PermissionsExt, symlink},
+    },
+    path::{Path, PathBuf},
+};
+
+use rustix::fs::{CWD, fremovexattr};
+use terrarium_receipt::Tree;
+
+use super::{
+    Backing,
+    scan::Found,
+    sync::{FOLDER_MODE, Strays, Sync, is_plain, open_or_make},
+};
+use crate::{
+    Context, Result,
+    base::files,
+    content::index::{self, Index},
+    host::launcher::{Access, Mount},
+};
+
+/// Any more that run at once get a copy that is thrown away.
+const MOST_KEPT: usize = 16;
+/// A link to the folder of the run that last had a kept copy.
+const OWNER: &str = "owner";
+/// An index that is out of date only makes more files be written, so a few in a large tree are not
+/// worth saving it for.
+const WORTH_SAVING: u64 = 20;
+const ACLS: [&str; 2] = ["system.posix_acl_default", "system.posix_acl_access"];
+
+pub(super) struct Copy {
+    root: PathBuf,
+    known: Index,
+    /// Whether a write always shows in a ctime here. If not, no stamp is believed.
+    stamps_hold: bool,
+    /// For one that is kept: where its index is, and the lock that makes it this run's.
+    kept: Option<(PathBuf, File)>,
+}
+
+impl Copy {
+    /// A copy that goes when `scratch` does. Some tools take a project's name from its folder's.
+    pub(super) fn fresh(scratch: &Path, name: &Path) -> Self {
+        Self {
+            root: scratch.join("tree").join(name),
+            known: Index::default(),
+            stamps_hold: stamps_hold(scratch),
+            kept: None,
+        }
+    }
+
+    /// One of the copies in `cache` that no other run is using.
+    pub(super) fn kept(cache: &Path, scratch: &Path, name: &Path) -> Option<Self> {
+        let take = |slot: PathBuf| {
+            let lock = files::open_private(&slot).ok().filter(|file| file.try_lock().is_ok())?;
+            // A run whose runner died has no lock, but its work is here until its own folder is gone.
+            let owner = slot.join(OWNER);
+            if owner.exists() && !is_owner(&slot, scratch) {
+                return None;
+            }
+            files::remove(&owner).and_then(|()| symlink(scratch, &owner)).ok()?;
+            let (root, index) = (slot.join("tree").join(name), slot.join("index"));
+            Some(Self {
+                root,
+                known: index::load(&index).unwrap_or_default(),
+                stamps_hold: true,
+                kept: Some((index, lock)),
+            })
+        };
+        slots(cache).filter(|_| stamps_hold(cache)).find_map(take)
+    }
+
+    pub(super) fn is_kept(&self) -> bool {
+        self.kept.is_some()
+    }
+
+    /// Makes the top folder, and says whether filling will leave it in place. It will not on a file
+    /// system that gives every new folder an attribute, or another mode.
+    pub(super) fn begin(&self) -> Result<bool> {
+        let parent = self.root.parent().unwrap_or(&self.root);
+        fs::create_dir_all(parent).at("make", parent)?;
+        let open = || open_or_make(CWD, files::bytes(&self.root), Strays::All);
+        // Where `metadata` is unenforced, an earlier run's `chmod` may have strayed upward.
+        let reopen = |_| fs::set_permissions(parent, Permissions::from_mode(0o700)).and_then(|()| open());
+        let (folder, names) = open().or_else(reopen).at("make", &self.root)?;
+        if !names.is_empty() {
+            return Ok(true);
+        }
+        // An ACL that it has just inherited would be taken for a child's.
+        for acl in ACLS {
+            let _ = fremovexattr(&folder, acl);
+        }
+        Ok(is_plain(folder.as_fd(), FOLDER_MODE))
+    }
+
+    pub(super) fn remember(&mut self, stamps: Index) {
+        self.known = stamps;
+        if !self.stamps_hold {
+            self.known.fence = Default::default();
+        }
+    }
+
+    /// Goes back from `found` to `tree`, and keeps whatever is in neither.
+    pub(super) fn revert(&mut self, sync: &Sync<'_>, found: &Tree, tree: &Tree) -> Result<()> {
+        self.sync(sync, tree, Strays::In(Some(found)))
+    }
+
+    fn sync(&mut self, sync: &Sync<'_>, tree: &Tree, strays: Strays<'_>) -> Result<()> {
+        self.bring_to(sync, tree, strays).map(|stamps| self.remember(stamps))
+    }
+
+    /// Makes it hold `tree`, and gives the new stamps.
+    pub(super) fn bring_to(&self, sync: &Sync<'_>, tree: &Tree, strays: Strays<'_>) -> Result<Index> {
+        let (stamps, handled) = sync.run(&self.root, tree, &self.known, strays)?;
+        if let Some((path, _)) = self.kept.as_ref().filter(|_| handled > WORTH_SAVING.min(stamps.files / 10))
+        {
+            index::save(path, &stamps);
+        }
+        Ok(stamps)
+    }
+}
+
+fn slots(cache: &Path) -> impl Iterator<Item = PathBuf> {
+    (0..MOST_KEPT).map(move |number| cache.join(format!("kept-{number}")))
+}
+
+fn is_owner(slot: &Path, scratch: &Path) -> bool {
+    fs::read_link(slot.join(OWNER)).is_ok_and(|owner| owner == scratch)
+}
+
+/// Empties the kept copy of the dead run whose folder is `scratch`.
+pub(crate) fn abandon(cache: &Path, scratch: &Path) {
+    for slot in slots(cache).filter(|slot| is_owner(slot, scratch)) {
+        let lock = File::open(&slot).ok().filter(|file| file.try_lock().is_ok());
+        if lock.is_some() && is_owner(&slot, scratch) {
+            let _ = files::remove(&slot.join("tree"));
+        }
+    }
+}
+
+impl Backing for Copy {
+    fn fill(&mut self, sync: &Sync<'_>, tree: &Tree) -> Result<()> {
+        self.begin()?;
+        self.sync(sync, tree, Strays::All)
+    }
+
+    fn mount(&self, at: &Path, _: &Path) -> Result<Mount> {
+        Ok(Mount::bind(&self.root, at, Access::Write))
+    }
+
+    fn found(&self) -> Found<'_> {
+        Found { root: &self.root, known: Some(&self.known), lower: None }
+    }
+}
+
+/// On tmpfs a write through a mapping leaves the ctime alone, and NFS and FUSE have their own clocks.
+pub(super) fn stamps_hold(folder: &Path) -> bool {
+    const EXT4_XFS_BTRFS_F2FS: [u32; 4] = [0xef53, 0x5846_5342, 0x9123_683e, 0xf2f5_2010];
+    rustix::fs::statfs(folder).is_ok_and(|fs| EXT4_XFS_BTRFS_F2FS.contains(&(fs.f_type as u32)))
+}

@@ -1,0 +1,346 @@
+//! The workspace: a private, writable view of a tree, for one sandbox at a time.
+
+mod carry;
+mod copy;
+mod excess;
+mod overlay;
+mod scan;
+mod sync;
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
+
+pub(crate) use carry::{Carried, select};
+use copy::Copy;
+pub(crate) use copy::abandon;
+pub(crate) use excess::cut_to_fit;
+use overlay::Overlay;
+use scan::scan;
+pub(crate) use scan::{Filter, Found, scan_what_fits, survey};
+use sync::{Strays, Sync};
+use terrarium_policies::Host;
+use terrarium_receipt::{Change, EntryKind, Tree};
+
+use crate::{
+    Cancel, Context, Error, Result,
+    base::{
+        files,
+        progress::{Observer, Unobserved},
+    },
+    content::index::Index,
+    host::{
+        launcher::{Mount, MountKind},
+        snapshot::Snapshot,
+    },
+    store::Store,
+};
+
+/// From this many files, or bytes, on, an overlay is worth its one limit: renaming a folder is EXDEV.
+const WORTH_AN_OVERLAY: (u64, u64) = (3000, 256 << 20);
+
+/// The kind of workspace that `TERRARIUM_WORKSPACE` asks for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Preference {
+    Auto,
+    /// No overlay, not even for what is carried, and nothing is kept.
+    Copy,
+    /// As `Copy`, but it is kept for the next run.
+    Kept,
+    /// An overlay wherever one can be had.
+    Overlay,
+}
+
+impl Preference {
+    pub(crate) fn of(host: &Host) -> Result<Self> {
+        match host.var("TERRARIUM_WORKSPACE").unwrap_or_default().as_encoded_bytes() {
+            b"" | b"auto" => Ok(Self::Auto),
+            b"copy" => Ok(Self::Copy),
+            b"kept" => Ok(Self::Kept),
+            b"overlay" => Ok(Self::Overlay),
+            _ => Err(Error::input("TERRARIUM_WORKSPACE is not `auto`, `copy`, `kept` or `overlay`")),
+        }
+    }
+}
+
+/// How a workspace can reach its sandbox.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Mounting {
+    /// It is used where it is, so it is not at the source's path.
+    None,
+    /// It is bound over the source's path.
+    Binds,
+    /// As `Binds`, and what is large is shown through an overlay, not copied.
+    Overlays,
+}
+
+/// What holds the tree of a workspace.
+trait Backing {
+    /// Makes it hold `tree`, and nothing of what it held before.
+    fn fill(&mut self, sync: &Sync<'_>, tree: &Tree) -> Result<()>;
+    /// The mount that shows it at `at`. `work` is a fresh path, for a mount that needs a folder.
+    fn mount(&self, at: &Path, work: &Path) -> Result<Mount>;
+    /// Where all that a program writes goes, and what it is to be read against.
+    fn found(&self) -> Found<'_>;
+}
+
+/// What all the workspaces of one run have in common.
+#[derive(Clone, Copy)]
+pub(crate) struct Site<'a> {
+    pub(crate) snapshot: &'a Snapshot,
+    pub(crate) store: &'a Store,
+    pub(crate) cancel: &'a Cancel,
+    pub(crate) observer: &'a dyn Observer,
+    /// The run's own folder, which is removed when the run ends.
+    pub(crate) scratch: &'a Path,
+    pub(crate) preference: Preference,
+    /// Whether a `setup` runs in it first, whose tracked changes must be undone.
+    pub(crate) has_setup: bool,
+}
+
+pub(crate) struct Workspace<'a> {
+    site: Site<'a>,
+    mounting: Mounting,
+    copy: Copy,
+    /// Whether `copy` is the one to go on with. Finding a kept one is put off until it is needed.
+    copy_is_chosen: bool,
+    /// While there is one, it takes the copy's place.
+    overlay: Option<Overlay>,
+    /// The carried folders that are shown through overlays, each with its upper layer.
+    overlaid: Vec<(Carried, PathBuf)>,
+    /// Whether every file has the current time.
+    rebuild: bool,
+}
+
+impl<'a> Workspace<'a> {
+    pub(crate) fn new(site: Site<'a>, mounting: Mounting) -> Self {
+        let copies_only = matches!(site.preference, Preference::Copy | Preference::Kept);
+        let mounting = if copies_only && mounting == Mounting::Overlays { Mounting::Binds } else { mounting };
+        let copy = Copy::fresh(site.scratch, site.name());
+        Self {
+            site,
+            mounting,
+            copy,
+            copy_is_chosen: false,
+            overlay: None,
+            overlaid: Vec::new(),
+            rebuild: false,
+        }
+    }
+
+    fn backing(&self) -> &dyn Backing {
+        self.overlay.as_ref().map_or(&self.copy, |overlay| overlay)
+    }
+
+    /// Where a sandboxed program sees it.
+    pub(crate) fn path(&self) -> &Path {
+        if self.mounting == Mounting::None { self.folder() } else { &self.site.snapshot.source }
+    }
+
+    /// The folder that it is mounted over, if it is mounted.
+    pub(crate) fn hides(&self) -> Option<&Path> {
+        (self.mounting != Mounting::None).then_some(&self.site.snapshot.source)
+    }
+
+    /// Where the host sees what programs write in it.
+    pub(crate) fn folder(&self) -> &Path {
+        self.found().root
+    }
+
+    /// Where the host sees the files that it began with.
+    pub(crate) fn originals(&self) -> &Path {
+        self.overlay.as_ref().map_or(self.folder(), Overlay::layer)
+    }
+
+    pub(crate) fn found(&self) -> Found<'_> {
+        self.backing().found()
+    }
+
+    fn sync(&self) -> Sync<'a> {
+        let Site { snapshot, store, cancel, observer, .. } = self.site;
+        let Index { fence, root, .. } = &snapshot.index;
+        Sync {
+            objects: store.objects(),
+            cancel,
+            observer,
+            source: Some(root).filter(|_| !self.rebuild),
+            recent: *fence,
+        }
+    }
+
+    /// Fills the kind of backing that suits `tree`.
+    fn fill_backing(&mut self, tree: &Tree, carried: &[Carried]) -> Result<()> {
+        let Site { snapshot, store, scratch, has_setup, .. } = self.site;
+        let (sync, cache) = (self.sync(), store.cache(&snapshot.source));
+        // A mount point cannot be made below a folder that the upper marks as deleted.
+        let has_parent = |carried: &Carried| {
+            let parent = carried.relative().parent().map(files::bytes).unwrap_or_default();
+            parent.is_empty() || tree.folder(parent).is_some()
+        };
+        let fits = self.mounting == Mounting::Overlays
+            && !has_setup
+            && !self.rebuild
+            && carried.iter().all(has_parent);
+        if fits && self.site.is_worth_an_overlay() {
+            let overlay =
+                self.overlay.take().map_or_else(|| Overlay::new(snapshot, &sync, &cache, scratch), Ok)?;
+            return self.overlay.insert(overlay).fill(&sync, tree);
+        }
+        self.overlay = None;
+        self.choose_copy();
+        self.copy.fill(&sync, tree)
+    }
+
+    fn choose_copy(&mut self) {
+        let Site { snapshot, store, scratch, preference, .. } = self.site;
+        let cache = store.cache(&snapshot.source);
+        // Tools look upward, so a copy is never kept inside the project.
+        let may_keep = preference != Preference::Copy && !cache.starts_with(&snapshot.source);
+        if !std::mem::replace(&mut self.copy_is_chosen, true)
+            && let Some(kept) = may_keep.then(|| Copy::kept(&cache, scratch, self.site.name())).flatten()
+        {
+            let is_new = kept.found().known.is_none_or(|known| known.files == 0);
+            store.objects().count_added(if is_new { snapshot.index.bytes } else { 0 });
+            self.copy = kept;
+        }
+    }
+
+    /// Whether a build tool could take an output in `carried` for fresh, though it is not of `tree`.
+    ///
+    /// Such tools compare the mtimes of the files that they read last time. A new link shows them the
+    /// old mtime of its target, and a file that came or went may show them nothing.
+    fn must_rebuild(&self, tree: &Tree, carried: &[Carried]) -> bool {
+        if carried.is_empty() {
+            return false;
+        }
+        let changes = self.site.snapshot.tree.diff(tree);
+        let is_link = |change: &Change| change.after.is_some_and(|entry| entry.kind == EntryKind::Link);
+        let came_or_went = |change: &Change| change.before.is_none() || change.after.is_none();
+        changes.iter().any(is_link)
+            || (carried.iter().any(|carried| carried.rebuild)
+                && (self.mounting == Mounting::None || changes.iter().any(came_or_went)))
+    }
+
+    /// Makes it hold `tree`, a new private `.git` and new views of `carried`, and nothing else.
+    pub(crate) fn fill(&mut self, tree: &Tree, carried: &[Carried]) -> Result<()> {
+        let moved = self.mounting == Mounting::None;
+        self.rebuild = self.must_rebuild(tree, carried);
+        self.fill_backing(tree, carried)?;
+        let (source, root) = (&self.site.snapshot.source, self.folder().to_owned());
+        self.write_git()?;
+        let uppers = self.site.scratch.join("carried");
+        self.overlaid.clear();
+        files::remove(&uppers).at("remove", &uppers)?;
+        for carried in carried.iter().filter(|carried| has_room(tree, carried.path.as_bytes())) {
+            carry::make_parents(&root, carried.relative())?;
+            if self.mounting == Mounting::Overlays && carried.can_overlay(source) {
+                let (upper, mount_point) =
+                    (uppers.join(self.overlaid.len().to_string()), root.join(carried.relative()));
+                fs::create_dir_all(&upper).and_then(|()| fs::create_dir(mount_point)).at("make", &upper)?;
+                self.overlaid.push((carried.clone(), upper));
+            } else {
+                carried.copy(source, &root, moved, self.site.cancel)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn write_git(&self) -> Result<()> {
+        let Some(git) = &self.site.snapshot.git else { return Ok(()) };
+        git.write(&self.folder().join(".git"), self.hides()).cannot("make the workspace's .git")
+    }
+
+    /// Makes only its top folder, and says so, if it is a copy whose mounts do not depend on what it
+    /// holds. Its sandbox can then be built while [`fill_late`](Self::fill_late) runs.
+    pub(crate) fn begin(&mut self, carried: &[Carried]) -> Result<bool> {
+        let may_overlay = self.mounting == Mounting::Overlays && self.site.is_worth_an_overlay();
+        if !carried.is_empty() || self.site.has_setup || may_overlay {
+            return Ok(false);
+        }
+        self.choose_copy();
+        self.overlaid.clear();
+        self.rebuild = false;
+        self.copy.begin()
+    }
+
+    /// As [`fill`](Self::fill), after `begin`. What it gives is for [`remember`](Self::remember).
+    pub(crate) fn fill_late(&self, tree: &Tree) -> Result<Index> {
+        let stamps = self.copy.bring_to(&self.sync(), tree, Strays::All)?;
+        self.write_git().map(|()| stamps)
+    }
+
+    /// Takes out of a kept copy what programs left in it, such as a build, so that it does not lie in the store.
+    pub(crate) fn tidy(&self) {
+        if let Some(cancel) = Cancel::new().ok().filter(|_| self.copy.is_kept()) {
+            let sync = Sync { cancel: &cancel, observer: &Unobserved, ..self.sync() };
+            let _ = self.copy.bring_to(&sync, &self.site.snapshot.tree, Strays::All);
+        }
+    }
+
+    pub(crate) fn remember(&mut self, stamps: Index) {
+        self.copy.remember(stamps);
+    }
+
+    /// The mounts for one sandbox. `fresh` is an empty folder that is removed after it.
+    pub(crate) fn mounts(&self, fresh: &Path) -> Result<Vec<Mount>> {
+        let source = &self.site.snapshot.source;
+        let mut mounts = vec![self.backing().mount(source, &fresh.join("work"))?];
+        for (number, (carried, upper)) in self.overlaid.iter().enumerate() {
+            // `setup` has run in this folder, and could have left a link on the way to the mount.
+            let mount_point = self.folder().join(carried.relative());
+            if mount_point.canonicalize().is_ok_and(|real| real == mount_point) {
+                let (lower, work) = (source.join(carried.relative()), fresh.join(format!("work-{number}")));
+                fs::create_dir(&work).at("make", &work)?;
+                let kind = MountKind::Overlay {
+                    lower: lower.clone().into(),
+                    upper: upper.into(),
+                    work: work.into(),
+                };
+                mounts.push(Mount::new(lower, kind));
+            }
+        }
+        Ok(mounts)
+    }
+
+    /// Whether any of its mounts is an overlay.
+    pub(crate) fn has_overlays(&self) -> bool {
+        self.overlay.is_some() || !self.overlaid.is_empty()
+    }
+
+    /// The tree that it holds now. New content is stored.
+    pub(crate) fn read(&self, filter: &Filter<'_>) -> Result<Tree> {
+        scan(self.found(), filter, self.site.store.objects())
+    }
+
+    /// As [`read`](Self::read), but what is too large is left out, and it says why.
+    pub(crate) fn read_what_fits(&self, filter: &Filter<'_>) -> Result<(Tree, Option<String>)> {
+        scan_what_fits(self.found(), filter, self.site.store.objects())
+    }
+
+    /// Undoes all that `filter` counts as a change from `tree`, and keeps the rest.
+    pub(crate) fn keep_only_ignored(&mut self, tree: &Tree, filter: &Filter<'_>) -> Result<()> {
+        let (found, sync) = (self.read(filter)?, self.sync());
+        self.copy.revert(&sync, &found, tree)
+    }
+}
+
+impl<'a> Site<'a> {
+    fn is_large(&self) -> bool {
+        self.snapshot.index.files >= WORTH_AN_OVERLAY.0 || self.snapshot.index.bytes >= WORTH_AN_OVERLAY.1
+    }
+
+    fn is_worth_an_overlay(&self) -> bool {
+        self.is_large() || self.preference == Preference::Overlay
+    }
+
+    fn name(&self) -> &'a Path {
+        Path::new(self.snapshot.source.file_name().unwrap_or_default())
+    }
+}
+
+/// Whether `tree` has nothing at `path`, and no file or link on the way to it.
+fn has_room(tree: &Tree, path: &[u8]) -> bool {
+    tree.node(path).is_none()
+        && memchr::memchr_iter(b'/', path).all(|slash| tree.entry(&path[..slash]).is_none())
+}

@@ -1,0 +1,3 @@
+//! What a proof is held to, and what its output shows.
+
+pub mod evidence;

@@ -1,0 +1,104 @@
+//! The one way from a driving agent's sandbox to its controller.
+//!
+//! It is made of FIFOs, which work in both tiers at every Landlock ABI, with sockets still refused.
+//! The sandbox may open them, but can make, remove and rename nothing in their folder. Each caller
+//! takes the pair that is there, and the listener puts a new pair in its place.
+
+mod line;
+mod trees;
+
+use std::{
+    fs::{self, File},
+    io::{self, Read, Write},
+    path::{Path, PathBuf},
+};
+
+pub use line::Line;
+use rustix::{
+    event::{PollFd, PollFlags, poll},
+    fs::{CWD, Mode, OFlags},
+};
+pub use trees::{Inside, Intake};
+
+use crate::{Cancel, Context, Result, base::files};
+
+/// The variable that names the door's folder in the sandbox.
+pub(crate) const VARIABLE: &str = "TERRARIUM_GATE";
+/// The door's folder, in its run's.
+pub(crate) const FOLDER: &str = "door";
+/// In that, the folder of the FIFOs, and a link to the workspace as the sandbox sees it.
+pub(crate) const PIPES: &str = "pipes";
+pub(crate) const WORKSPACE: &str = "workspace";
+const ASK: &str = "ask";
+const ANSWER: &str = "answer";
+
+/// The controller's side.
+pub struct Door {
+    folder: PathBuf,
+    /// The next caller's `ask`, and its `answer`, held open so that opening it does not block.
+    next: (File, File),
+}
+
+impl Door {
+    pub(crate) fn make(folder: PathBuf) -> Result<Self> {
+        let pipes = folder.join(PIPES);
+        let next = files::make_private(&pipes).and_then(|()| new_pair(&pipes)).at("make", &pipes)?;
+        Ok(Self { folder, next })
+    }
+
+    /// Waits for a caller. Gives `None` once `closed` is thrown, which also cuts every line.
+    pub fn accept(&mut self, closed: &Cancel) -> Result<Option<Line>> {
+        let pipes = self.folder.join(PIPES);
+        while await_ready(&self.next.0, PollFlags::IN, Some(closed)).is_ok() {
+            let answer = open(&pipes.join(ANSWER), OFlags::WRONLY);
+            let (ask, _) = std::mem::replace(&mut self.next, new_pair(&pipes).at("renew", &pipes)?);
+            // Without a reader of the answer, the caller has gone.
+            let Ok(answer) = answer else { continue };
+            let mut line = Line::new(ask, answer, Some(closed.clone()));
+            if line.read_exact(&mut [0]).and_then(|()| line.write_all(&[0])).is_ok() {
+                return Ok(Some(line));
+            }
+        }
+        Ok(None)
+    }
+}
+
+impl Drop for Door {
+    fn drop(&mut self) {
+        let _ = files::remove(&self.folder);
+    }
+}
+
+fn call(folder: &Path) -> io::Result<Line> {
+    let pipes = folder.join(PIPES);
+    // The lock is held until the greeting, by when the next caller's pair is in place.
+    let turn = File::open(&pipes)?;
+    turn.lock()?;
+    let answer = open(&pipes.join(ANSWER), OFlags::RDONLY)?;
+    let mut line = Line::new(answer, open(&pipes.join(ASK), OFlags::WRONLY)?, None);
+    line.write_all(&[0])?;
+    line.read_exact(&mut [0]).map(|()| line)
+}
+
+fn new_pair(pipes: &Path) -> io::Result<(File, File)> {
+    let make = |name, access| {
+        let path = pipes.join(name);
+        let _ = fs::remove_file(&path);
+        rustix::fs::mkfifoat(CWD, &path, Mode::RUSR | Mode::WUSR)?;
+        open(&path, access)
+    };
+    Ok((make(ASK, OFlags::RDONLY)?, make(ANSWER, OFlags::RDWR)?))
+}
+
+fn open(path: &Path, access: OFlags) -> io::Result<File> {
+    let flags = access | OFlags::NONBLOCK | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    Ok(rustix::fs::open(path, flags, Mode::empty())?.into())
+}
+
+fn await_ready(file: &File, events: PollFlags, closed: Option<&Cancel>) -> io::Result<()> {
+    let switches = closed.into_iter().flat_map(Cancel::fds);
+    let mut fds: Vec<_> = switches.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
+    fds.push(PollFd::new(file, events));
+    rustix::io::retry_on_intr(|| poll(&mut fds, None))?;
+    closed.and_then(Cancel::signal).map_or(Ok(()), |_| Err(io::ErrorKind::ConnectionAborted.into()))
+}

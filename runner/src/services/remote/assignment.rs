@@ -1,0 +1,132 @@
+//! From a signed order to a run on this host. Nothing that the order says can widen the worker's policy.
+
+use std::{fs::File, path::Path, time::Duration};
+
+use terrarium_receipt::{Digest, TreePath, record::PolicyRecord};
+
+use super::{
+    Worker,
+    blobs::{Shelf, Unfetched},
+    lease::Lease,
+    order::SignedOrder,
+};
+use crate::{
+    Context, Error, Result,
+    base::{
+        files::{self, Durability},
+        progress::Observer,
+    },
+    host::{launcher::TierChoice, snapshot::Snapshot},
+    job::{Given, Job, Options},
+    run::{Finished, Order},
+    spec::task::Task,
+};
+
+impl Worker<'_> {
+    /// Runs the order as any other run, to a receipt in this worker's store.
+    pub(super) fn carry_out(
+        &self,
+        signed: &SignedOrder,
+        from: Digest,
+        lease: &Lease<'_>,
+    ) -> Result<Finished, Unfetched> {
+        let (runner, objects) = (self.runner, self.runner.store.objects());
+        let job = self.job(signed, from, lease)?;
+        let hold = runner.store.hold_objects()?;
+        // Orders for one tree fetch it once, and none reads a file that another is still writing.
+        let turn = runner.store.memo("fetching");
+        let turn = File::create(&turn).and_then(|file| file.lock().map(|()| file)).at("lock", &turn)?;
+        let shelf = Shelf::of_day(&self.link, from, signed.issued_at, &lease.cancel);
+        let input = shelf.download_tree(signed.input.tree, objects)?;
+        let seed = signed.seed.map(|seed| shelf.download_tree(seed, objects)).transpose()?;
+        shelf.download([signed.ignores].into(), objects)?;
+        drop(turn);
+        let rules = postcard::from_bytes(&objects.read(signed.ignores)?).map_err(Error::host)?;
+        let excluded = Vec::from_iter(signed.input.receipt_path.clone());
+        let snapshot = Snapshot::of_tree(&job.setting.source, input, rules, excluded, hold);
+        let order = Order {
+            ticket: signed.ticket.clone(),
+            from: signed.from,
+            context: signed.context.clone(),
+            env: signed.env.iter().map(|(name, value)| (name.into(), value.into())).collect(),
+            parent: signed.parent.clone(),
+            tests_before: signed.tests_before,
+            seed,
+            ..Order::new(&job, &snapshot)?
+        };
+        let begun = runner.begin_ordered(order, signed.input.clone(), self.policy_record(&job, signed))?;
+        Ok(begun.finish(&lease.cancel, lease)?)
+    }
+
+    /// Each path is spelt as in the order, since the coordinator cannot know this host's home folder.
+    fn policy_record(&self, job: &Job, order: &SignedOrder) -> PolicyRecord {
+        let (mut record, home) = (job.policy_record(), self.runner.host.home.clone().unwrap_or_default());
+        let phases = [&mut record.grants, &mut record.setup, &mut record.child, &mut record.proof];
+        for path in phases.into_iter().flat_map(|grants| grants.read.iter_mut().chain(&mut grants.write)) {
+            if path.starts_with('~') && !order.policy.contains(&toml::Value::from(&**path).to_string()) {
+                *path = path.replacen('~', home.to_string_lossy().trim_end_matches('/'), 1);
+            }
+        }
+        record
+    }
+
+    fn job(&self, order: &SignedOrder, from: Digest, observer: &dyn Observer) -> Result<Job> {
+        let (runner, record) = (self.runner, &order.task);
+        // It could otherwise extend a file of this host.
+        if !["default", "readonly"]
+            .iter()
+            .any(|name| order.policy.starts_with(&format!("extends = \"{name}\"\n")))
+        {
+            return Err(Error::input("its policy does not stand alone"));
+        }
+        if self.cap.read_only && record.scope.as_ref().is_none_or(|scope| !scope.is_empty()) {
+            return Err(
+                Error::input("its policy allows only read-only tasks").hint("give the task `scope: []`")
+            );
+        }
+        let tier = match (self.tier, order.tier) {
+            (TierChoice::Only(ours), TierChoice::Only(theirs)) if ours != theirs => {
+                return Err(Error::input(format!("it runs only the {ours} tier")).hint("drop --tier"));
+            }
+            (TierChoice::Auto, tier) | (tier, _) => tier,
+        };
+        // An empty folder, at whose path the tree is shown.
+        let name =
+            Some(&*order.project).filter(|name| TreePath::is_name(name.as_bytes())).unwrap_or("project");
+        let source = self.projects.path().join(from.short()).join(name);
+        let policy = self.projects.path().join(format!("{}.toml", Digest::of(&order.policy).short()));
+        files::make_private(&source).at("make", &source)?;
+        files::replace(&policy, order.policy.as_bytes(), 0o600, Durability::Process).at("write", &policy)?;
+        let task = Task {
+            text: order.text.clone(),
+            fingerprint: order.ticket.task_fingerprint,
+            body: order.body.clone(),
+            run: record.run.clone(),
+            agent: record.agent.clone(),
+            model: record.model.clone(),
+            max_turns: record.max_turns,
+            proof: record.proof.clone(),
+            setup: record.setup.clone(),
+            carry: Some(Vec::new()),
+            timeout: Some(Duration::from_millis(record.timeout_ms)),
+            ..Task::blank()
+        };
+        let options = Options {
+            cwd: source.clone(),
+            source: Some(source),
+            policy: Some(policy.to_string_lossy().into_owned()),
+            cap: Some(self.cap.clone()),
+            challenge: order.challenge.clone(),
+            without_child: record.run.is_none() && record.agent.is_none(),
+            tier,
+            ..Options::default()
+        };
+        // With a path, its commands are a project's word, and no file that they name is opened for them.
+        let given = Given { task, path: Some(Path::new("the order").to_owned()) };
+        let mut job = Job::prepare(given, &options, &runner.store, &runner.host)?;
+        job.record = record.clone();
+        job.setting.policy.name.clone_from(&order.policy_name);
+        job.notes.iter().for_each(|note| observer.note(note));
+        Ok(job)
+    }
+}

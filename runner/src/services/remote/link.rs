@@ -1,0 +1,174 @@
+//! The connection, the streams, and calling them from threads that block.
+
+use std::{fmt::Display, time::Duration};
+
+use async_nats::{
+    Client, ConnectErrorKind,
+    connection::State,
+    jetstream::{
+        self,
+        object_store::{self, ObjectStore},
+        stream::{self, RetentionPolicy, Stream},
+    },
+};
+use terrarium_policies::Host;
+use tokio::runtime::{Builder, EnterGuard, Runtime};
+
+use super::Address;
+use crate::{Cancel, Context, Error, Result};
+
+/// How long one request to the server may take.
+const PATIENCE: Duration = Duration::from_secs(5);
+/// The wait before a failed request, or a lost connection, is tried again.
+pub(super) const PAUSE: Duration = Duration::from_millis(250);
+/// An order's blobs may be a day older than it, and must outlast its deadline.
+const KEPT_FOR: Duration = Duration::from_secs(3 * 24 * 60 * 60);
+pub(super) const BUCKET: &str = "TERRARIUM_BLOBS";
+
+/// Each names the coordinator's key first, so that a server's permissions can keep coordinators apart.
+pub(super) mod subject {
+    use std::fmt::Display;
+
+    pub(in crate::services::remote) fn roll_call(key: impl Display) -> String {
+        format!("terrarium.workers.{key}")
+    }
+
+    pub(in crate::services::remote) fn order(key: impl Display, run: impl Display) -> String {
+        format!("terrarium.orders.{key}.{run}")
+    }
+
+    /// Only the kind `answer` is kept in a stream.
+    pub(in crate::services::remote) fn of_run(key: impl Display, run: impl Display, kind: &str) -> String {
+        format!("terrarium.runs.{key}.{run}.{kind}")
+    }
+}
+
+pub(super) struct Link {
+    /// The server's URL, with no login.
+    pub(super) name: String,
+    pub(super) client: Client,
+    pub(super) jetstream: jetstream::Context,
+    pub(super) orders: Stream,
+    pub(super) answers: Stream,
+    pub(super) blobs: ObjectStore,
+    /// The stream below `blobs`.
+    pub(super) chunks: Stream<()>,
+    runtime: Runtime,
+}
+
+impl Link {
+    pub(super) fn open(address: &Address, host: &Host) -> Result<Self> {
+        let runtime =
+            Builder::new_multi_thread().worker_threads(1).enable_all().build().cannot("start a thread")?;
+        let options = address.options(host)?.name("terrarium").connection_timeout(PATIENCE);
+        let options =
+            options.reconnect_delay_callback(|tries| if tries > 1 { PAUSE } else { Duration::ZERO });
+        let name = address.to_string();
+        let (client, jetstream, (orders, answers, blobs)) = runtime.block_on(async {
+            let client = options.connect(&address.0[..]).await.map_err(|error| {
+                Error::host(format!("cannot connect to {name}: {error}")).hint(match error.kind() {
+                    ConnectErrorKind::Authentication | ConnectErrorKind::AuthorizationViolation => {
+                        "set NATS_CREDS, NATS_NKEY, NATS_TOKEN, or NATS_USER and NATS_PASSWORD"
+                    }
+                    _ if error.to_string().to_lowercase().contains("certificate") || error.kind() == ConnectErrorKind::Tls => {
+                        "name the server's authority in NATS_CA, and your own certificate in NATS_CERT and NATS_KEY"
+                    }
+                    _ => "check the URL, and that `nats-server -js` runs there",
+                })
+            })?;
+            let jetstream = jetstream::new(client.clone());
+            let streams = streams(&jetstream).await.map_err(|error| {
+                Error::host(format!("cannot use JetStream on {name}: {}", error.message))
+                    .hint("start the server with -js, and let this account use JetStream")
+            })?;
+            Result::<_>::Ok((client, jetstream, streams))
+        })?;
+        let chunks = runtime.block_on(soon(jetstream.get_stream_no_info(format!("OBJ_{BUCKET}"))))?;
+        Ok(Self { name, client, jetstream, orders, answers, blobs, chunks, runtime })
+    }
+
+    /// The most bytes that go into one message. It leaves room for headers, under any server's limit.
+    pub(super) fn largest_message(&self) -> usize {
+        (self.client.server_info().max_payload / 2).clamp(512, 256 << 10)
+    }
+
+    /// A subscription must be dropped, and a task spawned, while this is held.
+    pub(super) fn enter(&self) -> EnterGuard<'_> {
+        self.runtime.enter()
+    }
+
+    pub(super) fn is_up(&self) -> bool {
+        self.client.connection_state() == State::Connected
+    }
+
+    /// For work that limits its own time.
+    pub(super) fn run<T>(&self, work: impl Future<Output = T>) -> T {
+        self.runtime.block_on(work)
+    }
+
+    pub(super) fn within<T>(&self, time: Duration, work: impl IntoFuture<Output = T>) -> Option<T> {
+        self.run(async { tokio::time::timeout(time, work).await.ok() })
+    }
+
+    pub(super) fn ask<T, E: Display>(&self, request: impl IntoFuture<Output = Result<T, E>>) -> Result<T> {
+        self.run(soon(request))
+    }
+
+    /// Sends what may be lost.
+    pub(super) fn tell(&self, subject: String, payload: Vec<u8>) {
+        if self.is_up() {
+            let _ = self.within(PAUSE, self.client.publish(subject, payload.into()));
+        }
+    }
+
+    /// Tries until it works or `stop` is thrown. It outwaits a server that is down, but not one that refuses.
+    pub(super) fn persist<T>(&self, stop: &Cancel, mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
+        const MOST_REFUSALS: u32 = 6;
+        let mut refusals = 0;
+        loop {
+            let error = match self.is_up().then(&mut attempt) {
+                Some(Ok(value)) => return Ok(value),
+                Some(Err(error)) => error,
+                None => Error::host(format!("{} is out of reach", self.name)),
+            };
+            refusals = if self.is_up() { refusals + 1 } else { 0 };
+            if refusals >= MOST_REFUSALS || stop.sleep(PAUSE) {
+                return Err(error);
+            }
+            self.mend();
+        }
+    }
+
+    /// Makes the streams again, for a server that has come back without them.
+    pub(super) fn mend(&self) {
+        if self.is_up() {
+            let _ = self.run(streams(&self.jetstream));
+        }
+    }
+}
+
+/// One request to the server, which fails if it takes too long.
+pub(super) async fn soon<T, E: Display>(request: impl IntoFuture<Output = Result<T, E>>) -> Result<T> {
+    match tokio::time::timeout(PATIENCE, request).await {
+        Ok(reply) => reply.map_err(|error| Error::host(format!("the NATS server failed: {error}"))),
+        Err(_) => Err(Error::host("the NATS server did not answer in time")),
+    }
+}
+
+/// One that exists is used as it is, so that an operator can give it replicas or a size.
+async fn streams(jetstream: &jetstream::Context) -> Result<(Stream, Stream, ObjectStore)> {
+    let stream = |name: &str, subject: String, retention| {
+        let (name, subjects) = (name.to_owned(), vec![subject]);
+        let config = stream::Config { name, subjects, retention, max_age: KEPT_FOR, ..Default::default() };
+        soon(jetstream.get_or_create_stream(config))
+    };
+    let orders = stream("TERRARIUM_ORDERS", subject::order("*", "*"), RetentionPolicy::WorkQueue).await?;
+    let answers =
+        stream("TERRARIUM_ANSWERS", subject::of_run("*", "*", "answer"), RetentionPolicy::Limits).await?;
+    let bucket = object_store::Config { bucket: BUCKET.to_owned(), max_age: KEPT_FOR, ..Default::default() };
+    let blobs = match soon(jetstream.get_object_store(BUCKET)).await {
+        Ok(blobs) => blobs,
+        Err(_) => soon(jetstream.create_object_store(bucket)).await?,
+    };
+    Ok((orders, answers, blobs))
+}

@@ -1,0 +1,98 @@
+//! An order, as it travels to a worker.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use jiff::{SignedDuration, Timestamp};
+use serde::{Deserialize, Serialize};
+use terrarium_receipt::{
+    Digest, RunId, RunResult, Signable, Ticket,
+    record::{Input, TaskRecord},
+};
+
+use super::LONGEST_DEADLINE;
+use crate::{
+    Error, Result,
+    host::launcher::TierChoice,
+    run::{Order, Runner},
+};
+
+/// How long an order may wait for a worker, by default.
+const IN_THE_QUEUE: Duration = Duration::from_secs(60 * 60);
+
+/// One run to make. It holds the value of no variable that a policy passes.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub(super) struct SignedOrder {
+    pub(super) ticket: Ticket,
+    pub(super) issued_at: Timestamp,
+    pub(super) deadline: Timestamp,
+    /// The name of the project's folder, which some tools go by.
+    pub(super) project: String,
+    /// The task file, and the part of it that is the prompt.
+    pub(super) text: String,
+    pub(super) body: String,
+    pub(super) task: TaskRecord,
+    pub(super) policy_name: String,
+    /// The policy and its parents, as one file.
+    pub(super) policy: String,
+    pub(super) tier: TierChoice,
+    pub(super) input: Input,
+    pub(super) seed: Option<Digest>,
+    /// The ignore rules that the tree does not hold, as a blob.
+    pub(super) ignores: Digest,
+    pub(super) challenge: Option<String>,
+    pub(super) context: Option<String>,
+    /// A loop's own variables.
+    pub(super) env: BTreeMap<String, String>,
+    pub(super) parent: Option<String>,
+    pub(super) from: Option<RunId>,
+    pub(super) tests_before: Option<u64>,
+}
+
+impl Signable for SignedOrder {
+    const TYPE: &str = "urn:terrarium:order:v1";
+
+    fn subjects(&self) -> Vec<(&'static str, Digest)> {
+        vec![("task", self.ticket.task_fingerprint), ("tree", self.input.tree)]
+    }
+}
+
+impl SignedOrder {
+    pub(super) fn of(
+        order: &Order<'_>,
+        draft: &RunResult,
+        runner: &Runner,
+        deadline: Option<Duration>,
+    ) -> Result<Self> {
+        let (job, task, now) = (order.job, &draft.task, Timestamp::now());
+        // A setup may run before each of three steps, and the whole may be done twice.
+        let steps = if task.setup.is_some() { 4 } else { 1 };
+        let limits =
+            task.timeout_ms.saturating_mul(steps).saturating_add(task.proof_timeout_ms.saturating_mul(2));
+        let usual = IN_THE_QUEUE.saturating_add(Duration::from_millis(limits).saturating_mul(2));
+        let time = deadline.unwrap_or(usual).min(LONGEST_DEADLINE);
+        let text = |text: &std::ffi::OsStr| text.to_string_lossy().into_owned();
+        let ignores = postcard::to_stdvec(&order.snapshot.rules).map_err(Error::host)?;
+        Ok(Self {
+            ticket: draft.ticket(),
+            issued_at: now,
+            deadline: now + SignedDuration::from_millis(time.as_millis() as i64),
+            project: text(job.setting.source.file_name().unwrap_or_default()),
+            text: job.task.text.clone(),
+            body: job.task.body.clone(),
+            task: task.clone(),
+            policy_name: draft.policy.name.clone(),
+            policy: job.setting.policy.to_toml(&runner.host),
+            tier: job.tier,
+            input: draft.input.clone(),
+            seed: order.seed.as_ref().map(|seed| seed.digest()),
+            ignores: runner.store.objects().put(&ignores)?,
+            challenge: draft.challenge.clone(),
+            context: order.context.clone(),
+            env: order.env.iter().map(|(name, value)| (text(name), text(value))).collect(),
+            parent: draft.parent.clone(),
+            from: draft.from,
+            tests_before: order.tests_before,
+        })
+    }
+}

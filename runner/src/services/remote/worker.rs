@@ -1,0 +1,309 @@
+//! A worker: it takes orders from the queues of the keys that it trusts, and answers each.
+
+use std::{
+    collections::{HashMap, HashSet},
+    os::unix::fs::PermissionsExt,
+    sync::{Arc, Mutex, PoisonError},
+    thread,
+    time::Duration,
+};
+
+use async_nats::jetstream::{
+    AckKind, Message,
+    consumer::{PullConsumer, pull},
+};
+use futures_util::StreamExt;
+use jiff::Timestamp;
+use tempfile::TempDir;
+use terrarium_policies::Policy;
+use terrarium_receipt::{Digest, Nonce, PublicKey, Reason, RunId, RunResult, Signable, Verdict};
+
+use super::{
+    Address,
+    blobs::{Shelf, Unfetched},
+    intake,
+    lease::{LEASE, Lease},
+    link::{Link, PAUSE, subject},
+    order::SignedOrder,
+    wire::{Presence, Say},
+};
+use crate::{
+    Cancel, Context, Error, Result, host::launcher::TierChoice, run::Runner, services::verify::Verifier,
+};
+
+/// How long one look at all queues lasts.
+const ROUND: Duration = Duration::from_secs(1);
+/// A coordinator that has been away for so many deliveries offers its order anew if it comes back.
+const MOST_UNHEARD: i64 = 3;
+
+/// What a worker tells of itself. Titles and reasons are others' words.
+pub enum WorkerEvent<'a> {
+    Ready,
+    Took { run: RunId, title: &'a str, from: Digest },
+    Answered(&'a RunResult),
+    Refused { run: &'a str, why: &'a str },
+    Note(&'a str),
+}
+
+pub struct Worker<'a> {
+    pub(super) runner: &'a Runner,
+    pub(super) link: Link,
+    pub(super) cap: Policy,
+    pub(super) tier: TierChoice,
+    pub(super) projects: TempDir,
+    running: Mutex<HashSet<RunId>>,
+    /// The keys of which it has been said, once, that they do not trust this worker.
+    turned_away: Mutex<HashSet<Digest>>,
+}
+
+/// What is left to do with a delivery.
+enum Then {
+    Acknowledge,
+    /// Another worker may have it, after this long.
+    Return(Duration),
+    Drop(String),
+}
+
+type Tell<'a> = &'a (dyn Fn(WorkerEvent<'_>) + Sync);
+
+impl<'a> Worker<'a> {
+    pub fn connect(runner: &'a Runner, address: &Address, cap: Policy, tier: TierChoice) -> Result<Self> {
+        if runner.store.order_keys()?.is_empty() {
+            return Err(Error::input("no key is trusted to give orders here")
+                .hint("copy the coordinator's `terrarium key export`, and run `terrarium key trust FILE --for orders`"));
+        }
+        crate::host::launcher::Sandbox::choose(tier, &runner.store)?;
+        let projects = tempfile::Builder::new()
+            .prefix("terrarium-worker-")
+            .permissions(PermissionsExt::from_mode(0o700))
+            .tempdir();
+        let (projects, link) =
+            (projects.cannot("make a temporary folder")?, Link::open(address, &runner.host)?);
+        Ok(Self {
+            runner,
+            link,
+            cap,
+            tier,
+            projects,
+            running: Mutex::default(),
+            turned_away: Mutex::default(),
+        })
+    }
+
+    /// Takes orders until `drain` is thrown, and finishes those that it has. With `abort`, which must
+    /// throw that too, it stops them and gives them back.
+    pub fn serve(&self, jobs: u16, (drain, abort): (&Cancel, &Cancel), tell: Tell<'_>) -> Result<()> {
+        let link = &self.link;
+        let _context = link.enter();
+        let mut calls = link.ask(link.client.subscribe(subject::roll_call("*")))?;
+        link.ask(link.client.flush())?;
+        thread::scope(|scope| {
+            let slot = || thread::Builder::new().spawn_scoped(scope, || self.work((drain, abort), tell));
+            let jobs = (0..jobs).take_while(|_| slot().is_ok()).count() as u16;
+            tell(WorkerEvent::Ready);
+            let mut was_up = true;
+            while drain.signal().is_none() {
+                if std::mem::replace(&mut was_up, link.is_up()) != was_up {
+                    let state = if was_up { "is back" } else { "is out of reach; waiting for it" };
+                    tell(WorkerEvent::Note(&format!("{} {state}", link.name)));
+                }
+                let Some(call) = link.within(PAUSE, calls.next()).flatten() else { continue };
+                let keys = self.runner.store.order_keys().unwrap_or_default();
+                let takes_orders = keys.iter().any(|key| *call.subject == subject::roll_call(key.id()));
+                let presence = Presence { key: self.runner.key().public().id(), takes_orders, jobs };
+                call.reply.inspect(|to| {
+                    link.tell(to.to_string(), serde_json::to_vec(&presence).unwrap_or_default())
+                });
+            }
+            tell(WorkerEvent::Note("taking no more orders"));
+        });
+        link.within(ROUND, link.client.flush());
+        Ok(())
+    }
+
+    /// One job. Keys are read anew each time, so that trust can be given and taken while it runs.
+    fn work(&self, (drain, abort): (&Cancel, &Cancel), tell: Tell<'_>) {
+        let (link, mut queues) = (&self.link, HashMap::new());
+        let _context = link.enter();
+        while drain.signal().is_none() {
+            let mut keys = self.runner.store.order_keys().unwrap_or_default();
+            keys.retain(|key| key.id() != self.runner.key().public().id());
+            if keys.is_empty() || !link.is_up() {
+                drain.sleep(PAUSE);
+                continue;
+            }
+            let time = (ROUND / keys.len() as u32).max(ROUND / 20);
+            for key in keys {
+                let delivery = match self.pull(&mut queues, key.id(), time) {
+                    Ok(Some(delivery)) => Arc::new(delivery),
+                    Ok(None) => continue,
+                    Err(_) => {
+                        drain.sleep(PAUSE);
+                        link.mend();
+                        continue;
+                    }
+                };
+                let run = delivery.subject.rsplit('.').next().unwrap_or_default();
+                let then = match drain.signal() {
+                    Some(_) => Ok(Then::Return(Duration::ZERO)),
+                    None => self.handle(&delivery, key, abort, tell),
+                };
+                let then = then.unwrap_or_else(|error| {
+                    tell(WorkerEvent::Note(&format!("{run} is given back: {}", error.with_hint())));
+                    Then::Return(ROUND)
+                });
+                let _ = match &then {
+                    Then::Acknowledge => link.ask(delivery.double_ack()),
+                    Then::Return(delay) => link.ask(delivery.ack_with(AckKind::Nak(Some(*delay)))),
+                    Then::Drop(why) => {
+                        tell(WorkerEvent::Refused { run, why });
+                        link.ask(delivery.double_ack())
+                    }
+                };
+                if matches!(then, Then::Return(delay) if delay.is_zero()) {
+                    // Another worker should get it first.
+                    drain.sleep(ROUND);
+                }
+            }
+        }
+    }
+
+    fn pull(
+        &self,
+        queues: &mut HashMap<Digest, PullConsumer>,
+        key: Digest,
+        time: Duration,
+    ) -> Result<Option<Message>> {
+        let (link, name) = (&self.link, key.short());
+        let config = pull::Config {
+            durable_name: Some(name.clone()),
+            filter_subject: subject::order(key, "*"),
+            ack_wait: LEASE,
+            max_ack_pending: 10_000,
+            ..Default::default()
+        };
+        let queue = queues
+            .remove(&key)
+            .map_or_else(|| link.ask(link.orders.get_or_create_consumer(&name, config)), Ok)?;
+        let mut batch = link.ask(queue.batch().max_messages(1).expires(time).messages())?;
+        let next =
+            link.within(time + ROUND, batch.next()).ok_or_else(|| Error::host("the queue is silent"))?;
+        let delivery = next.transpose().map_err(Error::host)?;
+        // After a look that found nothing, it is made sure that the queue still exists.
+        queues.extend(delivery.is_some().then_some((key, queue)));
+        Ok(delivery)
+    }
+
+    fn handle(
+        &self,
+        delivery: &Arc<Message>,
+        key: PublicKey,
+        abort: &Cancel,
+        tell: Tell<'_>,
+    ) -> Result<Then> {
+        let refuse = |why: &str| Ok(Then::Drop(why.to_owned()));
+        let Some(id) = delivery.subject.rsplit('.').next().and_then(|id| id.parse::<RunId>().ok()) else {
+            return refuse("its subject names no run");
+        };
+        let bytes = match Shelf::of_run(&self.link, id, abort).unpack(&delivery.payload) {
+            Ok(bytes) => bytes,
+            Err(Unfetched(_, error)) => return refuse(&error.message),
+        };
+        let order = match SignedOrder::open(&bytes, std::slice::from_ref(&key)).map(|signed| signed.record) {
+            Ok(order) if order.ticket.run_id != id => return refuse("it is the order of another run"),
+            Ok(order) if order.deadline <= Timestamp::now() => return refuse("its deadline has passed"),
+            Ok(order) => order,
+            Err(refusal) => return refuse(&refusal.to_string()),
+        };
+        let running = || self.running.lock().unwrap_or_else(PoisonError::into_inner);
+        if !running().insert(id) {
+            return Ok(Then::Return(LEASE));
+        }
+        let then = self.answer(delivery, &order, key, abort, tell);
+        running().remove(&id);
+        then
+    }
+
+    fn answer(
+        &self,
+        delivery: &Arc<Message>,
+        order: &SignedOrder,
+        key: PublicKey,
+        abort: &Cancel,
+        tell: Tell<'_>,
+    ) -> Result<Then> {
+        let (Self { runner, link, .. }, ticket) = (self, &order.ticket);
+        let (id, call, from) = (ticket.run_id, Nonce::mint().cannot("mint a nonce")?, key.id());
+        // Another coordinator could otherwise name a run, to be sent its changes or to have it forgotten.
+        if runner.store.run(id)?.is_some_and(|run| run.ticket != *ticket) {
+            return Ok(Then::Drop("another run here has its id".into()));
+        }
+        let earlier = self.earlier(id)?;
+        let ask =
+            Say::Ask { call: call.clone(), has_receipt: earlier.is_some() }.sign(ticket, runner.key())?;
+        let reply = link.ask(link.client.request(subject::of_run(from, id, "ask"), ask.into()));
+        match reply.map(|reply| Say::open(&reply.payload, ticket, std::slice::from_ref(&key))) {
+            Ok(Some((Say::Go(named), _))) if named == call => {}
+            Ok(Some(_)) => return Ok(Then::Return(2 * ROUND)),
+            Ok(None) => {
+                if self.turned_away.lock().unwrap_or_else(PoisonError::into_inner).insert(from) {
+                    tell(WorkerEvent::Note(&format!("key {} does not trust this worker", from.short())));
+                }
+                return Ok(Then::Return(Duration::ZERO));
+            }
+            Err(_) if delivery.info().is_ok_and(|info| info.delivered < MOST_UNHEARD) => {
+                return Ok(Then::Return(ROUND));
+            }
+            Err(_) => {
+                return Ok(Then::Drop(
+                    "its coordinator does not wait for it: it has ended, or is a replay".into(),
+                ));
+            }
+        }
+        let lease = Lease::keep(link, delivery.clone(), (order, key, &call), abort)?;
+        let shelf = Shelf::of_run(link, id, &lease.give_up);
+        let publish = |message: &[u8]| {
+            let payload = shelf.pack(message)?.into();
+            link.ask(async { link.jetstream.publish(lease.subject("answer"), payload).await?.await })
+        };
+        let objects = runner.store.hold_objects()?;
+        let outcome = earlier.map(Ok).unwrap_or_else(|| {
+            tell(WorkerEvent::Took { run: id, title: &order.task.title, from });
+            runner.store.forget_run(id)?;
+            self.carry_out(order, from, &lease).map(|finished| finished.result)
+        });
+        let result = match outcome {
+            _ if lease.give_up.signal().is_some() => return Ok(Then::Return(Duration::ZERO)),
+            Ok(result) => result,
+            Err(Unfetched(fault, Error { message: why, hint, .. })) => {
+                let word = Say::Refuse { call, fault, why: why.clone(), hint }.sign(ticket, runner.key())?;
+                return link.persist(&lease.give_up, || publish(&word)).map(|_| Then::Drop(why));
+            }
+        };
+        let path = runner.store.receipt_path(id);
+        let receipt = std::fs::read(&path).at("read", &path)?;
+        link.persist(&lease.give_up, || {
+            shelf.upload(intake::written(&result), runner.store.objects(), true)?;
+            intake::logs(&result, &runner.store)
+                .iter()
+                .try_for_each(|(digest, path)| shelf.upload_log(*digest, path))?;
+            publish(&receipt)
+        })?;
+        // Its changes are the coordinator's to keep now.
+        runner.store.mark_applied(id)?;
+        drop(objects);
+        tell(WorkerEvent::Answered(&result));
+        Ok(Then::Acknowledge)
+    }
+
+    /// The result of this worker's earlier run of an order, unless that was cut short.
+    fn earlier(&self, id: RunId) -> Result<Option<RunResult>> {
+        let Runner { store, host, .. } = self.runner;
+        if store.run(id)?.is_none() {
+            return Ok(None);
+        }
+        self.runner.await_run(id)?;
+        let result = Verifier::stored(store, host, id).ok().map(|receipt| receipt.result().clone());
+        Ok(result.filter(|run| run.verdict != Verdict::Cancelled && run.reason != Some(Reason::Orphaned)))
+    }
+}

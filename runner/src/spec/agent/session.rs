@@ -1,0 +1,208 @@
+//! One run of a child: its token, its settings, and all that it says.
+
+use std::{borrow::Cow, collections::BTreeMap, ffi::OsString, fs, path::Path};
+
+use rustix::process::Signal;
+use serde_json::{Map, Value};
+use terrarium_receipt::{
+    Nonce, Reason, Ticket,
+    record::{AgentRecord, Limit},
+};
+
+use super::{Agent, Key, Secrets, events::Decoder, template};
+use crate::{
+    Cancel, Context, Error, Result,
+    base::progress::Stream,
+    host::gateway::{Allowed, Traffic},
+    spec::claim::Scanner,
+};
+
+/// Of one event, no more is shown. The log has it all.
+const SHOWN_LINES: usize = 12;
+const SHOWN_CHARS: usize = 240;
+/// Of the agent's own words for its model or its error, no more goes in a receipt.
+const RECORDED_CHARS: usize = 300;
+
+pub(crate) struct Session<'a> {
+    agent: Option<&'a Agent>,
+    secrets: &'a Secrets,
+    scanner: Scanner,
+    /// `None` for a child whose output is plain text.
+    decoder: Option<Decoder<'a>>,
+    token: String,
+    /// Stops the child without cancelling the run.
+    stop: Cancel,
+    key_was_rejected: bool,
+}
+
+/// What a child said, with no secret in it.
+pub(crate) struct Heard {
+    pub(crate) claim: Result<String, (Reason, String)>,
+    pub(crate) handoff: Option<Map<String, Value>>,
+    pub(crate) record: Option<AgentRecord>,
+    /// An error that the agent reported, whatever its exit status.
+    pub(crate) error: Option<String>,
+    /// Why the API would not serve it.
+    pub(crate) rejection: Option<Error>,
+}
+
+impl<'a> Session<'a> {
+    pub(crate) fn new(
+        agent: Option<&'a Agent>,
+        secrets: &'a Secrets,
+        ticket: &Ticket,
+        cancel: &Cancel,
+    ) -> Result<Self> {
+        let random = || Nonce::mint().cannot("mint a token");
+        let token = match agent.and_then(|agent| agent.key.as_ref()) {
+            Some(key) if key.kind.held => key.value.clone(),
+            Some(key) => format!("{}{}{}", key.kind.token_prefix, random()?, random()?),
+            None => String::new(),
+        };
+        let rules = agent.map(|agent| &agent.preset.event[..]).filter(|rules| !rules.is_empty());
+        Ok(Self {
+            secrets,
+            scanner: Scanner::new(ticket),
+            decoder: rules.map(Decoder::new),
+            stop: cancel.child()?,
+            key_was_rejected: false,
+            agent,
+            token,
+        })
+    }
+
+    pub(crate) fn stop(&self) -> &Cancel {
+        &self.stop
+    }
+
+    /// Adds the agent's hosts, and the door to its API.
+    pub(crate) fn allow(&self, allowed: &mut Allowed) -> Result<()> {
+        allowed.hosts.extend(self.agent.iter().flat_map(|agent| agent.hosts.iter().cloned()));
+        allowed.api = self.agent.and_then(Agent::injected).map(|key| key.api(&self.token)).transpose()?;
+        Ok(())
+    }
+
+    /// Gives the agent its variables, and its files in `home`. `port` is the gateway's.
+    pub(crate) fn furnish(
+        &self,
+        env: &mut Vec<(OsString, OsString)>,
+        home: &Path,
+        port: Option<u16>,
+    ) -> Result<()> {
+        let Some(agent) = self.agent else { return Ok(()) };
+        let mut all: BTreeMap<_, _> = std::mem::take(env).into_iter().collect();
+        let place =
+            |name: &str| all.get(&OsString::from(name)).map(|path| path.to_string_lossy().into_owned());
+        let (seen_home, tmp) = (place("HOME"), place("TMPDIR"));
+        let value = |name: &str| match name {
+            "token" => Some(self.token.clone()),
+            "base_url" if agent.injected().is_some() => port.map(|port| format!("http://127.0.0.1:{port}")),
+            "base_url" => agent.key.as_ref().map(|key| key.base.clone()),
+            "home" => seen_home.clone(),
+            "tmp" => tmp.clone(),
+            other => agent.value(other),
+        };
+        let kind = agent.key.as_ref().map(|key| &key.kind);
+        let variables = agent.preset.env.iter().chain(kind.into_iter().flat_map(|kind| &kind.env));
+        all.extend(variables.map(|(name, text)| (name.into(), template::fill(text, value).into())));
+        env.extend(all);
+        for (name, text) in agent.preset.files.iter().chain(kind.into_iter().flat_map(|kind| &kind.files)) {
+            let (path, text) =
+                (home.join(name), template::fill(text, |name| Some(template::escaped(&value(name)?))));
+            // A toolchain's link to a file of the real home folder must not be written through.
+            let _ = fs::remove_file(&path);
+            fs::create_dir_all(path.parent().unwrap_or(home))
+                .and_then(|()| fs::write(&path, text))
+                .at("write", &path)?;
+        }
+        Ok(())
+    }
+
+    /// Takes some of the child's output, and gives what a person should see of it.
+    pub(crate) fn hear<'b>(&mut self, stream: Stream, bytes: &'b [u8]) -> Cow<'b, [u8]> {
+        match (stream, &mut self.decoder) {
+            (Stream::Stdout, Some(decoder)) => {
+                let mut shown = String::new();
+                decoder.feed(bytes, &mut |text| add_lines(&mut shown, &self.secrets.clean(text)));
+                if self.is_past_our_cap() {
+                    self.stop.cancel(Signal::TERM);
+                }
+                return shown.into_bytes().into();
+            }
+            (Stream::Stdout, None) => self.scanner.feed(bytes),
+            (Stream::Stderr, _) => {}
+        }
+        bytes.into()
+    }
+
+    /// Whether a turn too many has begun, for an agent that has no cap of its own.
+    fn is_past_our_cap(&self) -> bool {
+        let cap = self
+            .agent
+            .filter(|agent| agent.preset.max_turns_args.is_empty())
+            .and_then(|agent| agent.max_turns);
+        let turns = self.decoder.as_ref().and_then(|decoder| decoder.account.turns);
+        cap.zip(turns).is_some_and(|(cap, turns)| turns > cap.into())
+    }
+
+    /// Is told that the child has ended, and gives the limit that it went past.
+    pub(crate) fn end(&mut self, traffic: &Traffic) -> Option<Limit> {
+        self.key_was_rejected = traffic.key_was_rejected;
+        let decoder = self.decoder.as_mut()?;
+        decoder.account.model = decoder.account.model.take().or_else(|| traffic.model.clone());
+        // The last line may lack its end.
+        decoder.feed(b"\n", &mut |_| {});
+        (decoder.account.out_of_turns || self.is_past_our_cap()).then_some(Limit::Turns)
+    }
+
+    pub(crate) fn finish(self) -> Heard {
+        let Self { agent, secrets, mut scanner, decoder, key_was_rejected, .. } = self;
+        let account = decoder.map(|decoder| decoder.account).unwrap_or_default();
+        scanner.feed(account.answer.as_bytes());
+        let scanned = scanner.finish();
+        let brief =
+            |text: String| secrets.clean(text.trim()).chars().take(RECORDED_CHARS).collect::<String>();
+        let record = agent.map(Agent::record).map(|mut record| {
+            record.model = account.model.map(brief).or(record.model);
+            record.turns = account.turns.map(|turns| whole(turns as f64));
+            record.input_tokens = account.input_tokens.map(whole);
+            record.output_tokens = account.output_tokens.map(whole);
+            record.cost_micro_usd = account.cost_usd.map(|dollars| whole(dollars * 1e6));
+            record
+        });
+        let handoff =
+            scanned.handoff.and_then(|fields| secrets.clean_json(fields.into()).as_object().cloned());
+        Heard {
+            claim: scanned
+                .claim
+                .map(|text| secrets.clean(&text))
+                .map_err(|(why, text)| (why, secrets.clean(&text))),
+            error: account.error.map(brief),
+            rejection: agent.and_then(Agent::injected).filter(|_| key_was_rejected).map(Key::rejection),
+            handoff,
+            record,
+        }
+    }
+}
+
+impl Key {
+    fn rejection(&self) -> Error {
+        Error::host(format!("the API rejected the key in {} (HTTP 401)", self.kind.variable))
+            .hint(format!("{}; the key may be mistyped, revoked or expired", self.advice()))
+    }
+}
+
+/// The nearest whole number that every reader of JSON keeps exactly.
+fn whole(number: f64) -> u64 {
+    (number.round() as u64).min((1 << 53) - 1)
+}
+
+fn add_lines(shown: &mut String, text: &str) {
+    let mut lines =
+        text.lines().filter(|line| !line.trim().is_empty() && !line.starts_with(crate::spec::claim::CLAIM));
+    for line in lines.by_ref().take(SHOWN_LINES) {
+        shown.extend(line.chars().take(SHOWN_CHARS));
+        shown.push_str(if line.chars().nth(SHOWN_CHARS).is_some() { "…\n" } else { "\n" });
+    }
+    shown.extend(lines.next().map(|_| "…\n"));
+}
