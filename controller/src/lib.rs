@@ -4,8 +4,8 @@
 //! process inside. [`driver`] does what it says. Live runs, resume and `loop status` all play the
 //! same events through the same machine. [`join`] and [`batch`] are the same pair for a batch.
 //!
-//! This crate is internal to the `terrarium` command, which pins its exact version: any release may
-//! change it. Other programs use `terrarium-receipt`.
+//! What is public here keeps working in every later release. A program that only reads receipts
+//! needs no more than `terrarium-receipt`.
 
 mod backlog;
 pub mod batch;

@@ -2,19 +2,21 @@
 //!
 //! The runner's parsers are compiled in by path, so that none has to be public for this.
 
-#[path = "../../runner/src/claim.rs"]
-mod claim;
 #[allow(dead_code, reason = "the rest of the runner uses more of it")]
-#[path = "../../runner/src/error.rs"]
+#[path = "../../runner/src/base/error.rs"]
 pub mod error;
-#[path = "../../runner/src/shell/mod.rs"]
-pub mod shell;
-#[path = "../../runner/src/task/mod.rs"]
-pub mod task;
+
+#[path = "../../runner/src/spec"]
+pub mod spec {
+    pub(crate) mod claim;
+    pub mod shell;
+    pub mod task;
+}
 
 use std::sync::LazyLock;
 
 pub use error::{Context, Error, ErrorKind, Result};
+use spec::{claim, shell, task};
 use terrarium_receipt::{
     Authentic, Digest, Malformed, RunResult, SigningKey, Ticket, Tree, is_receipt, record::Input, sign,
 };

@@ -4,8 +4,8 @@
 //! its parents merged in. [`Tools`] is what the system and the installed toolchains need in order
 //! to work at all, and is only ever read-only.
 //!
-//! This crate enforces nothing and starts no process. It is internal to the `terrarium` command, which
-//! pins its exact version: any release may change it. Other programs use `terrarium-receipt`.
+//! This crate enforces nothing and starts no process. What is public here keeps working in every
+//! later release.
 
 #![warn(missing_docs)]
 

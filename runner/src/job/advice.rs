@@ -15,12 +15,10 @@ use super::{
     remedy::{self, Snippet},
 };
 use crate::{
-    host::{
-        launcher::{DEVICES, Network},
-        snapshot::{Reading, Snapshot},
-    },
+    host::snapshot::{Reading, Snapshot},
     store::Store,
 };
+use terrarium_sandbox::{DEVICES, Network};
 
 const MOST_FINDINGS: usize = 5;
 /// The most paths that are looked up on the host.

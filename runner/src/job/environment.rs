@@ -9,7 +9,8 @@ use std::{
 use terrarium_policies::Stage;
 
 use super::Job;
-use crate::{content::rules::Patterns, host::launcher::Network};
+use crate::content::rules::Patterns;
+use terrarium_sandbox::Network;
 
 /// These say how to talk to the user, and hold no secret.
 const PASSED: [&str; 5] = ["LANG", "LANGUAGE", "TZ", "USER", "LOGNAME"];

@@ -14,12 +14,13 @@ use crate::{
     Result,
     base::files,
     host::{
-        launcher::{DEVICES, Sandbox, TierChoice},
+        launcher::{Sandbox, TierChoice},
         snapshot::{Reading, Snapshot},
         workspace,
     },
     store::Store,
 };
+use terrarium_sandbox::DEVICES;
 
 /// What one stage can do with one path.
 #[derive(Clone, Debug, Serialize)]

@@ -36,7 +36,7 @@ use crate::{
     Error, Result,
     base::files,
     host::{
-        launcher::{Network, Sandbox, TierChoice},
+        launcher::{Sandbox, TierChoice},
         workspace::Preference,
     },
     spec::{
@@ -45,6 +45,7 @@ use crate::{
     },
     store::Store,
 };
+use terrarium_sandbox::Network;
 
 const STAGES: [Stage; 3] = [Stage::Setup, Stage::Child, Stage::Proof];
 /// How many runs may be inside one another.

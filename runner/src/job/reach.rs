@@ -9,10 +9,8 @@ use terrarium_policies::{Host, Stage};
 use terrarium_receipt::record::{Command, TaskRecord};
 
 use super::{Child, STAGES, Setting};
-use crate::{
-    Error, Result,
-    host::launcher::{Access, Grant, Mount, MountKind},
-};
+use crate::{Error, Result};
+use terrarium_sandbox::{Access, Grant, Mount, MountKind};
 
 /// One bind shows all that is granted below each of these. Landlock still closes the rest.
 const BOUND_WHOLE: [&str; 2] = ["/etc", "/sys"];

@@ -13,11 +13,12 @@ use crate::{
     base::files,
     host::{
         gateway::{Allowed, Gateway},
-        launcher::{Ended, Launcher, Network, Report, Sandbox, Terminal},
+        launcher::{Launcher, Sandbox, Terminal},
         workspace::Workspace,
     },
     spec::agent::Session,
 };
+use terrarium_sandbox::{Ended, Network, Report};
 
 /// Why a run goes no further.
 pub(super) enum Failure {
@@ -83,8 +84,9 @@ impl Launch<'_> {
         writable.dedup_by(|inner, outer| inner.starts_with(outer));
         writable
             .extend(job.reach(step.stage()).openings.iter().filter(|o| o.writable).map(|o| o.path.clone()));
-        let mut logs = [Stream::Stdout, Stream::Stderr]
-            .map(|stream| LogWriter::new(log_path(&self.runner.store, id, step, stream), plan.limits.output));
+        let mut logs = [Stream::Stdout, Stream::Stderr].map(|stream| {
+            LogWriter::new(log_path(&self.runner.store, id, step, stream), job.setting.policy.limits.output)
+        });
 
         self.observer.step(step);
         let started_at = Timestamp::now();
@@ -142,6 +144,11 @@ impl Launch<'_> {
         {
             return Err(Failure::Program(error));
         }
+        let limit = limit.map(|limit| match limit {
+            terrarium_sandbox::Limit::Memory => Limit::Memory,
+            terrarium_sandbox::Limit::Processes => Limit::Processes,
+            terrarium_sandbox::Limit::Disk => Limit::Disk,
+        });
         Ok((phase, limit.or(turns)))
     }
 

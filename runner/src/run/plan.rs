@@ -12,16 +12,8 @@ use terrarium_policies::{Stage, Tools};
 use terrarium_receipt::record::Tier;
 
 use super::{Order, Step, phase::Launch};
-use crate::{
-    Context, Error, Result,
-    base::files,
-    host::{
-        launcher::{Access, Grant, Mount, Plan},
-        workspace::Workspace,
-    },
-    job::Places,
-    spec::shell,
-};
+use crate::{Context, Error, Result, base::files, host::workspace::Workspace, job::Places, spec::shell};
+use terrarium_sandbox::{Access, Grant, Limits, Mount, Plan};
 
 const PROMPT_FILE: &str = "prompt.md";
 
@@ -68,8 +60,9 @@ impl Launch<'_> {
         };
         let timeout =
             if matches!(stage, Stage::Proof) { job.record.proof_timeout_ms } else { job.record.timeout_ms };
+        let limits = job.setting.policy.limits;
         Ok(Plan {
-            sandbox: self.sandbox,
+            confinement: self.sandbox.confinement(),
             argv: [job.relocate(program, &places.workspace)]
                 .into_iter()
                 .chain(arguments.iter().map(Into::into))
@@ -83,7 +76,7 @@ impl Launch<'_> {
             network: job.network(stage),
             gateway_port: gateway,
             shows_sockets: job.setting.policy.grants(stage).read.iter().any(|path| path.is_dir()),
-            limits: job.setting.policy.limits,
+            limits: Limits { memory: limits.memory, processes: limits.processes, disk: limits.disk },
             timeout: Duration::from_millis(timeout),
             grants,
             mounts,

@@ -8,13 +8,11 @@ use super::{Begun, Runner, phase::Launch};
 use crate::{
     Context, Result,
     content::rules::Patterns,
-    host::{
-        launcher::{Access, Grant, Mount, Plan, Terminal},
-        workspace::Filter,
-    },
+    host::{launcher::Terminal, workspace::Filter},
     job::Job,
     run::door::{self, Door, Intake},
 };
+use terrarium_sandbox::{Access, Grant, Mount, Plan};
 
 const CONTROLLING: &str = "/dev/tty";
 /// These say what the user's terminal can show.

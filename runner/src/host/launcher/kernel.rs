@@ -2,11 +2,11 @@
 
 use std::{fs, os::unix::fs::MetadataExt, path::Path, time::Duration};
 
-use landlock::{CompatLevel, Compatible, Ruleset, RulesetAttr, Scope};
 use serde::{Deserialize, Serialize};
-use terrarium_receipt::record::{Limits, Protection, SandboxRecord, Tier};
+use terrarium_receipt::record::{Protection, SandboxRecord, Tier};
+use terrarium_sandbox::{Confinement, Limits, Network, Plan, Report};
 
-use super::{Launcher, Network, Plan, Report, sys};
+use super::Launcher;
 use crate::{Cancel, Error, Result, store::Store};
 
 /// The newest ABI whose rules terrarium uses.
@@ -29,7 +29,7 @@ pub struct Sandbox {
     /// The Landlock ABI in use: the kernel's, unless it is newer than terrarium or capped.
     pub(crate) abi: u8,
     /// Whether Landlock keeps signals and abstract sockets inside. Some kernels report ABI 6 without.
-    pub(super) scoped: bool,
+    scoped: bool,
 }
 
 impl Sandbox {
@@ -47,14 +47,12 @@ impl Sandbox {
                  in a container, its seccomp profile must allow the landlock_* calls",
             )
         };
-        let kernel = sys::landlock_abi().map_err(|error| unavailable(error.to_string()))?;
+        let kernel = terrarium_sandbox::landlock_abi().map_err(|error| unavailable(error.to_string()))?;
         let abi = u8::try_from(kernel).unwrap_or(u8::MAX).min(cap).min(NEWEST_ABI);
         if abi == 0 {
             return Err(unavailable(format!("{ABI_CAP} is 0")));
         }
-        let strict = || Ruleset::default().set_compatibility(CompatLevel::HardRequirement);
-        let scopes = Scope::Signal | Scope::AbstractUnixSocket;
-        let scoped = abi >= 6 && strict().scope(scopes).and_then(Ruleset::create).is_ok();
+        let scoped = abi >= 6 && terrarium_sandbox::can_scope();
         Ok(Self { tier: Tier::Portable, abi, scoped })
     }
 
@@ -95,11 +93,10 @@ impl Sandbox {
 
     /// Builds a whole sandbox of this kind, and runs nothing in it.
     pub(crate) fn try_out(self, staging: &Path) -> Result<(), String> {
-        let mut limits = Limits::default();
-        (limits.memory, limits.processes, limits.disk) = (u64::MAX, u64::MAX, u64::MAX);
+        let limits = Limits { memory: u64::MAX, processes: u64::MAX, disk: u64::MAX };
         let plan = Plan {
             on_terminal: false,
-            sandbox: self,
+            confinement: self.confinement(),
             argv: Vec::new(),
             env: Vec::new(),
             cwd: "/".into(),
@@ -121,6 +118,15 @@ impl Sandbox {
             Report::SetupFailed(why) => Err(why),
             other => Err(format!("a trial sandbox ended as {other:?}")),
         }
+    }
+
+    /// This sandbox, as a supervisor is told of it.
+    pub(crate) fn confinement(self) -> Confinement {
+        let tier = match self.tier {
+            Tier::Namespaces => terrarium_sandbox::Tier::Namespaces,
+            _ => terrarium_sandbox::Tier::Portable,
+        };
+        Confinement { tier, abi: self.abi, scoped: self.scoped }
     }
 
     /// What holds in this sandbox when the widest network of any phase is `network`.

@@ -19,9 +19,13 @@ use rustix::{
     process::Signal,
 };
 use terrarium_policies::Host;
-use terrarium_receipt::record::{Limit, Tier};
+use terrarium_receipt::record::Tier;
+use terrarium_sandbox::{
+    Limit, Network, Plan, Report,
+    protocol::{self, Mode},
+};
 
-use super::{Network, Plan, Report, Sandbox, Terminal, TierChoice, disk::DiskWatch, plan, supervisor};
+use super::{Sandbox, Terminal, TierChoice, disk::DiskWatch};
 use crate::{Cancel, Context, Error, Result, base::progress::Stream, store::Store};
 
 /// Supervisors that have reported. Tearing namespaces down is slow, and no run waits for that.
@@ -33,7 +37,7 @@ static SPARE: Mutex<Option<JoinHandle<Result<Launcher>>>> = Mutex::new(None);
 /// A supervisor that waits for its plan. Started early, it gets ready while the workspace is made.
 pub(crate) struct Launcher {
     supervisor: Option<Child>,
-    mode: &'static str,
+    mode: Mode,
     control: UnixStream,
     pipes: Vec<(Stream, io::PipeReader)>,
 }
@@ -41,11 +45,7 @@ pub(crate) struct Launcher {
 /// Starts the supervisor that the next run will most likely want, so that it loads and makes its
 /// namespaces on another core while this one reads the task. If it is not wanted, it exits.
 pub fn warm_up(choice: TierChoice, host: &Host) {
-    let mode = if choice == TierChoice::Only(Tier::Portable) {
-        supervisor::PORTABLE
-    } else {
-        supervisor::OWN_NETWORK
-    };
+    let mode = if choice == TierChoice::Only(Tier::Portable) { Mode::Portable } else { Mode::OwnNetwork };
     if let Ok(mut spare) = SPARE.lock() {
         let staging = Store::expected_staging(host);
         *spare = thread::Builder::new().spawn(move || Launcher::spawn(mode, staging)).ok();
@@ -55,10 +55,10 @@ pub fn warm_up(choice: TierChoice, host: &Host) {
 impl Launcher {
     pub(crate) fn start(sandbox: Sandbox, network: Network, staging: &Path) -> Result<Self> {
         let mode = match (sandbox.tier, network) {
-            (Tier::Namespaces, Network::Host) => supervisor::HOST_NETWORK,
-            (Tier::Namespaces, Network::Gateway) => supervisor::GATEWAY,
-            (Tier::Namespaces, _) => supervisor::OWN_NETWORK,
-            _ => supervisor::PORTABLE,
+            (Tier::Namespaces, Network::Host) => Mode::HostNetwork,
+            (Tier::Namespaces, Network::Gateway) => Mode::Gateway,
+            (Tier::Namespaces, _) => Mode::OwnNetwork,
+            _ => Mode::Portable,
         };
         let spare = SPARE.lock().ok().and_then(|mut spare| spare.take()?.join().ok()?.ok());
         spare
@@ -66,14 +66,14 @@ impl Launcher {
             .map_or_else(|| Self::spawn(mode, Some(staging.to_owned())), Ok)
     }
 
-    fn spawn(mode: &'static str, staging: Option<PathBuf>) -> Result<Self> {
+    fn spawn(mode: Mode, staging: Option<PathBuf>) -> Result<Self> {
         let start = || -> io::Result<Self> {
             let (control, theirs) = UnixStream::pair()?;
             let ((stdout, stdout_end), (stderr, stderr_end)) = (io::pipe()?, io::pipe()?);
             // In a group of its own, so that Ctrl-C reaches the runner alone.
             let supervisor = Command::new("/proc/self/exe")
-                .arg0(supervisor::NAME)
-                .arg(mode)
+                .arg0(protocol::NAME)
+                .arg(mode.name())
                 .args(staging)
                 .env_clear()
                 .process_group(0)
@@ -91,7 +91,7 @@ impl Launcher {
     /// must be asked for it, once. If there is none, the report will say why.
     pub(crate) fn listener(&self) -> Result<Option<TcpListener>> {
         match self.mode {
-            supervisor::GATEWAY => Ok(plan::receive_descriptor(&self.control).map(TcpListener::from)),
+            Mode::Gateway => Ok(protocol::receive_descriptor(&self.control).map(TcpListener::from)),
             _ => TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).map(Some).cannot("listen on loopback"),
         }
     }
@@ -106,7 +106,7 @@ impl Launcher {
     /// Has the sandbox built. Its program waits for [`run`](Self::run).
     pub(crate) fn send(&self, plan: &Plan) {
         // If the supervisor has given up already, its report will say why.
-        let _ = plan::send(&self.control, plan);
+        let _ = protocol::send(&self.control, plan);
     }
 
     /// Runs the `plan` that was sent to its end. `writable` are the host's folders in which it can use disk.
@@ -120,7 +120,7 @@ impl Launcher {
         output: &mut dyn FnMut(Stream, &[u8]) -> Result<()>,
     ) -> Result<Report> {
         let mut disk = DiskWatch::new(writable, plan.limits.disk);
-        let _ = (&self.control).write_all(&[supervisor::GO]);
+        let _ = (&self.control).write_all(&[protocol::GO]);
         let (mut cancelled, mut failure) = (false, None);
         loop {
             let (reported, readable) = self.wait(Some(cancel).filter(|_| !cancelled), &disk)?;
@@ -141,7 +141,7 @@ impl Launcher {
                 self.signal(Signal::KILL);
             }
         }
-        let mut report = plan::receive(&self.control).map_err(|_| {
+        let mut report = protocol::receive(&self.control).map_err(|_| {
             Error::host("the sandbox's supervisor died without a report").hint("something outside killed it")
         })?;
         for (_, pipe) in &self.pipes {

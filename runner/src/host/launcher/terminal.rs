@@ -22,7 +22,6 @@ use rustix::{
     },
 };
 
-use super::sys;
 use crate::{Cancel, Context, Result};
 
 /// How often the window's size is looked at, and the end of input is repeated.
@@ -42,7 +41,7 @@ impl Terminal {
         let open = || -> io::Result<Self> {
             let flags = OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC | OFlags::NONBLOCK;
             let master = rustix::fs::open("/dev/ptmx", flags, Mode::empty())?;
-            let slave = sys::open_slave(master.as_fd())?;
+            let slave = terrarium_sandbox::open_slave(master.as_fd())?;
             let modes = tcgetattr(stdio::stdin()).or_else(|_| {
                 tcgetattr(&slave).map(|mut modes| {
                     modes.local_modes.remove(LocalModes::ECHO);

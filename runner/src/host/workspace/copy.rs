@@ -21,8 +21,8 @@ use crate::{
     Context, Result,
     base::files,
     content::index::{self, Index},
-    host::launcher::{Access, Mount},
 };
+use terrarium_sandbox::{Access, Mount};
 
 /// Any more that run at once get a copy that is thrown away.
 const MOST_KEPT: usize = 16;

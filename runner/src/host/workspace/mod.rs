@@ -30,12 +30,10 @@ use crate::{
         progress::{Observer, Unobserved},
     },
     content::index::Index,
-    host::{
-        launcher::{Mount, MountKind},
-        snapshot::Snapshot,
-    },
+    host::snapshot::Snapshot,
     store::Store,
 };
+use terrarium_sandbox::{Mount, MountKind};
 
 /// From this many files, or bytes, on, an overlay is worth its one limit: renaming a folder is EXDEV.
 const WORTH_AN_OVERLAY: (u64, u64) = (3000, 256 << 20);

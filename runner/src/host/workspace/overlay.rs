@@ -20,11 +20,9 @@ use crate::{
     Context, Result,
     base::files::{self, Durability},
     content::index::{self, Content, Folder, Index},
-    host::{
-        launcher::{Mount, MountKind},
-        snapshot::Snapshot,
-    },
+    host::snapshot::Snapshot,
 };
+use terrarium_sandbox::{Mount, MountKind};
 
 pub(super) struct Overlay {
     layer: PathBuf,

@@ -15,11 +15,7 @@ use terrarium_policies::Host;
 use terrarium_receipt::record::Tier;
 pub use trial::{Attempted, Finding, Seen};
 
-use crate::{
-    Cancel, Context, Error, Result,
-    host::launcher::{self, Sandbox},
-    store::Health,
-};
+use crate::{Cancel, Context, Error, Result, host::launcher::Sandbox, store::Health};
 
 /// All that `terrarium doctor` found.
 #[derive(Debug, Serialize)]
@@ -78,7 +74,7 @@ pub fn diagnose(host: &Host, cancel: &Cancel) -> Result<Diagnosis> {
     let sandbox = Sandbox::portable();
     let kernel = Kernel {
         release: rustix::system::uname().release().to_string_lossy().into_owned(),
-        landlock_abi: launcher::kernel_abi(),
+        landlock_abi: terrarium_sandbox::landlock_abi().ok(),
         abi_in_use: sandbox.as_ref().ok().map(|sandbox| sandbox.abi),
     };
     let tried = sandbox.and_then(|sandbox| try_tiers(sandbox, host, cancel));

@@ -7,27 +7,27 @@ use std::{ffi::CString, io, mem::MaybeUninit, os::unix::ffi::OsStrExt, path::Pat
 use rustix::{process::Pid, thread::UnshareFlags};
 
 /// Proof that this is the supervisor, which starts no thread and owns all its descriptors.
-pub(super) struct Alone(());
+pub(crate) struct SingleThreaded(());
 
-impl Alone {
+impl SingleThreaded {
     /// Closes every inherited descriptor but the standard three, and blocks every signal.
     ///
     /// Only the supervisor calls this, as the first thing that its `main` does.
-    pub(super) fn begin() -> io::Result<Self> {
+    pub(crate) fn begin() -> io::Result<Self> {
         // SAFETY: nothing has been opened yet, so no value in this process owns a descriptor above 2.
         check(unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, 0) })?;
-        let alone = Self(());
-        alone.block_signals(true)?;
+        let this = Self(());
+        this.block_signals(true)?;
         // A signal that the user's shell ignored would stay ignored through `execve`.
         for signal in (1..32).filter(|signal| ![libc::SIGKILL, libc::SIGSTOP].contains(signal)) {
             // SAFETY: the default action runs no code of ours.
             unsafe { libc::signal(signal, libc::SIG_DFL) };
         }
-        Ok(alone)
+        Ok(this)
     }
 
     /// Blocks all signals, or none.
-    pub(super) fn block_signals(&self, all: bool) -> io::Result<()> {
+    pub(crate) fn block_signals(&self, all: bool) -> io::Result<()> {
         let mut set = MaybeUninit::<libc::sigset_t>::uninit();
         // SAFETY: the first call initialises the set, and the second only reads it.
         check(unsafe {
@@ -39,12 +39,12 @@ impl Alone {
     }
 
     /// Gives the child's id in the parent, and `None` in the child.
-    pub(super) fn fork(&self) -> io::Result<Option<Pid>> {
+    pub(crate) fn fork(&self) -> io::Result<Option<Pid>> {
         // SAFETY: there is one thread, so the child inherits no lock that is held.
         check(unsafe { libc::fork() }).map(|pid| Pid::from_raw(pid as i32))
     }
 
-    pub(super) fn unshare(&self, flags: UnshareFlags) -> io::Result<()> {
+    pub(crate) fn unshare(&self, flags: UnshareFlags) -> io::Result<()> {
         // SAFETY: unsharing can only surprise another thread, and there is none.
         Ok(unsafe { rustix::thread::unshare_unsafe(flags) }?)
     }
@@ -58,7 +58,7 @@ fn check(result: impl Into<i64>) -> io::Result<i64> {
 }
 
 /// The newest Landlock ABI that the kernel says it has.
-pub(super) fn landlock_abi() -> io::Result<i64> {
+pub fn landlock_abi() -> io::Result<i64> {
     const LANDLOCK_CREATE_RULESET_VERSION: u32 = 1;
     // SAFETY: with this flag the kernel reads no memory and makes no descriptor.
     check(unsafe {
@@ -72,7 +72,7 @@ pub(super) fn landlock_abi() -> io::Result<i64> {
 }
 
 /// Makes the mount at `path` read-only, and with `recursive` all the mounts below it.
-pub(super) fn make_read_only(path: &Path, recursive: bool) -> io::Result<()> {
+pub(crate) fn make_read_only(path: &Path, recursive: bool) -> io::Result<()> {
     let path = CString::new(path.as_os_str().as_bytes())?;
     let attr =
         libc::mount_attr { attr_set: libc::MOUNT_ATTR_RDONLY, attr_clr: 0, propagation: 0, userns_fd: 0 };
@@ -92,7 +92,7 @@ pub(super) fn make_read_only(path: &Path, recursive: bool) -> io::Result<()> {
 }
 
 /// Brings `lo` up, through any socket of its network namespace.
-pub(super) fn raise_loopback(socket: impl std::os::fd::AsFd) -> io::Result<()> {
+pub(crate) fn raise_loopback(socket: impl std::os::fd::AsFd) -> io::Result<()> {
     use std::os::fd::AsRawFd;
     let mut request = libc::ifreq {
         ifr_name: [0; libc::IFNAMSIZ],
@@ -104,7 +104,7 @@ pub(super) fn raise_loopback(socket: impl std::os::fd::AsFd) -> io::Result<()> {
 }
 
 /// Unlocks the slave of a new pty, and opens it.
-pub(super) fn open_slave(master: std::os::fd::BorrowedFd<'_>) -> io::Result<std::os::fd::OwnedFd> {
+pub fn open_slave(master: std::os::fd::BorrowedFd<'_>) -> io::Result<std::os::fd::OwnedFd> {
     use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
     let flags = libc::O_RDWR | libc::O_NOCTTY | libc::O_CLOEXEC;
     // SAFETY: neither call touches our memory, and the second gives a new descriptor that nothing else owns.
@@ -116,7 +116,7 @@ pub(super) fn open_slave(master: std::os::fd::BorrowedFd<'_>) -> io::Result<std:
 }
 
 /// The processor time of all reaped descendants, and the largest resident size of any one, in bytes.
-pub(super) fn reaped_usage() -> (Duration, u64) {
+pub(crate) fn reaped_usage() -> (Duration, u64) {
     // SAFETY: `rusage` is plain integers, for which zero is valid, and the kernel only writes to it.
     let usage = unsafe {
         let mut usage = MaybeUninit::<libc::rusage>::zeroed();

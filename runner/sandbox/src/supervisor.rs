@@ -4,6 +4,7 @@
 //! so that a descendant whose parent has gone becomes its child. It holds no key and no variable.
 
 use std::{
+    ffi::OsString,
     fs::File,
     io::{self, Read},
     net::{Ipv4Addr, TcpListener},
@@ -12,6 +13,14 @@ use std::{
     time::{Duration, Instant},
 };
 
+use crate::{
+    Ended, Limit, Plan, Report, Tier, confine,
+    error::Context,
+    namespaces,
+    processes::{self, Usage},
+    protocol::{self, Mode},
+    sys::{self, SingleThreaded},
+};
 use rustix::{
     event::{PollFd, PollFlags, Timespec, poll},
     process::{
@@ -19,24 +28,6 @@ use rustix::{
         pidfd_open, set_child_subreaper, set_dumpable_behavior, wait,
     },
 };
-use terrarium_receipt::record::{Limit, Tier};
-
-use super::{
-    Ended, Plan, Report, confine, namespaces,
-    plan::{self, Step},
-    processes::{self, Usage},
-    sys::{self, Alone},
-};
-
-/// The `argv[0]` that makes the binary a supervisor.
-pub(super) const NAME: &str = "terrarium-supervisor";
-pub(super) const PORTABLE: &str = "portable";
-pub(super) const OWN_NETWORK: &str = "namespaces";
-pub(super) const GATEWAY: &str = "namespaces-with-gateway";
-pub(super) const HOST_NETWORK: &str = "namespaces-with-host-network";
-
-/// What the runner sends when the workspace is ready for the program.
-pub(super) const GO: u8 = 0;
 
 /// How long a program has to exit after the first signal.
 const GRACE: Duration = Duration::from_secs(2);
@@ -48,76 +39,102 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 /// Every binary that runs tasks calls this first in its `main`.
 pub fn supervise_if_asked() {
     let mut args = std::env::args_os();
-    if args.next().is_none_or(|name| name != NAME) {
+    if args.next().is_none_or(|name| name != protocol::NAME) {
         return;
     }
-    let mode = args.next().unwrap_or_default();
-    let alone = Alone::begin().step("close inherited descriptors");
+    let Some(mode) = args.next().and_then(|name| Mode::from_name(&name)) else { exit(1) };
+    let staging = args.next();
+    let single_threaded = SingleThreaded::begin().cannot("close inherited descriptors");
     let Ok(control) = io::stdin().as_fd().try_clone_to_owned().map(UnixStream::from) else { exit(1) };
-    let mut entered = alone.and_then(|alone| match mode == PORTABLE {
-        true => Ok(alone),
-        false => namespaces::enter(&alone, mode != HOST_NETWORK).map(|()| alone),
-    });
-    if mode == GATEWAY {
-        // A socket stays in the network that made it. Through this one the runner listens inside.
-        let listen = |_| TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).step("listen on loopback");
-        let listener = entered.as_ref().map_err(Clone::clone).and_then(listen);
-        let _ = plan::send_descriptor(&control, listener.as_ref().ok().map(AsFd::as_fd));
-        entered = listener.and(entered);
+
+    let mut entered = single_threaded.and_then(|single_threaded| enter_namespaces(single_threaded, mode));
+    if mode == Mode::Gateway {
+        entered = send_listener(entered, &control);
     }
-    let report = entered.and_then(|alone| {
-        // A new store has no such folder yet.
-        let begun = args.next().filter(|at| mode != PORTABLE && namespaces::begin_root(at.as_ref()).is_ok());
-        // With no plan, the runner has no more use for us.
-        let Ok(plan) = plan::receive::<Plan>(&control) else { exit(0) };
-        if plan.sandbox.tier == Tier::Namespaces && begun.as_ref() != Some(&plan.staging) {
-            namespaces::begin_root(plan.staging.as_ref())?;
-        }
-        supervise(&alone, &plan, &control)
+    let report = entered.and_then(|single_threaded| {
+        let plan = await_plan(mode, staging, &control)?;
+        supervise(&single_threaded, &plan, &control)
     });
-    let _ = plan::send(&control, &report.unwrap_or_else(Report::SetupFailed));
+    // If this fails, the runner is dead and there is nobody to tell.
+    let _ = protocol::send(&control, &report.unwrap_or_else(Report::SetupFailed));
     exit(0)
 }
 
-fn supervise(alone: &Alone, plan: &Plan, control: &UnixStream) -> Result<Report, String> {
-    let hold = plan.hold.as_ref().map(File::open).transpose().step("open the run's folder")?;
-    hold.iter().try_for_each(File::lock_shared).step("lock the run's folder")?;
-    if plan.sandbox.tier == Tier::Namespaces {
+fn enter_namespaces(single_threaded: SingleThreaded, mode: Mode) -> Result<SingleThreaded, String> {
+    if mode != Mode::Portable {
+        namespaces::enter(&single_threaded, mode != Mode::HostNetwork)?;
+    }
+    Ok(single_threaded)
+}
+
+/// Gives the runner a socket that listens inside, as a socket stays in the network that made it.
+///
+/// The runner waits for this message, so it is also sent, without a socket, after a failure.
+fn send_listener<T>(entered: Result<T, String>, control: &UnixStream) -> Result<T, String> {
+    let listener = match &entered {
+        Ok(_) => TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).cannot("listen on loopback"),
+        Err(why) => Err(why.clone()),
+    };
+    let _ = protocol::send_descriptor(control, listener.as_ref().ok().map(AsFd::as_fd));
+    listener.and(entered)
+}
+
+/// Waits for the plan, and meanwhile begins the sandbox's root on the folder that the runner expects to use.
+fn await_plan(mode: Mode, expected_staging: Option<OsString>, control: &UnixStream) -> Result<Plan, String> {
+    let mut root_begun_at = None;
+    if mode != Mode::Portable
+        && let Some(staging) = expected_staging
+    {
+        // This fails in a new store, which has no such folder yet.
+        root_begun_at = namespaces::begin_root(staging.as_ref()).ok().map(|()| staging);
+    }
+    // A runner that sends no plan has no more use for this supervisor.
+    let Ok(plan) = protocol::receive::<Plan>(control) else { exit(0) };
+    if plan.confinement.tier == Tier::Namespaces && root_begun_at.as_ref() != Some(&plan.staging) {
+        namespaces::begin_root(plan.staging.as_ref())?;
+    }
+    Ok(plan)
+}
+
+fn supervise(single_threaded: &SingleThreaded, plan: &Plan, control: &UnixStream) -> Result<Report, String> {
+    let hold = plan.hold.as_ref().map(File::open).transpose().cannot("open the run's folder")?;
+    hold.iter().try_for_each(File::lock_shared).cannot("lock the run's folder")?;
+    if plan.confinement.tier == Tier::Namespaces {
         namespaces::finish_root(plan)?;
     }
-    set_child_subreaper(Some(getpid())).step("become a subreaper")?;
-    set_dumpable_behavior(DumpableBehavior::NotDumpable).step("hide the supervisor's memory")?;
+    set_child_subreaper(Some(getpid())).cannot("become a subreaper")?;
+    set_dumpable_behavior(DumpableBehavior::NotDumpable).cannot("hide the supervisor's memory")?;
 
     // The pipe closes on `execve`, which tells a failure to start from the program's own exit.
-    let (failure, failure_end) = io::pipe().step("make a pipe")?;
+    let (failure, failure_end) = io::pipe().cannot("make a pipe")?;
     let supervisor = getpid();
-    let Some(program) = alone.fork().step("fork")? else {
-        let _ = plan::send(&failure_end, &confine::exec(alone, plan, supervisor, control));
+    let Some(program) = single_threaded.fork().cannot("fork")? else {
+        let _ = protocol::send(&failure_end, &confine::exec(single_threaded, plan, supervisor, control));
         exit(127)
     };
     drop(failure_end);
-    let mut watch = Watch { plan, program, status: None, ended: Ended::default() };
-    let failed = plan::receive::<Report>(&failure);
+    let mut monitor = Monitor { plan, program, status: None, ended: Ended::default() };
+    let failed = protocol::receive::<Report>(&failure);
     let began = Instant::now();
     let watched = match failed {
         Ok(report) => Ok(Some(report)),
-        Err(_) => watch.until_the_end(control, began).map(|()| None),
+        Err(_) => monitor.until_the_end(control, began).map(|()| None),
     };
-    processes::kill_all(&mut |pid, status| watch.reaped(pid, status));
-    Ok(watched?.unwrap_or_else(|| Report::Ended(watch.finish(began))))
+    processes::kill_all(&mut |pid, status| monitor.reaped(pid, status));
+    Ok(watched?.unwrap_or_else(|| Report::Ended(monitor.finish(began))))
 }
 
-struct Watch<'a> {
+struct Monitor<'a> {
     plan: &'a Plan,
     program: Pid,
     status: Option<WaitStatus>,
     ended: Ended,
 }
 
-impl Watch<'_> {
+impl Monitor<'_> {
     /// Returns when the program has exited, or when it is time to kill it.
     fn until_the_end(&mut self, mut control: &UnixStream, began: Instant) -> Result<(), String> {
-        let exited = pidfd_open(self.program, PidfdFlags::empty()).step("watch the program")?;
+        let exited = pidfd_open(self.program, PidfdFlags::empty()).cannot("watch the program")?;
         let mut deadline = began + self.plan.timeout;
         let mut next_sample = began + SHORTEST_PAUSE;
         let mut stopping = false;
@@ -151,7 +168,8 @@ impl Watch<'_> {
             // The program is not reaped yet, so its group's id cannot have gone to another.
             let _ = kill_process_group(self.program, signal);
             if !stopping {
-                (stopping, deadline) = (true, now + GRACE);
+                stopping = true;
+                deadline = now + GRACE;
             }
         }
     }

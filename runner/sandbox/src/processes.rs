@@ -2,6 +2,7 @@
 
 use std::{collections::HashMap, fs, os::unix::fs::MetadataExt, time::Duration};
 
+use crate::{Limit, Limits, Plan, Tier};
 use rustix::{
     io::Errno,
     process::{
@@ -9,9 +10,6 @@ use rustix::{
         wait,
     },
 };
-use terrarium_receipt::record::{Limit, Limits, Tier};
-
-use super::Plan;
 
 /// Threads are not processes, but they too use up process ids.
 const THREADS_PER_PROCESS: u64 = 16;
@@ -21,7 +19,7 @@ const FEWEST_THREADS: u64 = 1024;
 ///
 /// Only its own children are signalled: until they are reaped, their ids cannot be reused. As each
 /// one dies, its children become ours, and the next round takes them.
-pub(super) fn kill_all(reaped: &mut impl FnMut(Pid, WaitStatus)) {
+pub(crate) fn kill_all(reaped: &mut impl FnMut(Pid, WaitStatus)) {
     let mut pause = Duration::from_micros(50);
     loop {
         match wait(WaitOptions::NOHANG) {
@@ -83,8 +81,8 @@ fn children(parent: Pid) -> Vec<Pid> {
 
 /// What the whole tree uses at one moment.
 #[derive(Default)]
-pub(super) struct Usage {
-    pub(super) memory: u64,
+pub(crate) struct Usage {
+    pub(crate) memory: u64,
     processes: u64,
     threads: u64,
     /// Disk held by files that are open but have no name, which no walk finds.
@@ -92,7 +90,7 @@ pub(super) struct Usage {
 }
 
 impl Usage {
-    pub(super) fn measure(plan: &Plan) -> Self {
+    pub(crate) fn measure(plan: &Plan) -> Self {
         let mut usage = Self::default();
         let (mut resident, mut unnamed) = (Vec::new(), HashMap::new());
         let mut pending = children(getpid());
@@ -113,7 +111,7 @@ impl Usage {
             |in_memory| unnamed.values().filter(|file| file.0 == in_memory).map(|file| file.1).sum::<u64>();
         usage.unnamed_files = held(false);
         let unmapped =
-            held(true) + if plan.sandbox.tier == Tier::Namespaces { private_shared_memory() } else { 0 };
+            held(true) + if plan.confinement.tier == Tier::Namespaces { private_shared_memory() } else { 0 };
         // Shared memory is seen both where it is mapped and where it is kept, and counts once.
         let total = |parts: &[(u64, u64)]| {
             parts.iter().map(|part| part.0).sum::<u64>()
@@ -135,7 +133,7 @@ impl Usage {
         usage
     }
 
-    pub(super) fn exceeds(&self, limits: &Limits) -> Option<Limit> {
+    pub(crate) fn exceeds(&self, limits: &Limits) -> Option<Limit> {
         let most_threads = limits.processes.saturating_mul(THREADS_PER_PROCESS).max(FEWEST_THREADS);
         if self.processes > limits.processes || self.threads > most_threads {
             Some(Limit::Processes)

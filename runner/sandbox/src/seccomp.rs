@@ -2,15 +2,13 @@
 
 use std::collections::BTreeMap;
 
+use crate::{Network, Plan, Tier, error::Context};
 use libc::{c_int, c_long};
 use rustix::process::Pid;
 use seccompiler::{
     BackendError, BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter,
     SeccompRule, sock_filter,
 };
-use terrarium_receipt::record::Tier;
-
-use super::{Network, Plan, plan::Step};
 
 /// A test of one argument, by its position. All but `NotNull` look at the low 32 bits, as the
 /// kernel does for these calls, so that high bits cannot hide a value.
@@ -51,11 +49,11 @@ fn absent(plan: &Plan) -> Refused {
     calls.always(&[libc::SYS_io_uring_setup, libc::SYS_io_uring_enter, libc::SYS_io_uring_register]);
     // Its flags are behind a pointer.
     calls.always(&[libc::SYS_clone3]);
-    if plan.sandbox.tier == Tier::Portable && plan.sandbox.abi < 3 {
+    if plan.confinement.tier == Tier::Portable && plan.confinement.abi < 3 {
         // So are these, and O_TRUNC must be seen.
         calls.always(&[libc::SYS_openat2]);
     }
-    if plan.sandbox.tier == Tier::Portable && !plan.sandbox.scoped {
+    if plan.confinement.tier == Tier::Portable && !plan.confinement.scoped {
         // Its target is behind a descriptor, and could be the supervisor.
         calls.always(&[libc::SYS_pidfd_send_signal]);
     }
@@ -82,13 +80,13 @@ fn denied(plan: &Plan, supervisor: Pid) -> Refused {
         libc::SYS_sched_setattr,
     ];
     // Starving a process. In a pid namespace the only one to shield is the supervisor.
-    let other = |at| if plan.sandbox.tier == Tier::Namespaces { Is(at, 1) } else { IsNot(at, 0) };
+    let other = |at| if plan.confinement.tier == Tier::Namespaces { Is(at, 1) } else { IsNot(at, 0) };
     calls.when(&[libc::SYS_prlimit64], &[other(0), NotNull(2)]);
     calls.when(&scheduling, &[other(0)]);
     calls.when(&[libc::SYS_setpriority, libc::SYS_ioprio_set], &[other(1)]);
     calls.when(&[libc::SYS_setpriority], &[IsNot(0, libc::PRIO_PROCESS as c_int)]);
     calls.when(&[libc::SYS_ioprio_set], &[IsNot(0, IOPRIO_WHO_PROCESS)]);
-    if plan.sandbox.tier == Tier::Portable {
+    if plan.confinement.tier == Tier::Portable {
         deny_what_namespaces_hide(&mut calls, plan, supervisor);
     }
     calls
@@ -97,13 +95,13 @@ fn denied(plan: &Plan, supervisor: Pid) -> Refused {
 /// Sockets go by an allow-list of families, types and protocols.
 fn deny_sockets(calls: &mut Refused, plan: &Plan) {
     let socket = &[libc::SYS_socket];
-    let own_network = plan.sandbox.tier == Tier::Namespaces && plan.network != Network::Host;
+    let own_network = plan.confinement.tier == Tier::Namespaces && plan.network != Network::Host;
     let internet = own_network || plan.network != Network::Off;
     // A path is out of reach behind pivot_root or from ABI 9, and an abstract name in another
     // network namespace or with scoping. A read-only mount does not stop a connection.
     let paths_closed =
-        (plan.sandbox.tier == Tier::Namespaces && !plan.shows_sockets) || plan.sandbox.abi >= 9;
-    let unix = paths_closed && (own_network || plan.sandbox.scoped);
+        (plan.confinement.tier == Tier::Namespaces && !plan.shows_sockets) || plan.confinement.abi >= 9;
+    let unix = paths_closed && (own_network || plan.confinement.scoped);
 
     let families = [
         (libc::AF_NETLINK, true),
@@ -146,7 +144,7 @@ fn deny_what_namespaces_hide(calls: &mut Refused, plan: &Plan, supervisor: Pid) 
     calls.always(&[libc::SYS_msgget, libc::SYS_msgsnd, libc::SYS_msgrcv, libc::SYS_msgctl]);
     calls.always(&[libc::SYS_semget, libc::SYS_semop, libc::SYS_semtimedop, libc::SYS_semctl]);
     calls.always(&[libc::SYS_mq_open, libc::SYS_mq_unlink]);
-    if plan.sandbox.abi < 3 {
+    if plan.confinement.abi < 3 {
         // Landlock does not see truncation yet. Through a file opened for writing it still works.
         calls.always(&[libc::SYS_truncate]);
         for not_for_writing in [libc::O_RDONLY, libc::O_ACCMODE] {
@@ -157,7 +155,7 @@ fn deny_what_namespaces_hide(calls: &mut Refused, plan: &Plan, supervisor: Pid) 
             calls.when(&[libc::SYS_open], &truncates(1));
         }
     }
-    if !plan.sandbox.scoped {
+    if !plan.confinement.scoped {
         // Signals cannot be kept in, but the supervisor must live to kill the rest.
         let id = supervisor.as_raw_pid();
         let senders =
@@ -172,11 +170,11 @@ fn deny_what_namespaces_hide(calls: &mut Refused, plan: &Plan, supervisor: Pid) 
     }
 }
 
-pub(super) fn install(plan: &Plan, supervisor: Pid) -> Result<(), String> {
-    let absent = compile(absent(plan), libc::ENOSYS).step("compile a seccomp filter")?;
-    let denied = compile(denied(plan, supervisor), libc::EPERM).step("compile a seccomp filter")?;
+pub(crate) fn install(plan: &Plan, supervisor: Pid) -> Result<(), String> {
+    let absent = compile(absent(plan), libc::ENOSYS).cannot("compile a seccomp filter")?;
+    let denied = compile(denied(plan, supervisor), libc::EPERM).cannot("compile a seccomp filter")?;
     for filter in [[refuse_x32(), absent].concat(), denied] {
-        seccompiler::apply_filter(&filter).step("install a seccomp filter")?;
+        seccompiler::apply_filter(&filter).cannot("install a seccomp filter")?;
     }
     Ok(())
 }

@@ -21,42 +21,42 @@ use rustix::{
     thread::UnshareFlags,
 };
 
-use super::{
+use crate::{
     Mount, MountKind, Plan,
     confine::DEVICES,
-    plan::Step,
-    sys::{self, Alone},
+    error::Context,
+    sys::{self, SingleThreaded},
 };
 
 /// Makes the namespaces, and returns in their process 1. When that exits, the kernel kills the rest.
-pub(super) fn enter(alone: &Alone, own_network: bool) -> Result<(), String> {
+pub(crate) fn enter(single_threaded: &SingleThreaded, own_network: bool) -> Result<(), String> {
     let (uid, gid) = (geteuid().as_raw(), getegid().as_raw());
     let mut flags = UnshareFlags::NEWUSER | UnshareFlags::NEWNS | UnshareFlags::NEWPID | UnshareFlags::NEWIPC;
     flags.set(UnshareFlags::NEWNET, own_network);
-    alone.unshare(flags).step("make a user namespace")?;
+    single_threaded.unshare(flags).cannot("make a user namespace")?;
     // The user keeps their own ids, so files have the same owner inside and out.
-    fs::write("/proc/self/setgroups", "deny").step("give up setgroups")?;
-    fs::write("/proc/self/uid_map", format!("{uid} {uid} 1")).step("map the user id")?;
-    fs::write("/proc/self/gid_map", format!("{gid} {gid} 1")).step("map the group id")?;
-    if let Some(init) = alone.fork().step("fork")? {
+    fs::write("/proc/self/setgroups", "deny").cannot("give up setgroups")?;
+    fs::write("/proc/self/uid_map", format!("{uid} {uid} 1")).cannot("map the user id")?;
+    fs::write("/proc/self/gid_map", format!("{gid} {gid} 1")).cannot("map the group id")?;
+    if let Some(init) = single_threaded.fork().cannot("fork")? {
         let _ = waitpid(Some(init), WaitOptions::empty());
         exit(0);
     }
-    set_parent_process_death_signal(Some(Signal::KILL)).step("follow the parent in death")?;
+    set_parent_process_death_signal(Some(Signal::KILL)).cannot("follow the parent in death")?;
     // Its process group would otherwise be one that has no id in this namespace.
-    rustix::process::setsid().step("start a session")?;
+    rustix::process::setsid().cannot("start a session")?;
     mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)
-        .step("make mounts private")?;
+        .cannot("make mounts private")?;
     if own_network {
         let socket =
-            rustix::net::socket(AddressFamily::INET, SocketType::DGRAM, None).step("make a socket")?;
-        sys::raise_loopback(socket).step("bring loopback up")?;
+            rustix::net::socket(AddressFamily::INET, SocketType::DGRAM, None).cannot("make a socket")?;
+        sys::raise_loopback(socket).cannot("bring loopback up")?;
     }
     Ok(())
 }
 
 /// Mounts on `staging` what every sandbox has. That needs no plan, so it can be done while one is made.
-pub(super) fn begin_root(staging: &Path) -> Result<(), String> {
+pub(crate) fn begin_root(staging: &Path) -> Result<(), String> {
     let root = Root(staging);
     let plain = MountFlags::NOSUID | MountFlags::NODEV;
     root.fresh("tmpfs", "/", plain, "mode=755")?;
@@ -76,23 +76,23 @@ pub(super) fn begin_root(staging: &Path) -> Result<(), String> {
     let links = [("fd", ""), ("stdin", "/0"), ("stdout", "/1"), ("stderr", "/2")];
     let links = links.map(|(name, fd)| (name, format!("/proc/self/fd{fd}")));
     for (name, target) in links.into_iter().chain([("ptmx", "pts/ptmx".to_owned())]) {
-        symlink(target, root.path(Path::new("/dev").join(name))).step(format_args!("link /dev/{name}"))?;
+        symlink(target, root.path(Path::new("/dev").join(name))).cannot(format_args!("link /dev/{name}"))?;
     }
     Ok(())
 }
 
 /// Adds the plan's mounts to that root, and leaves the host's behind.
-pub(super) fn finish_root(plan: &Plan) -> Result<(), String> {
+pub(crate) fn finish_root(plan: &Plan) -> Result<(), String> {
     let root = Root(Path::new(&plan.staging));
     // Parents come before what is mounted inside them.
     let mut mounts: Vec<_> = plan.mounts.iter().collect();
     mounts.sort_by_key(|mount| Path::new(&mount.at));
     mounts.into_iter().try_for_each(|mount| root.add(mount))?;
 
-    sys::make_read_only(root.0, false).step("make the new root read-only")?;
-    chdir(root.0).step("enter the new root")?;
-    pivot_root(".", ".").step("pivot to the new root")?;
-    unmount(".", UnmountFlags::DETACH).step("detach the host's root")
+    sys::make_read_only(root.0, false).cannot("make the new root read-only")?;
+    chdir(root.0).cannot("enter the new root")?;
+    pivot_root(".", ".").cannot("pivot to the new root")?;
+    unmount(".", UnmountFlags::DETACH).cannot("detach the host's root")
 }
 
 struct Root<'a>(&'a Path);
@@ -111,9 +111,9 @@ impl Root<'_> {
         options: &str,
     ) -> Result<(), String> {
         let (at, path) = (at.as_ref().display(), self.path(&at));
-        fs::create_dir_all(&path).step(format_args!("make {at}"))?;
-        let options = CString::new(options).step("write mount options")?;
-        mount(kind, &path, kind, flags, &*options).step(format_args!("mount {kind} at {at}"))
+        fs::create_dir_all(&path).cannot(format_args!("make {at}"))?;
+        let options = CString::new(options).cannot("write mount options")?;
+        mount(kind, &path, kind, flags, &*options).cannot(format_args!("mount {kind} at {at}"))
     }
 
     fn add(&self, Mount { at, kind }: &Mount) -> Result<(), String> {
@@ -123,7 +123,7 @@ impl Root<'_> {
             // Inside a folder that is bound from the host, the link is there already.
             MountKind::Link { .. } if path.symlink_metadata().is_ok() => Ok(()),
             MountKind::Link { target } => {
-                make_parent().and_then(|()| symlink(target, &path)).step(format_args!("link {shown}"))
+                make_parent().and_then(|()| symlink(target, &path)).cannot(format_args!("link {shown}"))
             }
             MountKind::Bind { from, writable } => {
                 if path.symlink_metadata().is_err() {
@@ -131,13 +131,13 @@ impl Root<'_> {
                         true => fs::create_dir_all(&path),
                         false => make_parent().and_then(|()| File::create(&path)).map(drop),
                     };
-                    made.step(format_args!("make {shown}"))?;
+                    made.cannot(format_args!("make {shown}"))?;
                 }
-                mount_bind_recursive(from, &path).step(format_args!("bind {shown}"))?;
+                mount_bind_recursive(from, &path).cannot(format_args!("bind {shown}"))?;
                 if *writable {
                     return Ok(());
                 }
-                sys::make_read_only(&path, true).step(format_args!("make {shown} read-only"))
+                sys::make_read_only(&path, true).cannot(format_args!("make {shown} read-only"))
             }
             MountKind::Overlay { lower, upper, work } => {
                 // Naming the layers by descriptor keeps commas and colons out of the options.
@@ -145,7 +145,7 @@ impl Root<'_> {
                     |path: &OsString| rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty());
                 let layers: Result<Vec<_>, _> = [upper, work, lower].into_iter().map(open).collect();
                 let layers =
-                    layers.map_err(io::Error::from).step(format_args!("open the layers of {shown}"))?;
+                    layers.map_err(io::Error::from).cannot(format_args!("open the layers of {shown}"))?;
                 let names: Vec<_> =
                     layers.iter().map(|fd| format!("/proc/self/fd/{}", fd.as_raw_fd())).collect();
                 let (upper, work, lower) = (&names[0], &names[1], &names[2]);

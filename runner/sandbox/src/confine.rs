@@ -7,6 +7,7 @@ use std::{
     process::Command,
 };
 
+use crate::{Access, Grant, Network, Plan, Report, Tier, error::Context, seccomp, sys::SingleThreaded};
 use landlock::{
     ABI, Access as _, AccessFs, AccessNet, BitFlags, CompatLevel, Compatible, NetPort, PathBeneath, Ruleset,
     RulesetAttr, RulesetCreatedAttr, RulesetError, RulesetStatus, Scope,
@@ -18,16 +19,24 @@ use rustix::{
     },
     thread::{CapabilitySet, CapabilitySets, set_capabilities, set_no_new_privs},
 };
-use terrarium_receipt::record::Tier;
-
-use super::{Access, Grant, Network, Plan, Report, plan::Step, seccomp, sys::Alone};
 
 /// The devices that every program may use.
-pub(crate) const DEVICES: [&str; 5] = ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom"];
+pub const DEVICES: [&str; 5] = ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom"];
+
+/// Whether Landlock can keep signals and abstract sockets inside. Some kernels report ABI 6 and cannot.
+pub fn can_scope() -> bool {
+    let strict = Ruleset::default().set_compatibility(CompatLevel::HardRequirement);
+    strict.scope(Scope::Signal | Scope::AbstractUnixSocket).and_then(Ruleset::create).is_ok()
+}
 
 /// Becomes the program. It returns only if that fails.
-pub(super) fn exec(alone: &Alone, plan: &Plan, supervisor: Pid, mut control: &UnixStream) -> Report {
-    if let Err(why) = confine(alone, plan, supervisor) {
+pub(crate) fn exec(
+    single_threaded: &SingleThreaded,
+    plan: &Plan,
+    supervisor: Pid,
+    mut control: &UnixStream,
+) -> Report {
+    if let Err(why) = confine(single_threaded, plan, supervisor) {
         return Report::SetupFailed(why);
     }
     // The runner fills the workspace while the sandbox is built, and says when it has.
@@ -39,44 +48,45 @@ pub(super) fn exec(alone: &Alone, plan: &Plan, supervisor: Pid, mut control: &Un
     Report::ExecFailed(error.raw_os_error().unwrap_or(libc::EINVAL))
 }
 
-fn confine(alone: &Alone, plan: &Plan, supervisor: Pid) -> Result<(), String> {
+fn confine(single_threaded: &SingleThreaded, plan: &Plan, supervisor: Pid) -> Result<(), String> {
     // A session of its own has no terminal to type into, and no process group to share.
-    setsid().step("start a session")?;
+    setsid().cannot("start a session")?;
     // This replaces the supervisor's socket. Every other descriptor closes on exec.
     let stdin =
-        File::options().read(true).write(plan.on_terminal).open(&plan.stdin).step("open standard input")?;
+        File::options().read(true).write(plan.on_terminal).open(&plan.stdin).cannot("open standard input")?;
     if plan.on_terminal {
-        rustix::process::ioctl_tiocsctty(&stdin).step("take the terminal")?;
+        rustix::process::ioctl_tiocsctty(&stdin).cannot("take the terminal")?;
         rustix::stdio::dup2_stdout(&stdin)
             .and_then(|()| rustix::stdio::dup2_stderr(&stdin))
-            .step("write to the terminal")?;
+            .cannot("write to the terminal")?;
     }
-    rustix::stdio::dup2_stdin(stdin).step("set standard input")?;
-    chdir(&plan.cwd).step("enter the workspace")?;
+    rustix::stdio::dup2_stdin(stdin).cannot("set standard input")?;
+    chdir(&plan.cwd).cannot("enter the workspace")?;
     lower_limit(Resource::Core, 0)?;
     // One file can grow faster than the disk is sampled. It stops just past the limit.
     lower_limit(Resource::Fsize, plan.limits.disk.saturating_add(4096))?;
 
-    set_no_new_privs(true).step("set no_new_privs")?;
+    set_no_new_privs(true).cannot("set no_new_privs")?;
     restrict_paths(plan)?;
     // Under no_new_privs, exec cannot give back more than is permitted now, not even to root.
     let none = CapabilitySet::empty();
     set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })
-        .step("drop capabilities")?;
-    set_parent_process_death_signal(Some(Signal::KILL)).step("follow the supervisor in death")?;
+        .cannot("drop capabilities")?;
+    set_parent_process_death_signal(Some(Signal::KILL)).cannot("follow the supervisor in death")?;
     seccomp::install(plan, supervisor)?;
-    alone.block_signals(false).step("unblock signals")
+    single_threaded.block_signals(false).cannot("unblock signals")
 }
 
 fn lower_limit(resource: Resource, to: u64) -> Result<(), String> {
     let most = Some(getrlimit(resource).maximum.map_or(to, |most| most.min(to)));
-    setrlimit(resource, Rlimit { current: most, maximum: most }).step(format_args!("limit {resource:?}"))
+    setrlimit(resource, Rlimit { current: most, maximum: most }).cannot(format_args!("limit {resource:?}"))
 }
 
 fn restrict_paths(plan: &Plan) -> Result<(), String> {
-    let abi = ABI::from(i32::from(plan.sandbox.abi));
-    let mut ruleset = handle(plan, abi).and_then(Ruleset::create).step("make a Landlock ruleset")?;
-    for Grant { path, access } in plan.grants.iter().chain(&own_grants(plan.sandbox.tier)) {
+    let abi = ABI::from(i32::from(plan.confinement.abi));
+    let mut ruleset =
+        deny_everything(plan, abi).and_then(Ruleset::create).cannot("make a Landlock ruleset")?;
+    for Grant { path, access } in plan.grants.iter().chain(&own_grants(plan.confinement.tier)) {
         // A path that is not there needs no rule, and leaving one out only denies more.
         let Ok(fd) = rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty()) else { continue };
         let mut rights = match access {
@@ -85,7 +95,7 @@ fn restrict_paths(plan: &Plan) -> Result<(), String> {
             Access::Use => AccessFs::from_read(abi) | AccessFs::WriteFile,
             Access::Write => AccessFs::from_all(abi) & !(AccessFs::MakeChar | AccessFs::MakeBlock),
         };
-        if plan.sandbox.tier == Tier::Namespaces && path == "/tmp" {
+        if plan.confinement.tier == Tier::Namespaces && path == "/tmp" {
             // A right reaches all that is mounted below, such as a read grant in the host's /tmp.
             // The sandbox's own sockets need no right.
             rights &= !AccessFs::ResolveUnix;
@@ -93,35 +103,38 @@ fn restrict_paths(plan: &Plan) -> Result<(), String> {
         if !rustix::fs::fstat(&fd).is_ok_and(|stat| FileType::from_raw_mode(stat.st_mode).is_dir()) {
             rights &= AccessFs::from_file(abi);
         }
-        ruleset =
-            ruleset.add_rule(PathBeneath::new(fd, rights)).step(format_args!("grant {}", path.display()))?;
+        ruleset = ruleset
+            .add_rule(PathBeneath::new(fd, rights))
+            .cannot(format_args!("grant {}", path.display()))?;
     }
-    if let Some(port) = plan.gateway_port.filter(|_| filters_ports(plan)) {
+    if let Some(port) = plan.gateway_port
+        && filters_ports(plan)
+    {
         ruleset =
-            ruleset.add_rule(NetPort::new(port, AccessNet::ConnectTcp)).step("grant the gateway's port")?;
+            ruleset.add_rule(NetPort::new(port, AccessNet::ConnectTcp)).cannot("grant the gateway's port")?;
     }
-    match ruleset.restrict_self().step("enforce Landlock")?.ruleset {
+    match ruleset.restrict_self().cannot("enforce Landlock")?.ruleset {
         RulesetStatus::FullyEnforced => Ok(()),
         status => Err(format!("Landlock is {status:?}")),
     }
 }
 
 /// Everything that this ABI can deny is denied. The crate's default would settle for less in silence.
-fn handle(plan: &Plan, abi: ABI) -> Result<Ruleset, RulesetError> {
+fn deny_everything(plan: &Plan, abi: ABI) -> Result<Ruleset, RulesetError> {
     let mut ruleset = Ruleset::default()
         .set_compatibility(CompatLevel::HardRequirement)
         .handle_access(AccessFs::from_all(abi))?;
     if filters_ports(plan) {
         ruleset = ruleset.handle_access(AccessNet::from_all(abi))?;
     }
-    if plan.sandbox.scoped {
+    if plan.confinement.scoped {
         ruleset = ruleset.scope(Scope::Signal | Scope::AbstractUnixSocket)?;
     }
     Ok(ruleset)
 }
 
 fn filters_ports(plan: &Plan) -> bool {
-    plan.sandbox.tier == Tier::Portable && plan.network != Network::Host && plan.sandbox.abi >= 4
+    plan.confinement.tier == Tier::Portable && plan.network != Network::Host && plan.confinement.abi >= 4
 }
 
 /// What every sandbox of a tier grants. In the portable tier, `/dev/shm` and the ptys are the host's.
