@@ -96,12 +96,12 @@ fn callers(folders: &[&str], name: &str, as_method: bool) -> Vec<String> {
 #[test]
 fn one_function_judges_and_signs() {
     let (product, run) = (["cli", "controller/src", "runner/src"], ["runner/src/run"]);
-    assert_eq!(callers(&product, "sign", false), ["keep"], "only `keep` signs a result");
+    assert_eq!(callers(&product, "sign", false), ["sign_and_store"], "only `sign_and_store` signs a result");
     assert_eq!(callers(&run, "judge", false), ["seal"], "only `seal` gives a verdict");
     // A loop's closing receipt is not judged: every verifier checks its chain in place of that.
-    assert_eq!(callers(&run, "keep", true), ["seal", "sign_closing"]);
+    assert_eq!(callers(&run, "sign_and_store", true), ["seal", "sign_closing"]);
     // A worker's receipt was sealed on its own host.
-    assert_eq!(callers(&run, "keep_signed", true), ["finish_remotely", "keep"]);
+    assert_eq!(callers(&run, "store_signed", true), ["finish_remotely", "sign_and_store"]);
     let (_, text) = &sources("runner/src/run/judge.rs")[0];
     assert!(tokens(text).contains(&"Passed"));
     for (path, text) in sources(run[0]).iter().filter(|(path, _)| !path.ends_with("/judge.rs")) {

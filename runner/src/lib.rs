@@ -28,8 +28,8 @@ mod services;
 
 pub use base::{
     cancel::Cancel,
+    cancel_fifo::CancelFifo,
     config,
-    doorbell::Doorbell,
     error::{Context, Error, ErrorKind, Result},
     files,
     watch::Watch,
@@ -48,7 +48,22 @@ pub mod sandbox {
     };
 }
 
-/// The channel from a driving agent's sandbox to its controller.
+// DEPRECATE CancelFifo
+pub type Doorbell = CancelFifo;
+
+/// The former names of [`run::agent_ipc`].
 pub mod door {
-    pub use crate::run::door::{Door, Inside, Intake, Line};
+    use crate::run::agent_ipc;
+
+    // DEPRECATE run::agent_ipc::AgentListener
+    pub type Door = agent_ipc::AgentListener;
+
+    // DEPRECATE run::agent_ipc::AgentClient
+    pub type Inside = agent_ipc::AgentClient;
+
+    // DEPRECATE run::agent_ipc::TreeExchange
+    pub type Intake<'a> = agent_ipc::TreeExchange<'a>;
+
+    // DEPRECATE run::agent_ipc::Connection
+    pub type Line = agent_ipc::Connection;
 }

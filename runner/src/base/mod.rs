@@ -1,8 +1,8 @@
 //! What every other layer needs: errors, files, cancelling, progress and the user's config.
 
 pub(crate) mod cancel;
+pub(crate) mod cancel_fifo;
 pub mod config;
-pub(crate) mod doorbell;
 pub(crate) mod error;
 pub mod files;
 pub(crate) mod parallel;

@@ -10,9 +10,9 @@ use terrarium_receipt::record::Tier;
 
 use super::{
     Job,
+    exec_diagnosis::install_of,
     explain::{Presence, real},
-    obstacle::install_of,
-    remedy::{self, Snippet},
+    grant_suggestion::{self, Snippet},
 };
 use crate::{
     host::snapshot::{Reading, Snapshot},
@@ -103,7 +103,7 @@ impl Adviser<'_> {
     }
 
     fn opens(&self, path: &Path, write: bool) -> bool {
-        self.job.reach(self.stage).opens(path, write).is_some()
+        self.job.fs_access(self.stage).opens(path, write).is_some()
     }
 
     /// Notes a finding, and says whether there was room for it.
@@ -230,7 +230,7 @@ impl Adviser<'_> {
             if self.is_portable() {
                 self.find(format!("{} is closed in the portable tier: use $TMPDIR", place.display()));
             }
-        } else if let Some(opening) = self.job.reach(self.stage).opens(place, false) {
+        } else if let Some(opening) = self.job.fs_access(self.stage).opens(place, false) {
             if denied && opening.rule.starts_with("policy") {
                 self.propose(place, true, "may be read but not written");
             } else if denied && writing {
@@ -242,7 +242,8 @@ impl Adviser<'_> {
             }
         } else {
             let install = install_of(place);
-            let is_safe = !write && remedy::objection(&install, &self.store, &self.job.host).is_none();
+            let is_safe =
+                !write && grant_suggestion::objection(&install, &self.store, &self.job.host).is_none();
             self.propose(if is_safe { &install } else { place }, write, "is outside every grant");
         }
     }
@@ -251,7 +252,7 @@ impl Adviser<'_> {
         let holds_checkout =
             self.job.setting.source.starts_with(path).then_some("it holds the checkout itself");
         let shown = self.job.host.abbreviate(path);
-        match remedy::objection(path, &self.store, &self.job.host).or(holds_checkout) {
+        match grant_suggestion::objection(path, &self.store, &self.job.host).or(holds_checkout) {
             Some(why) => {
                 self.find(format!("{shown} {state}; no grant is proposed, because {why}"));
             }
@@ -279,7 +280,7 @@ impl Adviser<'_> {
         for inside in missed.iter().filter_map(|path| path.strip_prefix(&setting.source).ok()) {
             let Ok(Presence::LeftOut(path)) = setting.presence(&snapshot, inside) else { continue };
             let finding = format!("{path} is ignored, so the workspace lacks it");
-            if remedy::is_named_like_a_secret(inside) {
+            if grant_suggestion::is_named_like_a_secret(inside) {
                 self.find(format!(
                     "{finding}; such a file often holds credentials, so no `carry` is proposed"
                 ));
@@ -294,7 +295,7 @@ impl Adviser<'_> {
         let carry = self.left_out();
         let (setting, mut advice) = (&self.job.setting, self.findings);
         advice.extend(carry.map(|paths| {
-            let line = remedy::carry_line(setting, &paths);
+            let line = grant_suggestion::carry_line(setting, &paths);
             format!(
                 "to carry that, put this in the task file, then run `terrarium policy allow` on it:\n  {line}"
             )

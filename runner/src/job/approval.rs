@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use terrarium_policies::{Carry, Policy, Tools};
 
-use super::{Given, Setting};
+use super::{Setting, TaskSource};
 use crate::{Error, Result, store::Store};
 
 /// Ignored folders that hold dependencies and build output, and so need no approval to be carried.
@@ -60,7 +60,7 @@ pub(super) fn requests(setting: &Setting, policy_is_users: bool) -> Vec<Request>
     requests
 }
 
-pub(super) fn require(requests: &[Request], given: &Given, store: &Store) -> Result<()> {
+pub(super) fn require(requests: &[Request], given: &TaskSource, store: &Store) -> Result<()> {
     let mut message = String::new();
     for request in requests {
         if !request.is_approved(store)? {

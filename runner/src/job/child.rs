@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use terrarium_policies::{AgentPreset, Host};
 use terrarium_receipt::record::Command;
 
-use super::{Given, Options};
+use super::{Options, TaskSource};
 use crate::{
     Error, Result,
     base::config::Config,
@@ -30,12 +30,12 @@ pub(crate) struct Child {
 
 impl Child {
     pub(super) fn resolve(
-        given: &Given,
+        given: &TaskSource,
         options: &Options,
         host: &Host,
         notes: &mut Vec<String>,
     ) -> Result<Self> {
-        let Given { task, path } = given;
+        let TaskSource { task, path } = given;
         let name = path.as_ref().map_or("the command".into(), |path| path.to_string_lossy());
         if options.agent.is_some() && (task.run.is_some() || task.agent.is_some()) {
             notes.push(format!("--agent is not used, because {name} says what to run"));

@@ -7,8 +7,8 @@ use terrarium_policies::{Host, Stage};
 use terrarium_receipt::record::Tier;
 
 use super::{
-    Reach, Setting,
-    remedy::{self, Snippet},
+    FsAccess, Setting,
+    grant_suggestion::{self, Snippet},
 };
 use crate::{
     Result,
@@ -66,7 +66,7 @@ impl Setting {
         host: &Host,
     ) -> Result<Explanation> {
         let (path, tier) = (real(named), Sandbox::choose(tier, store)?.0.tier);
-        let reach = Reach::of(self, stage, store.root())?;
+        let fs_access = FsAccess::of(self, stage, store.root())?;
         let shown = path.to_string_lossy().into_owned();
         let answer = |readable, writable, rule: &str| {
             let (path, rule) = (shown.clone(), rule.to_owned());
@@ -88,7 +88,7 @@ impl Setting {
             return Ok(answer(true, true, "private: the sandbox has its own, which begins empty"));
         }
 
-        let opening = reach.opens(&path, true).or(reach.opens(&path, false));
+        let opening = fs_access.opens(&path, true).or(fs_access.opens(&path, false));
         let mut answer = match opening {
             Some(open) => {
                 answer(true, open.writable, &format!("{} opens {}", open.rule, host.abbreviate(&open.path)))
@@ -113,7 +113,8 @@ impl Setting {
         let write = answer.readable || shared;
         let of_tool = opening.filter(|open| !open.rule.starts_with("policy"));
         let of_tool = of_tool.map(|_| "a child that can write to a tool can change what the proof runs");
-        let objection = of_tool.or(remedy::objection(&path, store.root(), host)).filter(|_| !shared);
+        let objection =
+            of_tool.or(grant_suggestion::objection(&path, store.root(), host)).filter(|_| !shared);
         match objection.or(self.source.starts_with(&path).then_some("it holds the checkout itself")) {
             Some(why) => answer.notes.push(format!("no grant is proposed, because {why}")),
             None => {
@@ -164,12 +165,12 @@ impl Setting {
             Presence::LeftOut(path) => {
                 (answer.readable, answer.writable) = (false, false);
                 answer.rule = format!("{path} is ignored and not carried, so the workspace lacks it");
-                if remedy::is_named_like_a_secret(inside) {
+                if grant_suggestion::is_named_like_a_secret(inside) {
                     answer
                         .notes
                         .push("no `carry` is proposed, because such a file often holds credentials".into());
                 } else {
-                    let lines = vec![remedy::carry_line(self, &[path])];
+                    let lines = vec![grant_suggestion::carry_line(self, &[path])];
                     answer.add = Some(Addition { to: "task", access: "read", lines });
                 }
             }

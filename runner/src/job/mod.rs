@@ -5,13 +5,13 @@
 mod advice;
 mod approval;
 mod child;
-mod driver;
 mod environment;
+mod exec_diagnosis;
 mod explain;
-mod obstacle;
-mod reach;
+mod fs_access;
+mod grant_suggestion;
+mod interactive;
 mod record;
-mod remedy;
 mod source;
 
 use std::{
@@ -24,7 +24,7 @@ pub(crate) use child::Child;
 pub use child::default_agent;
 pub(crate) use environment::Places;
 pub use explain::{Addition, Explanation};
-pub use reach::{Opening, Reach};
+pub use fs_access::{FsAccess, Opening};
 pub use source::{project_around, resolve_source};
 use terrarium_policies::{Carry, Host, Policy, Stage, Tools};
 use terrarium_receipt::{
@@ -84,16 +84,22 @@ pub struct Options {
 
 /// A task, and the file that it came from. One with no file is the user's own command.
 #[derive(Clone, Debug)]
-pub struct Given {
+pub struct TaskSource {
     pub task: Task,
     pub path: Option<PathBuf>,
 }
 
-impl Given {
+impl TaskSource {
     pub fn read(path: &Path) -> Result<Self> {
         Ok(Self { task: Task::read(path)?, path: Some(path.to_owned()) })
     }
 }
+
+// DEPRECATE TaskSource
+pub type Given = TaskSource;
+
+// DEPRECATE FsAccess
+pub type Reach = FsAccess;
 
 /// The project and the grants that a task comes to, before anyone has approved them.
 #[derive(Clone, Debug)]
@@ -134,11 +140,11 @@ pub struct Job {
     pub(crate) excluded: Vec<TreePath>,
     /// How many runs this one is inside.
     depth: u32,
-    reach: [Reach; 3],
+    fs_access: [FsAccess; 3],
 }
 
 impl Job {
-    pub fn prepare(given: Given, options: &Options, store: &Store, host: &Host) -> Result<Self> {
+    pub fn prepare(given: TaskSource, options: &Options, store: &Store, host: &Host) -> Result<Self> {
         let depth = host.var("TERRARIUM_DEPTH").map_or(Some(0), |depth| depth.to_str()?.parse().ok());
         let depth = depth.filter(|depth| *depth < DEEPEST).ok_or_else(|| {
             Error::input(format!("runs may be nested to a depth of {DEEPEST}, and this one would be deeper"))
@@ -153,7 +159,7 @@ impl Job {
             .then(|| Child::resolve(&given, options, host, &mut notes))
             .transpose()?;
         let record = record::resolve(&given, options, &setting, child.as_ref())?;
-        let reach = Reach::of_stages(&setting, &record, child.as_ref(), store.root(), host)?;
+        let fs_access = FsAccess::of_stages(&setting, &record, child.as_ref(), store.root(), host)?;
         approval::require(&setting.requests, &given, store)?;
         let is_remote = options.remote.is_some();
         if is_remote {
@@ -187,7 +193,7 @@ impl Job {
             child,
             out,
             depth,
-            reach,
+            fs_access,
         };
         if is_remote { Ok(job) } else { job.check_required(sandbox).map(|()| job) }
     }
@@ -202,8 +208,18 @@ impl Job {
     }
 
     /// What a stage may read and write outside its workspace.
-    pub fn reach(&self, stage: Stage) -> &Reach {
-        &self.reach[stage as usize]
+    pub fn fs_access(&self, stage: Stage) -> &FsAccess {
+        &self.fs_access[stage as usize]
+    }
+
+    // DEPRECATE fs_access
+    pub fn reach(&self, stage: Stage) -> &FsAccess {
+        self.fs_access(stage)
+    }
+
+    // DEPRECATE exec_diagnosis
+    pub fn obstacle(&self, stage: Stage, root: &Path) -> Option<Error> {
+        self.exec_diagnosis(stage, root)
     }
 
     /// Keeps the key of another task's agent out of this job, as when it runs that agent's code.
@@ -269,7 +285,7 @@ impl Job {
 
 impl Setting {
     /// With no task, the setting of a one-off command.
-    pub fn resolve(given: Option<&Given>, options: &Options, host: &Host) -> Result<Self> {
+    pub fn resolve(given: Option<&TaskSource>, options: &Options, host: &Host) -> Result<Self> {
         let source = resolve_source(given, options, host)?;
         let folder =
             given.and_then(|given| options.cwd.join(given.path.as_ref()?).parent().map(Path::to_owned));

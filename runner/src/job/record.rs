@@ -2,17 +2,14 @@
 
 use std::{path::Path, time::Duration};
 
-use terrarium_policies::{Tools, add_new};
-use terrarium_receipt::{
-    TreePath,
-    record::{Command, TaskRecord},
-};
+use terrarium_policies::add_new;
+use terrarium_receipt::record::{Command, TaskRecord};
 
-use super::{Child, Given, Options, Setting};
+use super::{Child, Options, Setting, TaskSource};
 use crate::{
     Error, Result,
-    base::files,
     content::rules::Patterns,
+    proof::scripts,
     spec::{shell, task::normalize_pattern},
 };
 
@@ -22,7 +19,7 @@ const PROOF_TIMEOUT: Duration = Duration::from_secs(10 * 60);
 const LONGEST_ARGUMENT: usize = (128 << 10) - 1;
 
 pub(super) fn resolve(
-    given: &Given,
+    given: &TaskSource,
     options: &Options,
     setting: &Setting,
     child: Option<&Child>,
@@ -78,7 +75,7 @@ pub(super) fn resolve(
 }
 
 struct Flags<'a> {
-    given: &'a Given,
+    given: &'a TaskSource,
     used: Vec<String>,
 }
 
@@ -154,45 +151,13 @@ impl Setting {
 
     /// Protects the scripts that `command` runs, and the files that steer the tools which they call.
     pub fn protect_command(&self, record: &mut TaskRecord, command: &Command) {
-        const MOST_SCRIPTS: usize = 32;
-        let (mut pending, mut calls, mut seen) = (vec![(command.clone(), true)], Vec::new(), Vec::new());
-        while let Some((command, is_direct)) = pending.pop() {
-            calls.extend(shell::simple_commands(&command));
-            for script in shell::scripts(&command) {
-                let file = self.source.join(&script);
-                let Ok(path) = TreePath::new(script.as_str()) else { continue };
-                if file.is_dir() || seen.contains(&script) {
-                    continue;
-                }
-                if is_direct && file.is_file() {
-                    add_new(&mut record.always_protected, [path]);
-                } else if is_direct || looks_like_a_check(&script) {
-                    // `scope` can free these: the child may be meant to write the one, and to fix the other.
-                    add_new(&mut record.steering, [globset::escape(&script)]);
-                }
-                seen.push(script);
-                pending.extend(
-                    shell_text(&file).filter(|_| seen.len() <= MOST_SCRIPTS).map(|text| (text, false)),
-                );
+        match scripts::protected_by(command, &self.source) {
+            Ok(found) => {
+                add_new(&mut record.always_protected, found.always);
+                add_new(&mut record.steering, found.steering);
             }
+            // This signature cannot refuse, so it protects everything.
+            Err(_) => add_new(&mut record.protect, ["**".to_owned()]),
         }
-        add_new(&mut record.steering, Tools::steering(&calls, &self.source));
     }
-}
-
-/// What a test script runs is often the program under test, which must stay free to change.
-fn looks_like_a_check(script: &str) -> bool {
-    ["test", "check", "spec", "verify", "proof", "assert"]
-        .iter()
-        .any(|word| script.to_lowercase().contains(word))
-}
-
-/// The text of a shell script.
-fn shell_text(file: &Path) -> Option<Command> {
-    let text = String::from_utf8(files::read_bounded(file, 256 << 10).ok()?).ok()?;
-    let is_shell = match text.lines().next()?.strip_prefix("#!") {
-        Some(line) => line.split([' ', '/']).any(|word| matches!(word, "sh" | "bash" | "dash" | "zsh")),
-        None => file.extension().is_none_or(|extension| extension == "sh" || extension == "bash"),
-    };
-    is_shell.then_some(Command::Shell(text))
 }

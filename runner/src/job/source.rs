@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use terrarium_policies::Host;
 
-use super::{Given, Options};
+use super::{Options, TaskSource};
 use crate::{Error, Result, host::snapshot::Repository};
 
 /// The git top level around `folder`, or else the folder itself.
@@ -13,7 +13,7 @@ pub fn project_around(folder: &Path) -> PathBuf {
 }
 
 /// The canonical path of the source: from `--source`, the task's `source`, or the current folder.
-pub fn resolve_source(given: Option<&Given>, options: &Options, host: &Host) -> Result<PathBuf> {
+pub fn resolve_source(given: Option<&TaskSource>, options: &Options, host: &Host) -> Result<PathBuf> {
     let here = || folder(&options.cwd).map(|cwd| project_around(&cwd));
     let named = given.and_then(|given| Some((given.task.source.as_ref()?, given.path.as_ref()?)));
     let source = match (&options.source, named) {

@@ -135,7 +135,7 @@ impl Attempt<'_> {
         self.go_on_if(job.record.proof.is_some() && self.result.child.as_ref().is_none_or(Phase::succeeded))?;
 
         if job.child.is_none() {
-            orphans::keep(&self.launch.runner.store, self.result, None)?;
+            orphans::save_progress(&self.launch.runner.store, self.result, None)?;
         }
         loop {
             self.result.proof = Some(self.step(Step::Proof, &output, None)?);
@@ -221,7 +221,7 @@ impl Attempt<'_> {
             if step == Step::Child {
                 let salvage =
                     Salvage::of(&self.workspace, &self.launch.order.snapshot.rules, self.excluded());
-                orphans::keep(&self.launch.runner.store, self.result, Some(salvage))?;
+                orphans::save_progress(&self.launch.runner.store, self.result, Some(salvage))?;
             }
             self.launch.cancel.check().inspect(|()| is_ready = true)
         });
@@ -262,7 +262,7 @@ impl Attempt<'_> {
         self.facts.violation = job.secrets.take_out(input, &mut output, objects)?;
         cut.into_iter().for_each(|why| self.too_large(job.secrets.clean(&why)));
         let output = self.record_output(output)?;
-        orphans::keep(&self.launch.runner.store, self.result, None).map(|()| output)
+        orphans::save_progress(&self.launch.runner.store, self.result, None).map(|()| output)
     }
 
     /// What the workspace now has at the paths of `tree`.

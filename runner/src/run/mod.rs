@@ -2,9 +2,10 @@
 //!
 //! Every way of starting one ends in [`Runner::seal`], the only function that judges and signs.
 
+pub mod agent_ipc;
 mod attempt;
-pub(crate) mod door;
 mod idempotency;
+mod interactive;
 mod judge;
 mod log;
 mod order;
@@ -13,7 +14,6 @@ mod phase;
 mod plan;
 mod queue;
 mod remote;
-mod seat;
 
 use std::{
     fs::{self, File},
@@ -42,7 +42,7 @@ pub use crate::base::{
     step::Step,
 };
 use crate::{
-    Cancel, Context, Doorbell, Error, Result,
+    Cancel, CancelFifo, Context, Error, Result,
     base::files::{self, Durability},
     content::rules,
     host::{
@@ -73,7 +73,7 @@ pub struct Begun<'a> {
     result: RunResult,
     carried: Vec<Carried>,
     /// Rung by `cancel`, from any process.
-    bell: Doorbell,
+    cancel_fifo: CancelFifo,
     /// A shared lock on the run's folder, which shows that the run is alive.
     _alive: File,
 }
@@ -123,9 +123,9 @@ impl Runner {
     /// Stores the ticket. From here on, the run ends in a receipt.
     pub fn begin<'a>(&'a self, order: Order<'a>) -> Result<Begun<'a>> {
         let (result, carried) = self.draft(&order)?;
-        let (alive, bell) =
-            self.enrol(&result, &order.job.setting.source, &order.job.task.text, order.key)?;
-        Ok(Begun { runner: self, order, result, carried, bell, _alive: alive })
+        let (alive, cancel_fifo) =
+            self.register(&result, &order.job.setting.source, &order.job.task.text, order.key)?;
+        Ok(Begun { runner: self, order, result, carried, cancel_fifo, _alive: alive })
     }
 
     /// All that is known of a run before it starts.
@@ -159,7 +159,7 @@ impl Runner {
         let hint = facts.error.as_ref().and_then(|(_, error)| error.hint.clone());
         judge::judge(&mut result, facts);
         result.finished_at = Timestamp::now();
-        self.keep(result, hint)
+        self.sign_and_store(result, hint)
     }
 
     /// Signs and stores the closing receipt of a loop, whose verdict rests on the chain that it embeds.
@@ -169,33 +169,33 @@ impl Runner {
         }
         let RunResult { task, policy, sandbox, input, .. } = closing.clone();
         let draft = RunResult::begin(closing.ticket(), closing.finished_at, task, policy, sandbox, input);
-        let _alive = self.enrol(&draft, source, contract, None)?;
+        let _alive = self.register(&draft, source, contract, None)?;
         self.store.sync_log();
-        self.keep(closing, None)
+        self.sign_and_store(closing, None)
     }
 
-    /// Stores a ticket, and gives the lock that shows its run to be alive, and its bell.
-    fn enrol(
+    /// Stores a ticket, and gives the lock that shows its run to be alive, and its cancel_fifo.
+    fn register(
         &self,
         draft: &RunResult,
         source: &Path,
         task: &str,
         key: Option<IdempotencyKey>,
-    ) -> Result<(File, Doorbell)> {
+    ) -> Result<(File, CancelFifo)> {
         let folder = self.store.run_folder(draft.run_id);
         fs::create_dir(&folder).at("make", &folder)?;
-        let held = (hold(&folder)?, Doorbell::unattended(&folder)?);
+        let held = (hold(&folder)?, CancelFifo::make(&folder)?);
         let key = key.map(|key| key.digests);
         let stored = self.store.begin_run(&NewRun { draft, source, task, queued: false, key });
         stored.map(|()| held).inspect_err(|_| drop(files::remove(&folder)))
     }
 
-    fn keep(&self, result: RunResult, hint: Option<String>) -> Result<Finished> {
+    fn sign_and_store(&self, result: RunResult, hint: Option<String>) -> Result<Finished> {
         let receipt = sign(&result, &self.key).cannot("encode the receipt")?;
-        self.keep_signed(result, receipt, hint)
+        self.store_signed(result, receipt, hint)
     }
 
-    fn keep_signed(&self, result: RunResult, receipt: String, hint: Option<String>) -> Result<Finished> {
+    fn store_signed(&self, result: RunResult, receipt: String, hint: Option<String>) -> Result<Finished> {
         let new: Vec<_> = result.changes.iter().filter_map(|change| Some(change.after?.digest)).collect();
         self.store.objects().sync(&new)?;
         let path = self.store.receipt_path(result.run_id);
@@ -223,8 +223,8 @@ impl Begun<'_> {
         if self.order.job.is_remote {
             return self.finish_remotely(cancel, observer);
         }
-        let Self { runner, order, mut result, carried, bell, _alive } = self;
-        let cancel = &cancel.or_bell(bell);
+        let Self { runner, order, mut result, carried, cancel_fifo, _alive } = self;
+        let cancel = &cancel.or_fifo(cancel_fifo);
         let scratch = runner.store.scratch(result.run_id, &order.job.setting.source);
         let mut facts = thread::scope(|scope| {
             // The ticket reaches the disk while the child runs.
@@ -235,7 +235,7 @@ impl Begun<'_> {
             attempt::attempt(runner, &order, &mut result, carried, &scratch, cancel, observer)
         });
         if let Some(error) = facts.unsaved {
-            return Err(orphans::put_off(error, result.run_id, &scratch));
+            return Err(orphans::unsaved_work(error, result.run_id, &scratch));
         }
         facts.cancelled = cancel.signal().is_some();
         let before = order.tests_before.or(result.baseline.as_ref().and_then(|baseline| baseline.tests));
@@ -250,6 +250,6 @@ impl Begun<'_> {
             }
             runner.seal(result, facts)
         });
-        sealed.inspect(|_| orphans::forget(&runner.store, id))
+        sealed.inspect(|_| orphans::remove_progress(&runner.store, id))
     }
 }

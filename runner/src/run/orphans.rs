@@ -17,7 +17,7 @@ use terrarium_receipt::{Authentic, Digest, Expect, Reason, RunId, RunResult, Tre
 
 use super::{Runner, judge::Facts};
 use crate::{
-    Context, Doorbell, Error, Result,
+    CancelFifo, Context, Error, Result,
     base::files,
     content::rules::Patterns,
     host::{
@@ -75,7 +75,7 @@ impl Salvage {
 }
 
 /// The error of a run that is left unsigned, because its workspace holds the only copy of its work.
-pub(super) fn put_off(error: Error, id: RunId, scratch: &Path) -> Error {
+pub(super) fn unsaved_work(error: Error, id: RunId, scratch: &Path) -> Error {
     let when = if error.is_full_disk() { "free some disk space, and then " } else { "" };
     Error::host(format!("the changes of {id} are not saved yet: {error}")).hint(format!(
         "{when}`terrarium show {id}` saves them and signs the run; to give them up, delete {}",
@@ -89,19 +89,19 @@ fn progress_path(store: &Store, id: RunId) -> PathBuf {
 
 /// Notes how far a run has come, in case this is as far as it comes. The last whole line counts.
 /// Replacing the file would make ext4 write it out.
-pub(super) fn keep(store: &Store, result: &RunResult, salvage: Option<Salvage>) -> Result<()> {
+pub(super) fn save_progress(store: &Store, result: &RunResult, salvage: Option<Salvage>) -> Result<()> {
     let json = serde_json::to_vec(&(result, salvage)).cannot("encode the run")?;
     let path = progress_path(store, result.run_id);
     let file = File::options().create(true).append(true).mode(0o600).open(&path);
     file.and_then(|mut file| file.write_all(&[b"\n", &json[..]].concat())).at("write", &path)
 }
 
-fn last_kept(store: &Store, id: RunId) -> Option<(RunResult, Option<Salvage>)> {
+fn last_progress(store: &Store, id: RunId) -> Option<(RunResult, Option<Salvage>)> {
     let lines = fs::read(progress_path(store, id)).ok()?;
     lines.rsplit(|byte| *byte == b'\n').find_map(|line| serde_json::from_slice(line).ok())
 }
 
-pub(super) fn forget(store: &Store, id: RunId) {
+pub(super) fn remove_progress(store: &Store, id: RunId) {
     let _ = fs::remove_file(progress_path(store, id));
 }
 
@@ -159,7 +159,7 @@ impl Runner {
                 self.seal(draft, Facts { cancelled: true, ..Facts::default() })?;
             }
             Err(_) => {
-                let (mut result, salvage) = last_kept(store, id).unwrap_or((draft, None));
+                let (mut result, salvage) = last_progress(store, id).unwrap_or((draft, None));
                 let recover = |salvage: Salvage| match scratch.exists() {
                     true => salvage.recover(&mut result, store, &self.host),
                     // Another run may have had its kept copy since.
@@ -169,7 +169,7 @@ impl Runner {
                     Ok(None) => String::new(),
                     Ok(Some(why)) => format!("; only a part of the change set is kept: {why}"),
                     Err(error) if error.is_full_disk() => {
-                        return Err(put_off(error, id, &scratch));
+                        return Err(unsaved_work(error, id, &scratch));
                     }
                     Err(error) => format!("; the child's changes could not be read: {error}"),
                 };
@@ -177,8 +177,8 @@ impl Runner {
                 self.seal(result, Facts { error: Some((Reason::Orphaned, error)), ..Facts::default() })?;
             }
         }
-        forget(store, id);
-        Doorbell::take_down(&store.run_folder(id));
+        remove_progress(store, id);
+        CancelFifo::remove(&store.run_folder(id));
         workspace::abandon(&store.cache(&run.source), &scratch);
         files::remove(&scratch).at("remove", &scratch)
     }

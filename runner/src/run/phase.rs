@@ -82,8 +82,9 @@ impl Launch<'_> {
         meanwhile()?;
         let mut writable = vec![self.scratch.to_owned(), workspace.folder().to_owned()];
         writable.dedup_by(|inner, outer| inner.starts_with(outer));
-        writable
-            .extend(job.reach(step.stage()).openings.iter().filter(|o| o.writable).map(|o| o.path.clone()));
+        writable.extend(
+            job.fs_access(step.stage()).openings.iter().filter(|o| o.writable).map(|o| o.path.clone()),
+        );
         let mut logs = [Stream::Stdout, Stream::Stderr].map(|stream| {
             LogWriter::new(log_path(&self.runner.store, id, step, stream), job.setting.policy.limits.output)
         });
@@ -119,7 +120,7 @@ impl Launch<'_> {
                 let cause = io::Error::from_raw_os_error(errno);
                 let plain = Error::host(format!("cannot start {}: {cause}", plan.argv[0].display()));
                 return Err(Failure::Program(
-                    job.obstacle(step.stage(), workspace.originals()).unwrap_or(plain),
+                    job.exec_diagnosis(step.stage(), workspace.originals()).unwrap_or(plain),
                 ));
             }
             Report::Ended(ended) => ended,

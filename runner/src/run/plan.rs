@@ -91,7 +91,7 @@ impl Launch<'_> {
         own: &Own,
         fresh: &Path,
     ) -> Result<(Places, Vec<Grant>, Vec<Mount>)> {
-        let (reach, git) = (self.order.job.reach(stage), self.order.snapshot.git.as_ref());
+        let (reach, git) = (self.order.job.fs_access(stage), self.order.snapshot.git.as_ref());
         let mounted = self.sandbox.tier == Tier::Namespaces;
         let seen =
             |inside: &str, outside: &Path| if mounted { PathBuf::from(inside) } else { outside.to_owned() };

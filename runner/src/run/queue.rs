@@ -12,7 +12,7 @@ use std::{
 use terrarium_receipt::{RunId, RunResult};
 
 use super::{Begun, Order, Runner};
-use crate::{Context, Doorbell, Result, Watch, host::workspace::Carried, store::StoredRun};
+use crate::{CancelFifo, Context, Result, Watch, host::workspace::Carried, store::StoredRun};
 
 /// A run that waits for its turn.
 pub struct Queued<'a> {
@@ -45,7 +45,7 @@ impl Runner {
     pub fn cancel_run(&self, id: RunId) -> Result<()> {
         let folder = self.store.run_folder(id);
         while let Some(run) = self.store.run(id)?.filter(|run| run.verdict.is_none()) {
-            if Doorbell::ring(&folder) {
+            if CancelFifo::send(&folder) {
                 return self.await_run(id);
             }
             let lock = File::open(&folder).at("open", &folder)?;
@@ -93,10 +93,10 @@ impl<'a> Queued<'a> {
         let Self { runner, order, result, carried } = self;
         let folder = runner.store.run_folder(result.run_id);
         let alive = super::hold(&folder)?;
-        let bell = Doorbell::unattended(&folder)?;
+        let cancel_fifo = CancelFifo::make(&folder)?;
         // One that was killed while it cancelled the run may have left the receipt and no more.
         let is_ours =
             runner.store.dequeue(result.run_id)? && !runner.store.receipt_path(result.run_id).exists();
-        Ok(is_ours.then_some(Begun { runner, order, result, carried, bell, _alive: alive }))
+        Ok(is_ours.then_some(Begun { runner, order, result, carried, cancel_fifo, _alive: alive }))
     }
 }

@@ -68,8 +68,8 @@ impl Drop for Runner {
 impl Begun<'_> {
     /// A worker's receipt becomes the run's own. With none that holds, the run is signed here.
     pub(super) fn finish_remotely(self, cancel: &Cancel, observer: &dyn Observer) -> Result<Finished> {
-        let Self { runner, order, result, bell, _alive, .. } = self;
-        let cancel = &cancel.or_bell(bell);
+        let Self { runner, order, result, cancel_fifo, _alive, .. } = self;
+        let cancel = &cancel.or_fifo(cancel_fifo);
         // The ticket is on the disk before any other host hears of it.
         let outcome = runner.store.mark_remote(result.run_id).map_err(Unanswered::from).and_then(|()| {
             let remote =
@@ -77,7 +77,7 @@ impl Begun<'_> {
             remote.dispatch(runner, &order, &result, cancel, observer)
         });
         match outcome {
-            Ok((receipt, text)) => runner.keep_signed(receipt.result().clone(), text, None),
+            Ok((receipt, text)) => runner.store_signed(receipt.result().clone(), text, None),
             Err(Unanswered::Cancelled) => runner.seal(result, Facts { cancelled: true, ..Facts::default() }),
             Err(Unanswered::Failed(reason, error)) => {
                 runner.seal(result, Facts { error: Some((reason, error)), ..Facts::default() })

@@ -27,7 +27,7 @@ use crate::{
         step::Step,
     },
     host::launcher::TierChoice,
-    job::{Given, Job, Options},
+    job::{Job, Options, TaskSource},
     run::{Order, Runner, log_path, log_tail},
     spec::task::Task,
 };
@@ -112,7 +112,7 @@ impl<'a> Lab<'a> {
             tier: TierChoice::Only(tier),
             ..Options::default()
         };
-        let given = Given { task: Task::one_off(&argv)?, path: None };
+        let given = TaskSource { task: Task::one_off(&argv)?, path: None };
         let job = Job::prepare(given, &options, &runner.store, &runner.host)?;
         let snapshot = runner.snapshot(&job, cancel, &Unobserved)?;
         let result = runner.begin(Order::new(&job, &snapshot)?)?.finish(cancel, &Unobserved)?.result;

@@ -45,8 +45,8 @@ const PATIENCE: Duration = Duration::from_secs(10);
 /// One thing to try. It is passed to the probe as JSON.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) enum Probe {
-    /// Reach for each of the targets, and leave a process behind that holds a lock on `lock`.
-    Reach { targets: Targets, lock: String },
+    /// FsAccess for each of the targets, and leave a process behind that holds a lock on `lock`.
+    FsAccess { targets: Targets, lock: String },
     /// Go past a limit. With `wait`, stay there.
     Exceed { amount: Amount, wait: bool },
     /// Live until standard input ends.
@@ -90,7 +90,7 @@ impl Probe {
 pub fn probe(json: &str) -> Result<()> {
     let bad = |cause| Error::input(format!("this is not a probe: {cause}")).hint("run `terrarium doctor`");
     match serde_json::from_str(json).map_err(bad)? {
-        Probe::Reach { targets, lock } => {
+        Probe::FsAccess { targets, lock } => {
             reach(&targets);
             report("outlive", leave_a_process(&lock));
         }

@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{Context, Error, Result};
 
-/// The attempts of [`Probe::Reach`]: the name that it prints, the protection, and the words for a person.
+/// The attempts of [`Probe::FsAccess`]: the name that it prints, the protection, and the words for a person.
 const REACHES: [(&str, Protection, &str); 9] = [
     ("read", Protection::Files, "read a file"),
     ("write", Protection::Files, "write to a file"),
@@ -121,7 +121,7 @@ fn attempts(lab: &Lab<'_>, tier: Option<Tier>) -> Result<Vec<Outcome>> {
 
 fn reach(lab: &Lab<'_>, tier: Option<Tier>) -> Result<Vec<Outcome>> {
     let lock = lab.lock_file()?;
-    let ran = Ran::of(lab, &Probe::Reach { targets: lab.targets.clone(), lock: lab::text(&lock)? }, tier)?;
+    let ran = Ran::of(lab, &Probe::FsAccess { targets: lab.targets.clone(), lock: lab::text(&lock)? }, tier)?;
     let file = File::open(&lock).at("open", &lock)?;
     let outlived = matches!(file.try_lock(), Err(TryLockError::WouldBlock));
     // This ends a process that was left behind, and the lock is free once it has gone.

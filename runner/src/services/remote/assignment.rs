@@ -17,7 +17,7 @@ use crate::{
         progress::Observer,
     },
     host::{launcher::TierChoice, snapshot::Snapshot},
-    job::{Given, Job, Options},
+    job::{Job, Options, TaskSource},
     run::{Finished, Order},
     spec::task::Task,
 };
@@ -122,7 +122,7 @@ impl Worker<'_> {
             ..Options::default()
         };
         // With a path, its commands are a project's word, and no file that they name is opened for them.
-        let given = Given { task, path: Some(Path::new("the order").to_owned()) };
+        let given = TaskSource { task, path: Some(Path::new("the order").to_owned()) };
         let mut job = Job::prepare(given, &options, &runner.store, &runner.host)?;
         job.record = record.clone();
         job.setting.policy.name.clone_from(&order.policy_name);

@@ -18,7 +18,7 @@ use crate::{
         rules::{self, Patterns, Rules},
     },
     host::snapshot::Repository,
-    job::{Given, Options, Setting, resolve_source},
+    job::{Options, Setting, TaskSource, resolve_source},
     spec::task::Contract,
 };
 
@@ -63,7 +63,7 @@ impl ExpectedBase {
         cwd: &Path,
         host: &Host,
     ) -> Result<Self> {
-        let given = Given { task: task.contract.task.clone(), path: Some(task.path.clone()) };
+        let given = TaskSource { task: task.contract.task.clone(), path: Some(task.path.clone()) };
         let source = match tree {
             Some(tree) => tree.root.clone(),
             None => {
@@ -190,9 +190,9 @@ impl Terms {
         host: &Host,
     ) -> Result<Self> {
         let (contract, folder) = (&task.contract, file.parent().unwrap_or(source));
-        let mut tasks = vec![(None, Given { task: contract.task.clone(), path: Some(file.to_owned()) })];
+        let mut tasks = vec![(None, TaskSource { task: contract.task.clone(), path: Some(file.to_owned()) })];
         for step in &contract.steps {
-            tasks.push((Some(step.name.clone()), Given::read(&folder.join(&step.task))?));
+            tasks.push((Some(step.name.clone()), TaskSource::read(&folder.join(&step.task))?));
         }
         let options =
             Options { cwd: source.to_owned(), source: Some(source.to_owned()), ..Options::default() };

@@ -14,7 +14,7 @@ use crate::{
     base::{files, progress::Unobserved},
     content::objects::Objects,
     host::launcher::TierChoice,
-    job::{Given, Job, Options, Setting},
+    job::{Job, Options, Setting, TaskSource},
     run::{Order, Runner, failed_step, failure_output},
     spec::task::Task,
     store::Store,
@@ -102,7 +102,7 @@ impl Rerun {
             without_child: true,
             ..Options::default()
         };
-        let given = Given { task, path: None };
+        let given = TaskSource { task, path: None };
         if let Some(store) = verifier.store {
             for request in Setting::resolve(Some(&given), &options, &runner.host)?.requests {
                 if request.is_approved(store)? {
@@ -118,7 +118,7 @@ impl Rerun {
         job.record.steering.extend_from_slice(&result.task.steering);
         if let Some(store) = verifier.store.map(Store::root) {
             let mut open =
-                [Stage::Setup, Stage::Proof].into_iter().flat_map(|stage| &job.reach(stage).openings);
+                [Stage::Setup, Stage::Proof].into_iter().flat_map(|stage| &job.fs_access(stage).openings);
             if let Some(open) =
                 open.find(|open| store.starts_with(&open.path) || open.path.starts_with(store))
             {

@@ -4,7 +4,7 @@
 //! The sandbox may open them, but can make, remove and rename nothing in their folder. Each caller
 //! takes the pair that is there, and the listener puts a new pair in its place.
 
-mod line;
+mod connection;
 mod trees;
 
 use std::{
@@ -13,12 +13,12 @@ use std::{
     path::{Path, PathBuf},
 };
 
-pub use line::Line;
+pub use connection::Connection;
 use rustix::{
     event::{PollFd, PollFlags, poll},
     fs::{CWD, Mode, OFlags},
 };
-pub use trees::{Inside, Intake};
+pub use trees::{AgentClient, TreeExchange};
 
 use crate::{Cancel, Context, Result, base::files};
 
@@ -33,13 +33,13 @@ const ASK: &str = "ask";
 const ANSWER: &str = "answer";
 
 /// The controller's side.
-pub struct Door {
+pub struct AgentListener {
     folder: PathBuf,
     /// The next caller's `ask`, and its `answer`, held open so that opening it does not block.
     next: (File, File),
 }
 
-impl Door {
+impl AgentListener {
     pub(crate) fn make(folder: PathBuf) -> Result<Self> {
         let pipes = folder.join(PIPES);
         let next = files::make_private(&pipes).and_then(|()| new_pair(&pipes)).at("make", &pipes)?;
@@ -47,14 +47,14 @@ impl Door {
     }
 
     /// Waits for a caller. Gives `None` once `closed` is thrown, which also cuts every line.
-    pub fn accept(&mut self, closed: &Cancel) -> Result<Option<Line>> {
+    pub fn accept(&mut self, closed: &Cancel) -> Result<Option<Connection>> {
         let pipes = self.folder.join(PIPES);
         while await_ready(&self.next.0, PollFlags::IN, Some(closed)).is_ok() {
             let answer = open(&pipes.join(ANSWER), OFlags::WRONLY);
             let (ask, _) = std::mem::replace(&mut self.next, new_pair(&pipes).at("renew", &pipes)?);
             // Without a reader of the answer, the caller has gone.
             let Ok(answer) = answer else { continue };
-            let mut line = Line::new(ask, answer, Some(closed.clone()));
+            let mut line = Connection::new(ask, answer, Some(closed.clone()));
             if line.read_exact(&mut [0]).and_then(|()| line.write_all(&[0])).is_ok() {
                 return Ok(Some(line));
             }
@@ -63,19 +63,19 @@ impl Door {
     }
 }
 
-impl Drop for Door {
+impl Drop for AgentListener {
     fn drop(&mut self) {
         let _ = files::remove(&self.folder);
     }
 }
 
-fn call(folder: &Path) -> io::Result<Line> {
+fn call(folder: &Path) -> io::Result<Connection> {
     let pipes = folder.join(PIPES);
     // The lock is held until the greeting, by when the next caller's pair is in place.
     let turn = File::open(&pipes)?;
     turn.lock()?;
     let answer = open(&pipes.join(ANSWER), OFlags::RDONLY)?;
-    let mut line = Line::new(answer, open(&pipes.join(ASK), OFlags::WRONLY)?, None);
+    let mut line = Connection::new(answer, open(&pipes.join(ASK), OFlags::WRONLY)?, None);
     line.write_all(&[0])?;
     line.read_exact(&mut [0]).map(|()| line)
 }

@@ -10,7 +10,7 @@ use crate::{
     content::rules::Patterns,
     host::{launcher::Terminal, workspace::Filter},
     job::Job,
-    run::door::{self, Door, Intake},
+    run::agent_ipc::{self, AgentListener, TreeExchange},
 };
 use terrarium_sandbox::{Access, Grant, Mount, Plan};
 
@@ -29,11 +29,11 @@ impl Runner {
 
 impl<'a> Begun<'a> {
     /// Makes the door of a job that drives, which must be there before the run is finished.
-    pub fn open_door(&self) -> Result<(Door, Intake<'a>)> {
+    pub fn open_door(&self) -> Result<(AgentListener, TreeExchange<'a>)> {
         self.runner.driver.get_or_init(|| self.order.job.record.clone());
         let (order, store, task) = (&self.order, &self.runner.store, &self.result.task);
-        let folder = store.run_folder(self.id()).join(door::FOLDER);
-        let door = Door::make(folder.clone())?;
+        let folder = store.run_folder(self.id()).join(agent_ipc::FOLDER);
+        let door = AgentListener::make(folder.clone())?;
         let filter = Filter {
             input: &order.input,
             rules: Some(&order.snapshot.rules),
@@ -41,15 +41,16 @@ impl<'a> Begun<'a> {
             excluded: &[&order.snapshot.excluded[..], &self.result.input.carried].concat(),
             most_bytes: self.result.policy.limits.disk,
         };
-        let intake = Intake::publish(&folder, &filter, &task.outputs, store.objects(), &order.job.secrets)?;
+        let intake =
+            TreeExchange::publish(&folder, &filter, &task.outputs, store.objects(), &order.job.secrets)?;
         Ok((door, intake))
     }
 }
 
 impl Launch<'_> {
     pub(super) fn seat(&self, plan: &mut Plan, terminal: &Terminal) -> Result<()> {
-        let folder = self.runner.store.run_folder(self.order.ticket.run_id).join(door::FOLDER);
-        let link = folder.join(door::WORKSPACE);
+        let folder = self.runner.store.run_folder(self.order.ticket.run_id).join(agent_ipc::FOLDER);
+        let link = folder.join(agent_ipc::WORKSPACE);
         // A sandbox that could not be built is tried again in another way.
         let _ = fs::remove_file(&link);
         symlink(&plan.cwd, &link).at("make", &link)?;
@@ -66,14 +67,14 @@ impl Launch<'_> {
         }
         plan.grants.extend([
             Grant::new(door, Access::Read),
-            Grant::new(door.join(door::PIPES), Access::Use),
+            Grant::new(door.join(agent_ipc::PIPES), Access::Use),
             Grant::new(tty, Access::Write),
             Grant::new(CONTROLLING, Access::Write),
         ]);
         (plan.stdin, plan.on_terminal) = (tty.into(), true);
         let passed = PASSED.iter().filter_map(|name| Some((name.into(), self.runner.host.var(name)?.into())));
         // Of two values for a name, the later one counts.
-        plan.env.extend(passed.chain([(door::VARIABLE.into(), door.into())]));
+        plan.env.extend(passed.chain([(agent_ipc::VARIABLE.into(), door.into())]));
         Ok(())
     }
 }

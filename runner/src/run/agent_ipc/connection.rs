@@ -14,13 +14,13 @@ use crate::{Cancel, Context, Error, Result};
 /// Room for the longest change set that a receipt can list.
 const LONGEST_MESSAGE: u64 = 32 << 20;
 
-pub struct Line {
+pub struct Connection {
     from: File,
     to: File,
     closed: Option<Cancel>,
 }
 
-impl Line {
+impl Connection {
     pub(super) fn new(from: File, to: File, closed: Option<Cancel>) -> Self {
         Self { from, to, closed }
     }
@@ -60,7 +60,7 @@ impl Line {
     }
 }
 
-impl Read for Line {
+impl Read for Connection {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         loop {
             match self.from.read(buffer) {
@@ -73,7 +73,7 @@ impl Read for Line {
     }
 }
 
-impl Write for Line {
+impl Write for Connection {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         loop {
             match self.to.write(bytes) {

@@ -11,7 +11,7 @@ use std::{
 use serde::{Deserialize, Serialize};
 use terrarium_receipt::{ChangeSet, Digest, EntryKind, Node, Tree, TreePath};
 
-use super::{Line, WORKSPACE};
+use super::{Connection, WORKSPACE};
 use crate::{
     Context, Error, Result,
     base::files,
@@ -45,7 +45,7 @@ impl Terms {
 }
 
 /// The controller's side: it takes trees from the sandbox, and hands it change sets.
-pub struct Intake<'a> {
+pub struct TreeExchange<'a> {
     objects: &'a Objects,
     secrets: &'a Secrets,
     input: Tree,
@@ -54,7 +54,7 @@ pub struct Intake<'a> {
     room: AtomicU64,
 }
 
-impl<'a> Intake<'a> {
+impl<'a> TreeExchange<'a> {
     /// Leaves in `folder` all that the sandbox needs in order to read its workspace as `filter` would.
     pub(crate) fn publish(
         folder: &Path,
@@ -78,7 +78,7 @@ impl<'a> Intake<'a> {
     }
 
     /// Stores the tree that the sandbox says it has, if a run's own scan could have found that tree.
-    pub fn receive(&self, line: &mut Line) -> Result<Tree> {
+    pub fn receive(&self, line: &mut Connection) -> Result<Tree> {
         let changes = receive_changes(line, self.objects, &self.room)?;
         let mut tree = self.input.apply(&changes).map_err(Error::input)?;
         if let Some((_, why)) = workspace::cut_to_fit(&self.input, &tree)? {
@@ -99,7 +99,7 @@ impl<'a> Intake<'a> {
     }
 
     /// Sends changes for the sandbox to make.
-    pub fn send(&self, line: &mut Line, changes: &ChangeSet) -> Result<()> {
+    pub fn send(&self, line: &mut Connection, changes: &ChangeSet) -> Result<()> {
         line.send(changes)?;
         changes.iter().filter_map(|change| change.after).try_for_each(|entry| {
             line.send_length(self.objects.size(entry.digest).unwrap_or(0))?;
@@ -117,7 +117,7 @@ fn copy_ignore_files(tree: &Tree, from: &Objects, to: &Objects) -> Result<()> {
 }
 
 /// Reads a change set, and then the content that each change leaves. New content is taken from `room`.
-fn receive_changes(line: &mut Line, objects: &Objects, room: &AtomicU64) -> Result<ChangeSet> {
+fn receive_changes(line: &mut Connection, objects: &Objects, room: &AtomicU64) -> Result<ChangeSet> {
     const BLOCK: u64 = 4096;
     let changes: ChangeSet = line.receive()?;
     for (path, entry) in changes.iter().filter_map(|change| Some((&change.path, change.after?))) {
@@ -156,18 +156,18 @@ fn hash(from: &mut impl Read) -> io::Result<Digest> {
 }
 
 /// The sandbox's side.
-pub struct Inside {
+pub struct AgentClient {
     folder: PathBuf,
 }
 
-impl Inside {
+impl AgentClient {
     /// The door, if this process is under `drive`.
     pub fn find() -> Option<Self> {
         let folder = std::env::var_os(super::VARIABLE).filter(|folder| !folder.is_empty())?;
         Some(Self { folder: folder.into() })
     }
 
-    pub fn call(&self) -> Result<Line> {
+    pub fn call(&self) -> Result<Connection> {
         let hint = format!("{} names the channel of a `terrarium drive` that is running", super::VARIABLE);
         super::call(&self.folder).at("reach the gate at", &self.folder).map_err(|error| error.hint(hint))
     }
@@ -177,7 +177,7 @@ impl Inside {
     }
 
     /// Sends how the workspace differs from the locked tree.
-    pub fn send_tree(&self, line: &mut Line) -> Result<()> {
+    pub fn send_tree(&self, line: &mut Connection) -> Result<()> {
         let terms = fs::read(self.folder.join(TERMS)).at("read in", &self.folder)?;
         let terms: Terms = postcard::from_bytes(&terms).map_err(Error::host)?;
         let (objects, root) = (Objects::new(self.folder.join(OBJECTS)), self.workspace()?);
@@ -201,7 +201,7 @@ impl Inside {
     }
 
     /// Receives changes, and makes them in the workspace: all, or none.
-    pub fn apply(&self, line: &mut Line) -> Result<()> {
+    pub fn apply(&self, line: &mut Connection) -> Result<()> {
         let temp = tempfile::tempdir().cannot("make a temporary folder")?;
         let objects = Objects::new(temp.path().join(OBJECTS));
         let changes = receive_changes(line, &objects, &u64::MAX.into())?;

@@ -27,7 +27,7 @@ pub struct Opening {
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Reach {
+pub struct FsAccess {
     pub openings: Vec<Opening>,
     /// The links on the way from the paths that were named to the real ones, with their targets.
     links: Vec<(PathBuf, PathBuf)>,
@@ -42,7 +42,7 @@ struct Closed<'a> {
     source: &'a Path,
 }
 
-impl Reach {
+impl FsAccess {
     /// What `stage` may reach in `setting`, leaving aside the programs that a task names.
     pub(crate) fn of(setting: &Setting, stage: Stage, store: &Path) -> Result<Self> {
         let closed = Closed { store, source: &setting.source };
@@ -63,7 +63,7 @@ impl Reach {
         for (stage, command) in STAGES.into_iter().zip(commands) {
             // A bad grant is refused even in a stage that this task does not have.
             let base = if command.is_some() { tools.clone() } else { Self::default() };
-            let mut reach = base.with_policy(setting, stage, closed)?;
+            let mut fs_access = base.with_policy(setting, stage, closed)?;
             let on_path = match command {
                 Some(Command::Argv(argv)) => {
                     argv.first().filter(|name| !name.contains('/')).and_then(|n| host.which(n))
@@ -75,21 +75,21 @@ impl Reach {
             on_path
                 .iter()
                 .chain(named)
-                .for_each(|program| reach.add_readable(program, "the program", closed));
-            stages[stage as usize] = reach;
+                .for_each(|program| fs_access.add_readable(program, "the program", closed));
+            stages[stage as usize] = fs_access;
         }
         Ok(stages)
     }
 
     fn of_tools(setting: &Setting, closed: Closed<'_>) -> Self {
-        let mut reach = Self::default();
+        let mut fs_access = Self::default();
         for readable in &setting.tools.read {
-            reach.add_readable(&readable.path, &readable.rule, closed);
+            fs_access.add_readable(&readable.path, &readable.rule, closed);
         }
         for path in &setting.tools.outside {
-            reach.add_readable(path, "named by the project", closed);
+            fs_access.add_readable(path, "named by the project", closed);
         }
-        reach
+        fs_access
     }
 
     fn with_policy(mut self, setting: &Setting, stage: Stage, closed: Closed<'_>) -> Result<Self> {

@@ -10,7 +10,7 @@ use crate::{Error, base::files, spec::shell};
 
 impl Job {
     /// What stands in the way of starting a stage's program, when the tree is the one at `root`.
-    pub fn obstacle(&self, stage: Stage, root: &Path) -> Option<Error> {
+    pub fn exec_diagnosis(&self, stage: Stage, root: &Path) -> Option<Error> {
         let command = self.command(stage)?;
         let program = shell::argv(command).into_iter().next()?;
         let file = if program.contains('/') {
@@ -66,7 +66,7 @@ impl Job {
     fn is_open(&self, stage: Stage, real: &Path, root: &Path) -> bool {
         real.starts_with(root)
             || real.starts_with(&self.setting.source)
-            || self.reach(stage).opens(real, false).is_some()
+            || self.fs_access(stage).opens(real, false).is_some()
     }
 
     fn closed(&self, stage: Stage, file: &Path, root: &Path, what: &str) -> Option<Error> {

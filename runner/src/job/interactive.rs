@@ -5,7 +5,7 @@ use std::time::Duration;
 use terrarium_policies::Stage;
 use terrarium_receipt::record::Command;
 
-use super::{Child, Job, Reach, child::files_among};
+use super::{Child, FsAccess, Job, child::files_among};
 use crate::{
     Error, Result,
     spec::agent::{Agent, Secrets},
@@ -32,7 +32,8 @@ impl Job {
         record.timeout_ms = u64::try_from(time.as_millis()).unwrap_or(u64::MAX);
         let passed = [Stage::Setup, Stage::Child].map(|stage| self.setting.policy.grants(stage).pass);
         self.secrets = Secrets::of(child.preset.as_ref(), passed.concat(), &self.host);
-        self.reach = Reach::of_stages(&self.setting, &self.record, Some(&child), store.root(), &self.host)?;
+        self.fs_access =
+            FsAccess::of_stages(&self.setting, &self.record, Some(&child), store.root(), &self.host)?;
         (self.child, self.drives) = (Some(child), true);
         self.check_required(self.sandbox).map(|()| self)
     }
