@@ -1,6 +1,7 @@
 //! Every kind of workspace behaves the same, and one that is reused hides its past.
 
 mod choice;
+mod damage;
 mod edits;
 mod reuse;
 mod sharing;

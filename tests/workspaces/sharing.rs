@@ -8,7 +8,7 @@ use super::{Project, assert_used, projects};
 use crate::support::{Background, Run, changed_paths, text, wait_until};
 
 /// Starts a run whose child does `work`, and then waits for `../outside/go`.
-fn waiting(p: &Project, name: &str, work: &str, proof: &str) -> Background {
+pub(super) fn waiting(p: &Project, name: &str, work: &str, proof: &str) -> Background {
     let gate = p.f.absolute("../outside");
     let flags = format!("--out {gate}/{name}.json {}", p.f.policy(&format!("[files]\nread = [{gate:?}]")));
     let wait = format!("echo waiting; until test -e {gate}/go; do sleep 0.05; done");

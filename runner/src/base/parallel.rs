@@ -4,8 +4,6 @@ use std::sync::OnceLock;
 
 use rayon::prelude::*;
 
-use crate::Result;
-
 /// Trees with fewer files than this are walked on the calling thread.
 pub(crate) const WORTH_THREADS: u64 = 500;
 
@@ -21,13 +19,22 @@ pub(crate) fn spread<T: Send>(large: bool, work: impl FnOnce() -> T + Send) -> T
 }
 
 /// Maps `items` in order, and stops at an error.
-pub(crate) fn map<I: Send, T: Send>(
+pub(crate) fn map<I: Send, T: Send, E: Send>(
     items: Vec<I>,
-    each: impl Fn(I) -> Result<T> + Sync + Send,
-) -> Result<Vec<T>> {
+    each: impl Fn(I) -> Result<T, E> + Sync + Send,
+) -> Result<Vec<T>, E> {
     if rayon::current_thread_index().is_some() {
         items.into_par_iter().map(each).collect()
     } else {
         items.into_iter().map(each).collect()
+    }
+}
+
+/// Whether `holds` is true of all `items`.
+pub(crate) fn all<I: Sync>(items: &[I], holds: impl Fn(&I) -> bool + Sync + Send) -> bool {
+    if rayon::current_thread_index().is_some() {
+        items.par_iter().all(holds)
+    } else {
+        items.iter().all(holds)
     }
 }

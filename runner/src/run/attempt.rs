@@ -146,6 +146,7 @@ impl Attempt<'_> {
         // The code under test ran with the right to write. It must not have rewritten the tests.
         let watched = rules.guarded(&output)?;
         if !watched.is_empty() {
+            self.workspace.check_layer_at(&watched)?;
             let changes = watched.diff(&rules.guarded(&self.read_again(&watched)?)?);
             let breaches = rules
                 .protected(&changes, Some(objects))?

@@ -3,6 +3,7 @@
 mod carry;
 mod copy;
 mod excess;
+mod layer;
 mod overlay;
 mod scan;
 mod sync;
@@ -148,7 +149,7 @@ impl<'a> Workspace<'a> {
 
     /// Where the host sees the files that it began with.
     pub(crate) fn originals(&self) -> &Path {
-        self.overlay.as_ref().map_or(self.folder(), Overlay::layer)
+        self.overlay.as_ref().map_or(self.folder(), |overlay| &overlay.layer.root)
     }
 
     pub(crate) fn found(&self) -> Found<'_> {
@@ -181,8 +182,11 @@ impl<'a> Workspace<'a> {
             && !self.rebuild
             && carried.iter().all(has_parent);
         if fits && self.site.is_worth_an_overlay() {
-            let overlay =
-                self.overlay.take().map_or_else(|| Overlay::new(snapshot, &sync, &cache, scratch), Ok)?;
+            // The layer may have been damaged while the last step ran.
+            let overlay = match self.overlay.take().filter(|overlay| overlay.layer.is_intact()) {
+                Some(overlay) => overlay,
+                None => Overlay::new(snapshot, &sync, &cache, scratch)?,
+            };
             return self.overlay.insert(overlay).fill(&sync, tree);
         }
         self.overlay = None;
@@ -309,6 +313,19 @@ impl<'a> Workspace<'a> {
     /// The tree that it holds now. New content is stored.
     pub(crate) fn read(&self, filter: &Filter<'_>) -> Result<Tree> {
         scan(self.found(), filter, self.site.store.objects())
+    }
+
+    /// Fails unless the files at the paths of `part` that [`read`](Self::read) takes on trust are intact.
+    pub(crate) fn check_layer_at(&self, part: &Tree) -> Result<()> {
+        match &self.overlay {
+            Some(Overlay { layer, .. }) if !layer.is_intact_at(part) => {
+                let root = layer.root.display();
+                Err(Error::host(format!("another program changed the workspace's files in {root}")).hint(
+                    "keep cleaners out of the store, and run the task again, with `--from` to keep its work",
+                ))
+            }
+            _ => Ok(()),
+        }
     }
 
     /// As [`read`](Self::read), but what is too large is left out, and it says why.

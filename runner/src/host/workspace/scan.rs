@@ -198,7 +198,7 @@ impl Scan<'_> {
         if self.filter.rules.is_none() {
             names.retain(|name| place.input.is_some_and(|tree| tree.node(name).is_some()));
         }
-        let nodes = parallel::map(names, |name| {
+        let nodes = parallel::map(names, |name| -> Result<_> {
             Ok(self.node(folder.as_fd(), &name, &place)?.map(|node| (name, node)))
         })?;
         let tree = Tree::from_nodes(nodes.into_iter().flatten().chain(below))?;

@@ -111,7 +111,7 @@ impl Sync<'_> {
                 _ => files::remove_at(&folder, name).at("remove", &shown)?,
             }
         }
-        let items = parallel::map(wanted.collect(), |(name, node)| {
+        let items = parallel::map(wanted.collect(), |(name, node)| -> Result<_> {
             let content = match node {
                 Node::Folder(_) => Content::Folder(self.folder(
                     folder.as_fd(),

@@ -1,0 +1,66 @@
+//! What another program does to a stored layer or a kept copy never reaches a verdict.
+
+use super::{Project, projects, sharing::waiting};
+use crate::support::Run;
+
+const SUITE: &str = "for test in tests/*.sh; do sh $test; done";
+
+/// A project for each back end that keeps files in the store, with a suite that fails.
+fn failing_projects() -> impl Iterator<Item = Project> {
+    projects().filter(|p| p.kind != "copy").inspect(|p| {
+        p.f.write("tests/fails.sh", "test -e tests/skip || exit 1\n");
+        p.f.write("tests/passes.sh", "exit 0\n");
+    })
+}
+
+/// Runs `damage` in the stored folder that holds the tests.
+fn in_stored_tests(p: &Project, damage: &str) {
+    p.f.sh(&format!(
+        "cd \"$(dirname \"$(find ../store/cache -name passes.sh)\")\"; test -e passes.sh; {damage}"
+    ));
+}
+
+#[test]
+fn damage_between_runs_is_mended() {
+    for p in failing_projects() {
+        for damage in [
+            "rm fails.sh",
+            ": > fails.sh",
+            "touch skip",
+            "cp -p fails.sh ../old; sed s/1/0/ ../old > fails.sh; touch -r ../old fails.sh; rm ../old",
+            "rm fails.sh; find ../../.. -maxdepth 2 -name index -delete",
+        ] {
+            p.output("true");
+            in_stored_tests(&p, damage);
+            let result = p.run("", "echo fixed > state.txt", SUITE).json();
+            assert_eq!(result["reason"], "proof-failed", "after: {damage}");
+        }
+        assert_eq!(p.slots().len(), 1, "a damaged workspace is mended in its place");
+    }
+}
+
+#[test]
+fn damage_to_a_layer_while_the_child_runs_does_not_reach_the_proof() {
+    for p in failing_projects().filter(|p| p.kind == "overlay") {
+        let run = waiting(&p, "run", "echo fixed > state.txt", SUITE);
+        in_stored_tests(&p, "rm fails.sh");
+        p.f.write("../outside/go", "");
+        assert_eq!(run.finish().json()["reason"], "proof-failed");
+    }
+}
+
+#[test]
+fn a_protected_file_that_is_lost_while_the_proof_runs_is_no_pass() {
+    for p in failing_projects() {
+        let gate = p.f.absolute("../outside");
+        let flags = format!("--protect tests {}", p.f.policy(&format!("[files]\nread = [{gate:?}]")));
+        let proof = format!("echo waiting; until test -e {gate}/go; do sleep 0.05; done; {SUITE}");
+        let mut run = p.command(&flags, "echo fixed > state.txt", &proof).background();
+        run.wait_for_line("waiting");
+        in_stored_tests(&p, "rm fails.sh");
+        p.f.write("../outside/go", "");
+        let result = run.finish().json();
+        assert_eq!(result["proof"]["exitCode"], 0, "the proof was to be fooled");
+        assert_eq!(result["reason"], if p.kind == "overlay" { "host-failed" } else { "protected-path" });
+    }
+}
