@@ -36,7 +36,7 @@ pub use base::{
 };
 pub use content::{apply, patch, rules};
 pub use host::snapshot;
-pub use proof::evidence;
+pub use proof::{evidence, terms::ProofTerms};
 pub use services::{doctor, remote, verify};
 pub use spec::{shell, task};
 

@@ -127,9 +127,10 @@ impl Root<'_> {
             }
             MountKind::Bind { from, writable } => {
                 if path.symlink_metadata().is_err() {
-                    let made = match Path::new(from).is_dir() {
-                        true => fs::create_dir_all(&path),
-                        false => make_parent().and_then(|()| File::create(&path)).map(drop),
+                    let made = if Path::new(from).is_dir() {
+                        fs::create_dir_all(&path)
+                    } else {
+                        make_parent().and_then(|()| File::create(&path)).map(drop)
                     };
                     made.cannot(format_args!("make {shown}"))?;
                 }

@@ -1,11 +1,11 @@
-//! The one error type: what went wrong, whose fault it is, and what to do about it.
+//! The error that people read: what went wrong, whose fault it is, and what to do about it.
 
 use std::{fmt, io, path::Path};
 
+use super::typed_error::TypedContext;
+
 /// The result of anything in the runner that can fail.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
-
-const FREE_SPACE: &str = "free some disk space; `terrarium gc` shrinks the store";
 
 /// Whose fault an error is. Each kind has its own exit code.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -63,12 +63,7 @@ impl Error {
         self.hint.as_ref().map_or_else(|| self.message.clone(), |hint| format!("{}; {hint}", self.message))
     }
 
-    /// Whether a system call failed for want of disk space.
-    pub(crate) fn is_full_disk(&self) -> bool {
-        self.hint.as_deref() == Some(FREE_SPACE)
-    }
-
-    /// The same error, as another's fault.
+    /// The same error with another kind, and so another exit code.
     #[must_use]
     pub fn blame(mut self, kind: ErrorKind) -> Self {
         self.kind = kind;
@@ -95,13 +90,6 @@ pub trait Context<T>: Sized {
 
 impl<T, E: Into<io::Error>> Context<T> for std::result::Result<T, E> {
     fn cannot(self, action: impl fmt::Display) -> Result<T> {
-        self.map_err(|cause| {
-            let cause: io::Error = cause.into();
-            let error = Error::host(format!("cannot {action}: {cause}"));
-            match cause.kind() {
-                io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => error.hint(FREE_SPACE),
-                _ => error,
-            }
-        })
+        Ok(TypedContext::cannot(self, action)?)
     }
 }

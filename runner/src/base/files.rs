@@ -19,7 +19,7 @@ use rustix::{
     io::Errno,
 };
 use serde::{Deserialize, Serialize};
-use terrarium_receipt::{Digest, Hasher};
+use terrarium_receipt::{Digest, Hasher, TreePath};
 
 /// Below this depth, folders are moved up to be deleted, so that no stack or descriptor table fills.
 const DEEPEST: usize = 160;
@@ -68,6 +68,12 @@ pub fn path(bytes: &[u8]) -> &Path {
 
 pub fn bytes(path: &Path) -> &[u8] {
     path.as_os_str().as_bytes()
+}
+
+/// The place of `path` in the canonical folder `root`, if it is inside. Its last name is not followed.
+pub(crate) fn place_in(root: &Path, path: &Path) -> Option<TreePath> {
+    let real = path.parent()?.canonicalize().ok()?.join(path.file_name()?);
+    TreePath::new(bytes(real.strip_prefix(root).ok()?)).ok()
 }
 
 /// `name` inside `folder`, where the root is the empty path.

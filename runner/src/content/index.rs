@@ -7,8 +7,11 @@ use serde::{Deserialize, Serialize};
 use terrarium_receipt::{Digest, Entry, EntryKind};
 
 use crate::{
-    Context, Result,
-    base::files::{self, Durability, Stamp},
+    base::{
+        files::{self, Durability, Stamp},
+        log::OrLog,
+        typed_error::{TypedContext, TypedResult},
+    },
     content::objects::Objects,
 };
 
@@ -101,11 +104,11 @@ impl Leaf {
         stat: &Stat,
         shown: &Path,
         objects: Option<&Objects>,
-    ) -> Result<Self> {
+    ) -> TypedResult<Self> {
         if files::kind(stat) == FileType::Symlink {
             let target = readlinkat(folder, name, Vec::new()).at("read the link", shown)?;
             let digest = objects
-                .map_or(Ok(Digest::of(target.as_bytes())), |objects| objects.put(target.as_bytes()))?;
+                .map_or(Ok(Digest::of(target.as_bytes())), |objects| objects.put_bytes(target.as_bytes()))?;
             return Ok(Self::new(Entry { kind: EntryKind::Link, digest }, stat));
         }
         let mut file = files::open_file(folder, name).at("read", shown)?;
@@ -153,6 +156,6 @@ pub(crate) fn load<T: serde::de::DeserializeOwned>(path: &Path) -> Option<T> {
 pub(crate) fn save(path: &Path, value: &impl Serialize) {
     let Ok(body) = postcard::to_stdvec(value) else { return };
     let bytes = [MAGIC, Digest::of(&body).as_bytes(), &body].concat();
-    let _ = path.parent().map(files::make_private);
-    let _ = files::replace(path, &bytes, 0o600, Durability::Process);
+    let made = path.parent().map_or(Ok(()), files::make_private);
+    made.and_then(|()| files::replace(path, &bytes, 0o600, Durability::Process)).or_log("save an index");
 }

@@ -11,7 +11,14 @@ use std::{
 use tempfile::NamedTempFile;
 use terrarium_receipt::{Digest, Node, Tree};
 
-use crate::{Context, Error, Result, base::files};
+use crate::{
+    Error, Result,
+    base::{
+        files,
+        log::OrLog,
+        typed_error::{TypedContext, TypedResult},
+    },
+};
 
 /// Files up to this size are hashed in memory before anything is written.
 const SMALL: usize = 1 << 20;
@@ -43,7 +50,7 @@ impl Objects {
         self.added.fetch_add(bytes, Relaxed);
     }
 
-    fn keep(&self, temp: NamedTempFile, path: &Path, size: u64) -> Result<()> {
+    fn persist(&self, temp: NamedTempFile, path: &Path, size: u64) -> TypedResult<()> {
         self.added.fetch_add(size.next_multiple_of(4096), Relaxed);
         temp.persist(path).map(drop).at("write", path)
     }
@@ -69,6 +76,11 @@ impl Objects {
 
     /// Stores `bytes`.
     pub fn put(&self, bytes: &[u8]) -> Result<Digest> {
+        Ok(self.put_bytes(bytes)?)
+    }
+
+    /// As [`put`](Self::put), with an error that tells a full disk from other causes.
+    pub(crate) fn put_bytes(&self, bytes: &[u8]) -> TypedResult<Digest> {
         let digest = Digest::of(bytes);
         let (path, size) = (self.path(digest), bytes.len() as u64);
         // Nothing refers to an object until some call here has returned, so a new one is written in place.
@@ -79,18 +91,23 @@ impl Objects {
             // One that is short is being written, or its writer died.
             let mut temp = temp_in(path.parent().unwrap_or(&self.root))?;
             temp.write_all(bytes).at("write", &path)?;
-            self.keep(temp, &path, size)?;
+            self.persist(temp, &path, size)?;
         }
         Ok(digest)
     }
 
     /// Stores the rest of `file`, which is called `name` in errors, in constant memory.
-    pub(crate) fn put_file(&self, file: &mut (impl Read + Seek), size: u64, name: &Path) -> Result<Digest> {
+    pub(crate) fn put_file(
+        &self,
+        file: &mut (impl Read + Seek),
+        size: u64,
+        name: &Path,
+    ) -> TypedResult<Digest> {
         if size <= SMALL as u64 {
             let mut bytes = Vec::with_capacity(size as usize + 1);
             Read::by_ref(file).take(SMALL as u64 + 1).read_to_end(&mut bytes).at("read", name)?;
             if bytes.len() <= SMALL {
-                return self.put(&bytes);
+                return self.put_bytes(&bytes);
             }
             file.rewind().at("read", name)?;
         }
@@ -98,7 +115,7 @@ impl Objects {
         let digest = files::copy_hashing(file, &mut temp, size).at("store", name)?;
         let path = self.path(digest);
         fs::create_dir_all(path.parent().unwrap_or(&self.root)).at("create", &path)?;
-        self.keep(temp, &path, size)?;
+        self.persist(temp, &path, size)?;
         Ok(digest)
     }
 
@@ -117,7 +134,7 @@ impl Objects {
             return Ok(());
         }
         // With the damaged copy out of the way, the next snapshot stores a sound one.
-        let _ = fs::rename(&path, path.with_extension("damaged"));
+        fs::rename(&path, path.with_extension("damaged")).or_log("set a damaged object aside");
         Err(Error::host(format!(
             "the stored object {} is damaged: it does not match its digest",
             path.display()
@@ -134,19 +151,24 @@ impl Objects {
 
     /// Stores the manifests of `tree`, except where `stored`, which is in the store, has the same.
     pub fn put_tree(&self, tree: &Tree, stored: Option<&Tree>) -> Result<()> {
+        Ok(self.put_manifests(tree, stored)?)
+    }
+
+    /// As [`put_tree`](Self::put_tree), with an error that tells a full disk from other causes.
+    pub(crate) fn put_manifests(&self, tree: &Tree, stored: Option<&Tree>) -> TypedResult<()> {
         if stored == Some(tree) {
             return Ok(());
         }
         for (name, node) in tree.nodes() {
             if let Node::Folder(folder) = node {
-                self.put_tree(folder, stored.and_then(|stored| stored.folder(name)))?;
+                self.put_manifests(folder, stored.and_then(|stored| stored.folder(name)))?;
             }
         }
-        self.put(&tree.manifest()).map(drop)
+        self.put_bytes(&tree.manifest()).map(drop)
     }
 
     /// Makes sure that these objects survive a loss of power.
-    pub(crate) fn sync(&self, digests: &[Digest]) -> Result<()> {
+    pub(crate) fn sync(&self, digests: &[Digest]) -> TypedResult<()> {
         /// Past this many, one pass over the whole file system is quicker.
         const ONE_BY_ONE: usize = 64;
         if digests.len() > ONE_BY_ONE {
@@ -162,7 +184,7 @@ impl Objects {
     }
 }
 
-fn temp_in(folder: &Path) -> Result<NamedTempFile> {
+fn temp_in(folder: &Path) -> TypedResult<NamedTempFile> {
     NamedTempFile::new_in(folder)
         .or_else(|_| fs::create_dir_all(folder).and_then(|()| NamedTempFile::new_in(folder)))
         .at("write in", folder)

@@ -1,10 +1,10 @@
 //! A cloned repository cannot widen its own sandbox: what its files ask for needs the user's word.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use terrarium_policies::{Carry, Policy, Tools};
 
-use super::{Setting, TaskSource};
+use super::Setting;
 use crate::{Error, Result, store::Store};
 
 /// Ignored folders that hold dependencies and build output, and so need no approval to be carried.
@@ -60,7 +60,7 @@ pub(super) fn requests(setting: &Setting, policy_is_users: bool) -> Vec<Request>
     requests
 }
 
-pub(super) fn require(requests: &[Request], given: &TaskSource, store: &Store) -> Result<()> {
+pub(super) fn require(requests: &[Request], task_file: Option<&Path>, store: &Store) -> Result<()> {
     let mut message = String::new();
     for request in requests {
         if !request.is_approved(store)? {
@@ -70,7 +70,7 @@ pub(super) fn require(requests: &[Request], given: &TaskSource, store: &Store) -
     if message.is_empty() {
         return Ok(());
     }
-    let file = given.path.as_ref().map_or(".".into(), |path| path.to_string_lossy());
+    let file = task_file.map_or(".".into(), |path| path.to_string_lossy());
     Err(Error::input(format!("this project's files ask for more than the default policy grants:{message}"))
         .hint(format!("if you trust them, approve that with `terrarium policy allow {file}`")))
 }

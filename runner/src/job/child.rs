@@ -1,6 +1,6 @@
 //! Which program the child is.
 
-use std::path::PathBuf;
+use std::{borrow::Cow, path::PathBuf};
 
 use terrarium_policies::{AgentPreset, Host};
 use terrarium_receipt::record::Command;
@@ -21,7 +21,7 @@ pub(crate) struct Child {
     pub(crate) command: Command,
     /// An agent gets a prompt, and must end with a claim.
     pub(crate) is_agent: bool,
-    /// Where the agent was named, if not in the task file.
+    /// Whether the agent comes from a flag or the user's config, and not from the task file.
     pub(super) named_by_user: bool,
     /// Files that the user's own words name as the program, and that it may therefore read.
     pub(super) programs: Vec<PathBuf>,
@@ -29,69 +29,97 @@ pub(crate) struct Child {
 }
 
 impl Child {
-    pub(super) fn resolve(
+    /// The task's command or agent, or else the agent of `--agent` or of the user's config.
+    pub(super) fn of_task(
         given: &TaskSource,
         options: &Options,
         host: &Host,
         notes: &mut Vec<String>,
     ) -> Result<Self> {
         let TaskSource { task, path } = given;
-        let name = path.as_ref().map_or("the command".into(), |path| path.to_string_lossy());
+        let name = name_of(given);
         if options.agent.is_some() && (task.run.is_some() || task.agent.is_some()) {
             notes.push(format!("--agent is not used, because {name} says what to run"));
         }
         if let Some(command) = &task.run {
-            let programs = match (command, path) {
-                (Command::Argv(argv), None) => files_among(argv.first()),
-                _ => Vec::new(),
-            };
-            let command = command.clone();
-            return Ok(Self { command, is_agent: false, named_by_user: false, programs, preset: None });
+            return Ok(Self::of_command(command, path.is_none()));
         }
-        let users = options.agent.clone().map(Command::Shell);
-        let agent = match task.agent.clone().or(users) {
-            Some(agent) => agent,
-            None => default_agent(host)?.ok_or_else(|| {
-                Error::input(format!("{name} names no agent and no command"))
-                    .hint("add `agent: NAME` or `run: COMMAND` to its front matter, or give --agent\nan agent is claude, codex, pi, opencode, or a command line")
-            })?,
+        if let Some(agent) = &task.agent {
+            return Self::of_agent(agent.clone(), false, given, options, host);
+        }
+        let users = match &options.agent {
+            Some(line) => Some(Command::Shell(line.clone())),
+            None => default_agent(host)?,
         };
-        let named_by_user = task.agent.is_none();
-        // A worker has its own agents and their keys, and may have presets that this host lacks.
-        if let Command::Shell(name) = &agent
-            && options.remote.is_some()
-            && (Agent::is_preset(name.trim(), host) || !(named_by_user || name.contains(['/', ' '])))
-        {
-            let command = Command::Shell(name.trim().to_owned());
-            return Ok(Self { command, is_agent: true, named_by_user, programs: Vec::new(), preset: None });
+        let agent = users.ok_or_else(|| {
+            Error::input(format!("{name} names no agent and no command"))
+                .hint("add `agent: NAME` or `run: COMMAND` to its front matter, or give --agent\nan agent is claude, codex, pi, opencode, or a command line")
+        })?;
+        Self::of_agent(agent, true, given, options, host)
+    }
+
+    /// The child that a settled task has, if any. No flag or default supplies one.
+    pub(super) fn of_settled(
+        given: &TaskSource,
+        agent_is_users: bool,
+        options: &Options,
+        host: &Host,
+    ) -> Result<Option<Self>> {
+        match (&given.task.run, &given.task.agent) {
+            (Some(command), _) => Ok(Some(Self::of_command(command, false))),
+            (None, Some(agent)) => {
+                Self::of_agent(agent.clone(), agent_is_users, given, options, host).map(Some)
+            }
+            (None, None) => Ok(None),
         }
-        let model = options.model.as_deref().or(task.model.as_deref());
-        if let Command::Shell(name) = &agent
-            && let Some(preset) = Agent::find(name.trim(), model, task.max_turns, host)?
-        {
-            let (command, programs) = (Command::Argv(preset.argv.clone()), preset.installed.clone());
-            return Ok(Self { command, is_agent: true, named_by_user, programs, preset: Some(preset) });
-        }
+    }
+
+    fn of_command(command: &Command, typed_by_user: bool) -> Self {
+        let programs = match command {
+            Command::Argv(argv) if typed_by_user => files_among(argv.first()),
+            _ => Vec::new(),
+        };
+        Self { command: command.clone(), is_agent: false, named_by_user: false, programs, preset: None }
+    }
+
+    fn of_agent(
+        agent: Command,
+        named_by_user: bool,
+        given: &TaskSource,
+        options: &Options,
+        host: &Host,
+    ) -> Result<Self> {
+        let child =
+            |command, programs, preset| Self { command, is_agent: true, named_by_user, programs, preset };
         let argv = match agent {
             Command::Argv(argv) => Some(argv),
-            Command::Shell(line) if named_by_user => {
-                shlex::split(&line).map(|words| words.into_iter().map(|word| in_home(word, host)).collect())
-            }
-            Command::Shell(line) if line.contains(['/', ' ']) => shlex::split(&line),
-            Command::Shell(unknown) => {
-                return Err(Error::input(format!("{name}: there is no agent preset `{unknown}`")).hint(
-                    format!(
-                        "{}\nto run a program of that name, write `agent: [{unknown}]`",
-                        AgentPreset::suggest(&unknown)
-                    ),
-                ));
+            Command::Shell(line) => {
+                let name = line.trim();
+                let must_be_a_preset = !named_by_user && !line.contains(['/', ' ']);
+                // A worker has its own agents and their keys, and may have presets that this host lacks.
+                if options.remote.is_some() && (must_be_a_preset || Agent::is_preset(name, host)) {
+                    return Ok(child(Command::Shell(name.to_owned()), Vec::new(), None));
+                }
+                let model = options.model.as_deref().or(given.task.model.as_deref());
+                if let Some(preset) = Agent::find(name, model, given.task.max_turns, host)? {
+                    return Ok(child(
+                        Command::Argv(preset.argv.clone()),
+                        preset.installed.clone(),
+                        Some(preset),
+                    ));
+                }
+                if must_be_a_preset {
+                    return Err(unknown_preset(&line, given));
+                }
+                let expand = |word| if named_by_user { in_home(word, host) } else { word };
+                shlex::split(&line).map(|words| words.into_iter().map(expand).collect())
             }
         };
         let argv = argv.filter(|argv| !argv.is_empty()).ok_or_else(|| {
             Error::input("the agent's command line is empty, or has a quote that is not closed")
         })?;
         let programs = if named_by_user { files_among(&argv) } else { Vec::new() };
-        Ok(Self { command: Command::Argv(argv), is_agent: true, named_by_user, programs, preset: None })
+        Ok(child(Command::Argv(argv), programs, None))
     }
 
     /// What a receipt calls it. A preset goes by its name, from which it can be found again.
@@ -115,6 +143,17 @@ impl Child {
         };
         (argv.into_iter().map(fill).collect(), has_prompt)
     }
+}
+
+/// What errors call a task.
+fn name_of(given: &TaskSource) -> Cow<'_, str> {
+    given.path.as_ref().map_or("the command".into(), |path| path.to_string_lossy())
+}
+
+fn unknown_preset(preset: &str, given: &TaskSource) -> Error {
+    let suggestion = AgentPreset::suggest(preset);
+    Error::input(format!("{}: there is no agent preset `{preset}`", name_of(given)))
+        .hint(format!("{suggestion}\nto run a program of that name, write `agent: [{preset}]`"))
 }
 
 /// The agent of a task that names none: from `TERRARIUM_AGENT`, or else the user's config.

@@ -49,11 +49,15 @@ impl Job {
         };
         let vars = self.host.vars.iter().filter(|(name, _)| name.to_str().is_some_and(passed));
         let vars = vars.filter(|(name, _)| !self.secrets.withholds(name));
-        // An agent's way to its API is none to a package registry.
-        let offline = tools.offline_env.iter().filter(|_| grants.hosts.is_empty() && !grants.host_network);
-        env.extend(tools.env.iter().chain(offline).map(|(name, value)| (name.into(), value.clone())));
+        env.extend(tools.env.iter().map(|(name, value)| (name.into(), value.clone())));
+        // An agent that can reach only its API is still offline as far as a package manager can tell.
+        if grants.hosts.is_empty() && !grants.host_network {
+            env.extend(tools.offline_env.iter().map(|(name, value)| (name.into(), value.clone())));
+        }
         env.extend(vars.map(|(name, value)| (name.clone(), value.clone())));
-        env.extend(self.certificates().filter(|_| self.network(stage) != Network::Off));
+        if self.network(stage) != Network::Off {
+            env.extend(self.certificates());
+        }
         env.extend(self.private_caches().map(|name| (name.into(), places.fetched.join(name).into())));
         env.extend(places.gateway.into_iter().flat_map(|port| self.proxy_variables(stage, port)));
         env.insert("PATH".into(), self.path(places));

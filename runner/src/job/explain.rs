@@ -140,7 +140,8 @@ impl Setting {
         host: &Host,
     ) -> Result<()> {
         if inside.starts_with(".git") {
-            (answer.readable, answer.writable) = (false, false);
+            answer.readable = false;
+            answer.writable = false;
             answer.rule = "the workspace has a private .git in place of yours".into();
             return Ok(());
         }
@@ -163,7 +164,8 @@ impl Setting {
                 answer.rule = format!("{path} is ignored but carried; what is written there is not kept");
             }
             Presence::LeftOut(path) => {
-                (answer.readable, answer.writable) = (false, false);
+                answer.readable = false;
+                answer.writable = false;
                 answer.rule = format!("{path} is ignored and not carried, so the workspace lacks it");
                 if grant_suggestion::is_named_like_a_secret(inside) {
                     answer

@@ -26,6 +26,7 @@ pub struct Opening {
     pub(crate) rule: String,
 }
 
+/// The paths outside its workspace that one stage may read or write.
 #[derive(Clone, Debug, Default)]
 pub struct FsAccess {
     pub openings: Vec<Opening>,
@@ -43,7 +44,7 @@ struct Closed<'a> {
 }
 
 impl FsAccess {
-    /// What `stage` may reach in `setting`, leaving aside the programs that a task names.
+    /// What `stage` may touch in `setting`, leaving aside the programs that a task names.
     pub(crate) fn of(setting: &Setting, stage: Stage, store: &Path) -> Result<Self> {
         let closed = Closed { store, source: &setting.source };
         Self::of_tools(setting, closed).with_policy(setting, stage, closed)
@@ -70,8 +71,10 @@ impl FsAccess {
                 }
                 _ => None,
             };
-            let named =
-                child.filter(|_| matches!(stage, Stage::Child)).into_iter().flat_map(|child| &child.programs);
+            let named = match (stage, child) {
+                (Stage::Child, Some(child)) => &child.programs[..],
+                _ => &[],
+            };
             on_path
                 .iter()
                 .chain(named)
@@ -124,11 +127,13 @@ impl FsAccess {
 
     /// Grants only add, so a folder that holds something closed is granted piece by piece around it.
     fn add_around(&mut self, path: PathBuf, writable: bool, rule: &str, closed: Closed<'_>) {
-        let secrets = [closed.store, closed.source];
-        if secrets.iter().any(|secret| path.starts_with(secret)) || self.opens(&path, writable).is_some() {
+        let closed_folders = [closed.store, closed.source];
+        if closed_folders.iter().any(|folder| path.starts_with(folder))
+            || self.opens(&path, writable).is_some()
+        {
             return;
         }
-        if !secrets.iter().any(|secret| secret.starts_with(&path)) {
+        if !closed_folders.iter().any(|folder| folder.starts_with(&path)) {
             return self.openings.push(Opening { path, writable, rule: rule.to_owned() });
         }
         for entry in fs::read_dir(&path).into_iter().flatten().flatten() {
@@ -188,7 +193,11 @@ impl FsAccess {
         let mut binds: Vec<(&Path, Access)> = Vec::new();
         for opening in self.openings.iter().filter(|opening| !is_private(&opening.path)) {
             let whole = BOUND_WHOLE.iter().map(Path::new).find(|whole| opening.path.starts_with(whole));
-            binds.push((whole.filter(|_| !opening.writable).unwrap_or(&opening.path), opening.access()));
+            let bound = match whole {
+                Some(whole) if !opening.writable => whole,
+                _ => &opening.path,
+            };
+            binds.push((bound, opening.access()));
         }
         // In this order, a bind that another makes needless comes after it.
         binds.sort_by_key(|(path, access)| (*path, std::cmp::Reverse(*access)));

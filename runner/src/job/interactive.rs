@@ -8,12 +8,15 @@ use terrarium_receipt::record::Command;
 use super::{Child, FsAccess, Job, child::files_among};
 use crate::{
     Error, Result,
-    spec::agent::{Agent, Secrets},
+    spec::{
+        agent::{Agent, Secrets},
+        task::milliseconds,
+    },
     store::Store,
 };
 
 impl Job {
-    /// This job with the user's own `argv` as its child, on a terminal and with a door.
+    /// This job with the user's own `argv` as its child, on a terminal and with a channel to its controller.
     ///
     /// It has no proof, so its receipt keeps the work and can never say `passed`. That is for the gate.
     pub fn driven_by(mut self, argv: &[String], time: Duration, store: &Store) -> Result<Self> {
@@ -26,15 +29,21 @@ impl Job {
             programs: preset.as_ref().map_or_else(|| files_among(argv), |preset| preset.installed.clone()),
             preset,
         };
-        let record = &mut self.record;
-        (record.run, record.agent, record.proof) = (None, Some(child.recorded()), None);
-        (record.model, record.max_turns, record.must_fail_first) = (None, None, false);
-        record.timeout_ms = u64::try_from(time.as_millis()).unwrap_or(u64::MAX);
+        let mut terms = self.terms();
+        terms.drop_proof();
+        self.record = terms.recorded_in(self.record);
+        self.record.run = None;
+        self.record.agent = Some(child.recorded());
+        self.record.model = None;
+        self.record.max_turns = None;
+        self.record.timeout_ms = milliseconds(time);
         let passed = [Stage::Setup, Stage::Child].map(|stage| self.setting.policy.grants(stage).pass);
         self.secrets = Secrets::of(child.preset.as_ref(), passed.concat(), &self.host);
         self.fs_access =
             FsAccess::of_stages(&self.setting, &self.record, Some(&child), store.root(), &self.host)?;
-        (self.child, self.drives) = (Some(child), true);
-        self.check_required(self.sandbox).map(|()| self)
+        self.child = Some(child);
+        self.is_interactive = true;
+        self.check_required(self.sandbox)?;
+        Ok(self)
     }
 }

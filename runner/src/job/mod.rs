@@ -4,6 +4,7 @@
 
 mod advice;
 mod approval;
+mod builder;
 mod child;
 mod environment;
 mod exec_diagnosis;
@@ -12,6 +13,8 @@ mod fs_access;
 mod grant_suggestion;
 mod interactive;
 mod record;
+mod setting;
+mod settled;
 mod source;
 
 use std::{
@@ -20,25 +23,28 @@ use std::{
 };
 
 pub use approval::Request;
+pub use builder::JobBuilder;
 pub(crate) use child::Child;
 pub use child::default_agent;
 pub(crate) use environment::Places;
 pub use explain::{Addition, Explanation};
 pub use fs_access::{FsAccess, Opening};
+pub use setting::Setting;
+pub use settled::SettledTask;
 pub use source::{project_around, resolve_source};
-use terrarium_policies::{Carry, Host, Policy, Stage, Tools};
+use terrarium_policies::{Host, Policy, Stage};
 use terrarium_receipt::{
     TreePath,
-    record::{Command, PolicyRecord, Protection, SandboxRecord, TaskRecord, Tier},
+    record::{Command, PolicyRecord, Protection, SandboxRecord, TaskRecord},
 };
 
 use crate::{
     Error, Result,
-    base::files,
     host::{
         launcher::{Sandbox, TierChoice},
         workspace::Preference,
     },
+    proof::terms::ProofTerms,
     spec::{
         agent::{Agent, Secrets},
         task::Task,
@@ -48,8 +54,6 @@ use crate::{
 use terrarium_sandbox::Network;
 
 const STAGES: [Stage; 3] = [Stage::Setup, Stage::Child, Stage::Proof];
-/// How many runs may be inside one another.
-const DEEPEST: u32 = 3;
 
 /// What the user said on the command line.
 #[derive(Clone, Debug, Default)]
@@ -101,21 +105,7 @@ pub type Given = TaskSource;
 // DEPRECATE FsAccess
 pub type Reach = FsAccess;
 
-/// The project and the grants that a task comes to, before anyone has approved them.
-#[derive(Clone, Debug)]
-pub struct Setting {
-    /// A canonical path.
-    pub source: PathBuf,
-    pub policy: Policy,
-    pub(crate) tools: Tools,
-    pub(crate) carry: Vec<Carry>,
-    /// What the policy lost to its cap.
-    withheld: Vec<String>,
-    /// What the project's own files ask for beyond the default.
-    pub requests: Vec<Request>,
-}
-
-/// A task that is ready to run.
+/// A task that is ready to run. It was checked as a whole, so it is not to be edited.
 #[derive(Clone, Debug)]
 pub struct Job {
     pub task: Task,
@@ -129,14 +119,14 @@ pub struct Job {
     pub(crate) tier: TierChoice,
     pub(crate) workspace: Preference,
     pub(crate) child: Option<Child>,
-    /// Whether the child is an interactive agent, with a terminal and a door.
-    pub(crate) drives: bool,
+    /// Whether the child is an interactive agent, with a terminal and a channel to its controller.
+    pub(crate) is_interactive: bool,
     pub(crate) is_remote: bool,
     pub(crate) secrets: Secrets,
     pub(crate) host: Host,
     /// Where the receipt will be written, if that is inside the source.
     pub(crate) out: Option<TreePath>,
-    /// That, and the store if it is inside too.
+    /// The paths that are no part of the tree: the receipt's, and the store's if it is inside the source.
     pub(crate) excluded: Vec<TreePath>,
     /// How many runs this one is inside.
     depth: u32,
@@ -144,58 +134,14 @@ pub struct Job {
 }
 
 impl Job {
+    /// The job of a task, with nothing added to it. [`JobBuilder`] makes the others.
     pub fn prepare(given: TaskSource, options: &Options, store: &Store, host: &Host) -> Result<Self> {
-        let depth = host.var("TERRARIUM_DEPTH").map_or(Some(0), |depth| depth.to_str()?.parse().ok());
-        let depth = depth.filter(|depth| *depth < DEEPEST).ok_or_else(|| {
-            Error::input(format!("runs may be nested to a depth of {DEEPEST}, and this one would be deeper"))
-        })?;
-        let mut notes = Vec::new();
-        let setting = Setting::resolve(Some(&given), options, host)?;
-        if setting.source.starts_with(store.root()) {
-            return Err(Error::input(format!("the source {} is inside the store", setting.source.display()))
-                .hint("set TERRARIUM_HOME to a folder of its own"));
-        }
-        let child = (!options.without_child)
-            .then(|| Child::resolve(&given, options, host, &mut notes))
-            .transpose()?;
-        let record = record::resolve(&given, options, &setting, child.as_ref())?;
-        let fs_access = FsAccess::of_stages(&setting, &record, child.as_ref(), store.root(), host)?;
-        approval::require(&setting.requests, &given, store)?;
-        let is_remote = options.remote.is_some();
-        if is_remote {
-            Secrets::refuse_in(&setting.policy)?;
-        }
-        // A worker's own host decides what its sandbox can do.
-        let (sandbox, note) =
-            Sandbox::choose(if is_remote { TierChoice::Only(Tier::Portable) } else { options.tier }, store)?;
-        notes.extend(
-            setting.withheld.iter().map(|line| format!("the worker's policy does not let it {line}")),
-        );
-        notes.extend(note);
-        let out = options.out.as_ref().and_then(|out| setting.within(&options.cwd.join(out)));
-        let used = [record.setup.is_some(), child.is_some(), record.proof.is_some()];
-        let used = STAGES.into_iter().filter(|stage| used[*stage as usize]);
-        let passed = used.flat_map(|stage| setting.policy.grants(stage).pass);
-        let job = Self {
-            secrets: Secrets::of(child.as_ref().and_then(|child| child.preset.as_ref()), passed, host),
-            excluded: out.iter().cloned().chain(setting.within(store.root())).collect(),
-            task: given.task,
-            challenge: options.challenge.clone(),
-            tier: options.tier,
-            workspace: Preference::of(host)?,
-            host: host.clone(),
-            drives: false,
-            is_remote,
-            record,
-            setting,
-            sandbox,
-            notes,
-            child,
-            out,
-            depth,
-            fs_access,
-        };
-        if is_remote { Ok(job) } else { job.check_required(sandbox).map(|()| job) }
+        JobBuilder::of_task(given, options).prepare(store, host)
+    }
+
+    /// What its proof is held to.
+    pub fn terms(&self) -> ProofTerms {
+        ProofTerms::of(&self.record)
     }
 
     /// What the program of a stage is, if the task has that stage.
@@ -222,8 +168,12 @@ impl Job {
         self.exec_diagnosis(stage, root)
     }
 
-    /// Keeps the key of another task's agent out of this job, as when it runs that agent's code.
+    // DEPRECATE JobBuilder::withholding_keys_of
     pub fn withhold_key_of(&mut self, worker: &TaskRecord) {
+        self.withhold_key(worker);
+    }
+
+    pub(crate) fn withhold_key(&mut self, worker: &TaskRecord) {
         let passed = STAGES.iter().flat_map(|stage| self.setting.policy.grants(*stage).pass).collect();
         self.secrets.withhold_key_of(worker, passed, &self.host);
     }
@@ -265,57 +215,19 @@ impl Job {
         let Policy { name, require, .. } = &self.setting.policy;
         let mut missing = self.sandbox_record(sandbox).unenforced;
         missing.retain(|protection| require.contains(protection));
+        if missing.is_empty() {
+            return Ok(());
+        }
         let names: Vec<_> = missing.iter().map(|protection| format!("`{protection}`")).collect();
         let error = Error::host(format!(
             "the policy {name} requires {}, which the {} tier cannot enforce for this run, so nothing was run",
             names.join(" and "),
             sandbox.tier,
         ));
-        match missing[..] {
-            [] => Ok(()),
-            [Protection::Network] => {
-                Err(error.hint("the policy also opens the network; drop one or the other"))
-            }
-            _ => {
-                Err(error.hint("the namespaces tier can; `terrarium doctor` says how to get it on this host"))
-            }
+        if missing == [Protection::Network] {
+            return Err(error.hint("the policy also opens the network; drop one or the other"));
         }
-    }
-}
-
-impl Setting {
-    /// With no task, the setting of a one-off command.
-    pub fn resolve(given: Option<&TaskSource>, options: &Options, host: &Host) -> Result<Self> {
-        let source = resolve_source(given, options, host)?;
-        let folder =
-            given.and_then(|given| options.cwd.join(given.path.as_ref()?).parent().map(Path::to_owned));
-        let named = given.and_then(|given| given.task.policy.as_deref());
-        let mut policy = match (&options.policy, named, &folder) {
-            (Some(users), ..) => Policy::load(users, &options.cwd, host),
-            (None, Some(named), Some(folder)) => Policy::load(named, folder, host),
-            (None, named, _) => Policy::load(named.unwrap_or("default"), &options.cwd, host),
-        }?;
-        policy.narrow(options.offline, options.read_only);
-        let withheld = options.cap.as_ref().map(|cap| policy.cap(cap)).unwrap_or_default();
-        let tools = Tools::detect(&source, host);
-        let carry = match given.and_then(|given| given.task.carry.as_ref()) {
-            None => tools.carry.clone(),
-            Some(paths) => paths.iter().map(|path| approval::carry_rule(path, &tools)).collect(),
-        };
-        let mut setting = Self { source, policy, tools, carry, withheld, requests: Vec::new() };
-        setting.requests = approval::requests(&setting, options.policy.is_some());
-        Ok(setting)
-    }
-
-    /// The patterns of the paths that are carried.
-    pub fn carried_paths(&self) -> Vec<String> {
-        self.carry.iter().map(|carry| carry.path.clone()).collect()
-    }
-
-    /// The place of `path` in the source, if it is inside. Its last name is not followed.
-    pub fn within(&self, path: &Path) -> Option<TreePath> {
-        let real = path.parent()?.canonicalize().ok()?.join(path.file_name()?);
-        TreePath::new(files::bytes(real.strip_prefix(&self.source).ok()?)).ok()
+        Err(error.hint("the namespaces tier can; `terrarium doctor` says how to get it on this host"))
     }
 }
 

@@ -2,19 +2,20 @@
 
 use std::{path::Path, time::Duration};
 
-use terrarium_policies::add_new;
 use terrarium_receipt::record::{Command, TaskRecord};
 
 use super::{Child, Options, Setting, TaskSource};
 use crate::{
     Error, Result,
     content::rules::Patterns,
-    proof::scripts,
-    spec::{shell, task::normalize_pattern},
+    proof::terms::{ProofTerms, StatedTerms},
+    spec::{
+        shell,
+        task::{milliseconds, normalize_pattern},
+    },
 };
 
 const TIMEOUT: Duration = Duration::from_secs(30 * 60);
-const PROOF_TIMEOUT: Duration = Duration::from_secs(10 * 60);
 /// Linux takes no longer argument.
 const LONGEST_ARGUMENT: usize = (128 << 10) - 1;
 
@@ -25,31 +26,34 @@ pub(super) fn resolve(
     child: Option<&Child>,
 ) -> Result<TaskRecord> {
     let task = &given.task;
-    let millis = |time: Duration| u64::try_from(time.as_millis()).unwrap_or(u64::MAX);
     let mut flags = Flags { given, used: Vec::new() };
-    let mut record = TaskRecord::default();
+    let proof = flags.supply("proof", &task.proof, options.proof.clone().map(Command::Shell))?;
+    let scope = flags.supply("scope", &task.scope, patterns("--scope", &options.scope)?)?;
+    let protect = flags.supply("protect", &task.protect, patterns("--protect", &options.protect)?)?;
+    let mut terms = ProofTerms::new(StatedTerms {
+        proof,
+        setup: task.setup.clone(),
+        timeout: task.proof_timeout,
+        must_fail_first: task.must_fail_first,
+        scope: if setting.policy.read_only { Some(Vec::new()) } else { scope },
+        protect: protect.unwrap_or_default(),
+    });
+
+    let mut record = terms.recorded_in(TaskRecord::default());
     record.title.clone_from(&task.title);
-    record.proof = flags.supply("proof", &task.proof, options.proof.clone().map(Command::Shell))?;
-    record.scope = flags.supply("scope", &task.scope, patterns("--scope", &options.scope)?)?;
-    record.protect =
-        flags.supply("protect", &task.protect, patterns("--protect", &options.protect)?)?.unwrap_or_default();
-    record.setup.clone_from(&task.setup);
     record.outputs.clone_from(&task.outputs);
-    (record.must_fail_first, record.at_most_once) = (task.must_fail_first, task.at_most_once);
-    record.timeout_ms = millis(options.timeout.or(task.timeout).unwrap_or(TIMEOUT));
-    record.proof_timeout_ms = millis(task.proof_timeout.unwrap_or(PROOF_TIMEOUT));
+    record.at_most_once = task.at_most_once;
+    record.timeout_ms = milliseconds(options.timeout.or(task.timeout).unwrap_or(TIMEOUT));
     match child {
-        Some(child) if child.is_agent => {
-            record.agent = Some(child.recorded());
+        Some(agent) if agent.is_agent => {
+            record.agent = Some(agent.recorded());
             record.model = options.model.clone().or(task.model.clone());
             record.max_turns = task.max_turns;
         }
-        other => record.run = other.map(|child| child.command.clone()),
+        Some(program) => record.run = Some(program.command.clone()),
+        None => {}
     }
-    if setting.policy.read_only {
-        record.scope = Some(Vec::new());
-    }
-    let others = [
+    let other_flags = [
         ("agent", child.is_some_and(|child| child.named_by_user)),
         ("model", options.model.is_some()),
         ("timeout", options.timeout.is_some()),
@@ -57,21 +61,18 @@ pub(super) fn resolve(
         ("source", options.source.is_some()),
     ];
     record.from_flags = flags.used;
-    record.from_flags.extend(others.iter().filter(|(_, given)| *given).map(|(key, _)| (*key).to_owned()));
-    check(&record, setting).map_err(|error| match &given.path {
-        Some(path) => Error { message: format!("{}: {}", path.display(), error.message), ..error },
-        None => error,
-    })?;
+    record
+        .from_flags
+        .extend(other_flags.iter().filter(|(_, is_used)| *is_used).map(|(key, _)| (*key).to_owned()));
+    validate(&record, given, setting)?;
 
-    let file = given.path.as_ref().map(|path| options.cwd.join(path));
-    record.path = file.as_ref().and_then(|file| setting.within(file));
-    for file in file.iter().chain(&setting.policy.files) {
-        setting.protect_file(&mut record, file);
+    let task_file = given.path.as_ref().map(|path| options.cwd.join(path));
+    record.path = task_file.as_ref().and_then(|file| setting.within(file));
+    for file in task_file.iter().chain(&setting.policy.files) {
+        terms.protect_file(file, &setting.source);
     }
-    for command in [record.proof.clone(), record.setup.clone()].iter().flatten() {
-        setting.protect_command(&mut record, command);
-    }
-    Ok(record)
+    terms.protect_own_commands(&setting.source)?;
+    Ok(terms.recorded_in(record))
 }
 
 struct Flags<'a> {
@@ -108,29 +109,35 @@ fn patterns(flag: &str, texts: &[String]) -> Result<Option<Vec<String>>> {
     (!texts.is_empty()).then(|| texts.iter().map(normal).collect()).transpose()
 }
 
-fn check(record: &TaskRecord, setting: &Setting) -> Result<()> {
-    if record.proof.as_ref().is_some_and(shell::is_blank) {
-        return Err(Error::input("the proof holds no command, so it would prove nothing"));
-    }
-    if record.must_fail_first && record.proof.is_none() {
-        return Err(
-            Error::input("the task sets `must_fail_first`, but has no proof").hint("add `proof: COMMAND`")
-        );
-    }
-    let argvs = record
-        .proof
-        .iter()
-        .map(shell::proof_argv)
-        .chain(record.run.iter().chain(&record.setup).map(shell::argv));
-    if argvs.flatten().any(|word| word.len() > LONGEST_ARGUMENT) {
+/// Refuses a record that cannot be run. The error names the task's file.
+pub(super) fn validate(record: &TaskRecord, given: &TaskSource, setting: &Setting) -> Result<()> {
+    let checked = ProofTerms::of(record)
+        .validate()
+        .and_then(|()| check_argument_lengths(record))
+        .and_then(|()| check_outputs(record, setting));
+    checked.map_err(|error| match &given.path {
+        Some(path) => Error { message: format!("{}: {}", path.display(), error.message), ..error },
+        None => error,
+    })
+}
+
+fn check_argument_lengths(record: &TaskRecord) -> Result<()> {
+    let of_the_proof = record.proof.iter().flat_map(shell::proof_argv);
+    let of_the_others = record.run.iter().chain(&record.setup).flat_map(shell::argv);
+    if of_the_proof.chain(of_the_others).any(|word| word.len() > LONGEST_ARGUMENT) {
         return Err(Error::input("a command of the task is longer than the 128 KiB that Linux takes")
             .hint("put it in a script, and run that"));
     }
-    for list in record.scope.iter().chain([&record.protect]) {
-        Patterns::new(list)?;
+    Ok(())
+}
+
+/// A carried path is no part of the tree, so it cannot also be an output.
+fn check_outputs(record: &TaskRecord, setting: &Setting) -> Result<()> {
+    if record.outputs.is_empty() {
+        return Ok(());
     }
     let outputs = Patterns::new(&record.outputs)?;
-    for carry in setting.carry.iter().filter(|_| !record.outputs.is_empty()) {
+    for carry in &setting.carry {
         let carried = Patterns::new(std::slice::from_ref(&carry.path))?;
         if outputs.covers(carry.path.as_bytes())
             || record.outputs.iter().any(|path| carried.covers(path.as_bytes()))
@@ -140,24 +147,4 @@ fn check(record: &TaskRecord, setting: &Setting) -> Result<()> {
         }
     }
     Ok(())
-}
-
-impl Setting {
-    /// Protects a file always, by the name that it was given and by its real one.
-    pub(crate) fn protect_file(&self, record: &mut TaskRecord, file: &Path) {
-        let real = file.canonicalize().ok().and_then(|real| self.within(&real));
-        add_new(&mut record.always_protected, self.within(file).into_iter().chain(real));
-    }
-
-    /// Protects the scripts that `command` runs, and the files that steer the tools which they call.
-    pub fn protect_command(&self, record: &mut TaskRecord, command: &Command) {
-        match scripts::protected_by(command, &self.source) {
-            Ok(found) => {
-                add_new(&mut record.always_protected, found.always);
-                add_new(&mut record.steering, found.steering);
-            }
-            // This signature cannot refuse, so it protects everything.
-            Err(_) => add_new(&mut record.protect, ["**".to_owned()]),
-        }
-    }
 }

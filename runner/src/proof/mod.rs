@@ -2,3 +2,4 @@
 
 pub mod evidence;
 pub(crate) mod scripts;
+pub(crate) mod terms;

@@ -1,238 +1,312 @@
-//! The order of things in a run: baseline, child, change set, proof.
-
-use std::{
-    fs,
-    os::unix::fs::DirBuilderExt,
-    path::Path,
-    time::{Duration, Instant},
-};
+//! The steps of a run, in their order: baseline, child, rules, proof. Nothing is judged here.
 
 use terrarium_policies::Stage;
 use terrarium_receipt::{
-    Reason, RunResult, Tree, TreePath,
-    record::{Limit, Phase, Tier},
+    RunResult, Tree, TreePath,
+    record::{Limit, Phase},
 };
 
 use super::{
-    Observer, Order, Runner, Step,
-    judge::Facts,
-    orphans::{self, Salvage},
-    phase::{Failure, Launch},
+    Order,
+    facts::{Check, Facts},
+    judge,
+    phase::{Launch, Stop},
+    progress_file::{self, Salvage},
 };
 use crate::{
-    Cancel, Context, Error, ErrorKind, Result,
-    content::rules::{Patterns, Rules},
-    host::{
-        launcher::{Sandbox, TierChoice},
-        workspace::{Carried, Filter, Mounting, Site, Workspace, cut_to_fit},
+    Error, Result,
+    base::{
+        step::Step,
+        typed_error::{TypedError, TypedResult},
     },
-    spec::agent::{Heard, Session},
+    content::{objects::Objects, rules::Patterns},
+    host::workspace::{Carried, Filter, Workspace, cut_to_fit},
+    proof::terms::ProofTerms,
+    spec::agent::{ChildReport, Session},
 };
 
-/// A run that is over sooner cannot have left much, and the next one clears that.
-const BRIEF: Duration = Duration::from_secs(1);
-
-/// Runs all that the order calls for, and notes what happened. Nothing is judged here.
-pub(super) fn attempt(
-    runner: &Runner,
-    order: &Order<'_>,
-    result: &mut RunResult,
+/// One try at a run, in one kind of sandbox.
+pub(super) struct Attempt<'a> {
+    pub(super) launch: Launch<'a>,
+    pub(super) workspace: Workspace<'a>,
+    pub(super) result: &'a mut RunResult,
+    pub(super) facts: Facts,
+    /// Whether any program has been started. From then on, no other kind of sandbox is tried.
+    pub(super) has_started: bool,
+    terms: ProofTerms,
+    /// The ignored paths that the next sandbox will see.
     carried: Vec<Carried>,
-    scratch: &Path,
-    cancel: &Cancel,
-    observer: &dyn Observer,
-) -> Facts {
-    let (job, began) = (order.job, Instant::now());
-    let mounting = if job.sandbox.tier == Tier::Namespaces { Mounting::Overlays } else { Mounting::None };
-    let (snapshot, store, has_setup) = (order.snapshot, &runner.store, job.record.setup.is_some());
-    let site = Site { snapshot, store, cancel, observer, scratch, preference: job.workspace, has_setup };
-    let workspace = |mounting| Workspace::new(site, mounting);
-    let launch = Launch { runner, order, sandbox: job.sandbox, scratch, cancel, observer };
-    let mut attempt = Attempt {
-        launch,
-        workspace: workspace(mounting),
-        result,
-        carried,
-        facts: Facts::default(),
-        has_run: false,
-    };
-    let mut outcome =
-        fs::DirBuilder::new().mode(0o700).create(scratch).at("make", scratch).map_err(Failure::Host);
-    while outcome.is_ok() {
-        outcome = attempt.all();
-        // Whether mounts work is only known by trying. Until something has run, a simpler way can be.
-        let Some(Failure::Sandbox(why)) = outcome.as_ref().err().filter(|_| !attempt.has_run) else { break };
-        let portable = Sandbox::portable().ok().filter(|portable| job.check_required(*portable).is_ok());
-        if attempt.workspace.has_overlays() {
-            attempt.workspace = workspace(Mounting::Binds);
-        } else if let Some(portable) =
-            portable.filter(|p| *p != attempt.launch.sandbox && job.tier == TierChoice::Auto)
-        {
-            observer.note(&Sandbox::settled(why));
-            let _ = fs::remove_file(runner.store.memo("namespaces"));
-            attempt.workspace = workspace(Mounting::None);
-            attempt.launch.sandbox = portable;
-            attempt.result.sandbox = job.sandbox_record(portable);
-        } else {
-            break;
-        }
-        outcome = Ok(());
-    }
-    let may_be_large = began.elapsed() > BRIEF || attempt.facts.limit.is_some() || store.is_nearly_full();
-    if may_be_large && attempt.facts.unsaved.is_none() {
-        attempt.workspace.tidy();
-    }
-    let mut facts = attempt.facts;
-    facts.error = match outcome {
-        Ok(()) | Err(Failure::Stopped) => None,
-        Err(Failure::Sandbox(why)) => {
-            Some((Reason::CouldNotStart, Error::host(format!("the sandbox could not be built: {why}"))))
-        }
-        Err(Failure::Program(error)) => Some((Reason::CouldNotStart, error)),
-        Err(Failure::Key(error)) => Some((Reason::KeyRejected, error)),
-        Err(Failure::Setup(error)) => Some((Reason::SetupFailed, error)),
-        Err(Failure::Host(error)) => {
-            // If an object was damaged or missing, reading the source anew will store it again.
-            if cancel.signal().is_none() {
-                let _ = fs::remove_file(runner.store.cache(&job.setting.source).join("index"));
-            }
-            Some((Reason::HostFailed, error))
-        }
-    };
-    facts
+    child_has_started: bool,
 }
 
-struct Attempt<'a> {
-    launch: Launch<'a>,
-    workspace: Workspace<'a>,
-    result: &'a mut RunResult,
-    /// What the next sandbox will see.
-    carried: Vec<Carried>,
-    facts: Facts,
-    has_run: bool,
-}
+impl<'a> Attempt<'a> {
+    pub(super) fn new(
+        launch: Launch<'a>,
+        workspace: Workspace<'a>,
+        result: &'a mut RunResult,
+        carried: Vec<Carried>,
+    ) -> Self {
+        Self {
+            terms: ProofTerms::of(&result.task),
+            facts: Facts::nothing_checked(),
+            has_started: false,
+            child_has_started: false,
+            launch,
+            workspace,
+            result,
+            carried,
+        }
+    }
 
-impl Attempt<'_> {
-    fn all(&mut self) -> Result<(), Failure> {
+    /// Runs all that the order calls for, and notes in the result and the facts what happened.
+    pub(super) fn run(&mut self) -> Result<(), Stop> {
         let Order { job, input, seed, .. } = self.launch.order;
         let start = seed.as_ref().unwrap_or(input);
-        // Whatever happens next, a draft's edits are not lost.
+        // The edits of a seed are recorded first, so that they are kept whatever happens next.
         self.record_output(start.clone())?;
         if self.facts.too_large.is_some() {
-            return Err(Failure::Stopped);
+            return Err(Stop::Decided);
         }
-        if job.record.must_fail_first {
-            let baseline = self.step(Step::Baseline, input, None)?;
-            let failed = !baseline.succeeded() && !baseline.timed_out;
-            self.result.baseline = Some(baseline);
-            self.go_on_if(failed)?;
+        if self.terms.must_fail_first() {
+            self.run_baseline(input)?;
         }
-        let output = if job.child.is_some() { self.child(start)? } else { start.clone() };
-        let rules = Rules::new(&self.result.task)?;
-        let objects = self.launch.runner.store.objects();
-        self.facts.violation =
-            self.facts.violation.take().or(rules.judge(&self.result.changes, Some(objects))?);
-        self.go_on_if(job.record.proof.is_some() && self.result.child.as_ref().is_none_or(Phase::succeeded))?;
+        let output = if job.child.is_some() { self.run_child(start)? } else { start.clone() };
 
-        if job.child.is_none() {
-            orphans::save_progress(&self.launch.runner.store, self.result, None)?;
+        let violation = self.terms.violation(&self.result.changes, self.objects())?;
+        self.facts.changes_allowed = Check::made(violation);
+        self.stop_if_decided()?;
+
+        let child_failed = self.result.child.as_ref().is_some_and(|child| !child.succeeded());
+        if child_failed || !self.terms.has_proof() {
+            return Ok(());
         }
+        if job.child.is_none() {
+            progress_file::save(&self.launch.runner.store, self.result, None)?;
+        }
+        self.run_proof(&output)?;
+        self.check_protected_files(&output)
+    }
+
+    /// Runs the proof on the input, where it must fail.
+    fn run_baseline(&mut self, input: &Tree) -> Result<(), Stop> {
+        let baseline = self.run_step(Step::Baseline, input, None)?;
+        let failed = !baseline.succeeded() && !baseline.timed_out;
+        self.result.baseline = Some(baseline);
+        if failed { self.stop_if_decided() } else { Err(Stop::Decided) }
+    }
+
+    /// Runs the child, and gives the tree that it left.
+    fn run_child(&mut self, start: &Tree) -> Result<Tree, Stop> {
+        let task = &self.result.task;
+        let exit_status_decides = task.agent.is_none() && task.proof.is_none();
         loop {
-            self.result.proof = Some(self.step(Step::Proof, &output, None)?);
-            if !self.withhold_what_was_rebuilt() {
-                break;
+            let (phase, output) = self.run_child_once(start)?;
+            if !exit_status_decides || !phase.succeeded() || self.is_decided() {
+                return Ok(output);
+            }
+            self.withhold_changed_carried_paths();
+            if self.facts.carried_unchanged.held() {
+                return Ok(output);
             }
         }
-        // The code under test ran with the right to write. It must not have rewritten the tests.
-        let watched = rules.guarded(&output)?;
-        if !watched.is_empty() {
-            self.workspace.check_layer_at(&watched)?;
-            let changes = watched.diff(&rules.guarded(&self.read_again(&watched)?)?);
-            let breaches = rules
-                .protected(&changes, Some(objects))?
-                .into_iter()
-                .filter(|change| change.before.is_some());
-            self.facts.tampered = breaches.map(|change| change.path.clone()).collect();
+    }
+
+    fn run_child_once(&mut self, start: &Tree) -> Result<(Phase, Tree), Stop> {
+        let Order { job, ticket, .. } = self.launch.order;
+        let mut session = Session::new(job.agent(), &job.secrets, ticket, self.launch.cancel)?;
+        let ran = match self.run_step(Step::Child, start, Some(&mut session)) {
+            Err(stop) if !self.child_has_started => return Err(stop),
+            // A child that has started may have left work, which is saved however it ended.
+            ran => ran,
+        };
+        let mut report = session.finish();
+        let key_rejection = report.key_rejection.take();
+        self.note_report(report);
+        self.result.child = ran.as_ref().ok().cloned();
+
+        let output = self.save_work().map_err(Stop::WorkNotSaved)?;
+        if let Some(error) = key_rejection {
+            return Err(Stop::KeyRejected(error));
+        }
+        Ok((ran?, output))
+    }
+
+    /// Records what the child said of its own work.
+    fn note_report(&mut self, report: ChildReport) {
+        self.result.handoff = report.handoff;
+        self.result.agent = report.record;
+        self.facts.no_agent_error = Check::made(report.error);
+        let owes_a_claim = self.result.task.agent.is_some() && !self.launch.order.job.is_interactive;
+        if owes_a_claim {
+            self.facts.summary = report.claim.as_ref().ok().cloned();
+            self.facts.claim_valid = Check::made(report.claim.err());
+        }
+    }
+
+    /// Stores what the child left. After this, the workspace is not needed to recover it.
+    fn save_work(&mut self) -> TypedResult<Tree> {
+        let Order { job, input, .. } = self.launch.order;
+        let outputs = Patterns::new(&self.result.task.outputs)?;
+        let excluded = self.excluded();
+        let (mut output, cut) = self.workspace.read_what_fits(&self.filter(input, &outputs, &excluded))?;
+        let leak = job.secrets.take_out(input, &mut output, self.objects())?;
+        self.facts.no_secret_leaked = Check::made(leak);
+        if let Some(why) = cut {
+            self.note_too_large(job.secrets.clean(&why));
+        }
+        let output = self.record_output(output)?;
+        progress_file::save(&self.launch.runner.store, self.result, None)?;
+        Ok(output)
+    }
+
+    /// Makes `output`, or as much of it as a receipt can list, the run's result.
+    fn record_output(&mut self, mut output: Tree) -> TypedResult<Tree> {
+        let input = &self.launch.order.input;
+        if let Some((part, why)) = cut_to_fit(input, &output)? {
+            output = part;
+            self.note_too_large(why);
+        }
+        self.objects().put_manifests(&output, Some(input))?;
+        self.result.set_changes(input.diff(&output), output.digest());
+        Ok(output)
+    }
+
+    /// Runs the proof on `output`, and again for as long as a carried path changes under it.
+    fn run_proof(&mut self, output: &Tree) -> Result<(), Stop> {
+        while !self.facts.carried_unchanged.held() {
+            self.result.proof = Some(self.run_step(Step::Proof, output, None)?);
+            if self.is_decided() {
+                break;
+            }
+            self.withhold_changed_carried_paths();
         }
         Ok(())
     }
 
-    /// Stops the run unless `condition` holds and nothing has gone wrong so far.
-    fn go_on_if(&self, condition: bool) -> Result<(), Failure> {
-        let clear = self.facts.limit.is_none()
-            && self.facts.violation.is_none()
-            && self.facts.agent_error.is_none()
-            && self.launch.cancel.signal().is_none();
-        if condition && clear { Ok(()) } else { Err(Failure::Stopped) }
-    }
-
-    /// Runs the child, and gives the tree that it left.
-    fn child(&mut self, start: &Tree) -> Result<Tree, Failure> {
-        let Order { job, ticket, .. } = self.launch.order;
-        let is_agent = job.record.agent.is_some();
-        loop {
-            let mut session = Session::new(job.agent(), &job.secrets, ticket, self.launch.cancel)?;
-            let ran = self.step(Step::Child, start, Some(&mut session));
-            if ran.is_err() && !self.facts.child_was_started {
-                return ran.map(|_| start.clone());
-            }
-            let Heard { claim, handoff, record, error, rejection } = session.finish();
-            (self.result.handoff, self.result.agent) = (handoff, record);
-            (self.facts.claim, self.facts.agent_error) = ((is_agent && !job.drives).then_some(claim), error);
-            self.result.child = ran.as_ref().ok().cloned();
-            let output = self.save_work().inspect_err(|error| self.facts.unsaved = Some(error.clone()));
-            rejection.map_or(Ok(()), |error| Err(Failure::Key(error)))?;
-            // With no proof, a command's own exit status is the pass, so it is the one to run again.
-            let decides = !is_agent && job.record.proof.is_none();
-            if !(ran?.succeeded() && output.is_ok() && decides && self.withhold_what_was_rebuilt()) {
-                return Ok(output?);
-            }
+    /// Carried paths are not hashed. One that changed during the run may have been built from other
+    /// sources, so the step that saw it does not count, and the next step does not get it.
+    fn withhold_changed_carried_paths(&mut self) {
+        let snapshot = self.launch.order.snapshot;
+        let has_changed = |carried: &mut Carried| carried.changed_since(&snapshot.source, snapshot.taken);
+        let changed: Vec<_> = self.carried.extract_if(.., has_changed).collect();
+        if changed.is_empty() {
+            self.facts.carried_unchanged = Check::Held;
+        }
+        for Carried { path, .. } in changed {
+            self.launch
+                .observer
+                .note(&format!("{path} changed during the run, so this is run again without it"));
+            self.result.input.withheld.push(path);
         }
     }
 
-    /// Runs one step on a fresh workspace that holds `tree`.
-    fn step(&mut self, step: Step, tree: &Tree, session: Option<&mut Session<'_>>) -> Result<Phase, Failure> {
-        let job = self.launch.order.job;
+    /// The code under test ran with the right to write. It must not have rewritten the tests.
+    fn check_protected_files(&mut self, output: &Tree) -> Result<(), Stop> {
+        let watched = self.terms.watched(output)?;
+        let mut tampered = Vec::new();
+        if !watched.is_empty() {
+            self.workspace.check_layer_at(&watched)?;
+            let after = self.read_again(&watched)?;
+            tampered = self.terms.tampered(&watched, &after, self.objects())?;
+        }
+        self.facts.protected_unchanged =
+            if tampered.is_empty() { Check::Held } else { Check::Failed(tampered) };
+        Ok(())
+    }
+
+    /// What the workspace now has at the paths of `tree`.
+    fn read_again(&mut self, tree: &Tree) -> Result<Tree, Stop> {
+        let no_outputs = Patterns::default();
+        let excluded = self.excluded();
+        let no_new_paths = Filter { rules: None, ..self.filter(tree, &no_outputs, &excluded) };
+        match self.workspace.read(&no_new_paths) {
+            Err(TypedError::TooLarge(why)) => {
+                self.note_too_large(why);
+                Err(Stop::Decided)
+            }
+            read => Ok(read?),
+        }
+    }
+
+    /// Runs one step, after the task's setup, on a fresh workspace that holds `tree`.
+    fn run_step(
+        &mut self,
+        step: Step,
+        tree: &Tree,
+        session: Option<&mut Session<'_>>,
+    ) -> Result<Phase, Stop> {
         let launcher = self.launch.start(step)?;
-        let fills_late = !self.has_run && self.workspace.begin(&self.carried)?;
+        // Where it can be, the first workspace is filled while its sandbox is built.
+        let fills_late = !self.has_started && self.workspace.begin(&self.carried)?;
         if !fills_late {
             self.workspace.fill(tree, &self.carried)?;
         }
-        if let Some(setup) = job.command(Stage::Setup) {
-            let before = step.setup();
-            let (phase, limit) =
-                self.launch.run(self.launch.start(before)?, before, &self.workspace, None, || Ok(()))?;
-            (self.has_run, self.facts.limit) = (true, limit);
-            self.result.setup.push(phase.clone());
-            self.go_on_if(true)?;
-            if !phase.succeeded() {
-                let error = Error::host(format!("the setup `{setup}` {}", super::judge::ending(&phase)));
-                return Err(Failure::Setup(
-                    error.hint(format!("`terrarium logs --setup {}` shows why", self.result.run_id)),
-                ));
+        self.run_setup(step.setup(), tree)?;
+        self.stop_if_decided()?;
+
+        let mut stamps = None;
+        let mut was_released = false;
+        let before_the_program = || {
+            if fills_late {
+                stamps = Some(self.workspace.fill_late(tree)?);
             }
-            let outputs = Patterns::new(&job.record.outputs)?;
-            let excluded = self.excluded();
-            self.workspace.keep_only_ignored(tree, &self.filter(tree, true, &outputs, &excluded))?;
-        }
-        self.go_on_if(true)?;
-        let (mut stamps, mut is_ready) = (None, false);
-        let ran = self.launch.run(launcher, step, &self.workspace, session, || {
-            stamps = fills_late.then(|| self.workspace.fill_late(tree)).transpose()?;
             if step == Step::Child {
                 let salvage =
                     Salvage::of(&self.workspace, &self.launch.order.snapshot.rules, self.excluded());
-                orphans::save_progress(&self.launch.runner.store, self.result, Some(salvage))?;
+                progress_file::save(&self.launch.runner.store, self.result, Some(salvage))?;
             }
-            self.launch.cancel.check().inspect(|()| is_ready = true)
-        });
-        stamps.into_iter().for_each(|stamps| self.workspace.remember(stamps));
-        let started = is_ready && !matches!(ran, Err(Failure::Sandbox(_)));
-        self.has_run |= started;
-        self.facts.child_was_started |= started && step == Step::Child;
-        let (phase, limit) = ran?;
-        self.facts.limit = limit;
+            self.launch.cancel.check()?;
+            was_released = true;
+            Ok(())
+        };
+        let ran = self.launch.run(launcher, step, &self.workspace, session, before_the_program);
+        if let Some(stamps) = stamps {
+            self.workspace.remember(stamps);
+        }
+        if was_released && !matches!(ran, Err(Stop::NoSandbox(_))) {
+            self.has_started = true;
+            self.child_has_started |= step == Step::Child;
+        }
+        let (phase, exceeded) = ran?;
+        self.facts.note_limit(exceeded);
         Ok(phase)
+    }
+
+    /// Runs the task's setup if it has one, and then undoes all that it did but for ignored files.
+    fn run_setup(&mut self, step: Step, tree: &Tree) -> Result<(), Stop> {
+        let Some(setup) = self.launch.order.job.command(Stage::Setup) else { return Ok(()) };
+        let launcher = self.launch.start(step)?;
+        let (phase, exceeded) = self.launch.run(launcher, step, &self.workspace, None, || Ok(()))?;
+        self.has_started = true;
+        self.facts.note_limit(exceeded);
+        self.result.setup.push(phase.clone());
+        self.stop_if_decided()?;
+        if !phase.succeeded() {
+            let error = Error::host(format!("the setup `{setup}` {}", judge::ending(&phase)));
+            let hint = format!("`terrarium logs --setup {}` shows why", self.result.run_id);
+            return Err(Stop::SetupFailed(error.hint(hint)));
+        }
+        let outputs = Patterns::new(&self.result.task.outputs)?;
+        let excluded = self.excluded();
+        let filter = self.filter(tree, &outputs, &excluded);
+        Ok(self.workspace.keep_only_ignored(tree, &filter)?)
+    }
+
+    /// Whether the run was cancelled, or something has gone wrong that no later step can make good.
+    fn is_decided(&self) -> bool {
+        self.facts.within_limits.fault().is_some()
+            || self.facts.violation().is_some()
+            || self.facts.no_agent_error.fault().is_some()
+            || self.launch.cancel.signal().is_some()
+    }
+
+    fn stop_if_decided(&self) -> Result<(), Stop> {
+        if self.is_decided() { Err(Stop::Decided) } else { Ok(()) }
+    }
+
+    fn note_too_large(&mut self, why: String) {
+        self.facts.note_limit(Some(Limit::Changes));
+        self.facts.too_large.get_or_insert(why);
     }
 
     /// The paths at which nothing new counts.
@@ -240,76 +314,16 @@ impl Attempt<'_> {
         self.launch.order.snapshot.excluded.iter().chain(&self.result.input.carried).cloned().collect()
     }
 
-    fn filter<'f>(
-        &self,
-        input: &'f Tree,
-        new_paths: bool,
-        outputs: &'f Patterns,
-        excluded: &'f [TreePath],
-    ) -> Filter<'f>
+    /// The filter that counts every change from `input`, but for new paths that are ignored or excluded.
+    fn filter<'f>(&self, input: &'f Tree, outputs: &'f Patterns, excluded: &'f [TreePath]) -> Filter<'f>
     where
-        Self: 'f,
+        'a: 'f,
     {
-        let rules = Some(&self.launch.order.snapshot.rules).filter(|_| new_paths);
+        let rules = Some(&self.launch.order.snapshot.rules);
         Filter { input, rules, outputs, excluded, most_bytes: self.result.policy.limits.disk }
     }
 
-    /// Stores what the child left. After this, the workspace is not needed to recover it.
-    fn save_work(&mut self) -> Result<Tree> {
-        let (outputs, excluded) = (Patterns::new(&self.result.task.outputs)?, self.excluded());
-        let filter = self.filter(&self.launch.order.input, true, &outputs, &excluded);
-        let (mut output, cut) = self.workspace.read_what_fits(&filter)?;
-        let (Order { job, input, .. }, objects) = (self.launch.order, self.launch.runner.store.objects());
-        self.facts.violation = job.secrets.take_out(input, &mut output, objects)?;
-        cut.into_iter().for_each(|why| self.too_large(job.secrets.clean(&why)));
-        let output = self.record_output(output)?;
-        orphans::save_progress(&self.launch.runner.store, self.result, None).map(|()| output)
-    }
-
-    /// What the workspace now has at the paths of `tree`.
-    fn read_again(&mut self, tree: &Tree) -> Result<Tree, Failure> {
-        match self.workspace.read(&self.filter(tree, false, &Patterns::new(&[])?, &self.excluded())) {
-            Err(error) if error.kind == ErrorKind::Refused => {
-                self.too_large(error.message);
-                Err(Failure::Stopped)
-            }
-            read => Ok(read?),
-        }
-    }
-
-    /// Makes `output`, or as much of it as a receipt can list, the run's result.
-    fn record_output(&mut self, mut output: Tree) -> Result<Tree> {
-        let input = &self.launch.order.input;
-        if let Some((part, why)) = cut_to_fit(input, &output)? {
-            output = part;
-            self.too_large(why);
-        }
-        self.launch.runner.store.objects().put_tree(&output, Some(input))?;
-        self.result.set_changes(input.diff(&output), output.digest());
-        Ok(output)
-    }
-
-    fn too_large(&mut self, why: String) {
-        self.facts.limit.get_or_insert(Limit::Changes);
-        self.facts.too_large.get_or_insert(why);
-    }
-
-    /// Carried paths are not hashed. One that changed during the run may have been built from other
-    /// sources, so the result does not count. Says whether there was one, which the next step lacks.
-    fn withhold_what_was_rebuilt(&mut self) -> bool {
-        let snapshot = self.launch.order.snapshot;
-        if self.go_on_if(true).is_err() {
-            return false;
-        }
-        let rebuilt =
-            self.carried.extract_if(.., |carried| carried.changed_since(&snapshot.source, snapshot.taken));
-        let rebuilt: Vec<_> = rebuilt.map(|carried| carried.path).collect();
-        for path in &rebuilt {
-            self.launch
-                .observer
-                .note(&format!("{path} changed during the run, so this is run again without it"));
-        }
-        self.result.input.withheld.extend_from_slice(&rebuilt);
-        !rebuilt.is_empty()
+    fn objects(&self) -> &'a Objects {
+        self.launch.runner.store.objects()
     }
 }

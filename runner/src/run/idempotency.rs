@@ -18,7 +18,8 @@ pub struct IdempotencyKey {
 
 impl IdempotencyKey {
     pub fn new(key: &str, job: &Job, from: Option<RunId>) -> Self {
-        let (source, policy) = (&job.setting.source, job.setting.policy.record(&job.host));
+        let source = &job.setting.source;
+        let policy = job.setting.policy.record(&job.host);
         let terms =
             json!([job.task.fingerprint, job.record, policy, job.challenge, from, files::bytes(source)]);
         let name = Digest::of([files::bytes(&project_around(source)), key.as_bytes()].join(&0));

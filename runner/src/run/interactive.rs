@@ -1,12 +1,13 @@
-//! What a driving agent has that no other child has: a terminal, and a door to its controller.
+//! What a driving agent has that no other child has: a terminal, and a channel to its controller.
 
-use std::{fs, os::unix::fs::symlink, path::Path};
+use std::{os::unix::fs::symlink, path::Path};
 
-use terrarium_receipt::record::Tier;
+use terrarium_receipt::record::{TaskRecord, Tier};
 
 use super::{Begun, Runner, phase::Launch};
 use crate::{
     Context, Result,
+    base::files,
     content::rules::Patterns,
     host::{launcher::Terminal, workspace::Filter},
     job::Job,
@@ -14,26 +15,37 @@ use crate::{
 };
 use terrarium_sandbox::{Access, Grant, Mount, Plan};
 
-const CONTROLLING: &str = "/dev/tty";
+const CONTROLLING_TERMINAL: &str = "/dev/tty";
 /// These say what the user's terminal can show.
 const PASSED: [&str; 3] = ["TERM", "COLORTERM", "NO_COLOR"];
 
 impl Runner {
-    /// Keeps the driving agent's key from `job`, which may run that agent's code.
+    /// The task of the agent that drives a gate through this runner. A job that may run that agent's
+    /// code must not get its key.
+    pub fn driving_agent(&self) -> Option<&TaskRecord> {
+        self.driving_agent.get()
+    }
+
+    // DEPRECATE JobBuilder::withholding_keys_of
     pub fn withhold_drivers_key(&self, job: &mut Job) {
-        if let Some(driver) = self.driver.get() {
-            job.withhold_key_of(driver);
+        if let Some(agent) = self.driving_agent() {
+            job.withhold_key(agent);
         }
     }
 }
 
 impl<'a> Begun<'a> {
-    /// Makes the door of a job that drives, which must be there before the run is finished.
+    // DEPRECATE open_agent_channel
     pub fn open_door(&self) -> Result<(AgentListener, TreeExchange<'a>)> {
-        self.runner.driver.get_or_init(|| self.order.job.record.clone());
+        self.open_agent_channel()
+    }
+
+    /// Makes the channel of an interactive agent. It must be there before the run is finished.
+    pub fn open_agent_channel(&self) -> Result<(AgentListener, TreeExchange<'a>)> {
+        self.runner.driving_agent.get_or_init(|| self.order.job.record.clone());
         let (order, store, task) = (&self.order, &self.runner.store, &self.result.task);
         let folder = store.run_folder(self.id()).join(agent_ipc::FOLDER);
-        let door = AgentListener::make(folder.clone())?;
+        let listener = AgentListener::make(folder.clone())?;
         let filter = Filter {
             input: &order.input,
             rules: Some(&order.snapshot.rules),
@@ -41,40 +53,43 @@ impl<'a> Begun<'a> {
             excluded: &[&order.snapshot.excluded[..], &self.result.input.carried].concat(),
             most_bytes: self.result.policy.limits.disk,
         };
-        let intake =
+        let exchange =
             TreeExchange::publish(&folder, &filter, &task.outputs, store.objects(), &order.job.secrets)?;
-        Ok((door, intake))
+        Ok((listener, exchange))
     }
 }
 
 impl Launch<'_> {
-    pub(super) fn seat(&self, plan: &mut Plan, terminal: &Terminal) -> Result<()> {
+    /// Gives the sandbox of `plan` its terminal, and its end of the channel.
+    pub(super) fn make_interactive(&self, plan: &mut Plan, terminal: &Terminal) -> Result<()> {
         let folder = self.runner.store.run_folder(self.order.ticket.run_id).join(agent_ipc::FOLDER);
         let link = folder.join(agent_ipc::WORKSPACE);
         // A sandbox that could not be built is tried again in another way.
-        let _ = fs::remove_file(&link);
+        files::remove(&link).at("remove", &link)?;
         symlink(&plan.cwd, &link).at("make", &link)?;
-        let (mut door, mut tty) = (folder.as_path(), terminal.path.as_path());
+        let (mut channel, mut tty) = (folder.as_path(), terminal.path.as_path());
         if self.sandbox.tier == Tier::Namespaces {
             // The sandbox has a `/dev/pts` of its own.
-            (door, tty) = (Path::new("/run/terrarium/gate"), Path::new("/dev/console"));
+            channel = Path::new("/run/terrarium/gate");
+            tty = Path::new("/dev/console");
             let shown = [
-                (folder.as_path(), door),
+                (folder.as_path(), channel),
                 (&terminal.path, tty),
-                (CONTROLLING.as_ref(), CONTROLLING.as_ref()),
+                (CONTROLLING_TERMINAL.as_ref(), CONTROLLING_TERMINAL.as_ref()),
             ];
             plan.mounts.extend(shown.map(|(from, at)| Mount::bind(from, at, Access::Read)));
         }
         plan.grants.extend([
-            Grant::new(door, Access::Read),
-            Grant::new(door.join(agent_ipc::PIPES), Access::Use),
+            Grant::new(channel, Access::Read),
+            Grant::new(channel.join(agent_ipc::PIPES), Access::Use),
             Grant::new(tty, Access::Write),
-            Grant::new(CONTROLLING, Access::Write),
+            Grant::new(CONTROLLING_TERMINAL, Access::Write),
         ]);
-        (plan.stdin, plan.on_terminal) = (tty.into(), true);
+        plan.stdin = tty.into();
+        plan.on_terminal = true;
         let passed = PASSED.iter().filter_map(|name| Some((name.into(), self.runner.host.var(name)?.into())));
         // Of two values for a name, the later one counts.
-        plan.env.extend(passed.chain([(agent_ipc::VARIABLE.into(), door.into())]));
+        plan.env.extend(passed.chain([(agent_ipc::VARIABLE.into(), channel.into())]));
         Ok(())
     }
 }

@@ -1,120 +1,169 @@
-//! From what happened to a verdict. `passed` is what is left when nothing else applies.
+//! From what happened to a verdict.
+//!
+//! A run is judged in two stages. The first looks for something that went wrong. If it finds nothing,
+//! the second requires evidence that each check was made, and held. Only then can a run pass.
+
+#[cfg(test)]
+mod tests;
 
 use std::time::Duration;
 
 use jiff::SignedDuration;
 use terrarium_policies::show_size;
 use terrarium_receipt::{
-    Basis, Reason, RunResult, TreePath, Verdict,
+    Basis, Reason, RunResult, Verdict,
     record::{Limit, Phase},
 };
 
-use crate::{Error, content::rules::Violation};
+use super::facts::Facts;
 
-/// What happened in a run, besides what its result records.
-#[derive(Default)]
-pub(super) struct Facts {
-    pub(super) cancelled: bool,
-    pub(super) error: Option<(Reason, Error)>,
-    pub(super) violation: Option<Violation>,
-    /// Protected paths that were different after the proof.
-    pub(super) tampered: Vec<TreePath>,
-    pub(super) limit: Option<Limit>,
-    /// Why the change set could not be kept whole.
-    pub(super) too_large: Option<String>,
-    /// Why the child's work is still only in the workspace.
-    pub(super) unsaved: Option<Error>,
-    pub(super) child_was_started: bool,
-    /// An error that an agent reported, whatever its exit status.
-    pub(super) agent_error: Option<String>,
-    /// An agent's summary, or what is wrong with its claim.
-    pub(super) claim: Option<Result<String, (Reason, String)>>,
+/// The most paths that a receipt lists as violations.
+const MOST_LISTED: usize = 20;
+
+struct Ruling {
+    verdict: Verdict,
+    reason: Option<Reason>,
+    detail: String,
 }
 
-pub(super) fn judge(result: &mut RunResult, facts: Facts) {
-    const MOST_LISTED: usize = 20;
-    (result.verdict, result.reason, result.detail) = verdict(result, &facts);
+impl Ruling {
+    fn new(verdict: Verdict, reason: Reason, detail: impl Into<String>) -> Self {
+        Self { verdict, reason: Some(reason), detail: detail.into() }
+    }
+
+    fn without_reason(verdict: Verdict, detail: &str) -> Self {
+        Self { verdict, reason: None, detail: detail.to_owned() }
+    }
+}
+
+/// Writes the verdict, and all that explains it, into `result`.
+pub(super) fn judge(result: &mut RunResult, facts: &Facts) {
+    let ruling = interruption(facts)
+        .or_else(|| broken_rule(result, facts))
+        .or_else(|| timeout(result))
+        .or_else(|| failed_program(result, facts))
+        .or_else(|| missing_evidence(result, facts))
+        .unwrap_or_else(|| success(result, facts));
+    result.verdict = ruling.verdict;
+    result.reason = ruling.reason;
+    result.detail = ruling.detail;
+
     let basis = if result.task.proof.is_some() { Basis::Proof } else { Basis::Exit };
     result.basis = (result.verdict == Verdict::Passed).then_some(basis);
-    result.summary = facts.claim.and_then(Result::ok).unwrap_or_else(|| result.detail.clone());
-    result.violations = facts.violation.map_or(facts.tampered, |violation| violation.paths);
-    result.violations.truncate(MOST_LISTED);
-    result.limit = facts.limit;
+    result.summary = facts.summary.as_ref().unwrap_or(&result.detail).clone();
+    result.limit = facts.within_limits.fault().copied();
+    let paths = facts.violation().map(|violation| &violation.paths).or(facts.protected_unchanged.fault());
+    result.violations = paths.into_iter().flatten().take(MOST_LISTED).cloned().collect();
 }
 
-/// The first that applies wins: cancelled, error, secret, protected path, scope, limit, timeout, child, claim, proof.
-fn verdict(result: &RunResult, facts: &Facts) -> (Verdict, Option<Reason>, String) {
-    let RunResult { task, baseline, child, proof, .. } = result;
+/// The run was cancelled, or the host failed. This says nothing of the work.
+fn interruption(facts: &Facts) -> Option<Ruling> {
+    if facts.cancelled {
+        return Some(Ruling::without_reason(Verdict::Cancelled, "the run was cancelled"));
+    }
+    let (reason, error) = facts.error.as_ref()?;
+    Some(Ruling::new(Verdict::Error, *reason, &error.message))
+}
+
+/// The work leaked a secret, changed what it may not, or went past a limit.
+fn broken_rule(result: &RunResult, facts: &Facts) -> Option<Ruling> {
+    if let Some(violation) = facts.violation() {
+        return Some(Ruling::new(Verdict::Failed, violation.reason, &violation.detail));
+    }
+    if let Some(path) = facts.protected_unchanged.fault().and_then(|paths| paths.first()) {
+        let detail = format!("{path} is protected, but changed while the proof ran");
+        return Some(Ruling::new(Verdict::Failed, Reason::ProtectedPath, detail));
+    }
+    let limit = facts.within_limits.fault()?;
+    Some(Ruling::new(Verdict::Failed, Reason::LimitExceeded, exceeded(*limit, result, facts)))
+}
+
+fn timeout(result: &RunResult) -> Option<Ruling> {
     let timed_out = |phase: &Option<Phase>| phase.as_ref().is_some_and(|phase| phase.timed_out);
-    let unfinished =
-        || (Verdict::Error, Some(Reason::HostFailed), "the run ended before all of it had run".to_owned());
-    let (verdict, reason, detail) = if facts.cancelled {
-        return (Verdict::Cancelled, None, "the run was cancelled".to_owned());
-    } else if let Some((reason, error)) = &facts.error {
-        (Verdict::Error, *reason, error.message.clone())
-    } else if let Some(violation) = &facts.violation {
-        (Verdict::Failed, violation.reason, violation.detail.clone())
-    } else if let Some(path) = facts.tampered.first() {
-        (
+    if timed_out(&result.child) {
+        let detail = format!("the child was still running after {}", time(result.task.timeout_ms));
+        return Some(Ruling::new(Verdict::Timeout, Reason::Child, detail));
+    }
+    if timed_out(&result.proof) || timed_out(&result.baseline) {
+        let detail = format!("the proof was still running after {}", time(result.task.proof_timeout_ms));
+        return Some(Ruling::new(Verdict::Timeout, Reason::Proof, detail));
+    }
+    None
+}
+
+/// The baseline, the child or the proof did not end as it must.
+fn failed_program(result: &RunResult, facts: &Facts) -> Option<Ruling> {
+    if result.baseline.as_ref().is_some_and(Phase::succeeded) {
+        let detail = "the proof passes before any change, so it proves nothing";
+        return Some(Ruling::new(Verdict::Inconclusive, Reason::ProofVacuous, detail));
+    }
+    if let Some(error) = facts.no_agent_error.fault() {
+        let detail = format!("the agent reported an error: {error}");
+        return Some(Ruling::new(Verdict::Failed, Reason::ChildFailed, detail));
+    }
+    if let Some(child) = result.child.as_ref().filter(|child| !child.succeeded()) {
+        return Some(Ruling::new(
             Verdict::Failed,
-            Reason::ProtectedPath,
-            format!("{path} is protected, but changed while the proof ran"),
-        )
-    } else if let Some(limit) = facts.limit {
-        (Verdict::Failed, Reason::LimitExceeded, exceeded(limit, result, facts))
-    } else if timed_out(child) {
-        (
-            Verdict::Timeout,
-            Reason::Child,
-            format!("the child was still running after {}", time(task.timeout_ms)),
-        )
-    } else if timed_out(proof) || timed_out(baseline) {
-        (
-            Verdict::Timeout,
-            Reason::Proof,
-            format!("the proof was still running after {}", time(task.proof_timeout_ms)),
-        )
-    } else if baseline.as_ref().is_some_and(Phase::succeeded) {
-        (
-            Verdict::Inconclusive,
-            Reason::ProofVacuous,
-            "the proof passes before any change, so it proves nothing".to_owned(),
-        )
-    } else if (task.must_fail_first && baseline.is_none())
-        || (child.is_none() && (task.run.is_some() || task.agent.is_some()))
-    {
-        return unfinished();
-    } else if let Some(error) = &facts.agent_error {
-        (Verdict::Failed, Reason::ChildFailed, format!("the agent reported an error: {error}"))
-    } else if let Some(child) = child.as_ref().filter(|child| !child.succeeded()) {
-        (Verdict::Failed, Reason::ChildFailed, format!("the child {}", ending(child)))
-    } else if let Some(Err((reason, why))) = &facts.claim {
-        (Verdict::Inconclusive, *reason, why.clone())
+            Reason::ChildFailed,
+            format!("the child {}", ending(child)),
+        ));
+    }
+    if let Some((reason, why)) = facts.claim_valid.fault() {
+        return Some(Ruling::new(Verdict::Inconclusive, *reason, why));
+    }
+    let proof = result.proof.as_ref().filter(|proof| !proof.succeeded())?;
+    Some(Ruling::new(Verdict::Failed, Reason::ProofFailed, format!("the proof {}", ending(proof))))
+}
+
+/// A check that this task calls for was not made, or did not hold.
+fn missing_evidence(result: &RunResult, facts: &Facts) -> Option<Ruling> {
+    let RunResult { task, setup, baseline, child, proof, .. } = result;
+    let has_agent = task.agent.is_some();
+    let has_child = has_agent || task.run.is_some();
+    let has_proof = task.proof.is_some();
+    // An agent's word decides nothing, so without a proof its run cannot pass.
+    let can_pass = has_proof || !has_agent;
+
+    let succeeded = |phase: &Option<Phase>| phase.as_ref().is_some_and(Phase::succeeded);
+    let failed_first = baseline.as_ref().is_some_and(|phase| !phase.succeeded() && !phase.timed_out);
+    let steps_run = [baseline, child, proof].into_iter().flatten().count();
+    let each_step_was_set_up = setup.len() >= steps_run && setup.iter().all(Phase::succeeded);
+
+    // Each row has whether the check applies, whether it held, and what it shows.
+    let checks = [
+        (true, has_child || has_proof, "there was anything to run"),
+        (task.setup.is_some(), each_step_was_set_up, "the setup succeeded before each step"),
+        (task.must_fail_first, failed_first, "the proof fails before the change"),
+        (has_child, succeeded(child), "the child succeeded"),
+        (has_child, facts.no_secret_leaked.held(), "the changes hold no secret"),
+        (has_agent, facts.no_agent_error.held(), "the agent reported no error"),
+        (has_agent && has_proof, facts.claim_valid.held(), "the agent's claim is valid"),
+        (true, facts.changes_allowed.held(), "the changes are allowed"),
+        (has_proof, succeeded(proof), "the proof passed"),
+        (has_proof, facts.protected_unchanged.held(), "the proof left the protected files alone"),
+        (can_pass, facts.carried_unchanged.held(), "the carried paths did not change"),
+        (true, facts.within_limits.held(), "the run kept to its limits"),
+    ];
+    let (.., what) = checks.into_iter().find(|(applies, held, _)| *applies && !held)?;
+    let detail = format!("the run ended before it was shown that {what}");
+    Some(Ruling::new(Verdict::Error, Reason::HostFailed, detail))
+}
+
+/// Every check that applies has held.
+fn success(result: &RunResult, facts: &Facts) -> Ruling {
+    if result.task.proof.is_some() {
+        return Ruling::without_reason(Verdict::Passed, "the proof passed");
+    }
+    if result.task.agent.is_none() {
+        return Ruling::without_reason(Verdict::Passed, "the command exited 0");
+    }
+    // An interactive agent is not asked for a claim.
+    let detail = if facts.claim_valid.held() {
+        "the agent says that it is done, but the task has no proof"
     } else {
-        match (&task.proof, proof, child) {
-            (Some(_), Some(proof), _) if proof.succeeded() => {
-                return (Verdict::Passed, None, "the proof passed".to_owned());
-            }
-            (Some(_), Some(proof), _) => {
-                (Verdict::Failed, Reason::ProofFailed, format!("the proof {}", ending(proof)))
-            }
-            (None, _, Some(_)) if task.agent.is_none() => {
-                return (Verdict::Passed, None, "the command exited 0".to_owned());
-            }
-            (None, _, Some(_)) if facts.claim.is_none() => (
-                Verdict::Unproven,
-                Reason::NoProof,
-                "the agent has exited; only the gate judges its work".to_owned(),
-            ),
-            (None, _, Some(_)) => (
-                Verdict::Unproven,
-                Reason::NoProof,
-                "the agent says that it is done, but the task has no proof".to_owned(),
-            ),
-            _ => return unfinished(),
-        }
+        "the agent has exited; only the gate judges its work"
     };
-    (verdict, Some(reason), detail)
+    Ruling::new(Verdict::Unproven, Reason::NoProof, detail)
 }
 
 fn exceeded(limit: Limit, result: &RunResult, facts: &Facts) -> String {

@@ -58,7 +58,10 @@ pub fn log_tail(path: &Path) -> String {
         let skipped = file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(TAIL)))?;
         file.take(TAIL).read_to_end(&mut bytes)?;
         let text = String::from_utf8_lossy(&bytes);
-        Ok(text.split_once('\n').filter(|_| skipped > 0).map_or(&*text, |(_, whole)| whole).to_owned())
+        match text.split_once('\n') {
+            Some((_cut_line, whole_lines)) if skipped > 0 => Ok(whole_lines.to_owned()),
+            _ => Ok(text.into_owned()),
+        }
     };
     read().unwrap_or_default()
 }
@@ -119,7 +122,9 @@ impl LogWriter {
         let cut = self.written.saturating_sub(self.head_size + self.tail_size);
         self.unroll(cut).at("write", &self.path)?;
         let mut log = Log::default();
-        (log.sha256, log.bytes, log.truncated) = (self.hasher.finish(), self.written, cut > 0);
+        log.sha256 = self.hasher.finish();
+        log.bytes = self.written;
+        log.truncated = cut > 0;
         Ok(log)
     }
 

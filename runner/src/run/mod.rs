@@ -4,6 +4,8 @@
 
 pub mod agent_ipc;
 mod attempt;
+mod execute;
+mod facts;
 mod idempotency;
 mod interactive;
 mod judge;
@@ -12,6 +14,7 @@ mod order;
 mod orphans;
 mod phase;
 mod plan;
+mod progress_file;
 mod queue;
 mod remote;
 
@@ -22,12 +25,13 @@ use std::{
     thread,
 };
 
+use facts::Facts;
 pub use idempotency::IdempotencyKey;
 use jiff::Timestamp;
-use judge::Facts;
 pub use log::{failed_step, failure_output, log_path, log_tail};
 pub use order::Order;
 pub use orphans::reap_orphans;
+use phase::Launch;
 pub use queue::Queued;
 pub(crate) use remote::{Dispatcher, Unanswered};
 use terrarium_policies::Host;
@@ -43,13 +47,16 @@ pub use crate::base::{
 };
 use crate::{
     Cancel, CancelFifo, Context, Error, Result,
-    base::files::{self, Durability},
-    content::rules,
+    base::{
+        files::{self, Durability},
+        log::OrLog,
+    },
     host::{
         snapshot::{Reading, Snapshot},
         workspace::{self, Carried},
     },
     job::Job,
+    proof::evidence,
     spec::agent::Agent,
     store::{NewRun, Store},
 };
@@ -63,7 +70,7 @@ pub struct Runner {
     /// The way to the workers, once the runner has connected.
     pub(crate) dispatcher: OnceLock<Box<dyn Dispatcher>>,
     /// The task of the agent that drives a gate through this runner.
-    driver: OnceLock<TaskRecord>,
+    driving_agent: OnceLock<TaskRecord>,
 }
 
 /// A run whose ticket is stored. If it is dropped, it will be signed as orphaned.
@@ -72,7 +79,7 @@ pub struct Begun<'a> {
     order: Order<'a>,
     result: RunResult,
     carried: Vec<Carried>,
-    /// Rung by `cancel`, from any process.
+    /// Where `terrarium cancel` asks, from any process, for the run to stop.
     cancel_fifo: CancelFifo,
     /// A shared lock on the run's folder, which shows that the run is alive.
     _alive: File,
@@ -81,11 +88,11 @@ pub struct Begun<'a> {
 /// A run that has been signed.
 #[derive(Clone, Debug)]
 pub struct Finished {
-    /// For showing. To act on it, verify the receipt.
+    /// This is only for showing. To act on a result, verify its receipt.
     pub result: RunResult,
     /// The text of the receipt.
     pub receipt: String,
-    /// Where that is stored.
+    /// Where the receipt is stored.
     pub path: PathBuf,
     /// What the user might do about an `error`.
     pub hint: Option<String>,
@@ -99,7 +106,7 @@ impl Runner {
     /// As [`open`](Self::open), with a store that is open already.
     pub fn of(store: Store, host: Host) -> Result<Self> {
         let key = store.signing_key(&host)?;
-        let runner = Self { store, host, key, dispatcher: OnceLock::new(), driver: OnceLock::new() };
+        let runner = Self { store, host, key, dispatcher: OnceLock::new(), driving_agent: OnceLock::new() };
         runner.reap();
         Ok(runner)
     }
@@ -133,10 +140,12 @@ impl Runner {
         self.draft(order).map(|(result, _)| result)
     }
 
+    /// The result as far as it is settled before the run, and the ignored paths that its sandboxes get.
     fn draft(&self, order: &Order<'_>) -> Result<(RunResult, Vec<Carried>)> {
         let Order { job, snapshot, .. } = order;
-        let mut task = job.record.clone();
-        rules::through_links(&mut task, &order.input, self.store.objects())?;
+        let mut terms = job.terms();
+        terms.protect_through_links(&order.input, self.store.objects())?;
+        let task = terms.recorded_in(job.record.clone());
         let carry = if job.is_remote { &[] } else { &job.setting.carry[..] };
         let (carried, left_out) = workspace::select(snapshot, carry)?;
         let mut input = Input::new(order.input.digest(), order.input.count());
@@ -150,15 +159,17 @@ impl Runner {
         result.challenge.clone_from(&job.challenge);
         result.parent.clone_from(&order.parent);
         result.from = order.from;
-        (result.agent, result.secrets) = (job.agent().map(Agent::record), job.secrets.held());
+        result.agent = job.agent().map(Agent::record);
+        result.secrets = job.secrets.held();
         Ok((result, carried))
     }
 
     /// Judges a run, signs it, and makes its receipt and its change set durable.
-    fn seal(&self, mut result: RunResult, facts: Facts) -> Result<Finished> {
+    fn seal(&self, mut result: RunResult, facts: &Facts) -> Result<Finished> {
         let hint = facts.error.as_ref().and_then(|(_, error)| error.hint.clone());
         judge::judge(&mut result, facts);
         result.finished_at = Timestamp::now();
+        tracing::info!("{} is {}: {}", result.run_id, result.verdict, result.detail);
         self.sign_and_store(result, hint)
     }
 
@@ -174,7 +185,7 @@ impl Runner {
         self.sign_and_store(closing, None)
     }
 
-    /// Stores a ticket, and gives the lock that shows its run to be alive, and its cancel_fifo.
+    /// Stores a ticket, and gives the lock that shows its run to be alive, and the FIFO that cancels it.
     fn register(
         &self,
         draft: &RunResult,
@@ -184,10 +195,14 @@ impl Runner {
     ) -> Result<(File, CancelFifo)> {
         let folder = self.store.run_folder(draft.run_id);
         fs::create_dir(&folder).at("make", &folder)?;
-        let held = (hold(&folder)?, CancelFifo::make(&folder)?);
+        let alive = hold(&folder)?;
+        let cancel_fifo = CancelFifo::make(&folder)?;
         let key = key.map(|key| key.digests);
-        let stored = self.store.begin_run(&NewRun { draft, source, task, queued: false, key });
-        stored.map(|()| held).inspect_err(|_| drop(files::remove(&folder)))
+        if let Err(error) = self.store.begin_run(&NewRun { draft, source, task, queued: false, key }) {
+            files::remove(&folder).or_log("remove the folder of a run that did not begin");
+            return Err(error);
+        }
+        Ok((alive, cancel_fifo))
     }
 
     fn sign_and_store(&self, result: RunResult, hint: Option<String>) -> Result<Finished> {
@@ -195,6 +210,7 @@ impl Runner {
         self.store_signed(result, receipt, hint)
     }
 
+    /// Makes the change set durable, then the receipt, and only then notes that the run has ended.
     fn store_signed(&self, result: RunResult, receipt: String, hint: Option<String>) -> Result<Finished> {
         let new: Vec<_> = result.changes.iter().filter_map(|change| Some(change.after?.digest)).collect();
         self.store.objects().sync(&new)?;
@@ -205,6 +221,7 @@ impl Runner {
     }
 }
 
+/// Takes the shared lock that shows a run to be alive.
 fn hold(folder: &Path) -> Result<File> {
     files::lock_shared(folder).at("lock", folder)
 }
@@ -226,30 +243,37 @@ impl Begun<'_> {
         let Self { runner, order, mut result, carried, cancel_fifo, _alive } = self;
         let cancel = &cancel.or_fifo(cancel_fifo);
         let scratch = runner.store.scratch(result.run_id, &order.job.setting.source);
-        let mut facts = thread::scope(|scope| {
-            // The ticket reaches the disk while the child runs.
-            let sync = || runner.store.sync_log();
-            if thread::Builder::new().spawn_scoped(scope, sync).is_err() {
-                sync();
-            }
-            attempt::attempt(runner, &order, &mut result, carried, &scratch, cancel, observer)
-        });
-        if let Some(error) = facts.unsaved {
-            return Err(orphans::unsaved_work(error, result.run_id, &scratch));
-        }
-        facts.cancelled = cancel.signal().is_some();
-        let before = order.tests_before.or(result.baseline.as_ref().and_then(|baseline| baseline.tests));
-        result.evidence =
-            result.proof.as_ref().and_then(|proof| crate::proof::evidence::screen(proof, before));
+        let launch =
+            Launch { runner, order: &order, sandbox: order.job.sandbox, scratch: &scratch, cancel, observer };
         let id = result.run_id;
+
+        // The ticket reaches the disk while the child runs.
+        let executed =
+            in_parallel(|| runner.store.sync_log(), || execute::execute(launch, &mut result, carried));
+        let facts = executed.map_err(|error| orphans::unsaved_work(&error, id, &scratch))?;
+        let tests_before =
+            order.tests_before.or(result.baseline.as_ref().and_then(|baseline| baseline.tests));
+        result.evidence = result.proof.as_ref().and_then(|proof| evidence::screen(proof, tests_before));
+
         // The change set is in the store, so the workspace can go while the disk syncs the receipt.
-        let remove = || drop(files::remove(&scratch));
-        let sealed = thread::scope(|scope| {
-            if runner.store.is_nearly_full() || thread::Builder::new().spawn_scoped(scope, remove).is_err() {
-                remove();
-            }
-            runner.seal(result, facts)
-        });
-        sealed.inspect(|_| orphans::remove_progress(&runner.store, id))
+        let remove_workspace = || files::remove(&scratch).or_log("remove a run's workspace");
+        let finished = if runner.store.is_nearly_full() {
+            remove_workspace();
+            runner.seal(result, &facts)?
+        } else {
+            in_parallel(remove_workspace, || runner.seal(result, &facts))?
+        };
+        progress_file::remove(&runner.store, id);
+        Ok(finished)
     }
+}
+
+/// Does `aside` on another thread while `main` runs, or before it if no thread can be had.
+fn in_parallel<T>(aside: impl Fn() + Sync, main: impl FnOnce() -> T) -> T {
+    thread::scope(|scope| {
+        if thread::Builder::new().spawn_scoped(scope, &aside).is_err() {
+            aside();
+        }
+        main()
+    })
 }

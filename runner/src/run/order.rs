@@ -18,10 +18,11 @@ pub struct Order<'a> {
     pub seed: Option<Tree>,
     /// The run that the seed came from.
     pub from: Option<RunId>,
-    /// More for the prompt to say.
+    /// Text that is added to the prompt, such as why the last attempt failed.
     pub context: Option<String>,
-    /// More variables for the child.
+    /// Environment variables that are added for the child.
     pub env: Vec<(OsString, OsString)>,
+    /// The loop, batch or run that this one is a part of.
     pub parent: Option<String>,
     /// How many tests the proof is known to have run before.
     pub tests_before: Option<u64>,
@@ -59,13 +60,14 @@ impl<'a> Order<'a> {
             ))
             .hint("run without --from, or undo that edit")
         })?;
-        (self.seed, self.from) = (Some(seed), Some(draft.run_id));
+        self.seed = Some(seed);
+        self.from = Some(draft.run_id);
         Ok(())
     }
 
     /// What the child will be told.
     pub fn prompt(&self) -> String {
-        if self.job.drives {
+        if self.job.is_interactive {
             return format!(
                 "{}\n\n{}",
                 self.job.task.body.trim_end(),

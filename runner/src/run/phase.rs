@@ -1,6 +1,9 @@
 //! One program in one fresh sandbox, with a HOME and a TMPDIR that no other has seen.
 
-use std::{io, path::Path};
+use std::{
+    io,
+    path::{Path, PathBuf},
+};
 
 use jiff::Timestamp;
 use rustix::process::Signal;
@@ -10,37 +13,47 @@ use terrarium_receipt::record::{Limit, Phase};
 use super::{Observer, Order, Runner, Step, Stream, log::LogWriter, log_path};
 use crate::{
     Cancel, Context, Error, Result,
-    base::files,
+    base::{files, typed_error::TypedError},
     host::{
-        gateway::{Allowed, Gateway},
+        gateway::{Allowed, Gateway, Traffic},
         launcher::{Launcher, Sandbox, Terminal},
         workspace::Workspace,
     },
-    spec::agent::Session,
+    proof::evidence,
+    spec::{agent::Session, task::milliseconds},
 };
 use terrarium_sandbox::{Ended, Network, Report};
 
 /// Why a run goes no further.
-pub(super) enum Failure {
-    /// What has been noted already decides the verdict.
-    Stopped,
+pub(super) enum Stop {
+    /// The facts so far already decide the verdict.
+    Decided,
     /// The sandbox could not be built, and nothing ran in it.
-    Sandbox(String),
-    /// The program could not be started.
-    Program(Error),
-    Setup(Error),
+    NoSandbox(String),
+    /// The sandbox was built, but its program could not be started.
+    CouldNotStart(Error),
+    SetupFailed(Error),
     /// The agent's API turned its key down.
-    Key(Error),
-    Host(Error),
+    KeyRejected(Error),
+    HostFailed(Error),
+    /// The child's work could not be stored, so that the workspace has the only copy.
+    WorkNotSaved(TypedError),
 }
 
-impl From<Error> for Failure {
+impl From<Error> for Stop {
     fn from(error: Error) -> Self {
-        Self::Host(error)
+        Self::HostFailed(error)
+    }
+}
+
+impl From<TypedError> for Stop {
+    fn from(error: TypedError) -> Self {
+        Self::HostFailed(error.into())
     }
 }
 
 /// What all the steps of a run have in common.
+#[derive(Clone, Copy)]
 pub(super) struct Launch<'a> {
     pub(super) runner: &'a Runner,
     pub(super) order: &'a Order<'a>,
@@ -55,53 +68,54 @@ impl Launch<'_> {
         Launcher::start(self.sandbox, self.order.job.network(step.stage()), &self.runner.store.staging())
     }
 
-    /// Runs a step to its end. When this returns, its processes are dead. Its folders go before the
-    /// next step begins. `meanwhile` is called as the sandbox is built, before its program starts.
+    /// Runs a step to its end, and gives its record and the limit that it went past.
+    ///
+    /// When this returns, the step's processes are dead. `before_the_program` is called while the
+    /// sandbox is built, and the program starts only if it succeeds.
     pub(super) fn run(
         &self,
         mut launcher: Launcher,
         step: Step,
         workspace: &Workspace<'_>,
         mut session: Option<&mut Session<'_>>,
-        meanwhile: impl FnOnce() -> Result<()>,
-    ) -> Result<(Phase, Option<Limit>), Failure> {
-        let (job, id) = (self.order.job, self.order.ticket.run_id);
+        before_the_program: impl FnOnce() -> Result<()>,
+    ) -> Result<(Phase, Option<Limit>), Stop> {
+        let job = self.order.job;
+        // This holds the step's HOME and TMPDIR. What the last step left in them goes first.
         let fresh = self.scratch.join("own");
         files::remove(&fresh).at("remove", &fresh)?;
-        let gateway = self.gateway(&launcher, step.stage(), session.as_deref())?;
+        let gateway = self.start_gateway(&launcher, step.stage(), session.as_deref())?;
         let mut plan = self.plan(step, workspace, &fresh, gateway.as_ref().map(Gateway::port))?;
         if let Some(session) = &session {
-            session.furnish(&mut plan.env, &fresh.join("home"), plan.gateway_port)?;
+            session.configure(&mut plan.env, &fresh.join("home"), plan.gateway_port)?;
         }
-        let terminal = (job.drives && step == Step::Child).then(Terminal::open).transpose()?;
+        let is_interactive = job.is_interactive && step == Step::Child;
+        let terminal = is_interactive.then(Terminal::open).transpose()?;
         if let Some(terminal) = &terminal {
             launcher.attach(terminal)?;
-            self.seat(&mut plan, terminal)?;
+            self.make_interactive(&mut plan, terminal)?;
         }
         launcher.send(&plan);
-        meanwhile()?;
-        let mut writable = vec![self.scratch.to_owned(), workspace.folder().to_owned()];
-        writable.dedup_by(|inner, outer| inner.starts_with(outer));
-        writable.extend(
-            job.fs_access(step.stage()).openings.iter().filter(|o| o.writable).map(|o| o.path.clone()),
-        );
-        let mut logs = [Stream::Stdout, Stream::Stderr].map(|stream| {
-            LogWriter::new(log_path(&self.runner.store, id, step, stream), job.setting.policy.limits.output)
-        });
+        before_the_program()?;
 
+        tracing::debug!("starting the {} of {}", step.name(), self.order.ticket.run_id);
         self.observer.step(step);
         let started_at = Timestamp::now();
+        let writable = self.writable_folders(step.stage(), workspace);
         let stop = session.as_deref().map_or(self.cancel, Session::stop).clone();
-        let mut sink = |stream, bytes: &[u8]| {
-            let shown = session.as_mut().map_or(bytes.into(), |session| session.hear(stream, bytes));
+        let mut logs =
+            self.log_paths(step).map(|path| LogWriter::new(path, job.setting.policy.limits.output));
+        let mut on_output = |stream, bytes: &[u8]| {
+            let shown = session.as_mut().map_or(bytes.into(), |session| session.on_output(stream, bytes));
             if terminal.is_none() {
                 self.observer.output(stream, &shown);
             }
             logs[stream as usize].write(bytes)
         };
-        let report = job.secrets.filter(&mut sink, |output| match &terminal {
+        let report = job.secrets.filter(&mut on_output, |output| match &terminal {
             None => launcher.run(&plan, &writable, &stop, output),
-            // The filter holds back what may begin a secret, which would delay the echo of a key.
+            // The terminal gets the output unfiltered, as the filter holds back whatever may begin a
+            // secret, which would delay the echo of a keystroke.
             Some(terminal) => terminal.relay(|| {
                 launcher.run(&plan, &writable, &stop, &mut |stream, bytes| {
                     Terminal::show(bytes);
@@ -110,50 +124,77 @@ impl Launch<'_> {
             }),
         });
         let traffic = gateway.map(Gateway::stop).unwrap_or_default();
-        let turns = session.and_then(|session| session.end(&traffic));
+        let turn_limit = session.and_then(|session| session.end(&traffic));
         if self.runner.store.is_nearly_full() {
             files::remove(&fresh).at("remove", &fresh)?;
         }
+
         let ended = match report? {
-            Report::SetupFailed(why) => return Err(Failure::Sandbox(why)),
+            Report::Ended(ended) => ended,
+            Report::SetupFailed(why) => return Err(Stop::NoSandbox(why)),
             Report::ExecFailed(errno) => {
                 let cause = io::Error::from_raw_os_error(errno);
                 let plain = Error::host(format!("cannot start {}: {cause}", plan.argv[0].display()));
-                return Err(Failure::Program(
-                    job.exec_diagnosis(step.stage(), workspace.originals()).unwrap_or(plain),
-                ));
+                let diagnosis = job.exec_diagnosis(step.stage(), workspace.originals());
+                return Err(Stop::CouldNotStart(diagnosis.unwrap_or(plain)));
             }
-            Report::Ended(ended) => ended,
         };
-        let Ended { exit_code, signal, timed_out, limit, wall, cpu, peak_memory } = ended;
-        let [stdout, stderr] = logs;
-        let mut phase = Phase::default();
-        (phase.exit_code, phase.signal, phase.timed_out) = (exit_code, signal, timed_out);
-        (phase.started_at, phase.wall_ms, phase.cpu_ms) =
-            (started_at, wall.as_millis() as u64, cpu.as_millis() as u64);
-        (phase.peak_memory, phase.stdout, phase.stderr) = (peak_memory, stdout.finish()?, stderr.finish()?);
-        [phase.reached, phase.refused] = [traffic.reached, traffic.refused]
-            .map(|hosts| hosts.iter().map(|host| job.secrets.clean(host)).collect());
-        if matches!(step.stage(), Stage::Proof) {
-            let logs =
-                [Stream::Stdout, Stream::Stderr].map(|stream| log_path(&self.runner.store, id, step, stream));
-            phase.tests = crate::proof::evidence::count_tests(&logs);
-        }
-        // These are a shell's words for "I could not start it".
-        if matches!(exit_code, Some(126 | 127))
+        let phase = self.record(step, started_at, &ended, logs, &traffic)?;
+        // A shell exits with one of these when it cannot start a program.
+        if matches!(ended.exit_code, Some(126 | 127))
             && let Some(error) = job.closed_interpreter(step.stage(), workspace.originals())
         {
-            return Err(Failure::Program(error));
+            return Err(Stop::CouldNotStart(error));
         }
-        let limit = limit.map(|limit| match limit {
-            terrarium_sandbox::Limit::Memory => Limit::Memory,
-            terrarium_sandbox::Limit::Processes => Limit::Processes,
-            terrarium_sandbox::Limit::Disk => Limit::Disk,
-        });
-        Ok((phase, limit.or(turns)))
+        Ok((phase, ended.limit.map(recorded_limit).or(turn_limit)))
     }
 
-    fn gateway(
+    /// What a receipt says of a step that has ended.
+    fn record(
+        &self,
+        step: Step,
+        started_at: Timestamp,
+        ended: &Ended,
+        [stdout, stderr]: [LogWriter; 2],
+        traffic: &Traffic,
+    ) -> Result<Phase> {
+        let secrets = &self.order.job.secrets;
+        let mut phase = Phase::default();
+        phase.exit_code = ended.exit_code;
+        phase.signal = ended.signal;
+        phase.timed_out = ended.timed_out;
+        phase.started_at = started_at;
+        phase.wall_ms = milliseconds(ended.wall);
+        phase.cpu_ms = milliseconds(ended.cpu);
+        phase.peak_memory = ended.peak_memory;
+        phase.stdout = stdout.finish()?;
+        phase.stderr = stderr.finish()?;
+        phase.reached = traffic.reached.iter().map(|host| secrets.clean(host)).collect();
+        phase.refused = traffic.refused.iter().map(|host| secrets.clean(host)).collect();
+        if step.stage() == Stage::Proof {
+            phase.tests = evidence::count_tests(&self.log_paths(step));
+        }
+        Ok(phase)
+    }
+
+    fn log_paths(&self, step: Step) -> [PathBuf; 2] {
+        let id = self.order.ticket.run_id;
+        [Stream::Stdout, Stream::Stderr].map(|stream| log_path(&self.runner.store, id, step, stream))
+    }
+
+    /// The host's folders in which a step can use disk.
+    fn writable_folders(&self, stage: Stage, workspace: &Workspace<'_>) -> Vec<PathBuf> {
+        let mut folders = vec![self.scratch.to_owned()];
+        if !workspace.folder().starts_with(self.scratch) {
+            folders.push(workspace.folder().to_owned());
+        }
+        let granted = self.order.job.fs_access(stage).openings.iter().filter(|opening| opening.writable);
+        folders.extend(granted.map(|opening| opening.path.clone()));
+        folders
+    }
+
+    /// Starts the proxy, if the step may reach any host or an agent's API through it.
+    fn start_gateway(
         &self,
         launcher: &Launcher,
         stage: Stage,
@@ -161,12 +202,27 @@ impl Launch<'_> {
     ) -> Result<Option<Gateway>> {
         let job = self.order.job;
         let mut allowed = Allowed { hosts: job.setting.policy.grants(stage).hosts, api: None };
-        session.map(|session| session.allow(&mut allowed)).transpose()?;
+        if let Some(session) = session {
+            session.allow(&mut allowed)?;
+        }
         if job.network(stage) != Network::Gateway && allowed.api.is_none() {
             return Ok(None);
         }
+        let Some(listener) = launcher.listener()? else { return Ok(None) };
         let stop = session.map(|session| session.stop().clone());
-        let give_up = move || stop.iter().for_each(|stop| stop.cancel(Signal::TERM));
-        launcher.listener()?.map(|listener| Gateway::start(listener, allowed, &job.host, give_up)).transpose()
+        let stop_the_agent = move || {
+            if let Some(stop) = &stop {
+                stop.cancel(Signal::TERM);
+            }
+        };
+        Gateway::start(listener, allowed, &job.host, stop_the_agent).map(Some)
+    }
+}
+
+fn recorded_limit(limit: terrarium_sandbox::Limit) -> Limit {
+    match limit {
+        terrarium_sandbox::Limit::Memory => Limit::Memory,
+        terrarium_sandbox::Limit::Processes => Limit::Processes,
+        terrarium_sandbox::Limit::Disk => Limit::Disk,
     }
 }

@@ -18,6 +18,7 @@ use terrarium_sandbox::{Access, Grant, Limits, Mount, Plan};
 const PROMPT_FILE: &str = "prompt.md";
 
 impl Launch<'_> {
+    /// `fresh` is where the step's own folders are made, and `gateway` is the proxy's port.
     pub(super) fn plan(
         &self,
         step: Step,
@@ -27,33 +28,25 @@ impl Launch<'_> {
     ) -> Result<Plan> {
         let Order { job, ticket, .. } = self.order;
         let stage = step.stage();
-        let own = Own::make(fresh, &job.setting.tools).at("make", fresh)?;
-        let (places, grants, mounts) = self.view(stage, workspace, &own, fresh)?;
+        let folders = StepFolders::make(fresh, &job.setting.tools).at("make", fresh)?;
+        let (places, grants, mounts) = self.view(stage, workspace, &folders, fresh)?;
         let places = Places { gateway, ..places };
         let mut env = job.environment(stage, &places);
         let mut stdin = PathBuf::from("/dev/null");
-        let argv = match (job.child.as_ref().filter(|_| step == Step::Child), job.command(stage)) {
-            (Some(child), _) => {
+        let argv = match (stage, &job.child) {
+            (Stage::Child, Some(child)) => {
                 let prompt = self.order.prompt();
-                fs::write(own.inbox.join(PROMPT_FILE), &prompt).cannot("write the prompt")?;
+                let prompt_file = places.inbox.join(PROMPT_FILE);
+                fs::write(folders.inbox.join(PROMPT_FILE), &prompt).cannot("write the prompt")?;
+                env.extend(self.child_variables(&prompt_file));
                 let (argv, has_prompt) = child.argv(&prompt, job.record.model.as_deref());
                 if child.is_agent && !has_prompt {
-                    stdin = places.inbox.join(PROMPT_FILE);
+                    stdin = prompt_file;
                 }
-                let told: [(&str, Option<OsString>); 6] = [
-                    ("TERRARIUM_RUN_ID", Some(ticket.run_id.to_string().into())),
-                    ("TERRARIUM_TASK_FINGERPRINT", Some(ticket.task_fingerprint.to_string().into())),
-                    ("TERRARIUM_NONCE", Some(ticket.nonce.as_str().into())),
-                    ("TERRARIUM_PROMPT_FILE", Some(places.inbox.join(PROMPT_FILE).into())),
-                    ("TERRARIUM_MODEL", job.record.model.clone().map(Into::into)),
-                    ("TERRARIUM_MAX_TURNS", job.record.max_turns.map(|turns| turns.to_string().into())),
-                ];
-                env.extend(told.into_iter().filter_map(|(name, value)| Some((name.into(), value?))));
-                env.extend(self.order.env.iter().cloned());
                 argv
             }
-            (None, Some(setup)) if matches!(stage, Stage::Setup) => shell::argv(setup),
-            (None, proof) => proof.map(shell::proof_argv).unwrap_or_default(),
+            (Stage::Setup, _) => job.command(stage).map(shell::argv).unwrap_or_default(),
+            _ => job.command(stage).map(shell::proof_argv).unwrap_or_default(),
         };
         let Some((program, arguments)) = argv.split_first() else {
             return Err(Error::host(format!("the {} has no program", step.name())));
@@ -83,16 +76,33 @@ impl Launch<'_> {
         })
     }
 
+    /// The variables that only the child gets: its ticket, its prompt, and what the order adds.
+    fn child_variables(&self, prompt_file: &Path) -> Vec<(OsString, OsString)> {
+        let Order { job, ticket, env, .. } = self.order;
+        let variables: [(&str, Option<OsString>); 6] = [
+            ("TERRARIUM_RUN_ID", Some(ticket.run_id.to_string().into())),
+            ("TERRARIUM_TASK_FINGERPRINT", Some(ticket.task_fingerprint.to_string().into())),
+            ("TERRARIUM_NONCE", Some(ticket.nonce.as_str().into())),
+            ("TERRARIUM_PROMPT_FILE", Some(prompt_file.into())),
+            ("TERRARIUM_MODEL", job.record.model.clone().map(Into::into)),
+            ("TERRARIUM_MAX_TURNS", job.record.max_turns.map(|turns| turns.to_string().into())),
+        ];
+        let set = variables.into_iter().filter_map(|(name, value)| Some((name.into(), value?)));
+        set.chain(env.iter().cloned()).collect()
+    }
+
     /// Where the program finds things, what it may touch, and what is mounted to make that so.
     fn view(
         &self,
         stage: Stage,
         workspace: &Workspace<'_>,
-        own: &Own,
+        folders: &StepFolders,
         fresh: &Path,
     ) -> Result<(Places, Vec<Grant>, Vec<Mount>)> {
-        let (reach, git) = (self.order.job.fs_access(stage), self.order.snapshot.git.as_ref());
+        let fs_access = self.order.job.fs_access(stage);
+        let git = self.order.snapshot.git.as_ref();
         let mounted = self.sandbox.tier == Tier::Namespaces;
+        // With mounts, the program sees a folder at a fixed place. Without, it sees it where it is.
         let seen =
             |inside: &str, outside: &Path| if mounted { PathBuf::from(inside) } else { outside.to_owned() };
         let fetched = self.scratch.join("fetched");
@@ -100,20 +110,21 @@ impl Launch<'_> {
             gateway: None,
             fetched: seen("/run/terrarium/fetched", &fetched),
             workspace: workspace.path().to_owned(),
-            home: seen("/run/terrarium/home", &own.home),
-            tmp: seen("/tmp", &own.tmp),
-            inbox: seen("/run/terrarium/bin", &own.inbox),
+            home: seen("/run/terrarium/home", &folders.home),
+            tmp: seen("/tmp", &folders.tmp),
+            inbox: seen("/run/terrarium/bin", &folders.inbox),
         };
         // With its own binary, a child can run tasks in turn.
         let binary = std::env::current_exe().ok().filter(|binary| binary.exists());
         let binary = binary.map(|binary| (seen("/run/terrarium/terrarium", &binary), binary));
         if let Some((seen, _)) = &binary {
-            symlink(seen, own.inbox.join("terrarium")).cannot("link terrarium into the sandbox")?;
+            symlink(seen, folders.inbox.join("terrarium")).cannot("link terrarium into the sandbox")?;
         }
+        // Each entry has where the program sees it, where it is on the host, and the access.
         let mut shared = vec![
-            (places.home.clone(), own.home.clone(), Access::Write),
-            (places.tmp.clone(), own.tmp.clone(), Access::Write),
-            (places.inbox.clone(), own.inbox.clone(), Access::Read),
+            (places.home.clone(), folders.home.clone(), Access::Write),
+            (places.tmp.clone(), folders.tmp.clone(), Access::Write),
+            (places.inbox.clone(), folders.inbox.clone(), Access::Read),
         ];
         if self.order.job.private_caches().next().is_some() {
             // Each step follows a setup of its own, so the proof gets nothing that the child left here.
@@ -127,12 +138,12 @@ impl Launch<'_> {
         shared.extend(borrowed.map(|(seen, path)| (seen, path, Access::Read)));
 
         let mut grants: Vec<_> =
-            reach.grants().chain([Grant::new(&places.workspace, Access::Write)]).collect();
+            fs_access.grants().chain([Grant::new(&places.workspace, Access::Write)]).collect();
         grants.extend(shared.iter().map(|(seen, _, access)| Grant::new(seen, *access)));
         let mut mounts = Vec::new();
         if mounted {
             mounts.extend(shared.iter().map(|(seen, path, access)| Mount::bind(path, seen, *access)));
-            mounts.extend(reach.mounts(&places.workspace));
+            mounts.extend(fs_access.mounts(&places.workspace));
             mounts.extend(workspace.mounts(fresh)?);
         }
         Ok((places, grants, mounts))
@@ -140,13 +151,14 @@ impl Launch<'_> {
 }
 
 /// A step's own folders, as the host sees them.
-struct Own {
+struct StepFolders {
     home: PathBuf,
     tmp: PathBuf,
+    /// This holds the prompt and a link to terrarium, and the step may only read it.
     inbox: PathBuf,
 }
 
-impl Own {
+impl StepFolders {
     fn make(fresh: &Path, tools: &Tools) -> io::Result<Self> {
         let [home, tmp, inbox] = ["home", "tmp", "bin"].map(|name| fresh.join(name));
         [fresh, &home, &tmp, &inbox].into_iter().try_for_each(fs::create_dir)?;

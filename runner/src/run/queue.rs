@@ -64,7 +64,7 @@ impl Runner {
         if is_waiting()? {
             let watch = Watch::on(&self.store.run_folder(id));
             while is_waiting()? {
-                // A batch that is killed changes no file.
+                // A batch that is killed changes no file, so the watch alone would never wake.
                 watch.sleep(Some(Duration::from_millis(500)));
             }
         }
@@ -94,9 +94,10 @@ impl<'a> Queued<'a> {
         let folder = runner.store.run_folder(result.run_id);
         let alive = super::hold(&folder)?;
         let cancel_fifo = CancelFifo::make(&folder)?;
-        // One that was killed while it cancelled the run may have left the receipt and no more.
-        let is_ours =
-            runner.store.dequeue(result.run_id)? && !runner.store.receipt_path(result.run_id).exists();
+        let was_queued = runner.store.dequeue(result.run_id)?;
+        // A process that was killed while it cancelled the run may have written the receipt, and not told
+        // the database.
+        let is_ours = was_queued && !runner.store.receipt_path(result.run_id).exists();
         Ok(is_ours.then_some(Begun { runner, order, result, carried, cancel_fifo, _alive: alive }))
     }
 }

@@ -7,7 +7,7 @@ use terrarium_receipt::{
     record::{Input, PolicyRecord},
 };
 
-use super::{Begun, Finished, Observer, Order, Runner, judge::Facts};
+use super::{Begun, Finished, Observer, Order, Runner, facts::Facts};
 use crate::{Cancel, Error, Result};
 
 /// Hands runs to workers on other hosts.
@@ -49,7 +49,8 @@ impl Runner {
         policy: PolicyRecord,
     ) -> Result<Begun<'a>> {
         let mut begun = self.begin(order)?;
-        (begun.result.task, begun.result.input) = (begun.order.job.record.clone(), input);
+        begun.result.task = begun.order.job.record.clone();
+        begun.result.input = input;
         begun.result.policy = policy;
         Ok(begun)
     }
@@ -70,18 +71,16 @@ impl Begun<'_> {
     pub(super) fn finish_remotely(self, cancel: &Cancel, observer: &dyn Observer) -> Result<Finished> {
         let Self { runner, order, result, cancel_fifo, _alive, .. } = self;
         let cancel = &cancel.or_fifo(cancel_fifo);
-        // The ticket is on the disk before any other host hears of it.
-        let outcome = runner.store.mark_remote(result.run_id).map_err(Unanswered::from).and_then(|()| {
-            let remote =
-                runner.dispatcher.get().ok_or_else(|| Error::host("there is no server to send it to"))?;
-            remote.dispatch(runner, &order, &result, cancel, observer)
-        });
-        match outcome {
+        let dispatch = || {
+            // The ticket is on the disk before any other host hears of it.
+            runner.store.mark_remote(result.run_id)?;
+            let no_server = || Error::host("there is no server to send it to");
+            runner.dispatcher.get().ok_or_else(no_server)?.dispatch(runner, &order, &result, cancel, observer)
+        };
+        match dispatch() {
             Ok((receipt, text)) => runner.store_signed(receipt.result().clone(), text, None),
-            Err(Unanswered::Cancelled) => runner.seal(result, Facts { cancelled: true, ..Facts::default() }),
-            Err(Unanswered::Failed(reason, error)) => {
-                runner.seal(result, Facts { error: Some((reason, error)), ..Facts::default() })
-            }
+            Err(Unanswered::Cancelled) => runner.seal(result, &Facts::cancelled()),
+            Err(Unanswered::Failed(reason, error)) => runner.seal(result, &Facts::error(reason, error)),
         }
     }
 }

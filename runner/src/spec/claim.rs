@@ -100,7 +100,7 @@ impl Scanner {
             let window = &bytes[..bytes.len().min(MAX_CLAIM_BYTES)];
             let newline = memchr(b'\n', window);
             let (piece, rest) = bytes.split_at(newline.unwrap_or(window.len()));
-            self.keep(piece);
+            self.add_to_line(piece);
             if newline.is_some() {
                 self.end_line();
             }
@@ -117,7 +117,7 @@ impl Scanner {
         memmem::find(text, self.ticket.nonce.as_str().as_bytes()).is_some()
     }
 
-    fn keep(&mut self, piece: &[u8]) {
+    fn add_to_line(&mut self, piece: &[u8]) {
         self.line.extend_from_slice(piece);
         // One byte more than a limit may still be the CR of a CRLF.
         let may_be = |prefix: &str, limit: usize| {
@@ -144,22 +144,26 @@ impl Scanner {
         let judged = match (self.state, line.strip_prefix(CLAIM.as_bytes())) {
             (State::LongClaim { has_nonce }, _) => too_long(has_nonce),
             (_, Some(_)) if line.len() > MAX_CLAIM_BYTES => too_long(self.has_nonce(line)),
-            (_, Some(json)) => self.judge(json),
+            (_, Some(json)) => self.read_claim(json),
             (_, None) => {
                 let json = line.strip_prefix(HANDOFF.as_bytes()).filter(|_| line.len() <= MAX_HANDOFF_BYTES);
                 self.found.handoff = json.and_then(handoff).or(self.found.handoff.take());
                 None
             }
         };
-        if let Some((ours, claim)) = judged.filter(|(ours, _)| *ours || !self.ours) {
-            (self.ours, self.found.claim) = (ours, claim);
+        // The last claim counts, except that one with another nonce never replaces one with this run's.
+        if let Some((ours, claim)) = judged
+            && (ours || !self.ours)
+        {
+            self.ours = ours;
+            self.found.claim = claim;
         }
         self.line.clear();
         self.state = State::Skipping;
     }
 
     /// Whether a claim has this run's nonce, and what it comes to. An echo gives `None`.
-    fn judge(&self, json: &[u8]) -> Option<(bool, Claim)> {
+    fn read_claim(&self, json: &[u8]) -> Option<(bool, Claim)> {
         if !json.trim_ascii_start().starts_with(b"{") {
             return Some((self.has_nonce(json), malformed("is not a JSON object")));
         }

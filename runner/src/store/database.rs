@@ -10,7 +10,10 @@ use std::{
 use rusqlite::{Connection, ErrorCode, OpenFlags, Transaction, TransactionBehavior, config::DbConfig};
 
 use super::Store;
-use crate::{Context, Error, Result, base::files};
+use crate::{
+    Context, Error, Result,
+    base::{files, log::OrLog},
+};
 
 /// The version of the whole store's format, kept as SQLite's `user_version`.
 const FORMAT: u32 = 1;
@@ -135,7 +138,7 @@ impl Store {
     /// SQLite holds no lock on its log, so closing another descriptor of it is safe. A log that
     /// has been emptied was synced into the database first.
     pub(crate) fn sync_log(&self) {
-        let _ = File::open(self.log_path()).and_then(|log| log.sync_data());
+        File::open(self.log_path()).and_then(|log| log.sync_data()).or_log("sync the database's log");
     }
 
     pub(super) fn log_path(&self) -> PathBuf {
@@ -147,8 +150,10 @@ impl Store {
         const LONGEST: u64 = 256 << 10;
         if self.log_path().metadata().is_ok_and(|log| log.len() > LONGEST) {
             let _ = connection.busy_timeout(Duration::ZERO);
-            let _ = connection.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |_| Ok(()));
-            let _ = connection.busy_timeout(Duration::from_secs(120));
+            connection
+                .query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |_| Ok(()))
+                .or_log("shorten the database's log");
+            connection.busy_timeout(Duration::from_secs(120)).or_log("restore the database's timeout");
         }
     }
 }

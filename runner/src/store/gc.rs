@@ -200,7 +200,9 @@ impl Store {
         if !done.busy {
             self.sweep(&mut kept, room, &runs)?;
         }
-        (done.thinned, done.dropped, done.after) = (thinned.len() as u64, dropped.len() as u64, self.size());
+        done.thinned = thinned.len() as u64;
+        done.dropped = dropped.len() as u64;
+        done.after = self.size();
         self.write(Durability::Process, |db| {
             db.execute("UPDATE size SET measured = ?, grown = 0", [done.after as i64])
         })?;

@@ -45,7 +45,8 @@ impl Health {
         let examined = Store::locate(host).and_then(|root| health.examine(root));
         health.note(examined);
         if let Some(key) = health.note(Store::key_from_environment(host)).flatten() {
-            (health.keyid, health.key_from_environment) = (Some(key.public().id()), true);
+            health.keyid = Some(key.public().id());
+            health.key_from_environment = true;
         }
         health
     }

@@ -53,7 +53,7 @@ pub use trust::Trust;
 pub use crate::content::objects::Objects;
 use crate::{
     Context, Error, Result,
-    base::{config, files},
+    base::{config, files, log::OrLog},
 };
 
 const DATABASE: &str = "store.db";
@@ -109,7 +109,8 @@ impl Store {
         }
         // The store may be inside a repository. On a full disk it must open all the same.
         if !root.join(IGNORE_FILE).exists() {
-            let _ = files::replace(&root.join(IGNORE_FILE), b"*\n", 0o600, files::Durability::Process);
+            files::replace(&root.join(IGNORE_FILE), b"*\n", 0o600, files::Durability::Process)
+                .or_log("write the store's .gitignore");
         }
         Ok(Self { objects: Objects::new(root.join(OBJECTS)), database, root })
     }

@@ -74,7 +74,7 @@ impl Folder {
         }
     }
 
-    pub(super) fn look(&self, name: &[u8]) -> io::Result<Found> {
+    pub(super) fn read_entry(&self, name: &[u8]) -> io::Result<Found> {
         let Some(stat) = self.stat(name)? else { return Ok(Found::Nothing) };
         Ok(match FileType::from_raw_mode(stat.st_mode) {
             FileType::Directory => Found::Folder,

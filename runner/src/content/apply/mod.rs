@@ -114,7 +114,7 @@ impl Checkout<'_> {
         }
         let mut undo = Vec::new();
         for change in plan.changes.iter() {
-            let now = survey::look(&self.root, &change.path)?.entry();
+            let now = survey::read_path(&self.root, &change.path)?.entry();
             if now != change.before && (now == change.after || now.is_none()) {
                 undo.push(Change { path: change.path.clone(), before: now, after: change.before });
             }

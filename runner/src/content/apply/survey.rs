@@ -31,7 +31,7 @@ impl Survey {
         let mut survey = Self::default();
         for change in changes {
             let path = &change.path;
-            let conflict = match (look(root, path)?, change.before) {
+            let conflict = match (read_path(root, path)?, change.before) {
                 (Found::Leaf(found), Some(before)) if found == before => None,
                 (Found::Nothing, Some(_)) => Some(format!("{path} was deleted")),
                 (_, Some(_)) => Some(format!("{path} was changed")),
@@ -85,17 +85,17 @@ pub(super) fn refusal(what: &str) -> Error {
 }
 
 /// What is at `path`. Nothing is, if a link or a file stands above it.
-pub(super) fn look(root: &Folder, path: &TreePath) -> Result<Found> {
+pub(super) fn read_path(root: &Folder, path: &TreePath) -> Result<Found> {
     let parent = root.parent(path.as_bytes());
     let found =
-        parent.and_then(|parent| parent.map_or(Ok(Found::Nothing), |(folder, name)| folder.look(name)));
+        parent.and_then(|parent| parent.map_or(Ok(Found::Nothing), |(folder, name)| folder.read_entry(name)));
     found.cannot(format_args!("read {path}"))
 }
 
 /// Whether every path is as `changes` leave it.
 pub(super) fn holds_result(root: &Folder, changes: &[Change]) -> Result<bool> {
     for change in changes {
-        if look(root, &change.path)?.entry() != change.after {
+        if read_path(root, &change.path)?.entry() != change.after {
             return Ok(false);
         }
     }

@@ -19,7 +19,7 @@ use super::{
     folder::{Folder, Found, above},
     journal::Plan,
     step,
-    survey::{look, refusal},
+    survey::{read_path, refusal},
 };
 use crate::{Context, Error, Result};
 
@@ -119,7 +119,7 @@ impl<'a> Swap<'a> {
             let path = &slot.change.path;
             if slot.change.before.is_some() {
                 self.take_old(&slot)?;
-            } else if look(&self.checkout.root, path)? == Found::Folder {
+            } else if read_path(&self.checkout.root, path)? == Found::Folder {
                 self.take(path, &slot.folder)?;
                 if self.holds_files(&slot.folder)? {
                     return Err(meanwhile(path));
@@ -143,7 +143,7 @@ impl<'a> Swap<'a> {
         let root = &self.checkout.root;
         for slot in self.slots().filter(|slot| slot.change.after.is_some()) {
             let path = &slot.change.path;
-            if !self.has(&slot.new)? && look(root, path)?.entry() == slot.change.after {
+            if !self.has(&slot.new)? && read_path(root, path)?.entry() == slot.change.after {
                 self.take(path, &slot.new)?;
             }
             if self.differs(&slot.new, slot.change.after)? {
@@ -232,7 +232,7 @@ impl<'a> Swap<'a> {
     }
 
     fn staged(&self, staged: &str) -> Result<Found> {
-        self.staging.look(staged.as_bytes()).at("read in", self.checkout.path)
+        self.staging.read_entry(staged.as_bytes()).at("read in", self.checkout.path)
     }
 
     /// Whether something other than `expected` has this name.

@@ -116,7 +116,9 @@ impl Gateway {
 
     pub(crate) fn stop(self) -> Traffic {
         drop(self.running);
-        let _ = self.thread.join();
+        if self.thread.join().is_err() {
+            tracing::warn!("the gateway's thread panicked");
+        }
         self.shared.traffic().clone()
     }
 }

@@ -21,7 +21,7 @@ use rustix::{
 
 use crate::base::files;
 
-const GLANCE: Duration = Duration::from_millis(50);
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
 /// No disk takes bytes faster than this per second, so a short run can be under its limit unseen.
 const FASTEST_WRITE: f64 = 20e9;
 /// File times come from a coarser clock than ours, so a file of the first moments can look older.
@@ -34,7 +34,7 @@ pub(super) struct DiskWatch {
     limit: u64,
     /// Files whose ctime is older than this were there before the program.
     since: i128,
-    next_glance: Instant,
+    next_poll: Instant,
     next_walk: Instant,
     /// The free space at which the limit could have been reached, judging by the last walk.
     alarm: u64,
@@ -51,7 +51,7 @@ impl DiskWatch {
             folders: folders.to_vec(),
             limit,
             since: i128::from(now.tv_sec) * 1_000_000_000 + i128::from(now.tv_nsec),
-            next_glance: Instant::now() + GLANCE,
+            next_poll: Instant::now() + POLL_INTERVAL,
             next_walk: Instant::now() + Duration::from_secs(1),
             alarm: 0,
             floor: 0,
@@ -69,17 +69,17 @@ impl DiskWatch {
     }
 
     /// How long until [`look`](Self::look) has something to do.
-    pub(super) fn patience(&self) -> Duration {
-        self.next_glance.saturating_duration_since(Instant::now())
+    pub(super) fn time_to_next_poll(&self) -> Duration {
+        self.next_poll.saturating_duration_since(Instant::now())
     }
 
     /// Says, without waiting for a walk, whether the limit has been passed.
-    pub(super) fn look(&mut self) -> bool {
+    pub(super) fn is_exceeded(&mut self) -> bool {
         let now = Instant::now();
-        if now < self.next_glance {
+        if now < self.next_poll {
             return false;
         }
-        self.next_glance = now + GLANCE;
+        self.next_poll = now + POLL_INTERVAL;
         if let Some((walk, began, free)) = self.walk.take_if(|(walk, ..)| walk.is_finished()) {
             let used = walk.join().unwrap_or(0);
             self.exceeded |= used > self.limit;

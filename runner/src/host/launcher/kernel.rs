@@ -7,7 +7,7 @@ use terrarium_receipt::record::{Protection, SandboxRecord, Tier};
 use terrarium_sandbox::{Confinement, Limits, Network, Plan, Report};
 
 use super::Launcher;
-use crate::{Cancel, Error, Result, store::Store};
+use crate::{Cancel, Error, Result, base::log::OrLog, store::Store};
 
 /// The newest ABI whose rules terrarium uses.
 const NEWEST_ABI: u8 = 10;
@@ -56,7 +56,7 @@ impl Sandbox {
         Ok(Self { tier: Tier::Portable, abi, scoped })
     }
 
-    /// The sandbox for a run, and a note for the user if `auto` first finds that it has to settle.
+    /// The sandbox for a run, and a note for the user the first time that `auto` falls back to the portable tier.
     pub(crate) fn choose(choice: TierChoice, store: &Store) -> Result<(Self, Option<String>)> {
         let portable = Self::portable()?;
         if choice == TierChoice::Only(Tier::Portable) {
@@ -64,21 +64,25 @@ impl Sandbox {
         }
         // Success is remembered, because trying costs as much as a run. Failure is tried anew.
         let namespaces = Self { tier: Tier::Namespaces, ..portable };
-        let (memo, situation) = (store.memo("namespaces"), situation());
+        let memo = store.memo("namespaces");
+        let situation = situation();
+        let works = format!("works {situation}");
+        let fails = format!("fails {situation}");
         let known = fs::read_to_string(&memo).unwrap_or_default();
-        if known == format!("works {situation}") {
+        if known == works {
             return Ok((namespaces, None));
         }
-        let tried = namespaces.try_out(&store.staging());
-        let now = format!("{} {situation}", if tried.is_ok() { "works" } else { "fails" });
-        match tried {
-            Err(why) if choice != TierChoice::Auto => Err(Self::no_namespaces(&why)),
-            tried => {
-                let _ = fs::write(&memo, &now);
-                let note = tried.as_ref().err().filter(|_| known != now).map(|why| Self::settled(why));
-                Ok((if tried.is_ok() { namespaces } else { portable }, note))
-            }
+        let remember = |outcome: &str| fs::write(&memo, outcome).or_log("remember whether namespaces work");
+        let Err(why) = namespaces.try_out(&store.staging()) else {
+            remember(&works);
+            return Ok((namespaces, None));
+        };
+        if choice != TierChoice::Auto {
+            return Err(Self::no_namespaces(&why));
         }
+        remember(&fails);
+        let is_news = known != fails;
+        Ok((portable, is_news.then(|| Self::fallback_note(&why))))
     }
 
     fn no_namespaces(why: &str) -> Error {
@@ -87,7 +91,7 @@ impl Sandbox {
     }
 
     /// What the user is told when `auto` takes the weaker tier.
-    pub(crate) fn settled(why: &str) -> String {
+    pub(crate) fn fallback_note(why: &str) -> String {
         format!("using the portable tier, as namespaces do not work here ({why}); see `terrarium doctor`")
     }
 

@@ -26,7 +26,11 @@ use terrarium_sandbox::{
 };
 
 use super::{Sandbox, Terminal, TierChoice, disk::DiskWatch};
-use crate::{Cancel, Context, Error, Result, base::progress::Stream, store::Store};
+use crate::{
+    Cancel, Context, Error, Result,
+    base::{log::OrLog, progress::Stream},
+    store::Store,
+};
 
 /// Supervisors that have reported. Tearing namespaces down is slow, and no run waits for that.
 static EXITING: Mutex<Vec<Child>> = Mutex::new(Vec::new());
@@ -106,7 +110,7 @@ impl Launcher {
     /// Has the sandbox built. Its program waits for [`run`](Self::run).
     pub(crate) fn send(&self, plan: &Plan) {
         // If the supervisor has given up already, its report will say why.
-        let _ = protocol::send(&self.control, plan);
+        protocol::send(&self.control, plan).or_log("send the plan to a supervisor");
     }
 
     /// Runs the `plan` that was sent to its end. `writable` are the host's folders in which it can use disk.
@@ -123,9 +127,14 @@ impl Launcher {
         let _ = (&self.control).write_all(&[protocol::GO]);
         let (mut cancelled, mut failure) = (false, None);
         loop {
-            let (reported, readable) = self.wait(Some(cancel).filter(|_| !cancelled), &disk)?;
+            // A cancel stays readable, so it is waited for only until it has been passed on.
+            let awaited_cancel = if cancelled { None } else { Some(cancel) };
+            let (reported, readable) = self.wait(awaited_cancel, &disk)?;
             for stream in readable {
-                if let (Err(error), None) = (self.pass_on(stream, output), &failure) {
+                let passed_on = self.pass_on(stream, output);
+                if let Err(error) = passed_on
+                    && failure.is_none()
+                {
                     failure = Some(error);
                     self.signal(Signal::KILL);
                 }
@@ -133,11 +142,11 @@ impl Launcher {
             if reported {
                 break;
             }
-            if let Some(signal) = cancel.signal().filter(|_| !cancelled) {
+            if !cancelled && let Some(signal) = cancel.signal() {
                 cancelled = true;
                 self.signal(signal);
             }
-            if disk.look() {
+            if disk.is_exceeded() {
                 self.signal(Signal::KILL);
             }
         }
@@ -168,7 +177,7 @@ impl Launcher {
                 .flat_map(|cancel| cancel.fds())
                 .map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)),
         );
-        match poll(&mut fds, Timespec::try_from(disk.patience()).ok().as_ref()) {
+        match poll(&mut fds, Timespec::try_from(disk.time_to_next_poll()).ok().as_ref()) {
             Ok(_) | Err(Errno::INTR) => {}
             Err(error) => return Err(error).cannot("wait for the sandbox"),
         }

@@ -25,7 +25,7 @@ use rustix::{
 use crate::{Cancel, Context, Result};
 
 /// How often the window's size is looked at, and the end of input is repeated.
-const GLANCE: Timespec = Timespec { tv_sec: 0, tv_nsec: 100_000_000 };
+const POLL_INTERVAL: Timespec = Timespec { tv_sec: 0, tv_nsec: 100_000_000 };
 const USUAL_SIZE: Winsize = Winsize { ws_row: 24, ws_col: 80, ws_xpixel: 0, ws_ypixel: 0 };
 
 pub(crate) struct Terminal {
@@ -62,9 +62,10 @@ impl Terminal {
 
     /// Shows the child's output as it is. A terminal that has gone is no reason to stop.
     pub(crate) fn show(bytes: &[u8]) {
-        let _ = match io::stdout().is_terminal() {
-            true => io::stdout().write_all(bytes).and_then(|()| io::stdout().flush()),
-            false => io::stderr().write_all(bytes),
+        let _ = if io::stdout().is_terminal() {
+            io::stdout().write_all(bytes).and_then(|()| io::stdout().flush())
+        } else {
+            io::stderr().write_all(bytes)
         };
     }
 
@@ -87,7 +88,7 @@ impl Terminal {
                 (true, true) => Vec::new(),
             };
             fds.extend(done.fds().map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)));
-            let _ = poll(&mut fds, Some(&GLANCE));
+            let _ = poll(&mut fds, Some(&POLL_INTERVAL));
             let is_ready = fds.first().is_some_and(|fd| !fd.revents().is_empty());
             let now = window();
             if size.replace(now) != Some(now) {

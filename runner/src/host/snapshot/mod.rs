@@ -81,7 +81,9 @@ impl Snapshot {
         let (root, tree) = parallel::spread(large, || walk.root(known.as_ref().map(|known| &known.root)))?;
         let index = Index { fence, files: tree.count(), bytes: walk.bytes.load(Relaxed), root };
         let walk::Walk { stale, outer, .. } = walk;
-        if let Some(cache) = cache.as_ref().filter(|_| stale.into_inner()) {
+        if let Some(cache) = &cache
+            && stale.into_inner()
+        {
             index::save(&cache.join("index"), &index);
         }
         Ok(Self {

@@ -109,7 +109,9 @@ impl PrivateGit {
                 fs::create_dir_all(git_dir.join(folder))?;
             }
             fs::write(git_dir.join(name), content)?;
-            if let Some(date) = self.index_date.filter(|_| name == Path::new("index")) {
+            if let Some(date) = self.index_date
+                && name == Path::new("index")
+            {
                 fs::File::open(git_dir.join(name))?.set_modified(date)?;
             }
         }

@@ -147,7 +147,9 @@ impl<'a> Walk<'a> {
         let (items, nodes): (Vec<_>, Vec<_>) = found.into_iter().flatten().unzip();
         let nodes = items.iter().zip(nodes).filter_map(|(item, node)| Some((item.name.clone(), node?)));
         let tree = Tree::from_nodes(nodes)?;
-        if let Some(text) = own_rules.filter(|_| tree.node(IGNORE_FILE).is_none()) {
+        if let Some(text) = own_rules
+            && tree.node(IGNORE_FILE).is_none()
+        {
             self.outer
                 .lock()
                 .unwrap_or_else(PoisonError::into_inner)
@@ -240,6 +242,7 @@ impl<'a> Walk<'a> {
         self.stale.store(true, Relaxed);
         (self.reading.progress)(files, place.repository.tracked.count())?;
         Leaf::read(place.folder, name, stat, &self.shown(path), self.reading.objects()).map_err(|error| {
+            let error = Error::from(error);
             let unreadable = files::open_file(place.folder, name).is_err_and(|cause| cause == Errno::ACCESS);
             if unreadable { users(error) } else { error }
         })

@@ -67,7 +67,9 @@ pub(crate) fn select(snapshot: &Snapshot, rules: &[Carry]) -> Result<(Vec<Carrie
                     carry(rule.path.as_bytes(), rule);
                 }
             }
-            left_out.extend(TreePath::new(path).ok().filter(|_| left_out.len() < MOST_LEFT_OUT));
+            if left_out.len() < MOST_LEFT_OUT {
+                left_out.extend(TreePath::new(path).ok());
+            }
         }
         false
     });
@@ -88,8 +90,8 @@ impl Carried {
 
     /// Whether anything in it has changed since `fence`. It is not hashed, so only this can tell.
     pub(crate) fn changed_since(&self, source: &Path, fence: Fence) -> bool {
-        /// Whether it is a folder. An error is a change.
-        fn look(parent: BorrowedFd<'_>, name: &[u8], fence: Fence) -> Result<bool> {
+        /// Says whether `name` is a folder, and fails if it has changed.
+        fn is_unchanged_folder(parent: BorrowedFd<'_>, name: &[u8], fence: Fence) -> Result<bool> {
             let stat = files::lstat(parent, name).ok().filter(|stat| Stamp::of(stat).ctime < fence.0);
             stat.map(|stat| files::kind(&stat).is_dir()).ok_or_else(|| Error::refused("changed"))
         }
@@ -101,16 +103,13 @@ impl Carried {
             let Ok(folder) = files::open_folder(parent, name) else { return Ok(()) };
             let mut inner = Vec::new();
             for name in files::names(&folder).cannot("read")? {
-                inner.extend(look(folder.as_fd(), &name, fence)?.then_some(name));
+                inner.extend(is_unchanged_folder(folder.as_fd(), &name, fence)?.then_some(name));
             }
             parallel::map(inner, |name| below(folder.as_fd(), &name, depth + 1, fence)).map(drop)
         }
         let path = source.join(self.relative());
-        let walk = |is_folder| match is_folder {
-            true => parallel::spread(true, || below(CWD, files::bytes(&path), 0, fence)),
-            false => Ok(()),
-        };
-        look(CWD, files::bytes(&path), fence).and_then(walk).is_err()
+        let Ok(is_folder) = is_unchanged_folder(CWD, files::bytes(&path), fence) else { return true };
+        is_folder && parallel::spread(true, || below(CWD, files::bytes(&path), 0, fence)).is_err()
     }
 
     /// Whether an overlay can show it. Writing to another user's file through one fails.

@@ -19,7 +19,7 @@ use super::{
 };
 use crate::{
     Context, Result,
-    base::files,
+    base::{files, log::OrLog},
     content::index::{self, Index},
 };
 use terrarium_sandbox::{Access, Mount};
@@ -71,7 +71,7 @@ impl Copy {
                 kept: Some((index, lock)),
             })
         };
-        slots(cache).filter(|_| stamps_hold(cache)).find_map(take)
+        if stamps_hold(cache) { slots(cache).find_map(take) } else { None }
     }
 
     pub(super) fn is_kept(&self) -> bool {
@@ -116,8 +116,8 @@ impl Copy {
     /// Makes it hold `tree`, and gives the new stamps.
     pub(super) fn bring_to(&self, sync: &Sync<'_>, tree: &Tree, strays: Strays<'_>) -> Result<Index> {
         let (stamps, handled) = sync.run(&self.root, tree, &self.known, strays)?;
-        if let Some((path, _)) = self.kept.as_ref().filter(|_| handled > WORTH_SAVING.min(stamps.files / 10))
-        {
+        let is_worth_saving = handled > WORTH_SAVING.min(stamps.files / 10);
+        if is_worth_saving && let Some((path, _)) = &self.kept {
             index::save(path, &stamps);
         }
         Ok(stamps)
@@ -137,7 +137,7 @@ pub(crate) fn abandon(cache: &Path, scratch: &Path) {
     for slot in slots(cache).filter(|slot| is_owner(slot, scratch)) {
         let lock = File::open(&slot).ok().filter(|file| file.try_lock().is_ok());
         if lock.is_some() && is_owner(&slot, scratch) {
-            let _ = files::remove(&slot.join("tree"));
+            files::remove(&slot.join("tree")).or_log("empty a dead run's kept copy");
         }
     }
 }

@@ -28,7 +28,9 @@ use crate::{
     Cancel, Context, Error, Result,
     base::{
         files,
+        log::OrLog,
         progress::{Observer, Unobserved},
+        typed_error::TypedResult,
     },
     content::index::Index,
     host::snapshot::Snapshot,
@@ -36,8 +38,9 @@ use crate::{
 };
 use terrarium_sandbox::{Mount, MountKind};
 
-/// From this many files, or bytes, on, an overlay is worth its one limit: renaming a folder is EXDEV.
-const WORTH_AN_OVERLAY: (u64, u64) = (3000, 256 << 20);
+/// In an overlay a folder cannot be renamed, so a project gets one only from this many files or bytes on.
+const OVERLAY_FROM_FILES: u64 = 3000;
+const OVERLAY_FROM_BYTES: u64 = 256 << 20;
 
 /// The kind of workspace that `TERRARIUM_WORKSPACE` asks for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -86,7 +89,7 @@ trait Backing {
 
 /// What all the workspaces of one run have in common.
 #[derive(Clone, Copy)]
-pub(crate) struct Site<'a> {
+pub(crate) struct WorkspaceContext<'a> {
     pub(crate) snapshot: &'a Snapshot,
     pub(crate) store: &'a Store,
     pub(crate) cancel: &'a Cancel,
@@ -99,7 +102,7 @@ pub(crate) struct Site<'a> {
 }
 
 pub(crate) struct Workspace<'a> {
-    site: Site<'a>,
+    context: WorkspaceContext<'a>,
     mounting: Mounting,
     copy: Copy,
     /// Whether `copy` is the one to go on with. Finding a kept one is put off until it is needed.
@@ -108,17 +111,17 @@ pub(crate) struct Workspace<'a> {
     overlay: Option<Overlay>,
     /// The carried folders that are shown through overlays, each with its upper layer.
     overlaid: Vec<(Carried, PathBuf)>,
-    /// Whether every file has the current time.
+    /// Whether every file gets the current time as its mtime, so that build tools make everything again.
     rebuild: bool,
 }
 
 impl<'a> Workspace<'a> {
-    pub(crate) fn new(site: Site<'a>, mounting: Mounting) -> Self {
-        let copies_only = matches!(site.preference, Preference::Copy | Preference::Kept);
+    pub(crate) fn new(context: WorkspaceContext<'a>, mounting: Mounting) -> Self {
+        let copies_only = matches!(context.preference, Preference::Copy | Preference::Kept);
         let mounting = if copies_only && mounting == Mounting::Overlays { Mounting::Binds } else { mounting };
-        let copy = Copy::fresh(site.scratch, site.name());
+        let copy = Copy::fresh(context.scratch, context.name());
         Self {
-            site,
+            context,
             mounting,
             copy,
             copy_is_chosen: false,
@@ -134,12 +137,12 @@ impl<'a> Workspace<'a> {
 
     /// Where a sandboxed program sees it.
     pub(crate) fn path(&self) -> &Path {
-        if self.mounting == Mounting::None { self.folder() } else { &self.site.snapshot.source }
+        if self.mounting == Mounting::None { self.folder() } else { &self.context.snapshot.source }
     }
 
     /// The folder that it is mounted over, if it is mounted.
     pub(crate) fn hides(&self) -> Option<&Path> {
-        (self.mounting != Mounting::None).then_some(&self.site.snapshot.source)
+        (self.mounting != Mounting::None).then_some(&self.context.snapshot.source)
     }
 
     /// Where the host sees what programs write in it.
@@ -157,20 +160,20 @@ impl<'a> Workspace<'a> {
     }
 
     fn sync(&self) -> Sync<'a> {
-        let Site { snapshot, store, cancel, observer, .. } = self.site;
+        let WorkspaceContext { snapshot, store, cancel, observer, .. } = self.context;
         let Index { fence, root, .. } = &snapshot.index;
         Sync {
             objects: store.objects(),
             cancel,
             observer,
-            source: Some(root).filter(|_| !self.rebuild),
+            source: if self.rebuild { None } else { Some(root) },
             recent: *fence,
         }
     }
 
     /// Fills the kind of backing that suits `tree`.
     fn fill_backing(&mut self, tree: &Tree, carried: &[Carried]) -> Result<()> {
-        let Site { snapshot, store, scratch, has_setup, .. } = self.site;
+        let WorkspaceContext { snapshot, store, scratch, has_setup, .. } = self.context;
         let (sync, cache) = (self.sync(), store.cache(&snapshot.source));
         // A mount point cannot be made below a folder that the upper marks as deleted.
         let has_parent = |carried: &Carried| {
@@ -181,7 +184,7 @@ impl<'a> Workspace<'a> {
             && !has_setup
             && !self.rebuild
             && carried.iter().all(has_parent);
-        if fits && self.site.is_worth_an_overlay() {
+        if fits && self.context.is_worth_an_overlay() {
             // The layer may have been damaged while the last step ran.
             let overlay = match self.overlay.take().filter(|overlay| overlay.layer.is_intact()) {
                 Some(overlay) => overlay,
@@ -195,12 +198,15 @@ impl<'a> Workspace<'a> {
     }
 
     fn choose_copy(&mut self) {
-        let Site { snapshot, store, scratch, preference, .. } = self.site;
+        let WorkspaceContext { snapshot, store, scratch, preference, .. } = self.context;
         let cache = store.cache(&snapshot.source);
         // Tools look upward, so a copy is never kept inside the project.
         let may_keep = preference != Preference::Copy && !cache.starts_with(&snapshot.source);
-        if !std::mem::replace(&mut self.copy_is_chosen, true)
-            && let Some(kept) = may_keep.then(|| Copy::kept(&cache, scratch, self.site.name())).flatten()
+        let is_first_choice = !self.copy_is_chosen;
+        self.copy_is_chosen = true;
+        if is_first_choice
+            && may_keep
+            && let Some(kept) = Copy::kept(&cache, scratch, self.context.name())
         {
             let is_new = kept.found().known.is_none_or(|known| known.files == 0);
             store.objects().count_added(if is_new { snapshot.index.bytes } else { 0 });
@@ -216,7 +222,7 @@ impl<'a> Workspace<'a> {
         if carried.is_empty() {
             return false;
         }
-        let changes = self.site.snapshot.tree.diff(tree);
+        let changes = self.context.snapshot.tree.diff(tree);
         let is_link = |change: &Change| change.after.is_some_and(|entry| entry.kind == EntryKind::Link);
         let came_or_went = |change: &Change| change.before.is_none() || change.after.is_none();
         changes.iter().any(is_link)
@@ -229,9 +235,9 @@ impl<'a> Workspace<'a> {
         let moved = self.mounting == Mounting::None;
         self.rebuild = self.must_rebuild(tree, carried);
         self.fill_backing(tree, carried)?;
-        let (source, root) = (&self.site.snapshot.source, self.folder().to_owned());
+        let (source, root) = (&self.context.snapshot.source, self.folder().to_owned());
         self.write_git()?;
-        let uppers = self.site.scratch.join("carried");
+        let uppers = self.context.scratch.join("carried");
         self.overlaid.clear();
         files::remove(&uppers).at("remove", &uppers)?;
         for carried in carried.iter().filter(|carried| has_room(tree, carried.path.as_bytes())) {
@@ -242,22 +248,22 @@ impl<'a> Workspace<'a> {
                 fs::create_dir_all(&upper).and_then(|()| fs::create_dir(mount_point)).at("make", &upper)?;
                 self.overlaid.push((carried.clone(), upper));
             } else {
-                carried.copy(source, &root, moved, self.site.cancel)?;
+                carried.copy(source, &root, moved, self.context.cancel)?;
             }
         }
         Ok(())
     }
 
     fn write_git(&self) -> Result<()> {
-        let Some(git) = &self.site.snapshot.git else { return Ok(()) };
+        let Some(git) = &self.context.snapshot.git else { return Ok(()) };
         git.write(&self.folder().join(".git"), self.hides()).cannot("make the workspace's .git")
     }
 
     /// Makes only its top folder, and says so, if it is a copy whose mounts do not depend on what it
     /// holds. Its sandbox can then be built while [`fill_late`](Self::fill_late) runs.
     pub(crate) fn begin(&mut self, carried: &[Carried]) -> Result<bool> {
-        let may_overlay = self.mounting == Mounting::Overlays && self.site.is_worth_an_overlay();
-        if !carried.is_empty() || self.site.has_setup || may_overlay {
+        let may_overlay = self.mounting == Mounting::Overlays && self.context.is_worth_an_overlay();
+        if !carried.is_empty() || self.context.has_setup || may_overlay {
             return Ok(false);
         }
         self.choose_copy();
@@ -274,9 +280,12 @@ impl<'a> Workspace<'a> {
 
     /// Takes out of a kept copy what programs left in it, such as a build, so that it does not lie in the store.
     pub(crate) fn tidy(&self) {
-        if let Some(cancel) = Cancel::new().ok().filter(|_| self.copy.is_kept()) {
+        // This is also done after the run was cancelled, so it has a flag of its own.
+        if self.copy.is_kept()
+            && let Ok(cancel) = Cancel::new()
+        {
             let sync = Sync { cancel: &cancel, observer: &Unobserved, ..self.sync() };
-            let _ = self.copy.bring_to(&sync, &self.site.snapshot.tree, Strays::All);
+            self.copy.bring_to(&sync, &self.context.snapshot.tree, Strays::All).or_log("tidy a kept copy");
         }
     }
 
@@ -286,7 +295,7 @@ impl<'a> Workspace<'a> {
 
     /// The mounts for one sandbox. `fresh` is an empty folder that is removed after it.
     pub(crate) fn mounts(&self, fresh: &Path) -> Result<Vec<Mount>> {
-        let source = &self.site.snapshot.source;
+        let source = &self.context.snapshot.source;
         let mut mounts = vec![self.backing().mount(source, &fresh.join("work"))?];
         for (number, (carried, upper)) in self.overlaid.iter().enumerate() {
             // `setup` has run in this folder, and could have left a link on the way to the mount.
@@ -311,8 +320,8 @@ impl<'a> Workspace<'a> {
     }
 
     /// The tree that it holds now. New content is stored.
-    pub(crate) fn read(&self, filter: &Filter<'_>) -> Result<Tree> {
-        scan(self.found(), filter, self.site.store.objects())
+    pub(crate) fn read(&self, filter: &Filter<'_>) -> TypedResult<Tree> {
+        scan(self.found(), filter, self.context.store.objects())
     }
 
     /// Fails unless the files at the paths of `part` that [`read`](Self::read) takes on trust are intact.
@@ -329,8 +338,8 @@ impl<'a> Workspace<'a> {
     }
 
     /// As [`read`](Self::read), but what is too large is left out, and it says why.
-    pub(crate) fn read_what_fits(&self, filter: &Filter<'_>) -> Result<(Tree, Option<String>)> {
-        scan_what_fits(self.found(), filter, self.site.store.objects())
+    pub(crate) fn read_what_fits(&self, filter: &Filter<'_>) -> TypedResult<(Tree, Option<String>)> {
+        scan_what_fits(self.found(), filter, self.context.store.objects())
     }
 
     /// Undoes all that `filter` counts as a change from `tree`, and keeps the rest.
@@ -340,9 +349,9 @@ impl<'a> Workspace<'a> {
     }
 }
 
-impl<'a> Site<'a> {
+impl<'a> WorkspaceContext<'a> {
     fn is_large(&self) -> bool {
-        self.snapshot.index.files >= WORTH_AN_OVERLAY.0 || self.snapshot.index.bytes >= WORTH_AN_OVERLAY.1
+        self.snapshot.index.files >= OVERLAY_FROM_FILES || self.snapshot.index.bytes >= OVERLAY_FROM_BYTES
     }
 
     fn is_worth_an_overlay(&self) -> bool {

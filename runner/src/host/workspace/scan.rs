@@ -14,8 +14,11 @@ use terrarium_receipt::{Node, Tree, TreePath};
 
 use super::excess::{Bulk, Excess, MOST_CHANGES};
 use crate::{
-    Context, Error, ErrorKind, Result,
-    base::{files, parallel},
+    Result,
+    base::{
+        files, parallel,
+        typed_error::{TypedContext, TypedError, TypedResult},
+    },
     content::{
         index::{Fence, Folder, Index, Leaf},
         objects::Objects,
@@ -83,13 +86,13 @@ pub(crate) struct Found<'a> {
     pub(crate) lower: Option<&'a Tree>,
 }
 
-/// Reads the tree that was found. Too large a change is [`Error::refused`].
-pub(crate) fn scan(found: Found<'_>, filter: &Filter<'_>, objects: &Objects) -> Result<Tree> {
+/// Reads the tree that was found. Too large a change is [`TypedError::TooLarge`].
+pub(crate) fn scan(found: Found<'_>, filter: &Filter<'_>, objects: &Objects) -> TypedResult<Tree> {
     walk(found, filter, objects, Pass::Whole)
 }
 
 /// As [`scan`], but it stores nothing, and `objects` need only hold the input's ignore files.
-pub(crate) fn survey(root: &Path, filter: &Filter<'_>, objects: &Objects) -> Result<Tree> {
+pub(crate) fn survey(root: &Path, filter: &Filter<'_>, objects: &Objects) -> TypedResult<Tree> {
     walk(Found { root, known: None, lower: None }, filter, objects, Pass::Survey)
 }
 
@@ -98,9 +101,9 @@ pub(crate) fn scan_what_fits(
     found: Found<'_>,
     filter: &Filter<'_>,
     objects: &Objects,
-) -> Result<(Tree, Option<String>)> {
+) -> TypedResult<(Tree, Option<String>)> {
     let why = match scan(found, filter, objects) {
-        Err(error) if error.kind == ErrorKind::Refused => error.message,
+        Err(TypedError::TooLarge(why)) => why,
         whole => return whole.map(|tree| (tree, None)),
     };
     let bulk = Mutex::default();
@@ -120,7 +123,7 @@ enum Pass<'a> {
     Without(&'a Excess),
 }
 
-fn walk(found: Found<'_>, filter: &Filter<'_>, objects: &Objects, pass: Pass<'_>) -> Result<Tree> {
+fn walk(found: Found<'_>, filter: &Filter<'_>, objects: &Objects, pass: Pass<'_>) -> TypedResult<Tree> {
     let Found { root, known, lower } = found;
     let (new_files, bytes) = Default::default();
     let scan = Scan {
@@ -174,11 +177,17 @@ struct Place<'a> {
 }
 
 impl Scan<'_> {
-    fn folder(&self, parent: BorrowedFd<'_>, name: &[u8], stat: &Stat, mut place: Place<'_>) -> Result<Tree> {
+    fn folder(
+        &self,
+        parent: BorrowedFd<'_>,
+        name: &[u8],
+        stat: &Stat,
+        mut place: Place<'_>,
+    ) -> TypedResult<Tree> {
         let shown = files::path(place.path);
         if place.depth > TreePath::MAX_DEPTH {
             let (Pass::Whole | Pass::Survey) = self.pass else { return Ok(Tree::default()) };
-            return Err(Error::refused(format!(
+            return Err(TypedError::TooLarge(format!(
                 "it made more than {} levels of folders",
                 TreePath::MAX_DEPTH
             )));
@@ -198,7 +207,7 @@ impl Scan<'_> {
         if self.filter.rules.is_none() {
             names.retain(|name| place.input.is_some_and(|tree| tree.node(name).is_some()));
         }
-        let nodes = parallel::map(names, |name| -> Result<_> {
+        let nodes = parallel::map(names, |name| -> TypedResult<_> {
             Ok(self.node(folder.as_fd(), &name, &place)?.map(|node| (name, node)))
         })?;
         let tree = Tree::from_nodes(nodes.into_iter().flatten().chain(below))?;
@@ -206,7 +215,7 @@ impl Scan<'_> {
         Ok(tree)
     }
 
-    fn node(&self, folder: BorrowedFd<'_>, name: &[u8], place: &Place<'_>) -> Result<Option<Node>> {
+    fn node(&self, folder: BorrowedFd<'_>, name: &[u8], place: &Place<'_>) -> TypedResult<Option<Node>> {
         let path = files::join(place.path, name);
         let shown = files::path(&path);
         let stat = files::lstat(folder, name).at("read", shown)?;
@@ -263,7 +272,7 @@ impl Scan<'_> {
                     Pass::Without(_) => {}
                 }
                 open_up(folder, name, &stat, 0o400).at("open", shown)?;
-                let objects = Some(self.objects).filter(|_| !matches!(self.pass, Pass::Survey));
+                let objects = if matches!(self.pass, Pass::Survey) { None } else { Some(self.objects) };
                 Ok(Some(Node::Leaf(Leaf::read(folder, name, &stat, shown, objects)?.entry())))
             }
             // As in git, a FIFO or a socket is no part of a tree.
@@ -271,12 +280,12 @@ impl Scan<'_> {
         }
     }
 
-    fn count(&self, is_new: bool, grown: u64) -> Result<()> {
+    fn count(&self, is_new: bool, grown: u64) -> TypedResult<()> {
         if is_new && self.new_files.fetch_add(1, Relaxed) >= MOST_CHANGES {
-            return Err(Error::refused(format!("it added more than {MOST_CHANGES} files")));
+            return Err(TypedError::TooLarge(format!("it added more than {MOST_CHANGES} files")));
         }
         if self.bytes.fetch_add(grown, Relaxed).saturating_add(grown) > self.filter.most_bytes {
-            return Err(Error::refused("its files are larger than the disk limit"));
+            return Err(TypedError::TooLarge("its files are larger than the disk limit".to_owned()));
         }
         Ok(())
     }

@@ -20,19 +20,22 @@ use rustix::{
 };
 pub use trees::{AgentClient, TreeExchange};
 
-use crate::{Cancel, Context, Result, base::files};
+use crate::{
+    Cancel, Context, Result,
+    base::{files, log::OrLog},
+};
 
-/// The variable that names the door's folder in the sandbox.
+/// The variable that names the channel's folder in the sandbox.
 pub(crate) const VARIABLE: &str = "TERRARIUM_GATE";
-/// The door's folder, in its run's.
+/// The channel's folder, inside its run's folder.
 pub(crate) const FOLDER: &str = "door";
-/// In that, the folder of the FIFOs, and a link to the workspace as the sandbox sees it.
+/// The channel's folder holds a folder of FIFOs, and a link to the workspace as the sandbox sees it.
 pub(crate) const PIPES: &str = "pipes";
 pub(crate) const WORKSPACE: &str = "workspace";
 const ASK: &str = "ask";
 const ANSWER: &str = "answer";
 
-/// The controller's side.
+/// The controller's end of the channel.
 pub struct AgentListener {
     folder: PathBuf,
     /// The next caller's `ask`, and its `answer`, held open so that opening it does not block.
@@ -46,7 +49,7 @@ impl AgentListener {
         Ok(Self { folder, next })
     }
 
-    /// Waits for a caller. Gives `None` once `closed` is thrown, which also cuts every line.
+    /// Waits for a caller. Gives `None` once `closed` is cancelled, which also ends every connection.
     pub fn accept(&mut self, closed: &Cancel) -> Result<Option<Connection>> {
         let pipes = self.folder.join(PIPES);
         while await_ready(&self.next.0, PollFlags::IN, Some(closed)).is_ok() {
@@ -65,7 +68,7 @@ impl AgentListener {
 
 impl Drop for AgentListener {
     fn drop(&mut self) {
-        let _ = files::remove(&self.folder);
+        files::remove(&self.folder).or_log("remove an agent's channel");
     }
 }
 
@@ -96,8 +99,8 @@ fn open(path: &Path, access: OFlags) -> io::Result<File> {
 }
 
 fn await_ready(file: &File, events: PollFlags, closed: Option<&Cancel>) -> io::Result<()> {
-    let switches = closed.into_iter().flat_map(Cancel::fds);
-    let mut fds: Vec<_> = switches.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
+    let wakeups = closed.into_iter().flat_map(Cancel::fds);
+    let mut fds: Vec<_> = wakeups.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
     fds.push(PollFd::new(file, events));
     rustix::io::retry_on_intr(|| poll(&mut fds, None))?;
     closed.and_then(Cancel::signal).map_or(Ok(()), |_| Err(io::ErrorKind::ConnectionAborted.into()))

@@ -131,14 +131,13 @@ fn receive_changes(line: &mut Connection, objects: &Objects, room: &AtomicU64) -
         }
         // Known content is hashed too, or a digest alone would fetch any object of the store.
         let mut content = Read::by_ref(line).take(size);
-        let digest = match is_known {
-            true => hash(&mut content).at("receive", name)?,
-            false => {
-                let mut spool = tempfile::tempfile().cannot("make a temporary file")?;
-                let size = io::copy(&mut content, &mut spool).at("receive", name)?;
-                spool.rewind().at("receive", name)?;
-                objects.put_file(&mut spool, size, name)?
-            }
+        let digest = if is_known {
+            hash(&mut content).at("receive", name)?
+        } else {
+            let mut spool = tempfile::tempfile().cannot("make a temporary file")?;
+            let size = io::copy(&mut content, &mut spool).at("receive", name)?;
+            spool.rewind().at("receive", name)?;
+            objects.put_file(&mut spool, size, name)?
         };
         if digest != entry.digest {
             return Err(Error::refused(format!("{path} changed while it was being read")).hint("try again"));
@@ -182,7 +181,8 @@ impl AgentClient {
         let terms: Terms = postcard::from_bytes(&terms).map_err(Error::host)?;
         let (objects, root) = (Objects::new(self.folder.join(OBJECTS)), self.workspace()?);
         let input = objects.tree(terms.input.parse()?)?;
-        let changes = input.diff(&terms.filter(&input, |filter| workspace::survey(&root, filter, &objects))?);
+        let changes =
+            input.diff(&terms.filter(&input, |filter| Ok(workspace::survey(&root, filter, &objects)?))?);
         line.send(&changes)?;
         for (path, entry) in changes.iter().filter_map(|change| Some((&change.path, change.after?))) {
             let path = root.join(files::path(path.as_bytes()));

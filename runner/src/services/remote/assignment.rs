@@ -1,6 +1,6 @@
 //! From a signed order to a run on this host. Nothing that the order says can widen the worker's policy.
 
-use std::{fs::File, path::Path, time::Duration};
+use std::fs::File;
 
 use terrarium_receipt::{Digest, TreePath, record::PolicyRecord};
 
@@ -17,9 +17,8 @@ use crate::{
         progress::Observer,
     },
     host::{launcher::TierChoice, snapshot::Snapshot},
-    job::{Job, Options, TaskSource},
+    job::{Job, JobBuilder, Options, SettledTask},
     run::{Finished, Order},
-    spec::task::Task,
 };
 
 impl Worker<'_> {
@@ -97,35 +96,20 @@ impl Worker<'_> {
         let policy = self.projects.path().join(format!("{}.toml", Digest::of(&order.policy).short()));
         files::make_private(&source).at("make", &source)?;
         files::replace(&policy, order.policy.as_bytes(), 0o600, Durability::Process).at("write", &policy)?;
-        let task = Task {
-            text: order.text.clone(),
-            fingerprint: order.ticket.task_fingerprint,
-            body: order.body.clone(),
-            run: record.run.clone(),
-            agent: record.agent.clone(),
-            model: record.model.clone(),
-            max_turns: record.max_turns,
-            proof: record.proof.clone(),
-            setup: record.setup.clone(),
-            carry: Some(Vec::new()),
-            timeout: Some(Duration::from_millis(record.timeout_ms)),
-            ..Task::blank()
-        };
+        let task = SettledTask::new("the order", record.clone())
+            .with_text(&order.text, order.ticket.task_fingerprint, &order.body)
+            .carrying(Vec::new());
         let options = Options {
             cwd: source.clone(),
             source: Some(source),
             policy: Some(policy.to_string_lossy().into_owned()),
             cap: Some(self.cap.clone()),
             challenge: order.challenge.clone(),
-            without_child: record.run.is_none() && record.agent.is_none(),
             tier,
             ..Options::default()
         };
-        // With a path, its commands are a project's word, and no file that they name is opened for them.
-        let given = TaskSource { task, path: Some(Path::new("the order").to_owned()) };
-        let mut job = Job::prepare(given, &options, &runner.store, &runner.host)?;
-        job.record = record.clone();
-        job.setting.policy.name.clone_from(&order.policy_name);
+        let builder = JobBuilder::of_settled(task, &options).with_policy_name(&order.policy_name);
+        let job = builder.prepare(&runner.store, &runner.host)?;
         job.notes.iter().for_each(|note| observer.note(note));
         Ok(job)
     }

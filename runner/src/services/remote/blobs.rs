@@ -208,7 +208,9 @@ impl<'a> Shelf<'a> {
             let mut spool = tempfile::spooled_tempfile_in(SMALL as usize, objects.folder());
             self.get("file", digest, MOST_BYTES, &mut spool).await?;
             let size = spool.stream_position().and_then(|size| spool.rewind().map(|()| size));
-            objects.put_file(&mut spool, size.cannot("store a blob")?, objects.folder())?;
+            objects
+                .put_file(&mut spool, size.cannot("store a blob")?, objects.folder())
+                .map_err(Error::from)?;
             Result::<_, Unfetched>::Ok(())
         };
         self.link.run(each(digests, fetch)).map(drop)

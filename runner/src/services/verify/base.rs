@@ -15,10 +15,11 @@ use crate::{
     base::files,
     content::{
         objects::Objects,
-        rules::{self, Patterns, Rules},
+        rules::{Patterns, Rules},
     },
     host::snapshot::Repository,
     job::{Options, Setting, TaskSource, resolve_source},
+    proof::terms::{ProofTerms, StatedTerms},
     spec::task::Contract,
 };
 
@@ -196,25 +197,31 @@ impl Terms {
         }
         let options =
             Options { cwd: source.to_owned(), source: Some(source.to_owned()), ..Options::default() };
-        let (mut rules, mut parts) = (TaskRecord::default(), Vec::new());
-        rules.scope.clone_from(&contract.task.scope);
+        let protect =
+            tasks.iter().flat_map(|(_, given)| given.task.protect.iter().flatten()).cloned().collect();
+        let mut terms = ProofTerms::new(StatedTerms {
+            scope: contract.task.scope.clone(),
+            protect,
+            ..StatedTerms::default()
+        });
+        let mut parts = Vec::new();
         for (step, given) in tasks {
             let setting = Setting::resolve(Some(&given), &options, host)?;
-            rules.protect.extend(given.task.protect.iter().flatten().cloned());
             let backlog = contract.backlog.as_ref().map(|name| folder.join(name));
             for file in given.path.iter().chain(&setting.policy.files).chain(&backlog) {
-                setting.protect_file(&mut rules, file);
+                terms.protect_file(file, &setting.source);
             }
             for command in
                 [&given.task.proof, &given.task.setup, &task.proof, &contract.check].into_iter().flatten()
             {
-                setting.protect_command(&mut rules, command);
+                terms.protect_command(command, &setting.source)?;
             }
             let is_outer = setting.policy.files.iter().any(|file| !file.starts_with(&setting.source));
             let outer_policy = is_outer.then_some(setting.policy);
             parts.push(Part { step, fingerprint: given.task.fingerprint, outer_policy });
         }
-        rules::through_links(&mut rules, tree, objects)?;
+        terms.protect_through_links(tree, objects)?;
+        let rules = terms.recorded_in(TaskRecord::default());
         Ok(Self { source: source.to_owned(), tree: tree.clone(), rules, parts, host: host.clone() })
     }
 

@@ -5,8 +5,8 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use terrarium_policies::{Host, Stage};
-use terrarium_receipt::{Check, Node, RunResult, Tree, Verdict};
+use terrarium_policies::Host;
+use terrarium_receipt::{Check, Node, RunResult, Tree, Verdict, record::TaskRecord};
 
 use super::Verifier;
 use crate::{
@@ -14,13 +14,14 @@ use crate::{
     base::{files, progress::Unobserved},
     content::objects::Objects,
     host::launcher::TierChoice,
-    job::{Job, Options, Setting, TaskSource},
+    job::{Job, JobBuilder, Options, SettledTask},
+    proof::terms::{ProofTerms, StatedTerms},
     run::{Order, Runner, failed_step, failure_output},
-    spec::task::Task,
     store::Store,
 };
 
 const NAME: &str = "rerun";
+const SETUP_TIMEOUT_MS: u64 = 30 * 60 * 1000;
 const TAIL_LINES: usize = 3;
 
 /// How proofs are run again. Nothing in a receipt widens it.
@@ -40,8 +41,8 @@ impl Rerun {
         if result.verdict != Verdict::Passed {
             return Ok(Check::skipped(NAME, "the run did not pass"));
         }
-        let task = proof_alone(result, verifier);
-        if task.proof.is_none() {
+        let stated = stated_terms(result, verifier);
+        if stated.proof.is_none() {
             return failed("the task has no proof to run again");
         }
         let _hold = verifier.store.map(Store::hold_objects).transpose()?;
@@ -54,7 +55,7 @@ impl Rerun {
         host.vars.retain(|name, _| name != "TERRARIUM_SIGNING_KEY");
         host.vars.insert("TERRARIUM_HOME".into(), scratch.path().join("store").into());
         let runner = Runner::open(host)?;
-        let job = self.job(task, result, verifier, &runner, scratch.path())?;
+        let job = self.job(stated, result, verifier, &runner, scratch.path())?;
         let snapshot = runner.snapshot(&job, &self.cancel, &Unobserved)?;
         supply(&tree, runner.store.objects(), verifier.store.map(Store::objects))?;
         runner.store.objects().put_tree(&tree, None)?;
@@ -78,7 +79,7 @@ impl Rerun {
 
     fn job(
         &self,
-        task: Task,
+        stated: StatedTerms,
         result: &RunResult,
         verifier: &Verifier<'_>,
         runner: &Runner,
@@ -94,62 +95,49 @@ impl Rerun {
         };
         let empty = scratch.join("project");
         fs::create_dir(&empty).at("make", &empty)?;
+        let source = source.unwrap_or(empty);
+
+        let mut terms = ProofTerms::new(stated);
+        terms.protect_own_commands(&source)?;
+        terms.protect_proof_of(&ProofTerms::of(&result.task));
+        let mut record = terms.recorded_in(TaskRecord::default());
+        record.timeout_ms = SETUP_TIMEOUT_MS;
+        let mut task = SettledTask::new("the signed task", record);
+        if let Some(carry) = verifier.task.as_ref().and_then(|expected| expected.contract.task.carry.clone())
+        {
+            task = task.carrying(carry);
+        }
         let options = Options {
             cwd: self.cwd.clone(),
-            source: Some(source.unwrap_or(empty)),
+            source: Some(source),
             policy: Some(self.policy.clone()),
             tier: self.tier,
-            without_child: true,
             ..Options::default()
         };
-        let given = TaskSource { task, path: None };
-        if let Some(store) = verifier.store {
-            for request in Setting::resolve(Some(&given), &options, &runner.host)?.requests {
-                if request.is_approved(store)? {
-                    request.approve(&runner.store)?;
-                }
-            }
-        }
-        let mut job = Job::prepare(given, &options, &runner.store, &runner.host)?;
         // The proof runs an agent's code, so it is kept from that agent's key, as it was the first time.
         let steps = verifier.embedded(result).map_err(Error::untrusted)?;
-        steps.iter().map(|step| &step.result).chain([result]).for_each(|run| job.withhold_key_of(&run.task));
-        job.record.always_protected.extend_from_slice(&result.task.always_protected);
-        job.record.steering.extend_from_slice(&result.task.steering);
-        if let Some(store) = verifier.store.map(Store::root) {
-            let mut open =
-                [Stage::Setup, Stage::Proof].into_iter().flat_map(|stage| &job.fs_access(stage).openings);
-            if let Some(open) =
-                open.find(|open| store.starts_with(&open.path) || open.path.starts_with(store))
-            {
-                return Err(Error::input(format!(
-                    "{} would open the store and its key at {}",
-                    open.rule,
-                    store.display()
-                ))
-                .hint("grant a narrower folder, or move the store with TERRARIUM_HOME"));
-            }
-            job.excluded.extend(job.setting.within(store));
-        }
-        Ok(job)
+        let tasks = steps.iter().map(|step| &step.result.task).chain([&result.task]);
+        JobBuilder::of_settled(task, &options)
+            .withholding_keys_of(tasks)
+            .on_behalf_of(verifier.store)
+            .prepare(&runner.store, &runner.host)
     }
 }
 
-/// The task file's proof if there is one at hand, and otherwise the receipt's.
-fn proof_alone(result: &RunResult, verifier: &Verifier<'_>) -> Task {
-    let mut task = Task::blank();
-    task.scope.clone_from(&result.task.scope);
-    task.protect = Some(result.task.protect.clone());
-    match &verifier.task {
-        Some(expected) => {
-            let file = &expected.contract.task;
-            task.proof = file.proof.clone().or_else(|| expected.proof.clone());
-            (task.setup, task.carry, task.proof_timeout) =
-                (file.setup.clone(), file.carry.clone(), file.proof_timeout);
-        }
-        None => (task.proof, task.setup) = (result.task.proof.clone(), result.task.setup.clone()),
-    }
-    task
+/// The receipt's rules, with the task file's commands if there is a file, and otherwise the receipt's.
+fn stated_terms(result: &RunResult, verifier: &Verifier<'_>) -> StatedTerms {
+    let signed = &result.task;
+    let rules = StatedTerms {
+        scope: signed.scope.clone(),
+        protect: signed.protect.clone(),
+        ..StatedTerms::default()
+    };
+    let Some(expected) = &verifier.task else {
+        return StatedTerms { proof: signed.proof.clone(), setup: signed.setup.clone(), ..rules };
+    };
+    let file = &expected.contract.task;
+    let proof = file.proof.clone().or_else(|| expected.proof.clone());
+    StatedTerms { proof, setup: file.setup.clone(), timeout: file.proof_timeout, ..rules }
 }
 
 /// Copies the files of `tree` that `objects` lacks from `stored`.

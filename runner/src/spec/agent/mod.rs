@@ -8,7 +8,7 @@ mod template;
 use std::path::{Path, PathBuf};
 
 pub(crate) use secrets::Secrets;
-pub(crate) use session::{Heard, Session};
+pub(crate) use session::{ChildReport, Session};
 use terrarium_policies::{AgentCredential, AgentPreset, Host, HostRule};
 use terrarium_receipt::record::{AgentRecord, Credential};
 

@@ -200,7 +200,7 @@ impl Secrets {
     fn found_in(&self, path: &TreePath, entry: Option<Entry>, objects: &Objects) -> Result<BTreeSet<&str>> {
         let mut search = Search { secrets: self, tail: Vec::new(), found: BTreeSet::new() };
         if let Some(entry) = entry {
-            search.look(&[path.as_bytes(), b"\0"].concat());
+            search.feed(&[path.as_bytes(), b"\0"].concat());
             objects.copy_to(entry.digest, &mut search)?;
         }
         Ok(search.found)
@@ -215,7 +215,7 @@ struct Search<'a> {
 }
 
 impl Search<'_> {
-    fn look(&mut self, bytes: &[u8]) {
+    fn feed(&mut self, bytes: &[u8]) {
         self.tail.extend_from_slice(bytes);
         let values = &self.secrets.values;
         let present = values.iter().filter(|(_, value)| memmem::find(&self.tail, value.as_bytes()).is_some());
@@ -227,7 +227,7 @@ impl Search<'_> {
 
 impl io::Write for Search<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.look(bytes);
+        self.feed(bytes);
         Ok(bytes.len())
     }
 

@@ -36,14 +36,14 @@ pub(crate) struct Session<'a> {
 }
 
 /// What a child said, with no secret in it.
-pub(crate) struct Heard {
+pub(crate) struct ChildReport {
     pub(crate) claim: Result<String, (Reason, String)>,
     pub(crate) handoff: Option<Map<String, Value>>,
     pub(crate) record: Option<AgentRecord>,
     /// An error that the agent reported, whatever its exit status.
     pub(crate) error: Option<String>,
     /// Why the API would not serve it.
-    pub(crate) rejection: Option<Error>,
+    pub(crate) key_rejection: Option<Error>,
 }
 
 impl<'a> Session<'a> {
@@ -75,7 +75,7 @@ impl<'a> Session<'a> {
         &self.stop
     }
 
-    /// Adds the agent's hosts, and the door to its API.
+    /// Adds the agent's hosts, and the way to its API.
     pub(crate) fn allow(&self, allowed: &mut Allowed) -> Result<()> {
         allowed.hosts.extend(self.agent.iter().flat_map(|agent| agent.hosts.iter().cloned()));
         allowed.api = self.agent.and_then(Agent::injected).map(|key| key.api(&self.token)).transpose()?;
@@ -83,7 +83,7 @@ impl<'a> Session<'a> {
     }
 
     /// Gives the agent its variables, and its files in `home`. `port` is the gateway's.
-    pub(crate) fn furnish(
+    pub(crate) fn configure(
         &self,
         env: &mut Vec<(OsString, OsString)>,
         home: &Path,
@@ -119,7 +119,7 @@ impl<'a> Session<'a> {
     }
 
     /// Takes some of the child's output, and gives what a person should see of it.
-    pub(crate) fn hear<'b>(&mut self, stream: Stream, bytes: &'b [u8]) -> Cow<'b, [u8]> {
+    pub(crate) fn on_output<'b>(&mut self, stream: Stream, bytes: &'b [u8]) -> Cow<'b, [u8]> {
         match (stream, &mut self.decoder) {
             (Stream::Stdout, Some(decoder)) => {
                 let mut shown = String::new();
@@ -155,7 +155,7 @@ impl<'a> Session<'a> {
         (decoder.account.out_of_turns || self.is_past_our_cap()).then_some(Limit::Turns)
     }
 
-    pub(crate) fn finish(self) -> Heard {
+    pub(crate) fn finish(self) -> ChildReport {
         let Self { agent, secrets, mut scanner, decoder, key_was_rejected, .. } = self;
         let account = decoder.map(|decoder| decoder.account).unwrap_or_default();
         scanner.feed(account.answer.as_bytes());
@@ -172,13 +172,17 @@ impl<'a> Session<'a> {
         });
         let handoff =
             scanned.handoff.and_then(|fields| secrets.clean_json(fields.into()).as_object().cloned());
-        Heard {
+        ChildReport {
             claim: scanned
                 .claim
                 .map(|text| secrets.clean(&text))
                 .map_err(|(why, text)| (why, secrets.clean(&text))),
             error: account.error.map(brief),
-            rejection: agent.and_then(Agent::injected).filter(|_| key_was_rejected).map(Key::rejection),
+            key_rejection: if key_was_rejected {
+                agent.and_then(Agent::injected).map(Key::rejection)
+            } else {
+                None
+            },
             handoff,
             record,
         }

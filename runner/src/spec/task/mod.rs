@@ -111,6 +111,11 @@ impl Fault {
     }
 }
 
+/// A time limit, as a receipt records it.
+pub(crate) fn milliseconds(time: Duration) -> u64 {
+    u64::try_from(time.as_millis()).unwrap_or(u64::MAX)
+}
+
 impl Task {
     /// A task with no text and no key set, for one that is put together and not read.
     pub fn blank() -> Self {

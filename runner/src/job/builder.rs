@@ -1,0 +1,211 @@
+//! Making a [`Job`]. All that a caller adds to a task is given here, before the job is checked.
+
+use terrarium_policies::{Host, add_new};
+use terrarium_receipt::record::{Protection, TaskRecord, Tier};
+
+use super::{Child, FsAccess, Job, Options, STAGES, Setting, SettledTask, TaskSource, approval, record};
+use crate::{
+    Error, Result,
+    host::{
+        launcher::{Sandbox, TierChoice},
+        workspace::Preference,
+    },
+    proof::terms::ProofTerms,
+    spec::agent::Secrets,
+    store::Store,
+};
+
+/// How many runs may be inside one another.
+const DEEPEST: u32 = 3;
+
+/// A task on its way to being a [`Job`]. Nothing that is added here can loosen the task's terms.
+#[must_use]
+pub struct JobBuilder<'a> {
+    given: TaskSource,
+    /// With `None`, the terms are worked out from the task, the flags and the project's files.
+    settled: Option<SettledTask>,
+    options: &'a Options,
+    /// The terms of the lock that the task runs under, and the mark of that lock.
+    lock: Option<(ProofTerms, String)>,
+    policy_name: Option<String>,
+    required: Vec<Protection>,
+    /// The tasks whose agents' keys the job must not get.
+    other_agents: Vec<TaskRecord>,
+    users_store: Option<&'a Store>,
+}
+
+impl<'a> JobBuilder<'a> {
+    /// Begins with a task as its file states it.
+    pub fn of_task(given: TaskSource, options: &'a Options) -> Self {
+        Self {
+            given,
+            settled: None,
+            options,
+            lock: None,
+            policy_name: None,
+            required: Vec::new(),
+            other_agents: Vec::new(),
+            users_store: None,
+        }
+    }
+
+    /// Begins with a task whose terms are settled. Those `options` that would add to its record are not used.
+    pub fn of_settled(task: SettledTask, options: &'a Options) -> Self {
+        let builder = Self::of_task(task.source(), options);
+        Self { settled: Some(task), ..builder }
+    }
+
+    /// Protects all that `locked` does, and takes its `scope` if the task has none. The receipt's
+    /// `fromFlags` gets `mark`, to say which lock gave the job its rules.
+    pub fn under_lock(self, locked: ProofTerms, mark: String) -> Self {
+        Self { lock: Some((locked, mark)), ..self }
+    }
+
+    /// Records the policy under `name`, for a policy that is read from a stored copy of its file.
+    pub fn with_policy_name(self, name: &str) -> Self {
+        Self { policy_name: Some(name.to_owned()), ..self }
+    }
+
+    /// Keeps the run from falling back to a sandbox that lacks these. The caller checks the job's first
+    /// choice, [`Job::sandbox`], for them.
+    pub fn requiring(self, protections: &[Protection]) -> Self {
+        Self { required: protections.to_vec(), ..self }
+    }
+
+    /// Keeps the keys of these tasks' agents out of the job, as when it runs those agents' code.
+    pub fn withholding_keys_of<'r>(mut self, tasks: impl IntoIterator<Item = &'r TaskRecord>) -> Self {
+        self.other_agents.extend(tasks.into_iter().cloned());
+        self
+    }
+
+    /// For a job in a scratch store: approvals are those of the user's own `store`, which stays closed to it.
+    pub(crate) fn on_behalf_of(self, store: Option<&'a Store>) -> Self {
+        Self { users_store: store, ..self }
+    }
+
+    /// Settles and checks everything that needs no run.
+    pub fn prepare(self, store: &Store, host: &Host) -> Result<Job> {
+        let options = self.options;
+        let depth = nesting_depth(host)?;
+        let setting = Setting::resolve(Some(&self.given), options, host)?;
+        if setting.source.starts_with(store.root()) {
+            return Err(Error::input(format!("the source {} is inside the store", setting.source.display()))
+                .hint("set TERRARIUM_HOME to a folder of its own"));
+        }
+        let mut notes = Vec::new();
+        let child = self.child(host, &mut notes)?;
+        let record = self.record(&setting, child.as_ref())?;
+        let fs_access = FsAccess::of_stages(&setting, &record, child.as_ref(), store.root(), host)?;
+        let task_file = if self.settled.is_none() { self.given.path.as_deref() } else { None };
+        approval::require(&setting.requests, task_file, self.users_store.unwrap_or(store))?;
+
+        let is_remote = options.remote.is_some();
+        if is_remote {
+            Secrets::refuse_in(&setting.policy)?;
+        }
+        // A worker's own host decides what its sandbox can do.
+        let tier = if is_remote { TierChoice::Only(Tier::Portable) } else { options.tier };
+        let (sandbox, fallback_note) = Sandbox::choose(tier, store)?;
+        notes.extend(
+            setting.withheld.iter().map(|line| format!("the worker's policy does not let it {line}")),
+        );
+        notes.extend(fallback_note);
+
+        let has_stage = [record.setup.is_some(), child.is_some(), record.proof.is_some()];
+        let stages = STAGES.into_iter().filter(|stage| has_stage[*stage as usize]);
+        let passed = stages.flat_map(|stage| setting.policy.grants(stage).pass);
+        let secrets = Secrets::of(child.as_ref().and_then(|child| child.preset.as_ref()), passed, host);
+
+        let out = options.out.as_ref().and_then(|out| setting.within(&options.cwd.join(out)));
+        let stores = [store].into_iter().chain(self.users_store);
+        let excluded =
+            out.iter().cloned().chain(stores.filter_map(|store| setting.within(store.root()))).collect();
+
+        let mut job = Job {
+            task: self.given.task,
+            challenge: options.challenge.clone(),
+            tier: options.tier,
+            workspace: Preference::of(host)?,
+            host: host.clone(),
+            is_interactive: false,
+            is_remote,
+            secrets,
+            excluded,
+            record,
+            setting,
+            sandbox,
+            notes,
+            child,
+            out,
+            depth,
+            fs_access,
+        };
+        if !is_remote {
+            job.check_required(sandbox)?;
+        }
+        if let Some(store) = self.users_store {
+            refuse_grants_on(store, &job)?;
+        }
+        if let Some(name) = self.policy_name {
+            job.setting.policy.name = name;
+        }
+        add_new(&mut job.setting.policy.require, self.required);
+        for task in &self.other_agents {
+            job.withhold_key(task);
+        }
+        Ok(job)
+    }
+
+    fn child(&self, host: &Host, notes: &mut Vec<String>) -> Result<Option<Child>> {
+        match &self.settled {
+            Some(settled) => Child::of_settled(&self.given, settled.agent_is_users, self.options, host),
+            None if self.options.without_child => Ok(None),
+            None => Child::of_task(&self.given, self.options, host, notes).map(Some),
+        }
+    }
+
+    fn record(&self, setting: &Setting, child: Option<&Child>) -> Result<TaskRecord> {
+        let mut record = match &self.settled {
+            Some(settled) => {
+                record::validate(&settled.record, &self.given, setting)?;
+                settled.record.clone()
+            }
+            None => record::resolve(&self.given, self.options, setting, child)?,
+        };
+        if let Some((locked, mark)) = &self.lock {
+            let mut terms = ProofTerms::of(&record);
+            terms.inherit_scope(locked);
+            terms.protect_all_of(locked);
+            record = terms.recorded_in(record);
+            record.from_flags.push(mark.clone());
+        }
+        Ok(record)
+    }
+}
+
+/// How many runs this process is inside.
+fn nesting_depth(host: &Host) -> Result<u32> {
+    let Some(text) = host.var("TERRARIUM_DEPTH") else { return Ok(0) };
+    match text.to_str().and_then(|text| text.parse().ok()) {
+        Some(depth) if depth < DEEPEST => Ok(depth),
+        _ => Err(Error::input(format!(
+            "runs may be nested to a depth of {DEEPEST}, and this one would be deeper"
+        ))),
+    }
+}
+
+/// Refuses a job whose sandboxes could open `store`.
+fn refuse_grants_on(store: &Store, job: &Job) -> Result<()> {
+    let root = store.root();
+    let stages = STAGES.into_iter().filter(|stage| job.command(*stage).is_some());
+    let mut openings = stages.flat_map(|stage| &job.fs_access(stage).openings);
+    match openings.find(|opening| root.starts_with(&opening.path) || opening.path.starts_with(root)) {
+        None => Ok(()),
+        Some(opening) => Err(Error::input(format!(
+            "{} would open the store and its key at {}",
+            opening.rule,
+            root.display()
+        ))
+        .hint("grant a narrower folder, or move the store with TERRARIUM_HOME")),
+    }
+}

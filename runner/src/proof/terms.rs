@@ -1,0 +1,237 @@
+//! The terms of a proof: what is run, and what the work may not touch for its result to count.
+
+use std::{path::Path, time::Duration};
+
+use terrarium_policies::add_new;
+use terrarium_receipt::{
+    ChangeSet, Tree, TreePath,
+    record::{Command, TaskRecord},
+};
+
+use super::scripts;
+use crate::{
+    Error, Result,
+    base::files,
+    content::{
+        objects::Objects,
+        rules::{self, Patterns, Rules, Violation},
+    },
+    spec::{shell, task::milliseconds},
+};
+
+/// All that a proof is held to.
+///
+/// A receipt signs the terms as fields of its [`TaskRecord`]. Only this type writes those fields, so
+/// its methods are every way in which terms are made stricter or looser.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ProofTerms {
+    proof: Option<Command>,
+    setup: Option<Command>,
+    timeout_ms: u64,
+    /// Whether the proof must fail on the input.
+    must_fail_first: bool,
+    /// What may change. With `None`, everything may.
+    scope: Option<Vec<String>>,
+    /// What may not change, by the task's own word.
+    protect: Vec<String>,
+    /// The task file, its policy files and the proof's scripts, which nothing frees.
+    always_protected: Vec<TreePath>,
+    /// What steers the proof's test runner. Naming such a file in `scope` frees it.
+    steering: Vec<String>,
+}
+
+/// The terms that a task's file and flags state, before anything is worked out from them.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct StatedTerms {
+    pub(crate) proof: Option<Command>,
+    pub(crate) setup: Option<Command>,
+    pub(crate) timeout: Option<Duration>,
+    pub(crate) must_fail_first: bool,
+    pub(crate) scope: Option<Vec<String>>,
+    pub(crate) protect: Vec<String>,
+}
+
+/// Making terms, and recording them.
+impl ProofTerms {
+    /// Terms that protect only what is stated. The files that decide the proof are still to be added.
+    pub(crate) fn new(stated: StatedTerms) -> Self {
+        const DEFAULT_TIMEOUT_MS: u64 = 10 * 60 * 1000;
+        let StatedTerms { proof, setup, timeout, must_fail_first, scope, protect } = stated;
+        let timeout_ms = timeout.map_or(DEFAULT_TIMEOUT_MS, milliseconds);
+        let (always_protected, steering) = Default::default();
+        Self { proof, setup, timeout_ms, must_fail_first, scope, protect, always_protected, steering }
+    }
+
+    /// The terms that `record` holds.
+    pub fn of(record: &TaskRecord) -> Self {
+        Self {
+            proof: record.proof.clone(),
+            setup: record.setup.clone(),
+            timeout_ms: record.proof_timeout_ms,
+            must_fail_first: record.must_fail_first,
+            scope: record.scope.clone(),
+            protect: record.protect.clone(),
+            always_protected: record.always_protected.clone(),
+            steering: record.steering.clone(),
+        }
+    }
+
+    /// `record`, with these terms in place of its own.
+    pub fn recorded_in(&self, mut record: TaskRecord) -> TaskRecord {
+        let Self { proof, setup, timeout_ms, must_fail_first, scope, protect, always_protected, steering } =
+            self.clone();
+        record.proof = proof;
+        record.setup = setup;
+        record.proof_timeout_ms = timeout_ms;
+        record.must_fail_first = must_fail_first;
+        record.scope = scope;
+        record.protect = protect;
+        record.always_protected = always_protected;
+        record.steering = steering;
+        record
+    }
+
+    /// Refuses terms that cannot be met or judged.
+    pub(crate) fn validate(&self) -> Result<()> {
+        if self.proof.as_ref().is_some_and(shell::is_blank) {
+            return Err(Error::input("the proof holds no command, so it would prove nothing"));
+        }
+        if self.must_fail_first && self.proof.is_none() {
+            let error = Error::input("the task sets `must_fail_first`, but has no proof");
+            return Err(error.hint("add `proof: COMMAND`"));
+        }
+        for patterns in self.scope.iter().chain([&self.protect]) {
+            Patterns::new(patterns)?;
+        }
+        Ok(())
+    }
+}
+
+/// Making terms stricter.
+impl ProofTerms {
+    /// Protects a path of the tree, whatever `scope` says.
+    pub fn protect_path(&mut self, path: TreePath) {
+        add_new(&mut self.always_protected, [path]);
+    }
+
+    /// Protects `file` if it is in `source`, both by the name that it was given and by its real one.
+    pub(crate) fn protect_file(&mut self, file: &Path, source: &Path) {
+        let real = file.canonicalize().ok().and_then(|real| files::place_in(source, &real));
+        add_new(&mut self.always_protected, files::place_in(source, file).into_iter().chain(real));
+    }
+
+    /// Protects the scripts that `command` runs in `source`, and the files that steer the tools which
+    /// they call. It fails if one of them cannot be read, as what that one runs would go unprotected.
+    pub fn protect_command(&mut self, command: &Command, source: &Path) -> Result<()> {
+        let found = scripts::protected_by(command, source)?;
+        add_new(&mut self.always_protected, found.always);
+        add_new(&mut self.steering, found.steering);
+        Ok(())
+    }
+
+    /// Calls [`protect_command`](Self::protect_command) for the proof and for the setup.
+    pub(crate) fn protect_own_commands(&mut self, source: &Path) -> Result<()> {
+        for command in [self.proof.clone(), self.setup.clone()].iter().flatten() {
+            self.protect_command(command, source)?;
+        }
+        Ok(())
+    }
+
+    /// Protects the places in `input` to which protected links lead.
+    pub fn protect_through_links(&mut self, input: &Tree, objects: &Objects) -> Result<()> {
+        let mut record = self.recorded_in(TaskRecord::default());
+        rules::through_links(&mut record, input, objects)?;
+        self.always_protected = record.always_protected;
+        Ok(())
+    }
+
+    /// Protects the files that decide the proof of `other`, but not what its task lists under `protect`.
+    pub fn protect_proof_of(&mut self, other: &Self) {
+        add_new(&mut self.always_protected, other.always_protected.iter().cloned());
+        add_new(&mut self.steering, other.steering.iter().cloned());
+    }
+
+    /// Protects all that `other` does.
+    pub fn protect_all_of(&mut self, other: &Self) {
+        self.protect_proof_of(other);
+        add_new(&mut self.protect, other.protect.iter().cloned());
+    }
+
+    /// Protects every path.
+    pub(crate) fn protect_everything(&mut self) {
+        add_new(&mut self.protect, ["**".to_owned()]);
+    }
+
+    /// Takes the `scope` of `other`, unless these terms have one of their own.
+    pub(crate) fn inherit_scope(&mut self, other: &Self) {
+        if self.scope.is_none() {
+            self.scope.clone_from(&other.scope);
+        }
+    }
+}
+
+/// Making terms looser, for those runs of a loop or a gate that are not its whole task.
+impl ProofTerms {
+    /// Runs `proof` in place of the task's. The caller has protected what it runs.
+    pub fn replace_proof(&mut self, proof: Command) {
+        self.proof = Some(proof);
+    }
+
+    /// Runs no proof.
+    pub fn drop_proof(&mut self) {
+        self.proof = None;
+        self.drop_baseline();
+    }
+
+    /// Does not run the proof on the input first.
+    pub fn drop_baseline(&mut self) {
+        self.must_fail_first = false;
+    }
+
+    /// Lets everything change that is not protected.
+    pub fn drop_scope(&mut self) {
+        self.scope = None;
+    }
+
+    /// Lets `path` change, although it was given to [`protect_path`](Self::protect_path).
+    pub fn free_path(&mut self, path: &TreePath) {
+        self.always_protected.retain(|protected| protected != path);
+        if let Some(scope) = &mut self.scope {
+            scope.push(path.to_string());
+        }
+    }
+}
+
+/// Holding a run to the terms.
+impl ProofTerms {
+    pub(crate) fn has_proof(&self) -> bool {
+        self.proof.is_some()
+    }
+
+    pub(crate) fn must_fail_first(&self) -> bool {
+        self.must_fail_first
+    }
+
+    /// The rule that a child's `changes` break, if any.
+    pub(crate) fn violation(&self, changes: &ChangeSet, objects: &Objects) -> Result<Option<Violation>> {
+        self.rules()?.judge(changes, Some(objects))
+    }
+
+    /// The part of `tree` that must be read again after the proof.
+    pub(crate) fn watched(&self, tree: &Tree) -> Result<Tree> {
+        self.rules()?.guarded(tree)
+    }
+
+    /// The protected paths of `watched` that are different or missing in `after`.
+    pub(crate) fn tampered(&self, watched: &Tree, after: &Tree, objects: &Objects) -> Result<Vec<TreePath>> {
+        let rules = self.rules()?;
+        let changes = watched.diff(&rules.guarded(after)?);
+        let breaches = rules.protected(&changes, Some(objects))?;
+        let of_old_files = breaches.into_iter().filter(|change| change.before.is_some());
+        Ok(of_old_files.map(|change| change.path.clone()).collect())
+    }
+
+    fn rules(&self) -> Result<Rules> {
+        Rules::new(&self.recorded_in(TaskRecord::default()))
+    }
+}

@@ -1,0 +1,100 @@
+//! What a run found out, besides what its result records.
+//!
+//! Every check begins as not made, and the judge gives no pass until each that applies has held. So a
+//! check that is skipped by mistake ends the run as an error.
+
+use terrarium_receipt::{Reason, TreePath, record::Limit};
+
+use crate::{Error, content::rules::Violation};
+
+/// The outcome of one check. `T` says what was wrong.
+#[derive(Clone, Debug)]
+pub(super) enum Check<T> {
+    NotMade,
+    Held,
+    Failed(T),
+}
+
+impl<T> Check<T> {
+    /// A check that was made, and that found `fault` if there was one.
+    pub(super) fn made(fault: Option<T>) -> Self {
+        fault.map_or(Self::Held, Self::Failed)
+    }
+
+    pub(super) fn held(&self) -> bool {
+        matches!(self, Self::Held)
+    }
+
+    pub(super) fn fault(&self) -> Option<&T> {
+        match self {
+            Self::Failed(fault) => Some(fault),
+            Self::NotMade | Self::Held => None,
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Facts {
+    pub(super) cancelled: bool,
+    /// What kept the run from going on, through no fault of the work.
+    pub(super) error: Option<(Reason, Error)>,
+    /// No program went past a limit, and the change set is not too large.
+    pub(super) within_limits: Check<Limit>,
+    /// Why only a part of the change set is kept, if that is so.
+    pub(super) too_large: Option<String>,
+    /// The child's changes hold no secret.
+    pub(super) no_secret_leaked: Check<Violation>,
+    /// The changes keep to `scope`, and touch no protected path.
+    pub(super) changes_allowed: Check<Violation>,
+    /// The agent reported no error of its own, whatever its exit status.
+    pub(super) no_agent_error: Check<String>,
+    /// The agent ended with a claim that answers this run's ticket.
+    pub(super) claim_valid: Check<(Reason, String)>,
+    /// The summary in a valid claim.
+    pub(super) summary: Option<String>,
+    /// The carried paths that the deciding program saw did not change during the run. One that did is
+    /// withheld and the program is run again, so this check has no failure.
+    pub(super) carried_unchanged: Check<()>,
+    /// The protected files were the same after the proof as before it.
+    pub(super) protected_unchanged: Check<Vec<TreePath>>,
+}
+
+impl Facts {
+    pub(super) fn nothing_checked() -> Self {
+        Self {
+            cancelled: false,
+            error: None,
+            within_limits: Check::NotMade,
+            too_large: None,
+            no_secret_leaked: Check::NotMade,
+            changes_allowed: Check::NotMade,
+            no_agent_error: Check::NotMade,
+            claim_valid: Check::NotMade,
+            summary: None,
+            carried_unchanged: Check::NotMade,
+            protected_unchanged: Check::NotMade,
+        }
+    }
+
+    /// The facts of a run that was cancelled before anything was checked here.
+    pub(super) fn cancelled() -> Self {
+        Self { cancelled: true, ..Self::nothing_checked() }
+    }
+
+    /// The facts of a run that failed before anything was checked here.
+    pub(super) fn error(reason: Reason, error: Error) -> Self {
+        Self { error: Some((reason, error)), ..Self::nothing_checked() }
+    }
+
+    /// Notes the limit that a program went past, or that it went past none. The first failure stays.
+    pub(super) fn note_limit(&mut self, exceeded: Option<Limit>) {
+        if self.within_limits.fault().is_none() {
+            self.within_limits = Check::made(exceeded);
+        }
+    }
+
+    /// The rule that the change set breaks. A leaked secret comes before any other.
+    pub(super) fn violation(&self) -> Option<&Violation> {
+        self.no_secret_leaked.fault().or(self.changes_allowed.fault())
+    }
+}
