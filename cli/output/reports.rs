@@ -5,7 +5,7 @@ use std::{borrow::Cow, fmt::Write, path::Path};
 use terrarium_receipt::Status;
 use terrarium_runner::{Error, verify::Verification};
 
-use super::{Paint, summary, text};
+use super::{Paint, summary, text, verification};
 use crate::exit::Exit;
 
 const LONGEST_CELL: usize = 600;
@@ -39,7 +39,11 @@ impl<'a> Row<'a> {
         };
         let outcome = summary::verdict(result.verdict, result.reason, Paint::none());
         let said = if result.summary == result.detail { "" } else { &result.summary };
-        Self { name, exit, outcome, why: result.detail.as_str().into(), said }
+        let why = match verification::caveat(found) {
+            Some(caveat) => format!("{}; {caveat}", result.detail).into(),
+            None => result.detail.as_str().into(),
+        };
+        Self { name, exit, outcome, why, said }
     }
 
     /// Stands for a `verify` that could not finish.

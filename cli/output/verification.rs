@@ -3,10 +3,22 @@
 use std::{fmt::Write, path::Path};
 
 use serde_json::{Value, json};
-use terrarium_receipt::Status;
+use terrarium_receipt::{Check, Status};
 use terrarium_runner::verify::Verification;
 
 use super::{Paint, summary, text};
+
+/// The verifier's checks, and for a loop under `must_fail_first`, whether its receipt shows the failure.
+fn checks(found: &Verification) -> Vec<Check> {
+    let baseline = found.verified.as_ref().and_then(|receipt| receipt.result().baseline_check());
+    found.checks.iter().cloned().chain(baseline).collect()
+}
+
+/// Says what a receipt that verifies does not show, although its task demands it.
+pub(crate) fn caveat(found: &Verification) -> Option<String> {
+    let check = found.verified.as_ref()?.result().baseline_check()?;
+    (check.status == Status::NotChecked).then_some(check.detail)
+}
 
 pub(crate) fn value(path: &Path, found: &Verification) -> Value {
     let result = found.authentic.as_ref();
@@ -18,13 +30,13 @@ pub(crate) fn value(path: &Path, found: &Verification) -> Value {
         "runId": result.map(|result| result.run_id),
         "verdict": result.map(|result| result.verdict),
         "reason": result.and_then(|result| result.reason),
-        "checks": found.checks,
+        "checks": checks(found),
     })
 }
 
 pub(crate) fn sheet(path: &Path, found: &Verification, paint: Paint) -> String {
     let mut out = format!("{}\n", paint.strong(&text::line(&path.to_string_lossy())));
-    for check in &found.checks {
+    for check in &checks(found) {
         let (status, detail) = match check.status {
             Status::Held => (paint.good("held       "), check.detail.as_str()),
             Status::Failed => (paint.bad("failed     "), check.detail.as_str()),
@@ -32,6 +44,9 @@ pub(crate) fn sheet(path: &Path, found: &Verification, paint: Paint) -> String {
         };
         let _ =
             writeln!(out, "{}", format!("  {status} {:<10} {}", check.name, text::line(detail)).trim_end());
+    }
+    if let Some(caveat) = caveat(found) {
+        let _ = writeln!(out, "{}: {caveat}", paint.doubtful("note"));
     }
     let _ = match (&found.verified, &found.authentic) {
         (Some(receipt), _) => {

@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::{
-    Authentic, Basis, Change, Digest, Entry, PublicKey, Refusal, RunId, RunResult, Signable, TreePath,
-    Verdict,
+    Authentic, Basis, Change, Check, Digest, Entry, PublicKey, Reason, Refusal, RunId, RunResult, Signable,
+    TreePath, Verdict,
     envelope::Envelope,
     record::{PolicyRecord, TaskRecord},
     statement,
@@ -20,6 +20,14 @@ use crate::{
 pub const LOOP_TYPE: &str = "urn:terrarium:loop:v1";
 /// The `predicateType` of a loop's lock.
 pub const LOCK_TYPE: &str = "urn:terrarium:lock:v1";
+
+/// The revision from which a loop that passes under `must_fail_first` has to embed its baseline.
+/// Every new [`Lock`] and [`LoopRecord`] has it. Only parsing an older one gives revision 0.
+const EMBEDS_BASELINE: u32 = 1;
+
+fn is_zero(revision: &u32) -> bool {
+    *revision == 0
+}
 
 named! {
     /// Why a loop ended.
@@ -63,6 +71,9 @@ pub struct Lock {
     pub backlog: Option<TreePath>,
     /// The digest of all that the loop runs by: the contract, the steps' tasks and their policies.
     pub terms: Digest,
+    /// From 1, the loop's closing receipt is held to the rules of [`LoopRecord::baseline`].
+    #[serde(default, skip_serializing_if = "is_zero")]
+    revision: u32,
 }
 
 impl Lock {
@@ -75,7 +86,22 @@ impl Lock {
         now: Timestamp,
     ) -> Self {
         let (task, policy) = Default::default();
-        Self { loop_id, locked_at: now, task_fingerprint, tree, task, policy, backlog: None, terms }
+        Self {
+            loop_id,
+            locked_at: now,
+            task_fingerprint,
+            tree,
+            task,
+            policy,
+            backlog: None,
+            terms,
+            revision: EMBEDS_BASELINE,
+        }
+    }
+
+    /// Whether `run` had this lock's contract as its task, and the locked gate as its proof.
+    fn is_gate_of(&self, run: &RunResult) -> bool {
+        run.task_fingerprint == self.task_fingerprint && run.task.proof == self.task.proof
     }
 }
 
@@ -153,13 +179,30 @@ pub struct LoopRecord {
     pub gate: Option<Value>,
     /// The workers whose changes were not accepted.
     pub rejected: Vec<RunId>,
+    /// Under `must_fail_first`, the receipt of the run in which the gate failed on the locked tree.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub baseline: Option<Value>,
+    /// From 1, a loop that meets its gate under `must_fail_first` has to have a `baseline`.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    revision: u32,
 }
 
 impl LoopRecord {
     /// The record of a loop that has not moved.
     pub fn new(loop_id: String, reason: Ending, lock: Value) -> Self {
         let (backlog, chain, gate, rejected) = Default::default();
-        Self { loop_id, reason, ticks: 0, lock, backlog, chain, gate, rejected }
+        Self {
+            loop_id,
+            reason,
+            ticks: 0,
+            lock,
+            backlog,
+            chain,
+            gate,
+            rejected,
+            baseline: None,
+            revision: EMBEDS_BASELINE,
+        }
     }
 
     /// Follows the chain from the lock to the tree that `closing` names.
@@ -212,6 +255,30 @@ impl LoopRecord {
                 return Err("the locked gate was not run on its final tree".to_owned());
             }
         }
+        self.check_baseline(&lock, trusted)
+    }
+
+    /// Checks that the embedded baseline is a failure of the locked gate on the locked tree, and that
+    /// a pass which needs a baseline has one.
+    fn check_baseline(&self, lock: &Lock, trusted: &[PublicKey]) -> Result<(), String> {
+        let Some(receipt) = &self.baseline else {
+            let needs_baseline = lock.task.must_fail_first && self.reason == Ending::GateMet;
+            let predates_baselines = lock.revision < EMBEDS_BASELINE && self.revision < EMBEDS_BASELINE;
+            if needs_baseline && !predates_baselines {
+                return Err("its gate had to fail first, but it has no receipt of that failure".to_owned());
+            }
+            return Ok(());
+        };
+        let run = self.open_run(receipt, trusted).map_err(|why| format!("its baseline: {why}"))?;
+        if run.input.tree != lock.tree || run.output_tree != lock.tree {
+            return Err(format!("its baseline: {} was not run on the locked tree", run.run_id));
+        }
+        if !lock.is_gate_of(&run) || run.task.setup != lock.task.setup {
+            return Err(format!("its baseline: {} is not a run of the locked gate", run.run_id));
+        }
+        if !run.proof_ran_and_failed() {
+            return Err(format!("its baseline: the proof of {} did not run and fail", run.run_id));
+        }
         Ok(())
     }
 
@@ -232,15 +299,54 @@ impl LoopRecord {
 
     /// Opens an embedded receipt, which must be of a run of this loop that passed a proof.
     fn proved(&self, receipt: &Value, trusted: &[PublicKey]) -> Result<RunResult, String> {
-        let run = embedded(receipt).and_then(|envelope| Authentic::of_run(&envelope, trusted));
-        let run = run.map_err(|refusal| refusal.to_string())?.into_result();
-        if run.closes.is_some() || run.parent.as_ref() != Some(&self.loop_id) {
-            Err(format!("{} is no run of this loop", run.run_id))
-        } else if (run.verdict, run.basis) != (Verdict::Passed, Some(Basis::Proof)) {
-            Err(format!("{} did not pass a proof", run.run_id))
-        } else {
-            Ok(run)
+        let run = self.open_run(receipt, trusted)?;
+        if run.verdict != Verdict::Passed || run.basis != Some(Basis::Proof) {
+            return Err(format!("{} did not pass a proof", run.run_id));
         }
+        Ok(run)
+    }
+
+    /// Opens an embedded receipt, which a trusted key must have signed for a run of this loop.
+    fn open_run(&self, receipt: &Value, trusted: &[PublicKey]) -> Result<RunResult, String> {
+        let envelope = embedded(receipt).map_err(|refusal| refusal.to_string())?;
+        let run = Authentic::of_run(&envelope, trusted).map_err(|refusal| refusal.to_string())?.into_result();
+        if run.closes.is_some() || run.parent.as_ref() != Some(&self.loop_id) {
+            return Err(format!("{} is no run of this loop", run.run_id));
+        }
+        Ok(run)
+    }
+}
+
+impl RunResult {
+    /// Whether the proof started, ended by itself without success, and nothing else went wrong.
+    ///
+    /// Only such a run shows that a gate failed first. A `setup` that fails, a timeout, a limit or a
+    /// broken rule says nothing of what the proof would have found.
+    pub fn proof_ran_and_failed(&self) -> bool {
+        let Some(proof) = &self.proof else { return false };
+        let ended_by_itself = !proof.timed_out && (proof.exit_code.is_some() || proof.signal.is_some());
+        let is_judged_a_failure = self.verdict == Verdict::Failed && self.reason == Some(Reason::ProofFailed);
+        let broke_no_rule = self.limit.is_none() && self.violations.is_empty();
+        ended_by_itself && !proof.succeeded() && is_judged_a_failure && broke_no_rule
+    }
+
+    /// For a loop that passed under `must_fail_first`, the `baseline` check: whether the closing receipt
+    /// shows the failure. It is `not checked` for a receipt from before that run was embedded.
+    ///
+    /// This only reports. It means something only for a result that [`Authentic::open`] has accepted.
+    pub fn baseline_check(&self) -> Option<Check> {
+        const NAME: &str = "baseline";
+        let record = self.closes.as_ref()?;
+        if !self.task.must_fail_first || record.reason != Ending::GateMet {
+            return None;
+        }
+        Some(match record.baseline {
+            Some(_) => Check::made(NAME, Ok("the gate ran and failed on the locked tree".to_owned())),
+            None => Check::skipped(
+                NAME,
+                "the receipt is of an older format, and does not show that the gate failed first",
+            ),
+        })
     }
 }
 

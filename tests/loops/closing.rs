@@ -8,12 +8,12 @@ use crate::{
     support::Fixture,
 };
 
-fn statement(envelope: &Value) -> Value {
+pub(super) fn statement(envelope: &Value) -> Value {
     serde_json::from_slice(&decode(&envelope["payload"])).unwrap()
 }
 
 /// The statement in the closing receipt of a new loop.
-fn closing(f: &Fixture, flags: &str, reason: &str) -> Value {
+pub(super) fn closing(f: &Fixture, flags: &str, reason: &str) -> Value {
     ends(f, &format!("run --new {flags}"), reason);
     statement(&serde_json::from_str(&f.read("receipt.json")).unwrap())
 }
@@ -26,7 +26,7 @@ fn counting() -> Fixture {
 }
 
 #[track_caller]
-fn resigned_gives(f: &mut Fixture, statement: &Value, code: i32, what: &str) {
+pub(super) fn resigned_gives(f: &mut Fixture, statement: &Value, code: i32, what: &str) {
     f.set_env("TERRARIUM_HOME", f.path("../no-store"));
     f.write("../made.json", seal(IN_TOTO, &statement.to_string()).to_string());
     let verify = f.cli("verify ../made.json --key key.pem");

@@ -3,6 +3,7 @@
 mod backlog;
 mod closing;
 mod crashes;
+mod fail_first;
 mod lock;
 mod project;
 mod screen;

@@ -58,6 +58,9 @@ impl Loop<'_> {
                 Move::Backlog { change, tree } => Link::backlog(change.clone(), *tree),
             });
         }
+        if let Some(run) = machine.failed_baseline() {
+            record.baseline = Some(embed(run)?.0);
+        }
         let gate =
             machine.gate().filter(|gate| gate.tree == machine.tree().digest()).map(|gate| embed(gate.run));
         let (gate_receipt, gate) = gate.transpose()?.unzip();

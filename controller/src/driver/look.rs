@@ -31,19 +31,19 @@ impl Loop<'_> {
         let snapshot = runner.snapshot(&job, cancel, observer)?;
         let tree = tree.unwrap_or_else(|| snapshot.tree().clone());
         if let Some(closing) = Report::of_ended(&self.stored)?.and_then(|report| report.run_id) {
-            if tree.digest() == self.machine.tree().digest() {
+            if tree.digest() == self.machine.tree().digest() && self.machine.is_met() {
                 return Ok(closing);
             }
             runner.store.set_loop_end(&self.stored.id, None)?;
             self.stored.ended = None;
         }
-        if self.machine.next_look() == Some(Purpose::Gate) {
+        if self.machine.needs_baseline() {
             let (run, _) = self.prove(Purpose::Gate, &job, &snapshot, None, cancel, observer)?;
-            if self.machine.next_look() != Some(Purpose::Watch) {
+            if self.machine.failed_baseline().is_none() {
                 return Ok(run);
             }
         }
-        if let (None, Some(vacuous)) = (self.machine.next_look(), self.machine.gate()) {
+        if let (true, Some(vacuous)) = (self.machine.is_vacuous(), self.machine.gate()) {
             return Ok(vacuous.run);
         }
         let (run, passed) = self.prove(Purpose::Watch, &job, &snapshot, Some(tree), cancel, observer)?;
@@ -68,7 +68,7 @@ impl Loop<'_> {
         cancel: &Cancel,
         observer: &dyn Observer,
     ) -> Result<(RunId, bool)> {
-        let (input, parent) = (self.machine.tree().clone(), Some(self.stored.id.clone()));
+        let (input, parent) = (self.machine.launch(purpose).input, Some(self.stored.id.clone()));
         let tests_before = self.machine.tests_at_lock();
         let begun =
             self.runner.begin(Order { input, seed, parent, tests_before, ..Order::new(job, snapshot)? })?;
@@ -105,7 +105,7 @@ impl Loop<'_> {
                 && result.closes.as_ref().is_some_and(|closes| closes.loop_id == self.stored.id)
                 && result.output_tree == self.machine.tree().digest()
         });
-        match is_borne_out && self.machine.is_met() {
+        match is_borne_out && self.machine.gate_holds() && !self.machine.is_vacuous() {
             true => Ok(()),
             false => Err(Error::untrusted("no closing receipt shows that it was met")),
         }

@@ -124,6 +124,13 @@ impl Checked {
             }
             _ => (result.verdict, result.reason, &result.detail),
         };
+        let detail = if this.machine().needs_baseline() {
+            format!(
+                "the proof has to fail first, but on the locked tree it neither passed nor failed: {detail}"
+            )
+        } else {
+            detail.clone()
+        };
         Ok(Self {
             passed,
             state: if passed { State::Gated } else { State::Driving },

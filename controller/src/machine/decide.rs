@@ -16,7 +16,7 @@ impl Machine {
         }
         let is_met = self.gate_holds() && self.nothing_is_open() && self.candidates.is_empty();
         let wants_opinion = self.plan.has_screen && self.second_opinion.is_none() && now < deadline;
-        if is_met && idle && !self.is_vacuous() {
+        if is_met && idle && self.baseline.allows_a_pass() {
             return match wants_opinion {
                 true => Action::Launch(self.launch(Purpose::Screen)),
                 false => Action::End(Halt::new(Ending::GateMet, "the gate holds")),
@@ -30,7 +30,7 @@ impl Machine {
             };
         }
         let is_broken = self.halt.as_ref().is_some_and(|halt| halt.reason == Ending::Error);
-        if let Some(purpose) = self.next_proof().filter(|_| !is_broken) {
+        if let Some(purpose) = self.next_proof(now).filter(|_| !is_broken) {
             return Action::Launch(self.launch(purpose));
         }
         match self.next_tick(now) {
@@ -43,7 +43,7 @@ impl Machine {
     }
 
     /// A proof that must be run before more is decided. They run one at a time.
-    fn next_proof(&self) -> Option<Purpose> {
+    fn next_proof(&self, now: Timestamp) -> Option<Purpose> {
         if self.out.values().any(|out| !matches!(out.purpose, Purpose::Work(_))) {
             return None;
         }
@@ -53,8 +53,11 @@ impl Machine {
                 Some(_) => candidate.rechecks.first().map(|unit| Purpose::Recheck(*unit)),
             };
         }
-        let is_stale = self.gate.as_ref().is_none_or(|gate| gate.tree != self.tree.digest());
-        (is_stale && self.out.is_empty() && !self.plan.is_watch()).then_some(Purpose::Gate)
+        let gate_is_due = match self.baseline.due_at() {
+            Some(time) => time <= now,
+            None => self.gate_is_stale() && !self.plan.is_watch(),
+        };
+        (gate_is_due && self.out.is_empty()).then_some(Purpose::Gate)
     }
 
     fn next_tick(&self, now: Timestamp) -> Result<Purpose, Pause> {
@@ -67,6 +70,9 @@ impl Machine {
                 Ending::Blocked,
                 "the contract sets `must_fail_first`, but its gate held before any work",
             );
+        }
+        if let Some(time) = self.baseline.due_at() {
+            return Err(Pause::Until(if self.out.is_empty() { time } else { Timestamp::MAX }));
         }
         let ready = self.ready();
         if ready.is_empty() {
@@ -128,7 +134,7 @@ impl Machine {
     }
 
     /// The trees for a run with this purpose, now.
-    pub(super) fn launch(&self, purpose: Purpose) -> Launch {
+    pub(crate) fn launch(&self, purpose: Purpose) -> Launch {
         let on_state = |changes, run| self.tree.apply(changes).ok().map(|tree: Tree| (tree, run));
         let candidate = self.candidates.front();
         let (input, seed) = match purpose {
@@ -143,17 +149,18 @@ impl Machine {
             Purpose::Recheck(_) => {
                 (candidate.and_then(|c| c.proved.as_ref()).map(|(_, tree)| tree.clone()), None)
             }
+            Purpose::Gate if self.gate_is_for_baseline() => (Some(self.locked_tree.clone()), None),
             Purpose::Gate | Purpose::Watch | Purpose::Screen => (None, None),
         };
         Launch { purpose, input: input.unwrap_or_else(|| self.tree.clone()), seed }
     }
 
-    pub(super) fn gate_holds(&self) -> bool {
+    pub(crate) fn gate_holds(&self) -> bool {
         self.gate.as_ref().is_some_and(|gate| gate.held && gate.tree == self.tree.digest())
     }
 
-    pub(super) fn is_vacuous(&self) -> bool {
-        self.plan.rules.must_fail_first && self.held_at_lock
+    pub(super) fn gate_is_stale(&self) -> bool {
+        self.gate.as_ref().is_none_or(|gate| gate.tree != self.tree.digest())
     }
 
     fn nothing_is_open(&self) -> bool {

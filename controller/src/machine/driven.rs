@@ -3,17 +3,9 @@
 use jiff::Timestamp;
 use terrarium_receipt::{Ending, RunResult};
 
-use super::{Halt, Machine, Purpose, Signature, attempt::validation};
+use super::{Halt, Machine, Signature, attempt::validation};
 
 impl Machine {
-    /// The next run of a check. A gate that must fail first is first run on the locked tree.
-    pub(crate) fn next_look(&self) -> Option<Purpose> {
-        match self.plan.rules.must_fail_first && self.gate.is_none() {
-            true => Some(Purpose::Gate),
-            false => (!self.is_vacuous()).then_some(Purpose::Watch),
-        }
-    }
-
     pub(super) fn looked(&mut self, result: &RunResult) {
         let (item, validation) = (self.plan.title.clone(), validation(result));
         self.last_signature = Some(Signature { item, tree: result.output_tree, validation, blocker: None });
@@ -47,6 +39,6 @@ impl Machine {
     }
 
     pub(crate) fn is_met(&self) -> bool {
-        self.gate_holds() && !self.is_vacuous() && !self.is_distrusted()
+        self.gate_holds() && self.baseline.allows_a_pass() && !self.is_distrusted()
     }
 }

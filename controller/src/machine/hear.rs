@@ -37,7 +37,10 @@ impl Machine {
             Purpose::Watch if !matches!(result.reason, Some(Reason::CouldNotStart | Reason::KeyRejected)) => {
                 self.watched(result, proved)
             }
-            Purpose::Gate if ran => self.gate_ran(result, out.input, proved),
+            Purpose::Gate if ran => {
+                self.gate_ran(result, out.input, proved);
+                self.retry_baseline(result);
+            }
             Purpose::Reprove(_) if ran => self.reproved(result, proved),
             Purpose::Recheck(other) if ran => self.rechecked(other, result, proved),
             _ => self.halt(Halt::new(Ending::Error, format!("a proof could not be run: {}", result.detail))),
@@ -62,8 +65,8 @@ impl Machine {
     fn gate_ran(&mut self, result: &RunResult, tree: Digest, held: bool) {
         if self.gate.is_none() {
             self.tests_at_lock = result.proof.as_ref().and_then(|proof| proof.tests);
-            self.held_at_lock = held;
         }
+        self.record_baseline(result, held);
         self.gate = Some(GateRun { run: result.run_id, tree, held });
     }
 

@@ -7,6 +7,7 @@
 
 mod accept;
 mod attempt;
+mod baseline;
 mod decide;
 mod driven;
 mod handoff;
@@ -20,6 +21,7 @@ use std::{
     time::Duration,
 };
 
+use baseline::Baseline;
 pub use hear::Heard;
 use jiff::Timestamp;
 pub(crate) use messages::Setback;
@@ -117,6 +119,7 @@ pub struct GateRun {
 #[derive(Clone, Debug)]
 pub struct Machine {
     plan: Plan,
+    locked_tree: Tree,
     tree: Tree,
     chain: Vec<Move>,
     rejected: Vec<RunId>,
@@ -136,7 +139,7 @@ pub struct Machine {
     /// Items that a person must now finish.
     prepared: BTreeSet<usize>,
     gate: Option<GateRun>,
-    held_at_lock: bool,
+    baseline: Baseline,
     /// How many tests the gate ran on the first snapshot.
     tests_at_lock: Option<u64>,
     second_opinion: Option<Screen>,
@@ -154,7 +157,9 @@ impl Machine {
     /// A loop that has just been locked. `backlog` is the text of that file, if `tree` has it.
     pub fn new(plan: Plan, tree: Tree, backlog: Option<String>, locked_at: Timestamp) -> Self {
         Self {
+            baseline: Baseline::of(&plan),
             plan,
+            locked_tree: tree.clone(),
             tree,
             chain: Vec::new(),
             rejected: Vec::new(),
@@ -169,7 +174,6 @@ impl Machine {
             set_aside: BTreeMap::new(),
             prepared: BTreeSet::new(),
             gate: None,
-            held_at_lock: false,
             tests_at_lock: None,
             second_opinion: None,
             seen: HashSet::new(),
@@ -230,6 +234,7 @@ impl Machine {
         self.plan.max_ticks = max_ticks.or(self.plan.max_ticks);
         (self.halt, self.since) = (None, now);
         self.set_aside.clear();
+        self.baseline.reset_tries();
         for attempts in self.attempts.values_mut() {
             (attempts.crashes, attempts.just_broke_a_step, attempts.not_before) = (0, false, None);
         }

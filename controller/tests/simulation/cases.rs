@@ -5,7 +5,7 @@ use serde_json::json;
 use terrarium_controller::machine::{Action, Halt, Launch, Machine, Plan, Purpose, StepPlan, Unit};
 use terrarium_receipt::{Ending, Expect, Reason, Tree, Verdict, sign};
 
-use crate::world::{self, BACKLOG, Dice, Keys, holds, not_passed, passed, shell, write};
+use crate::world::{self, BACKLOG, Dice, Keys, failed, holds, mishap, not_passed, passed, shell, write};
 
 const NOW: Timestamp = Timestamp::UNIX_EPOCH;
 
@@ -58,7 +58,7 @@ impl Script {
         result.handoff = json!({ "status": status }).as_object().cloned();
         let result = match holds(&proof, &tree) {
             true => passed(result),
-            false => not_passed(result, Verdict::Failed, Some(Reason::ProofFailed)),
+            false => failed(result),
         };
         self.0.ended(&self.2.verify(&sign(&result, &self.2.own).unwrap(), &Expect::default()).unwrap(), None);
     }
@@ -117,4 +117,35 @@ fn a_look_that_was_cut_short_is_not_the_gate_failing_first() {
     let mut script = Script(Machine::new(plan, Tree::default(), None, NOW), Dice(1), Keys::new());
     script.lose(Verdict::Cancelled, None);
     assert_eq!(script.next().err(), Some(Ending::Blocked));
+}
+
+/// Version 0.1.0 took any ending of the gate for its first failure, and went on to the worker.
+#[test]
+fn an_old_journal_with_no_baseline_is_played_back_and_then_gets_one() {
+    for (gate, ending) in [("a", Ending::GateMet), ("true", Ending::Blocked)] {
+        let mut plan = Plan { has_worker: true, max_time: std::time::Duration::MAX, ..Plan::default() };
+        plan.check = Some(shell("check"));
+        plan.rules.proof = Some(shell(gate));
+        plan.rules.must_fail_first = true;
+        let locked = Tree::default();
+        let mut worked = locked.clone();
+        write(&mut worked, "a", [1]);
+        let mut script = Script(Machine::new(plan, locked.clone(), None, NOW), Dice(1), Keys::new());
+
+        let mut run =
+            |proof, input, output| world::run(script.1.ticket(), Some(shell(proof)), input, output, NOW);
+        let journal = [
+            (Purpose::Gate, mishap(run(gate, &locked, &locked), Reason::SetupFailed)),
+            (Purpose::Work(Unit::Goal), passed(run("check", &locked, &worked))),
+            (Purpose::Gate, passed(run(gate, &worked, &worked))),
+        ];
+        for (purpose, result) in journal {
+            script.0.launched(purpose, result.ticket());
+            let receipt = script.2.verify(&sign(&result, &script.2.own).unwrap(), &Expect::default());
+            script.0.ended(&receipt.unwrap(), None);
+        }
+        assert_eq!(script.0.tree().digest(), worked.digest());
+        assert_eq!(script.next().err(), Some(ending));
+        assert_eq!(script.0.failed_baseline().is_some(), ending == Ending::GateMet);
+    }
 }

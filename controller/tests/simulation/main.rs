@@ -18,7 +18,8 @@ type Tally = BTreeMap<&'static str, u64>;
 
 /// What must have come up, so that the schedules are known to reach it.
 const REACHED: &str = "goal steps backlog watch crash resume late repeated foreign forged tampered misdirected \
-    reproved rechecked draft ticked-off gate-met no-progress budget stopped blocked untrusted error";
+    reproved rechecked draft ticked-off gate-met no-progress budget stopped blocked untrusted error \
+    setup-failed could-not-start proof limit-exceeded protected-path failed-first-on-a-retry";
 
 fn play(seeds: impl Iterator<Item = u64>) -> Tally {
     let (keys, mut tally) = (world::Keys::new(), Tally::new());

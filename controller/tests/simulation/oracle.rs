@@ -3,9 +3,9 @@
 use std::collections::{BTreeSet, HashMap};
 
 use terrarium_controller::machine::{Launch, Machine, Move, Plan, Purpose, Unit};
-use terrarium_receipt::{ChangeSet, Digest, Ending, RunId, RunResult, Tree, Verdict};
+use terrarium_receipt::{ChangeSet, Digest, Ending, Reason, RunId, RunResult, Tree, Verdict};
 
-use crate::world::{BACKLOG, holds, is_rigged, shell};
+use crate::world::{BACKLOG, MISHAPS, holds, is_rigged, shell};
 
 pub(crate) struct Oracle {
     plan: Plan,
@@ -20,12 +20,31 @@ pub(crate) struct Oracle {
     workers: u32,
     /// Items that an accepted worker, with changes, said were done.
     done: usize,
+    /// The first run in which the gate ran and failed on the locked tree.
+    failed_first: Option<RunId>,
+    /// Runs of the gate that ended in a mishap while it had yet to fail first.
+    baseline_mishaps: u32,
+    /// Whether any run has ended in a way that may end the loop as `error` at once.
+    saw_fatal_error: bool,
 }
 
 impl Oracle {
     pub(crate) fn new(plan: Plan, first: Tree) -> Self {
         let (passes, earned, steps) = Default::default();
-        Self { plan, state: first.clone(), first, passes, earned, moves: 0, steps, workers: 0, done: 0 }
+        Self {
+            plan,
+            state: first.clone(),
+            first,
+            passes,
+            earned,
+            moves: 0,
+            steps,
+            workers: 0,
+            done: 0,
+            failed_first: None,
+            baseline_mishaps: 0,
+            saw_fatal_error: false,
+        }
     }
 
     pub(crate) fn raise_budget(&mut self) -> Option<u32> {
@@ -33,7 +52,18 @@ impl Oracle {
         self.plan.max_ticks
     }
 
+    pub(crate) fn retried_the_baseline(&self) -> bool {
+        self.baseline_mishaps > 0
+    }
+
+    fn has_yet_to_fail_first(&self) -> bool {
+        self.plan.rules.must_fail_first && self.failed_first.is_none()
+    }
+
     pub(crate) fn launched(&mut self, launch: &Launch, machine: &Machine) {
+        if self.has_yet_to_fail_first() {
+            assert_eq!(launch.purpose, Purpose::Gate, "it went on before its gate had failed");
+        }
         let Purpose::Work(unit) = launch.purpose else { return };
         self.workers += 1;
         assert!(Some(self.workers) <= self.plan.max_ticks, "more workers than the budget");
@@ -51,6 +81,16 @@ impl Oracle {
 
     /// The first true receipt of a run is about to be delivered.
     pub(crate) fn delivered(&mut self, purpose: Purpose, result: &RunResult) {
+        let is_baseline = purpose == Purpose::Gate && self.has_yet_to_fail_first();
+        match result.reason {
+            Some(Reason::ProofFailed) if is_baseline && result.output_tree == self.first.digest() => {
+                self.failed_first = Some(result.run_id);
+            }
+            Some(reason) if is_baseline && MISHAPS.contains(&reason) => self.baseline_mishaps += 1,
+            Some(Reason::HostFailed) => self.saw_fatal_error = true,
+            Some(Reason::CouldNotStart) if purpose == Purpose::Watch => self.saw_fatal_error = true,
+            _ => {}
+        }
         if result.verdict == Verdict::Passed {
             self.passes.insert(result.run_id, (purpose, result.clone()));
             if let Purpose::Work(unit) = purpose {
@@ -107,7 +147,16 @@ impl Oracle {
     pub(crate) fn ended(&self, reason: Ending, machine: &Machine) {
         assert_eq!(machine.out().count(), 0, "something was left running");
         assert_eq!(machine.ticks(), self.workers);
+        assert_eq!(
+            machine.failed_baseline(),
+            self.failed_first,
+            "the closing receipt would embed another run"
+        );
+        if reason == Ending::Error {
+            assert!(self.saw_fatal_error || self.baseline_mishaps >= 3, "a passing mishap lost the loop");
+        }
         if reason == Ending::GateMet {
+            assert!(!self.has_yet_to_fail_first(), "gate-met, but the gate never ran and failed");
             assert!(holds(&shell("gate"), &self.state), "gate-met, but the gate does not hold");
             assert_eq!(self.steps.len(), self.plan.steps.len(), "gate-met with a step open");
             assert!(

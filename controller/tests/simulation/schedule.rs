@@ -10,7 +10,10 @@ use terrarium_receipt::{Ending, Expect, Reason, RunResult, Ticket, Tree, Verdict
 use crate::{
     Tally,
     oracle::Oracle,
-    world::{self, BACKLOG, Dice, FILES, GUARDS, Keys, holds, not_passed, passed, shell, write},
+    world::{
+        self, BACKLOG, Dice, FILES, GUARDS, Keys, MISHAPS, failed, holds, mishap, not_passed, passed, shell,
+        write,
+    },
 };
 
 /// No plan here needs nearly so many decisions.
@@ -139,6 +142,9 @@ impl Schedule<'_> {
     fn end(&mut self, halt: &Halt) -> bool {
         self.count(halt.reason.as_str());
         self.oracle.ended(halt.reason, &self.machine);
+        if halt.reason == Ending::GateMet && self.oracle.retried_the_baseline() {
+            self.count("failed-first-on-a-retry");
+        }
         if matches!(halt.reason, Ending::GateMet | Ending::Untrusted) || !self.dice.one_in(4) {
             if self.machine.backlog_text().is_some_and(|text| text.contains("[x] two")) {
                 self.count("ticked-off");
@@ -180,10 +186,6 @@ impl Schedule<'_> {
         }
         let (is_watch, is_step) =
             (launch.purpose == Purpose::Watch, matches!(launch.purpose, Purpose::Work(Unit::Step(_))));
-        // A gate that must fail first has nothing to say of a checkout that changed before it looked.
-        if is_watch && self.machine.gate().is_none() {
-            return tree;
-        }
         for name in FILES {
             if dice.one_in(if is_step { 8 } else { 2 }) {
                 write(&mut tree, name, [dice.pick(&[1, 1, 1, 2, 2, 3])]);
@@ -222,14 +224,21 @@ impl Schedule<'_> {
             };
             result.handoff = json!({ "status": status, "items": items }).as_object().cloned();
         }
+        let is_gate = matches!(launch.purpose, Purpose::Gate | Purpose::Watch);
+        let mishap_odds = if plan.rules.must_fail_first { 3 } else { 20 };
         match held {
             _ if self.host_is_down => not_passed(result, Verdict::Error, Some(Reason::HostFailed)),
+            _ if is_gate && dice.one_in(mishap_odds) => {
+                let reason = dice.pick(&MISHAPS);
+                self.count(reason.as_str());
+                mishap(result, reason)
+            }
             _ if is_worker && dice.one_in(8) => {
                 not_passed(result, Verdict::Failed, Some(Reason::ChildFailed))
             }
             None => not_passed(result, Verdict::Unproven, Some(Reason::NoProof)),
             Some(true) => passed(result),
-            Some(false) => not_passed(result, Verdict::Failed, Some(Reason::ProofFailed)),
+            Some(false) => failed(result),
         }
     }
 

@@ -110,7 +110,7 @@ pub(crate) fn contract(dice: &mut Dice) -> (&'static str, Plan, Tree, Option<Str
     plan.rules.proof = Some(shell("gate"));
     plan.rules.protect = vec![GUARDS[0].to_owned()];
     plan.rules.steering = vec![format!("{}#scripts", GUARDS[1])];
-    plan.rules.must_fail_first = dice.one_in(6);
+    plan.rules.must_fail_first = dice.one_in(4);
     let (mut tree, mut backlog) = (Tree::default(), None);
     FILES.iter().for_each(|name| write(&mut tree, name, [dice.pick(&[0, 0, 1])]));
     if kind == "steps" {
@@ -154,4 +154,25 @@ pub(crate) fn passed(mut result: RunResult) -> RunResult {
 pub(crate) fn not_passed(mut result: RunResult, verdict: Verdict, reason: Option<Reason>) -> RunResult {
     (result.verdict, result.reason, result.basis) = (verdict, reason, None);
     result
+}
+
+/// The proof ran, and exited 1.
+pub(crate) fn failed(mut result: RunResult) -> RunResult {
+    let mut phase = Phase::default();
+    phase.exit_code = Some(1);
+    result.proof = Some(phase);
+    not_passed(result, Verdict::Failed, Some(Reason::ProofFailed))
+}
+
+/// The ways in which a run of the gate can end without saying whether the gate holds.
+pub(crate) const MISHAPS: [Reason; 5] =
+    [Reason::SetupFailed, Reason::CouldNotStart, Reason::Proof, Reason::LimitExceeded, Reason::ProtectedPath];
+
+/// Ends a run in one of the [`MISHAPS`]. If its proof started, that did not exit 0.
+pub(crate) fn mishap(result: RunResult, reason: Reason) -> RunResult {
+    match reason {
+        Reason::SetupFailed | Reason::CouldNotStart => not_passed(result, Verdict::Error, Some(reason)),
+        Reason::Proof => not_passed(failed(result), Verdict::Timeout, Some(reason)),
+        _ => not_passed(failed(result), Verdict::Failed, Some(reason)),
+    }
 }
