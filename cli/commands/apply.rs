@@ -1,11 +1,16 @@
-use std::path::{Path, PathBuf};
+use std::{
+    collections::BTreeSet,
+    path::{Path, PathBuf},
+};
 
 use serde_json::json;
-use terrarium_controller::gate::Guard;
-use terrarium_receipt::VerifiedReceipt;
+use terrarium_controller::gate::{Gate, Guard};
+use terrarium_policies::Host;
+use terrarium_receipt::{ChangeSet, VerifiedReceipt};
 use terrarium_runner::{
     Error, Result,
     apply::{Applied, apply},
+    files,
     job::{Options, resolve_source},
     store::Store,
 };
@@ -58,8 +63,7 @@ impl Args {
             &Options { cwd: session.cwd.clone(), source, ..Options::default() },
             &session.host,
         )?;
-        Guard::let_write(None, &session.host, &root)?;
-        let done = write(&store, &ended.receipt, &root)?;
+        let done = write(&store, &session.host, &ended.receipt, Destination::Checkout(&root))?;
         if session.json {
             output::document(
                 &json!({ "runId": result.run_id, "source": root.to_string_lossy(), "changes": result.changes }),
@@ -71,9 +75,31 @@ impl Args {
     }
 }
 
-/// Writes the changes of `receipt` to `root`, and says what was done.
-pub(super) fn write(store: &Store, receipt: &VerifiedReceipt, root: &Path) -> Result<String> {
+/// Where changes are written, and on whose authority.
+#[derive(Clone, Copy)]
+pub(super) enum Destination<'a> {
+    /// A folder, by its canonical path. A gate that is armed or damaged refuses the write.
+    Checkout(&'a Path),
+    /// The project of a locked gate, which has itself just judged these changes by its lock.
+    ApprovedBy(&'a Gate<'a>),
+}
+
+/// Writes the changes of `receipt`, and says what was done. No other function applies a receipt to a
+/// checkout, so this is where a gate is consulted.
+pub(super) fn write(
+    store: &Store,
+    host: &Host,
+    receipt: &VerifiedReceipt,
+    to: Destination<'_>,
+) -> Result<String> {
     let result = receipt.result();
+    let root = match to {
+        Destination::Checkout(root) => {
+            refuse_if_gated(store, host, root, &result.changes)?;
+            root
+        }
+        Destination::ApprovedBy(gate) => gate.project(),
+    };
     let applied = apply(root, &result.changes, store.objects(), &store.applies())?;
     store.mark_applied(result.run_id)?;
     Ok(match (result.changes.len(), applied) {
@@ -82,4 +108,12 @@ pub(super) fn write(store: &Store, receipt: &VerifiedReceipt, root: &Path) -> Re
         (1, Applied::Written) => format!("1 change to {}", root.display()),
         (count, Applied::Written) => format!("{count} changes to {}", root.display()),
     })
+}
+
+/// Refuses if a gate forbids writes to `root`, or to a project below it that `changes` reach into.
+fn refuse_if_gated(store: &Store, host: &Host, root: &Path, changes: &ChangeSet) -> Result<()> {
+    Guard::let_write(Some(store), host, root)?;
+    let folders: BTreeSet<&Path> =
+        changes.iter().filter_map(|change| files::path(change.path.as_bytes()).parent()).collect();
+    folders.iter().try_for_each(|folder| Guard::let_write(Some(store), host, &root.join(folder)))
 }

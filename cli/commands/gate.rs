@@ -12,7 +12,12 @@ use terrarium_runner::{
     run::{Runner, Unobserved},
 };
 
-use super::{apply, gc, job_flags::TierFlag, out_file::OutFile};
+use super::{
+    apply::{self, Destination},
+    gc,
+    job_flags::TierFlag,
+    out_file::OutFile,
+};
 use crate::{
     exit::Exit,
     output::{
@@ -140,7 +145,8 @@ fn proposal(file: &Path) -> Result<Vec<u8>> {
 fn accept(session: &Session, runner: &Runner, gate: &Gate<'_>, name: &str) -> Result<Exit> {
     let (run, mut done) = (session.find_ended(&runner.store, name)?.receipt.result().run_id, String::new());
     let receipt = gate.accept(run, |receipt| {
-        apply::write(&runner.store, receipt, gate.project()).map(|what| done = what)
+        apply::write(&runner.store, &runner.host, receipt, Destination::ApprovedBy(gate))
+            .map(|what| done = what)
     })?;
     if session.json {
         let (source, changes) = (gate.project().to_string_lossy(), &receipt.result().changes);

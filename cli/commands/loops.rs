@@ -6,6 +6,7 @@ use std::{
 use serde_json::json;
 use terrarium_controller::{
     driver::{Locking, Loop, Pace, Reins, Report},
+    gate::Guard,
     heartbeat::report_tick,
 };
 use terrarium_receipt::Ending;
@@ -18,7 +19,8 @@ use terrarium_runner::{
 };
 
 use super::{
-    apply, gc,
+    apply::{self, Destination},
+    gc,
     job_flags::{JobFlags, RemoteFlags},
     out_file::OutFile,
 };
@@ -212,6 +214,10 @@ impl Driving {
         let reins = Reins::take(&runner, &stored.id, false)?.ok_or_else(|| busy(&stored))?;
         let mut this = Loop::open(&runner, &stored.id)?;
         away.check(&this)?;
+        if self.apply {
+            // The write would be refused in any case. Saying so now keeps even the receipt out of the project.
+            Guard::let_write(Some(&runner.store), &runner.host, &this.source())?;
+        }
         warn_of_edits(session, &this);
         if let Some(note) = resume.filter(|_| ending(this.stored()) != Some(Ending::GateMet)) {
             this.resume(&reins, note, self.max_ticks)?;
@@ -285,7 +291,8 @@ impl Driving {
         let (receipt, path) =
             (Verifier::stored(&runner.store, &runner.host, id)?, runner.store.receipt_path(id));
         out.write(&std::fs::read_to_string(&path).at("read", &path)?, &path)?;
-        let applied = (self.apply && receipt.passed()).then(|| apply::write(&runner.store, &receipt, source));
+        let applied = (self.apply && receipt.passed())
+            .then(|| apply::write(&runner.store, &runner.host, &receipt, Destination::Checkout(source)));
         let written = out.path().map(|path| path.to_string_lossy().into_owned());
         let mut sheet = loop_view::sheet(
             &Report { receipt: written.or(report.receipt.clone()), ..report.clone() },

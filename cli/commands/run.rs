@@ -1,7 +1,6 @@
 use std::path::PathBuf;
 
 use clap::builder::NonEmptyStringValueParser;
-use terrarium_controller::gate::Guard;
 use terrarium_receipt::{RunId, Verdict};
 use terrarium_runner::{
     Cancel, Context, Error, Result,
@@ -13,7 +12,8 @@ use terrarium_runner::{
 };
 
 use super::{
-    apply, dry_run, gc,
+    apply::{self, Destination},
+    dry_run, gc,
     job_flags::{self, JobFlags, RemoteFlags},
     out_file::OutFile,
     wait,
@@ -165,8 +165,7 @@ impl Args {
         };
         let applied = (self.apply && exit == Exit::Success).then(|| {
             let receipt = Verifier::stored(&runner.store, &runner.host, finished.result.run_id)?;
-            Guard::let_write(Some(&runner.store), &runner.host, &job.setting.source)?;
-            apply::write(&runner.store, &receipt, &job.setting.source)
+            apply::write(&runner.store, &runner.host, &receipt, Destination::Checkout(&job.setting.source))
         });
         report(session, runner, job, finished, out, applied.as_ref())?;
         Ok(if let Some(Err(error)) = applied { output::fail(&error, false) } else { exit })

@@ -4,6 +4,7 @@ mod backlog;
 mod closing;
 mod crashes;
 mod fail_first;
+mod gated;
 mod lock;
 mod project;
 mod screen;

@@ -20,7 +20,11 @@ use terrarium_runner::{
     verify::Verifier,
 };
 
-use super::{apply, job_flags::JobFlags, out_file::OutFile};
+use super::{
+    apply::{self, Destination},
+    job_flags::JobFlags,
+    out_file::OutFile,
+};
 use crate::{
     exit::Exit,
     output::{self, Paint, progress::Progress, summary, text},
@@ -120,7 +124,8 @@ impl Args {
         if passed {
             out.write(&std::fs::read_to_string(&path).at("read", &path)?, &path)?;
         }
-        let applied = (self.apply && passed).then(|| apply::write(store, &receipt, gate.project()));
+        let applied = (self.apply && passed)
+            .then(|| apply::write(store, &runner.host, &receipt, Destination::ApprovedBy(gate)));
         let to_stderr = matches!(out, OutFile::Stdout);
         let mut sheet = summary::sheet(
             receipt.result(),
