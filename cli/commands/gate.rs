@@ -7,13 +7,14 @@ use serde_json::json;
 use terrarium_controller::gate::{Gate, Guard, Offer, RECEIPT, State, Status};
 use terrarium_receipt::Verdict;
 use terrarium_runner::{
-    Cancel, Context, Error, Result, files,
+    Cancel, Error, Result, files,
     job::{Options, resolve_source},
     run::{Runner, Unobserved},
 };
 
 use super::{
     apply::{self, Destination},
+    conclusion::{Conclusion, Summary, Text, conclude, read_verified},
     gc,
     job_flags::TierFlag,
     out_file::OutFile,
@@ -167,25 +168,24 @@ fn check(session: &Session, runner: &Runner, gate: &Gate<'_>, out: Option<&Path>
     let (cancel, progress) = (session::cancel_on_signals()?, Progress::start(session.quiet));
     let checked = gate.check(None, &cancel, &progress)?;
     drop(progress);
-    if checked.passed {
-        let path = Path::new(&checked.receipt);
-        out.write(&std::fs::read_to_string(path).at("read", path)?, path)?;
-    }
-    let paint = if matches!(out, OutFile::Stdout) { Paint::stderr() } else { Paint::stdout() };
+    let paint = out.summary_paint();
     let verdict = summary::verdict(checked.verdict, checked.reason, paint);
     let mut sheet = Sheet::new(&format!("{} {verdict}", paint.strong(checked.state.name())), paint);
     sheet.rows("why", [&checked.detail]);
     let written = out.path().filter(|_| checked.passed).map(|path| path.to_string_lossy().into_owned());
     sheet.rows("receipt", [written.as_ref().unwrap_or(&checked.receipt)]);
     sheet.rows("next", [checked.state.next()]);
-    match out {
-        OutFile::Stdout => output::tell(sheet.text),
-        _ if session.json => output::document(&checked)?,
-        _ => output::print(sheet.text)?,
-    }
+    let exit = match (checked.verdict, cancel.signal()) {
+        (Verdict::Cancelled, Some(signal)) => Exit::Cancelled(signal),
+        (verdict, _) => Exit::of_run(verdict, false),
+    };
+    let finished = read_verified(runner, checked.run_id)?;
+    let conclusion =
+        Conclusion { finished: &finished, out: &out, writes_receipt: checked.passed, apply_to: None, exit };
+    let summary = Summary { text: Text::Sheet(sheet.text), document: json!(checked) };
+    let exit = conclude(session, runner, conclusion, |_| summary)?;
     gc::when_needed(session, &runner.store);
-    let signal = cancel.signal().filter(|_| checked.verdict == Verdict::Cancelled);
-    Ok(signal.map_or(Exit::of_run(checked.verdict, false), Exit::Cancelled))
+    Ok(exit)
 }
 
 fn describe(sheet: &mut Sheet, offer: &Offer) {

@@ -9,7 +9,7 @@ use terrarium_controller::{
     gate::Guard,
     heartbeat::report_tick,
 };
-use terrarium_receipt::Ending;
+use terrarium_receipt::{Ending, RunResult, Verdict};
 use terrarium_runner::{
     Cancel, Context, Doorbell, Error, Result,
     job::Options,
@@ -19,7 +19,8 @@ use terrarium_runner::{
 };
 
 use super::{
-    apply::{self, Destination},
+    apply::Destination,
+    conclusion::{Conclusion, Summary, Text, conclude, read_verified},
     gc,
     job_flags::{JobFlags, RemoteFlags},
     out_file::OutFile,
@@ -238,7 +239,20 @@ impl Driving {
         let report = Report::of_ended(this.stored())?
             .map_or_else(|| this.drive(&reins, pace, &cancel, &progress), Ok)?;
         drop((progress, reins));
-        let exit = self.conclude(session, &runner, &report, &this.source(), &out)?;
+        let Some(closing) = report.run_id else { return show(session, &report) };
+        let finished = read_verified(&runner, closing)?;
+        let source = this.source();
+        let applies = self.apply && finished.result.verdict == Verdict::Passed;
+        let conclusion = Conclusion {
+            finished: &finished,
+            out: &out,
+            writes_receipt: true,
+            apply_to: applies.then_some(Destination::Checkout(&source)),
+            exit: exit(&report),
+        };
+        let exit = conclude(session, &runner, conclusion, |applied| {
+            summarize(&report, &finished.result, &out, applied)
+        })?;
         gc::when_needed(session, &runner.store);
         Ok(cancel.signal().filter(|_| report.reason == Some(Ending::Stopped)).map_or(exit, Exit::Cancelled))
     }
@@ -277,52 +291,25 @@ impl Driving {
         let locking = Locking { runner, path: &path, options: &options, max_ticks: self.max_ticks, previous };
         Ok((locking.lock(cancel, progress)?, None))
     }
+}
 
-    /// Writes the closing receipt, applies it if asked, and prints the stop proof.
-    fn conclude(
-        &self,
-        session: &Session,
-        runner: &Runner,
-        report: &Report,
-        source: &Path,
-        out: &OutFile,
-    ) -> Result<Exit> {
-        let Some(id) = report.run_id else { return show(session, report) };
-        let (receipt, path) =
-            (Verifier::stored(&runner.store, &runner.host, id)?, runner.store.receipt_path(id));
-        out.write(&std::fs::read_to_string(&path).at("read", &path)?, &path)?;
-        let applied = (self.apply && receipt.passed())
-            .then(|| apply::write(&runner.store, &runner.host, &receipt, Destination::Checkout(source)));
-        let written = out.path().map(|path| path.to_string_lossy().into_owned());
-        let mut sheet = loop_view::sheet(
-            &Report { receipt: written.or(report.receipt.clone()), ..report.clone() },
-            if matches!(out, OutFile::Stdout) { Paint::stderr() } else { Paint::stdout() },
-        );
-        let partial = if receipt.passed() { "" } else { " --partial" };
-        match &applied {
-            Some(Ok(done)) => sheet.rows("applied", [done]),
-            // What a watch saw is in the checkout already.
-            _ if receipt.result().changes.is_empty() || report.looks.is_some() => {}
-            _ => sheet.rows(
-                "next",
-                ["diff".to_owned(), format!("apply{partial}")]
-                    .map(|c| format!("terrarium {c} {}", summary::short_id(id))),
-            ),
-        }
-        match out {
-            OutFile::Stdout => output::tell(sheet.text),
-            _ if session.json => {
-                let mut value = json!(report);
-                applied
-                    .iter()
-                    .filter_map(|applied| applied.as_ref().err())
-                    .for_each(|error| value["error"] = output::error_value(error));
-                output::document(&value)?;
-            }
-            _ => output::print(sheet.text)?,
-        }
-        Ok(if let Some(Err(error)) = applied { output::fail(&error, false) } else { exit(report) })
+/// The stop proof of a loop that has ended with the closing receipt `closing`.
+fn summarize(report: &Report, closing: &RunResult, out: &OutFile, applied: Option<&str>) -> Summary {
+    let mut shown = report.clone();
+    if let Some(path) = out.path() {
+        shown.receipt = Some(path.to_string_lossy().into_owned());
     }
+    let mut sheet = loop_view::sheet(&shown, out.summary_paint());
+    // What a watch saw is in the checkout already.
+    let has_changes_to_apply = !closing.changes.is_empty() && report.looks.is_none();
+    if let Some(done) = applied {
+        sheet.rows("applied", [done]);
+    } else if has_changes_to_apply {
+        let id = summary::short_id(closing.run_id);
+        let partial = if closing.verdict == Verdict::Passed { "" } else { " --partial" };
+        sheet.rows("next", [format!("terrarium diff {id}"), format!("terrarium apply{partial} {id}")]);
+    }
+    Summary { text: Text::Sheet(sheet.text), document: json!(report) }
 }
 
 fn ending(stored: &StoredLoop) -> Option<Ending> {

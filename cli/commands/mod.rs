@@ -4,6 +4,7 @@ pub(crate) mod apply;
 pub(crate) mod batch;
 pub(crate) mod cancel;
 pub(crate) mod completions;
+mod conclusion;
 pub(crate) mod connect;
 pub(crate) mod diff;
 pub(crate) mod doctor;

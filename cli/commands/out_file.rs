@@ -15,7 +15,7 @@ use terrarium_runner::{
     store::Store,
 };
 
-use crate::output::{self, text};
+use crate::output::{self, Paint, text};
 
 pub(crate) enum OutFile {
     Stdout,
@@ -56,6 +56,11 @@ impl OutFile {
 
     pub(crate) fn path(&self) -> Option<PathBuf> {
         if let Self::File(path) = self { Some(path.clone()) } else { None }
+    }
+
+    /// The colours for a summary, which goes to stderr when the receipt takes stdout.
+    pub(crate) fn summary_paint(&self) -> Paint {
+        if matches!(self, Self::Stdout) { Paint::stderr() } else { Paint::stdout() }
     }
 
     /// Refuses if there is an earlier receipt, in a project where nothing may be written.

@@ -3,16 +3,16 @@ use std::path::PathBuf;
 use clap::builder::NonEmptyStringValueParser;
 use terrarium_receipt::{RunId, Verdict};
 use terrarium_runner::{
-    Cancel, Context, Error, Result,
+    Cancel, Context, Result,
     job::{Given, Job},
-    run::{Finished, IdempotencyKey, Observer, Order, Runner, Unobserved},
+    run::{Finished, IdempotencyKey, Observer, Order, Runner, Unobserved, failed_step, failure_output},
     store::{Store, StoredRun},
     task::Task,
-    verify::Verifier,
 };
 
 use super::{
-    apply::{self, Destination},
+    apply::Destination,
+    conclusion::{Conclusion, Summary, Text, conclude},
     dry_run, gc,
     job_flags::{self, JobFlags, RemoteFlags},
     out_file::OutFile,
@@ -106,14 +106,26 @@ impl Args {
         let from = draft.as_ref().map(|draft| draft.result().run_id);
         let key = self.idempotency_key.as_ref().map(|key| IdempotencyKey::new(key, &job, from));
         let first_run = || key.map_or(Ok(None), |key| key.first_run(&runner.store));
-        let conclude = |finished| self.conclude(session, &runner, &job, &finished, &out, cancel);
+        let finish = |finished: Finished| {
+            let exit = match (finished.result.verdict, cancel.signal()) {
+                (Verdict::Cancelled, Some(signal)) => Exit::Cancelled(signal),
+                (verdict, _) => Exit::of_run(verdict, self.allow_unproven),
+            };
+            let applies = self.apply && exit == Exit::Success;
+            let apply_to = applies.then_some(Destination::Checkout(&job.setting.source));
+            let conclusion =
+                Conclusion { finished: &finished, out: &out, writes_receipt: true, apply_to, exit };
+            conclude(session, &runner, conclusion, |applied| {
+                summarize(session, &runner, &job, &finished, &out, applied)
+            })
+        };
         let repeat = |first: StoredRun, progress: Progress| {
             progress
                 .note(&format!("{} has this key already, so no other run is started", first.ticket.run_id));
             drop(progress);
             match self.detach {
                 true => announce(session, &first).map(|()| Exit::Success),
-                false => conclude(outcome_of(session, &runner, first.ticket.run_id, cancel)?),
+                false => finish(outcome_of(session, &runner, first.ticket.run_id, cancel)?),
             }
         };
         if let Some(first) = first_run()? {
@@ -141,34 +153,11 @@ impl Args {
         } else {
             let finished = begun.finish(cancel, &progress)?;
             drop(progress);
-            conclude(finished)?
+            finish(finished)?
         };
         drop(snapshot);
         gc::when_needed(session, &runner.store);
         Ok(exit)
-    }
-
-    /// Writes the receipt, applies it if asked, and prints the result.
-    fn conclude(
-        &self,
-        session: &Session,
-        runner: &Runner,
-        job: &Job,
-        finished: &Finished,
-        out: &OutFile,
-        cancel: &Cancel,
-    ) -> Result<Exit> {
-        out.write(&finished.receipt, &finished.path)?;
-        let exit = match cancel.signal().filter(|_| finished.result.verdict == Verdict::Cancelled) {
-            Some(signal) => Exit::Cancelled(signal),
-            None => Exit::of_run(finished.result.verdict, self.allow_unproven),
-        };
-        let applied = (self.apply && exit == Exit::Success).then(|| {
-            let receipt = Verifier::stored(&runner.store, &runner.host, finished.result.run_id)?;
-            apply::write(&runner.store, &runner.host, &receipt, Destination::Checkout(&job.setting.source))
-        });
-        report(session, runner, job, finished, out, applied.as_ref())?;
-        Ok(if let Some(Err(error)) = applied { output::fail(&error, false) } else { exit })
     }
 
     fn given(&self) -> Result<Given> {
@@ -195,21 +184,20 @@ fn outcome_of(session: &Session, runner: &Runner, id: RunId, cancel: &Cancel) ->
     Ok(Finished { result: receipt.result().clone(), receipt: text, path, hint: None })
 }
 
-fn report(
+/// Shows the run to a person on stderr, and gives what is to be printed on stdout.
+fn summarize(
     session: &Session,
     runner: &Runner,
     job: &Job,
     Finished { result, path, hint, .. }: &Finished,
     out: &OutFile,
-    applied: Option<&Result<String, Error>>,
-) -> Result<()> {
-    let advice = terrarium_runner::run::failed_step(result).map(|step| {
-        job.advise(
-            step.stage(),
-            &terrarium_runner::run::failure_output(result.run_id, step, &runner.store, ADVICE_LINES),
-        )
-    });
-    let hints: Vec<_> = hint.iter().cloned().chain(advice.into_iter().flatten()).collect();
+    applied: Option<&str>,
+) -> Summary {
+    let mut hints: Vec<String> = hint.iter().cloned().collect();
+    if let Some(step) = failed_step(result) {
+        let printed = failure_output(result.run_id, step, &runner.store, ADVICE_LINES);
+        hints.extend(job.advise(step.stage(), &printed));
+    }
     if !session.quiet {
         let receipt = out.path().unwrap_or_else(|| path.clone()).display().to_string();
         let mut sheet = summary::sheet(result, &runner.store, Paint::stderr());
@@ -217,23 +205,14 @@ fn report(
         sheet.rows("sandbox", [summary::sandbox(result)]);
         sheet.rows("receipt", [&receipt]);
         match applied {
-            Some(Ok(done)) => sheet.rows("applied", [done]),
-            _ => sheet.rows("next", summary::next_commands(result, &receipt)),
+            Some(done) => sheet.rows("applied", [done]),
+            None => sheet.rows("next", summary::next_commands(result, &receipt)),
         }
         output::tell(sheet.text);
     }
-    match out {
-        OutFile::Stdout => Ok(()),
-        _ if session.json => {
-            let mut value = summary::value(result, path);
-            if !hints.is_empty() {
-                value["hints"] = hints.into();
-            }
-            if let Some(Err(error)) = applied {
-                value["error"] = output::error_value(error);
-            }
-            output::document(&value)
-        }
-        _ => output::print(summary::line(result, path)),
+    let mut document = summary::value(result, path);
+    if !hints.is_empty() {
+        document["hints"] = hints.into();
     }
+    Summary { text: Text::ResultLine(summary::line(result, path)), document }
 }

@@ -17,17 +17,22 @@ use terrarium_runner::{
     job::{Given, resolve_source},
     run::{Finished, Observer, Runner, Step},
     task::Contract,
-    verify::Verifier,
 };
 
 use super::{
-    apply::{self, Destination},
+    apply::Destination,
+    conclusion::{Conclusion, Summary, Text, conclude, read_verified},
     job_flags::JobFlags,
     out_file::OutFile,
 };
 use crate::{
     exit::Exit,
-    output::{self, Paint, progress::Progress, summary, text},
+    output::{
+        self,
+        progress::Progress,
+        summary::{self, Sheet},
+        text,
+    },
     session::{self, Session},
 };
 
@@ -79,7 +84,19 @@ impl Args {
         let tree = runner.store.objects().tree(result.output_tree)?;
         let checked = seat.gate().map_err(|error| error.hint(kept))?.check(Some(tree), &cancel, &progress)?;
         drop(progress);
-        let exit = self.conclude(session, &runner, &gate, &checked, result.run_id, &out)?;
+        let finished = read_verified(&runner, checked.run_id)?;
+        let passed = checked.passed && finished.result.verdict == Verdict::Passed;
+        let conclusion = Conclusion {
+            finished: &finished,
+            out: &out,
+            writes_receipt: passed,
+            apply_to: (self.apply && passed).then_some(Destination::ApprovedBy(&gate)),
+            exit: exit_of(&checked),
+        };
+        let sheet = summary::sheet(&finished.result, &runner.store, out.summary_paint());
+        let exit = conclude(session, &runner, conclusion, |applied| {
+            summarize(sheet, &checked, result.run_id, applied)
+        })?;
         Ok(cancel.signal().filter(|_| !checked.passed).map_or(exit, Exit::Cancelled))
     }
 
@@ -107,59 +124,25 @@ impl Args {
         }
         Ok(gate)
     }
+}
 
-    /// Writes the closing receipt if there is one, applies it if asked, and says how it ended.
-    fn conclude(
-        &self,
-        session: &Session,
-        runner: &Runner,
-        gate: &Gate<'_>,
-        checked: &Checked,
-        work: RunId,
-        out: &OutFile,
-    ) -> Result<Exit> {
-        let (store, id) = (&runner.store, checked.run_id);
-        let (receipt, path) = (Verifier::stored(store, &runner.host, id)?, store.receipt_path(id));
-        let passed = checked.passed && receipt.passed();
-        if passed {
-            out.write(&std::fs::read_to_string(&path).at("read", &path)?, &path)?;
-        }
-        let applied = (self.apply && passed)
-            .then(|| apply::write(store, &runner.host, &receipt, Destination::ApprovedBy(gate)));
-        let to_stderr = matches!(out, OutFile::Stdout);
-        let mut sheet = summary::sheet(
-            receipt.result(),
-            store,
-            if to_stderr { Paint::stderr() } else { Paint::stdout() },
-        );
-        let (id, leave) = (summary::short_id(id), "terrarium gate off".to_owned());
-        match &applied {
-            _ if !passed => {
-                sheet.rows("gate", [format!("not met: {}", checked.detail)]);
-                sheet.rows(
-                    "next",
-                    [format!("terrarium diff {work}"), "the same `drive` goes on from that work".to_owned()],
-                );
-            }
-            Some(Ok(done)) => {
-                sheet.rows("applied", [done]);
-                sheet.rows("next", [leave]);
-            }
-            _ => sheet.rows("next", [format!("terrarium diff {id}"), format!("terrarium apply {id}"), leave]),
-        }
-        let failure = applied.and_then(Result::err);
-        if session.json {
-            let mut value = json!(checked);
-            value["agentRunId"] = json!(work);
-            failure.iter().for_each(|error| value["error"] = output::error_value(error));
-            output::document(&value)?;
-        } else if to_stderr {
-            output::tell(sheet.text);
-        } else {
-            output::print(sheet.text)?;
-        }
-        Ok(failure.map_or(exit_of(checked), |error| output::fail(&error, false)))
+/// Says how the gate's last check ended, and what to do next. `agent_run` holds the agent's work.
+fn summarize(mut sheet: Sheet, checked: &Checked, agent_run: RunId, applied: Option<&str>) -> Summary {
+    let id = summary::short_id(checked.run_id);
+    let leave = "terrarium gate off".to_owned();
+    if !checked.passed {
+        sheet.rows("gate", [format!("not met: {}", checked.detail)]);
+        let go_on = "the same `drive` goes on from that work".to_owned();
+        sheet.rows("next", [format!("terrarium diff {agent_run}"), go_on]);
+    } else if let Some(done) = applied {
+        sheet.rows("applied", [done]);
+        sheet.rows("next", [leave]);
+    } else {
+        sheet.rows("next", [format!("terrarium diff {id}"), format!("terrarium apply {id}"), leave]);
     }
+    let mut document = json!(checked);
+    document["agentRunId"] = json!(agent_run);
+    Summary { text: Text::Sheet(sheet.text), document }
 }
 
 fn exit_of(checked: &Checked) -> Exit {

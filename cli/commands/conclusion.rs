@@ -1,0 +1,84 @@
+//! How every command that ends in a receipt finishes: write it to `--out`, apply it, and print the result.
+
+use serde_json::Value;
+use terrarium_receipt::RunId;
+use terrarium_runner::{
+    Context, Result,
+    run::{Finished, Runner},
+    verify::Verifier,
+};
+
+use super::{
+    apply::{self, Destination},
+    out_file::OutFile,
+};
+use crate::{exit::Exit, output, session::Session};
+
+/// What is to be done with a receipt.
+pub(super) struct Conclusion<'a> {
+    pub(super) finished: &'a Finished,
+    pub(super) out: &'a OutFile,
+    /// Whether the receipt goes to `out`. That of a failed check in gate mode does not.
+    pub(super) writes_receipt: bool,
+    /// Where the changes go, if the user asked for that and the result allows it.
+    pub(super) apply_to: Option<Destination<'a>>,
+    /// The exit code, unless applying fails.
+    pub(super) exit: Exit,
+}
+
+/// What a command prints about its result.
+pub(super) struct Summary {
+    pub(super) text: Text,
+    /// What `--json` prints in place of the text.
+    pub(super) document: Value,
+}
+
+pub(super) enum Text {
+    /// A table for people. It moves to stderr when the receipt is printed on stdout.
+    Sheet(String),
+    /// A line for programs. It is left out when the receipt is printed on stdout.
+    ResultLine(String),
+}
+
+/// Carries out `conclusion`. `summarize` is told what was applied, if anything was.
+///
+/// A failure to apply does not hide the result: it is reported after it, and decides the exit code.
+pub(super) fn conclude(
+    session: &Session,
+    runner: &Runner,
+    conclusion: Conclusion<'_>,
+    summarize: impl FnOnce(Option<&str>) -> Summary,
+) -> Result<Exit> {
+    let Conclusion { finished, out, writes_receipt, apply_to, exit } = conclusion;
+    if writes_receipt {
+        out.write(&finished.receipt, &finished.path)?;
+    }
+    let applied = apply_to.map(|destination| {
+        let receipt = Verifier::stored(&runner.store, &runner.host, finished.result.run_id)?;
+        apply::write(&runner.store, &runner.host, &receipt, destination)
+    });
+    let (done, failure) = match applied.transpose() {
+        Ok(done) => (done, None),
+        Err(error) => (None, Some(error)),
+    };
+
+    let Summary { text, mut document } = summarize(done.as_deref());
+    if let Some(error) = &failure {
+        document["error"] = output::error_value(error);
+    }
+    match (out, text) {
+        (OutFile::Stdout, Text::Sheet(sheet)) => output::tell(sheet),
+        (OutFile::Stdout, Text::ResultLine(_)) => {}
+        _ if session.json => output::document(&document)?,
+        (_, Text::Sheet(text) | Text::ResultLine(text)) => output::print(text)?,
+    }
+    Ok(failure.map_or(exit, |error| output::fail(&error, false)))
+}
+
+/// Reads a run's receipt back from the store, and verifies it.
+pub(super) fn read_verified(runner: &Runner, id: RunId) -> Result<Finished> {
+    let result = Verifier::stored(&runner.store, &runner.host, id)?.result().clone();
+    let path = runner.store.receipt_path(id);
+    let receipt = std::fs::read_to_string(&path).at("read", &path)?;
+    Ok(Finished { result, receipt, path, hint: None })
+}
