@@ -71,7 +71,12 @@ pub(super) fn at_most(
     let (runner, over) = (Runner::open(session.host.clone())?, cancel.child()?);
     let ((tell, told), switch, start) = (mpsc::channel(), over.clone(), Instant::now());
     let waiter = move || {
-        let _ = tell.send(wait(&runner));
+        let waited = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| wait(&runner)));
+        // The caller is gone if its time has run out.
+        let _ = tell
+            .send(waited.unwrap_or_else(|_| {
+                Err(terrarium_runner::Error::host("terrarium panicked while it waited"))
+            }));
         switch.cancel(Signal::TERM);
     };
     thread::Builder::new().spawn(waiter).cannot("start a thread")?;

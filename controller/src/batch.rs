@@ -15,7 +15,10 @@ use terrarium_runner::{
     verify::Verifier,
 };
 
-use crate::join::{Join, Rule};
+use crate::{
+    join::{Join, Rule},
+    panics::catch_panic,
+};
 
 /// Whoever is watching a batch.
 pub trait Audience: Sync {
@@ -71,7 +74,11 @@ impl<'a> Batch<'a> {
         let work = || {
             while let Some(run) = next() {
                 let ticket = run.result().ticket();
-                let receipt = finish(runner, run, &stop, audience).and_then(|()| {
+                let finished = catch_panic(|| finish(runner, run, &stop, audience)).unwrap_or_else(|panic| {
+                    // Nothing else would sign the run while this batch is alive.
+                    runner.cancel_run(ticket.run_id).and(Err(panic))
+                });
+                let receipt = finished.and_then(|()| {
                     read(&mut Verifier::local(&runner.store, &runner.host)?, &runner.store, &ticket)
                 });
                 let mut join = join.lock().unwrap_or_else(PoisonError::into_inner);

@@ -17,6 +17,7 @@ pub mod heartbeat;
 pub mod investigate;
 pub mod join;
 pub mod machine;
+mod panics;
 pub mod refine;
 
 /// A new id for a batch, a loop or an investigation. Like a run's, it sorts by time.

@@ -5,7 +5,11 @@ mod client;
 mod protocol;
 mod server;
 
-use std::{path::PathBuf, thread};
+use std::{
+    panic::{self, AssertUnwindSafe},
+    path::PathBuf,
+    thread,
+};
 
 pub(crate) use client::{forward, stop};
 use rustix::process::Signal;
@@ -164,8 +168,10 @@ fn work(session: &Session, runner: &Runner, seat: &Seat<'_>, cancel: &Cancel) ->
     thread::scope(|scope| {
         let serve = || server.serve(door, scope);
         let serving = thread::Builder::new().spawn_scoped(scope, serve).cannot("start a thread")?;
-        let finished = begun.finish(cancel, &notes);
+        // The scope waits for the server, so the server is stopped even after a panic.
+        let finished = panic::catch_unwind(AssertUnwindSafe(|| begun.finish(cancel, &notes)));
         server.closed.cancel(Signal::TERM);
+        let finished = finished.unwrap_or_else(|payload| panic::resume_unwind(payload));
         if let Ok(Err(error)) = serving.join() {
             notes.note(&format!("the agent lost its way to the gate: {error}"));
         }

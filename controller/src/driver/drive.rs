@@ -19,7 +19,10 @@ use terrarium_runner::{
 };
 
 use super::{Entry, Loop, Reins, Report};
-use crate::machine::{Action, Halt, Launch, Machine, Purpose, Unit};
+use crate::{
+    machine::{Action, Halt, Launch, Machine, Purpose, Unit},
+    panics::catch_panic,
+};
 
 /// Whoever is watching a loop. Nothing that it is given can be trusted to be plain text.
 pub trait Audience: Sync {
@@ -41,8 +44,8 @@ pub enum Pace {
     OneTick,
 }
 
-/// A run's thread says this last.
-type Done = (RunId, Result<()>);
+/// The last message of a run's thread. The outer error is a panic, and the inner a receipt that was not stored.
+type Done = (RunId, Result<Result<()>>);
 
 /// What lasts for as long as one process drives a loop.
 struct Drive<'scope, 'env> {
@@ -84,7 +87,7 @@ impl<'a> Loop<'a> {
             let (jobs, done) = (HashMap::new(), mpsc::channel());
             let mut drive =
                 Drive { scope, audience, stop: &stop, runs: &runs, jobs, snapshot: None, done, running: 0 };
-            let halt = self.turn(&mut drive, pace);
+            let halt = catch_panic(|| self.turn(&mut drive, pace)).flatten();
             runs.cancel(Signal::TERM);
             halt
         })?;
@@ -154,7 +157,13 @@ impl<'a> Loop<'a> {
                 drive.stop.sleep(time.min(Duration::from_secs(60)));
             } else if let Ok((run, stored)) = drive.done.1.recv_timeout(time) {
                 drive.running -= 1;
-                stored?;
+                match stored {
+                    Ok(stored) => stored?,
+                    Err(panic) => {
+                        self.record(Entry::Halted(Halt::new(Ending::Error, panic.with_hint())))?;
+                        self.runner.await_run(run)?;
+                    }
+                }
                 if let Some((purpose, receipt)) = self.reap(run)? {
                     // The user has rebuilt a carried folder. A new snapshot takes it as it now is.
                     drive.snapshot.take_if(|_| !receipt.result().input.withheld.is_empty());
@@ -205,11 +214,11 @@ impl<'a> Loop<'a> {
                 tests_before,
                 ..order
             });
-            let begun = order.and_then(|order| runner.begin(order));
+            let begun = order.and_then(|order| catch_panic(|| runner.begin(order)).flatten());
             let _ = minted.send(begun.as_ref().map(|begun| begun.ticket()).map_err(Clone::clone));
             if let (Ok(begun), Ok(())) = (begun, gone.recv()) {
-                let (id, finished) = (begun.id(), begun.finish(runs, &*observer).map(drop));
-                drop(observer);
+                let id = begun.id();
+                let finished = catch_panic(move || begun.finish(runs, &*observer).map(drop));
                 let _ = done.send((id, finished));
             }
         };

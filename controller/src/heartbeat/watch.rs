@@ -1,6 +1,10 @@
 //! The driver: it tells the scheduler the time, and runs what that starts.
 
-use std::{sync::mpsc, thread, time::Duration};
+use std::{
+    sync::mpsc::{self, Sender},
+    thread::{self, Scope},
+    time::Duration,
+};
 
 use jiff::{Timestamp, tz::TimeZone};
 use rustix::time::{ClockId, clock_gettime};
@@ -12,7 +16,10 @@ use super::{
     Beat, Entry, Loops, LoopsFile, beat,
     scheduler::{Action, Now, Scheduler},
 };
-use crate::driver::{Loop, Reins, Report};
+use crate::{
+    driver::{Loop, Reins, Report},
+    panics::catch_panic,
+};
 
 /// A sleep notices no signal, no suspend and no change of the clock, so it is kept short.
 const LONGEST_SLEEP: Duration = Duration::from_millis(500);
@@ -52,16 +59,12 @@ pub fn watch(
                 match action {
                     Action::Skip(index) => tell(&file.entries[index], News::Skipped),
                     Action::Start(index) => {
-                        let (entry, done) = (&file.entries[index], sender.clone());
+                        let entry = &file.entries[index];
                         tell(entry, News::Due);
                         running += 1;
-                        let work =
-                            move || _ = done.send((index, beat(store, file, entry, cancel, &mut |_, _| {})));
-                        if let Err(error) =
-                            thread::Builder::new().spawn_scoped(scope, work).cannot("start a thread")
-                        {
-                            let _ = sender.send((index, Err(error)));
-                        }
+                        start(scope, index, &sender, move || {
+                            beat(store, file, entry, cancel, &mut |_, _| {})
+                        });
                     }
                 }
             }
@@ -89,6 +92,21 @@ pub fn watch(
     });
 }
 
+/// Runs `work` on a thread. Exactly one outcome is sent for `index`, even if the thread cannot start or panics.
+fn start<'scope, T: Send + 'scope>(
+    scope: &'scope Scope<'scope, '_>,
+    index: usize,
+    outcomes: &Sender<(usize, Result<T>)>,
+    work: impl FnOnce() -> Result<T> + Send + 'scope,
+) {
+    // The receiver outlives the scope, so neither send can fail.
+    let sender = outcomes.clone();
+    let run = move || _ = sender.send((index, catch_panic(work).flatten()));
+    if let Err(error) = thread::Builder::new().spawn_scoped(scope, run).cannot("start a thread") {
+        let _ = outcomes.send((index, Err(error)));
+    }
+}
+
 /// A tick that gets a signal ends its loop as `stopped`. If that signal was the watch's, the user has
 /// stopped only the watch, and the next one must find the loop going on.
 fn reopen_interrupted(host: &Host, beat: &mut Beat) {
@@ -114,4 +132,18 @@ fn reopen(host: &Host, contract: &str, since: Timestamp) -> Result<bool> {
         return Ok(false);
     }
     this.resume(&reins, None, None).map(|()| true)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_entry_whose_thread_panics_still_has_an_outcome() {
+        let (sender, outcomes) = mpsc::channel();
+        thread::scope(|scope| start::<()>(scope, 7, &sender, || panic!("part of the test")));
+        let (index, outcome) = outcomes.try_recv().unwrap();
+        assert_eq!(index, 7);
+        assert!(outcome.unwrap_err().message.contains("part of the test"));
+    }
 }
