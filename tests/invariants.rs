@@ -5,7 +5,7 @@ use std::{fs, path::Path};
 /// Files and folders of `controller/src` that decide, and do nothing.
 const PURE: [&str; 13] = [
     "backlog.rs",
-    "gate/state.rs",
+    "gate_state.rs",
     "heartbeat/scheduler.rs",
     "investigate/budget.rs",
     "investigate/finding.rs",

@@ -13,6 +13,7 @@ mod citation;
 pub mod driver;
 mod errand;
 pub mod gate;
+mod gate_state;
 pub mod heartbeat;
 pub mod investigate;
 pub mod join;

@@ -8,7 +8,6 @@ mod children;
 mod guard;
 mod narrowing;
 mod seat;
-mod state;
 mod status;
 
 use std::{
@@ -20,8 +19,6 @@ pub use children::prepare;
 pub use guard::Guard;
 pub(crate) use guard::refuse_loops;
 pub use seat::Seat;
-pub use state::State;
-use state::Step;
 pub use status::{Checked, Offer, Status, Stop};
 use terrarium_policies::Policy;
 use terrarium_receipt::{MAX_RECEIPT_BYTES, Tree, is_receipt};
@@ -33,7 +30,11 @@ use terrarium_runner::{
     task::Contract,
 };
 
-use crate::driver::{Locking, Loop};
+pub use crate::gate_state::State;
+use crate::{
+    driver::{Locking, Loop},
+    gate_state::Step,
+};
 
 /// Where `run` and `gate check` leave a receipt in the project. It is no part of the tree.
 pub const RECEIPT: &str = "receipt.json";

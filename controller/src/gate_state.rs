@@ -20,7 +20,7 @@ pub enum State {
 
 /// What someone wants to do. `gate off` is not here, as every state allows it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Step {
+pub(crate) enum Step {
     Arm,
     Propose,
     Lock,
@@ -32,7 +32,7 @@ pub(super) enum Step {
 
 impl State {
     /// The state of a gate whose lock is sound, and whose loop ended so, if it has.
-    pub(super) fn of_loop(ending: Option<Ending>) -> Self {
+    pub(crate) fn of_loop(ending: Option<Ending>) -> Self {
         match ending {
             None => Self::Driving,
             Some(Ending::GateMet) => Self::Gated,
@@ -63,7 +63,7 @@ impl State {
         }
     }
 
-    pub(super) fn allows(self, step: Step) -> Result<()> {
+    pub(crate) fn allows(self, step: Step) -> Result<()> {
         let refuse =
             |why: &str| Err(Error::input(format!("the gate is {}, {why}", self.name())).hint(self.next()));
         match (self, step) {
