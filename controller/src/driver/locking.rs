@@ -16,6 +16,7 @@ use terrarium_runner::{
 
 use super::{
     Loop,
+    gate_record::refuse_loops,
     terms::{Part, Terms, fingerprint},
 };
 use crate::machine::{Plan, StepPlan};
@@ -49,7 +50,7 @@ impl Locking<'_> {
         let contract = Contract::read(self.path)?;
         let main = self.main_job(&contract)?;
         let Runner { store, host, .. } = self.runner;
-        crate::gate::refuse_loops(store, host, &[&self.options.cwd, &main.setting.source])?;
+        refuse_loops(store, host, &[&self.options.cwd, &main.setting.source])?;
         self.sign(contract, main, Mode::Workers, cancel, observer)
     }
 

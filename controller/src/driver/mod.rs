@@ -8,6 +8,7 @@ mod briefing;
 mod closing;
 mod drive;
 mod find_backlog;
+mod gate_record;
 mod history;
 mod jobs;
 mod locking;
@@ -21,6 +22,7 @@ use std::{
 };
 
 pub use drive::{Audience, Pace};
+pub(crate) use gate_record::{Locked, damaged, verify_gate};
 pub use history::{History, Turn};
 use jiff::Timestamp;
 pub use locking::Locking;
@@ -169,7 +171,7 @@ impl<'a> Loop<'a> {
             .hint("`terrarium gate check` runs its proof, and `terrarium gate off` ends it"));
         }
         match starts_workers {
-            true => crate::gate::refuse_loops(&self.runner.store, &self.runner.host, &[&self.source()]),
+            true => gate_record::refuse_loops(&self.runner.store, &self.runner.host, &[&self.source()]),
             false => Ok(()),
         }
     }
@@ -259,7 +261,7 @@ impl<'a> Loop<'a> {
 }
 
 /// Verifies the lock of a loop, and reads the terms that it signs.
-pub(crate) fn unseal(stored: &StoredLoop, store: &Store, host: &Host) -> Result<(Lock, Terms)> {
+fn unseal(stored: &StoredLoop, store: &Store, host: &Host) -> Result<(Lock, Terms)> {
     let distrust = |why: &dyn std::fmt::Display| {
         Error::untrusted(format!("the lock of {} cannot be trusted: {why}", stored.id))
     };

@@ -3,15 +3,11 @@
 use std::path::{Component, Path, PathBuf};
 
 use terrarium_policies::Host;
-use terrarium_receipt::{Change, ChangeSet, Digest, Entry, EntryKind, Lock, TreePath};
-use terrarium_runner::{
-    Error, Result, files,
-    rules::Rules,
-    store::{Store, StoredGate},
-};
+use terrarium_receipt::{Change, ChangeSet, Digest, Entry, EntryKind, TreePath};
+use terrarium_runner::{Error, Result, files, rules::Rules, store::Store};
 
 use super::State;
-use crate::driver::{Terms, unseal};
+use crate::driver::{Locked, damaged, verify_gate};
 
 /// A gate that is not off. It judges single writes.
 pub struct Guard {
@@ -21,24 +17,6 @@ pub struct Guard {
     locked: Result<Option<Locked>>,
     scratch: PathBuf,
     store: PathBuf,
-}
-
-pub(super) struct Locked {
-    pub(super) lock: Lock,
-    pub(super) terms: Terms,
-}
-
-pub(super) fn damaged(why: &str) -> Error {
-    Error::untrusted(format!("the gate is damaged: {why}")).hint(State::Damaged.next())
-}
-
-/// A loop's workers are held to their own contract, so none may start where a gate is on.
-pub(crate) fn refuse_loops(store: &Store, host: &Host, folders: &[&Path]) -> Result<()> {
-    let Some(guard) = Guard::around(store, host, folders)? else { return Ok(()) };
-    guard.whole()?;
-    let (project, state) = (guard.project.display(), guard.state);
-    Err(Error::input(format!("the gate of {project} is {}, so no loop runs", state.name()))
-        .hint(state.next()))
 }
 
 impl Guard {
@@ -65,7 +43,7 @@ impl Guard {
 
     pub(super) fn around(store: &Store, host: &Host, paths: &[&Path]) -> Result<Option<Self>> {
         let Some(stored) = store.gate_around(paths)? else { return Ok(None) };
-        let read = verified(store, host, &stored).map_err(|error| damaged(&error.message));
+        let read = verify_gate(store, host, &stored);
         Ok(Some(Self {
             state: read.as_ref().map_or(State::Damaged, |(state, _)| *state),
             locked: read.map(|(_, locked)| locked),
@@ -131,23 +109,6 @@ impl Guard {
         // Its words are of a change that has been made.
         Ok(violation
             .map(|found| found.detail.split_once(", but ").map_or(&*found.detail, |(_, why)| why).to_owned()))
-    }
-}
-
-fn verified(store: &Store, host: &Host, gate: &StoredGate) -> Result<(State, Option<Locked>)> {
-    let id = match (gate.state.as_deref(), &gate.loop_id) {
-        (Some(StoredGate::ARMED), None) => return Ok((State::Armed, None)),
-        (Some(StoredGate::LOCKED), Some(id)) => id,
-        _ => return Err(Error::untrusted("its record is missing, or makes no sense")),
-    };
-    let stored = store.find_loop(id)?;
-    let (lock, terms) = unseal(&stored, store, host)?;
-    match State::of_loop(stored.ended.map(|(ending, _)| ending)) {
-        _ if !terms.plan.driven || Path::new(&terms.source) != gate.project => {
-            Err(Error::untrusted("its lock is not this project's"))
-        }
-        State::Damaged => Err(Error::untrusted("its loop has ended")),
-        state => Ok((state, Some(Locked { lock, terms }))),
     }
 }
 

@@ -17,7 +17,6 @@ use std::{
 
 pub use children::prepare;
 pub use guard::Guard;
-pub(crate) use guard::refuse_loops;
 pub use seat::Seat;
 pub use status::{Checked, Offer, Status, Stop};
 use terrarium_policies::Policy;
@@ -32,7 +31,7 @@ use terrarium_runner::{
 
 pub use crate::gate_state::State;
 use crate::{
-    driver::{Locking, Loop},
+    driver::{Locking, Loop, damaged},
     gate_state::Step,
 };
 
@@ -157,7 +156,7 @@ impl<'a> Gate<'a> {
         let Some(guard) = self.guard()? else { return Ok((State::Off, None)) };
         let Some(locked) = guard.whole()? else { return Ok((State::Armed, None)) };
         let this = Loop::open(self.runner, &locked.lock.loop_id).and_then(|this| this.sound().map(|()| this));
-        Ok((guard.state, Some(this.map_err(|error| guard::damaged(&error.message))?)))
+        Ok((guard.state, Some(this.map_err(|error| damaged(&error.message))?)))
     }
 
     /// Waits for other changes of this gate to end, and refuses a step that its state does not allow.
@@ -169,7 +168,7 @@ impl<'a> Gate<'a> {
 
     fn begin_locked(&self, step: Step) -> Result<(File, Loop<'a>)> {
         let (turn, this) = self.begin(step)?;
-        Ok((turn, this.ok_or_else(|| guard::damaged("it has no lock"))?))
+        Ok((turn, this.ok_or_else(|| damaged("it has no lock"))?))
     }
 
     /// A proposal, and the path in the store that it has once it is locked.
