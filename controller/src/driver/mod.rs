@@ -8,11 +8,11 @@ mod briefing;
 mod closing;
 mod drive;
 mod find_backlog;
+mod gate_check;
 mod gate_record;
 mod history;
 mod jobs;
 mod locking;
-mod look;
 mod report;
 mod terms;
 

@@ -6,8 +6,8 @@
 
 mod children;
 mod guard;
+mod interactive;
 mod narrowing;
-mod seat;
 mod status;
 
 use std::{
@@ -17,7 +17,7 @@ use std::{
 
 pub use children::prepare;
 pub use guard::Guard;
-pub use seat::Seat;
+pub use interactive::Seat;
 pub use status::{Checked, Offer, Status, Stop};
 use terrarium_policies::Policy;
 use terrarium_receipt::{MAX_RECEIPT_BYTES, Tree, is_receipt};

@@ -3,7 +3,8 @@
 //! `scheduler` decides what starts when, and is pure. [`watch()`] gives it the time, and does what it
 //! says. The commands are the user's own, and run on the host.
 
-mod beat;
+mod entry_log;
+mod execute;
 mod file;
 mod schedule;
 mod scheduler;
@@ -11,12 +12,11 @@ mod scheduler;
 mod simulation;
 mod syntax;
 mod ticks;
-mod trail;
 mod watch;
 
-pub use beat::{Beat, beat};
+pub use entry_log::{Record, Trail};
+pub use execute::{Beat, beat};
 pub use file::{Entry, LoopsFile};
 pub use schedule::local_time;
 pub use ticks::{Loops, report_tick};
-pub use trail::{Record, Trail};
 pub use watch::{News, watch};

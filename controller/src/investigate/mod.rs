@@ -45,7 +45,7 @@ use terrarium_runner::{
 
 use crate::{
     citation::Citation,
-    errand::{self, Errand},
+    internal_task::{self, Errand},
 };
 
 /// What all the runs of an investigation have in common.
@@ -73,7 +73,7 @@ impl Setting<'_> {
     }
 
     fn answer(&self, job: &Job) -> Result<VerifiedReceipt> {
-        errand::answer(self.runner, self.order(job)?, self.cancel, &Unobserved)
+        internal_task::answer(self.runner, self.order(job)?, self.cancel, &Unobserved)
     }
 }
 
@@ -197,7 +197,7 @@ impl<'a> Investigation<'a> {
         let answers: Vec<_> = thread::scope(|scope| {
             let running = orders.into_iter().map(|order| {
                 let id = order.ticket.run_id;
-                let run = move || errand::answer(setting.runner, order, setting.cancel, &Unobserved);
+                let run = move || internal_task::answer(setting.runner, order, setting.cancel, &Unobserved);
                 (id, thread::Builder::new().spawn_scoped(scope, run).cannot("start a thread"))
             });
             let running: Vec<_> = running.collect();

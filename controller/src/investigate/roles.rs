@@ -11,7 +11,7 @@ use terrarium_runner::{
     run::Runner,
 };
 
-use crate::errand::Errand;
+use crate::internal_task::Errand;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]

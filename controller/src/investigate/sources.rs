@@ -12,7 +12,7 @@ use terrarium_runner::{
 use super::{Setting, finding::Finding};
 use crate::{
     citation::{Citation, holds},
-    errand::Errand,
+    internal_task::Errand,
 };
 
 /// So that one child cannot spend the others' time.

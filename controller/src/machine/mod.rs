@@ -9,12 +9,12 @@ mod accept;
 mod attempt;
 mod baseline;
 mod decide;
-mod driven;
+mod gate_mode;
 mod handoff;
-mod hear;
 mod items;
 mod messages;
-mod standing;
+mod queries;
+mod receipts;
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashSet, VecDeque},
@@ -22,10 +22,10 @@ use std::{
 };
 
 use baseline::Baseline;
-pub use hear::Heard;
 use jiff::Timestamp;
 pub(crate) use messages::Setback;
 pub use messages::{Action, Fate, Halt, Launch, Move, News, Purpose, Signature, Unit};
+pub use receipts::Heard;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use terrarium_receipt::{

@@ -4,24 +4,24 @@
 //! Those are pure. `scan` drives them, `shelf` writes to the project, and `desk` to the store.
 
 mod choice;
-mod desk;
 mod page;
 mod scan;
 mod settings;
-mod shelf;
+mod state;
+mod suggestion_files;
 mod view;
 mod window;
 
 pub use choice::Dropped;
 pub(crate) use choice::Kind;
-pub use desk::{Desk, Last, Standing, Turn};
 pub use scan::Scan;
 use serde::{Deserialize, Serialize};
+pub use state::{Desk, Last, Standing, Turn};
 use terrarium_receipt::{RunId, Verdict};
 use terrarium_runner::Result;
 pub use window::Event;
 
-use self::{settings::Settings, shelf::Shelf};
+use self::{settings::Settings, suggestion_files::Shelf};
 
 /// While more suggestions than this are waiting, no scan runs.
 pub const MOST_WAITING: usize = 5;

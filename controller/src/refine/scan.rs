@@ -16,13 +16,13 @@ use super::{
     choice::{Sieve, Suggestion, mark},
     page,
     settings::Settings,
-    shelf::Shelf,
+    suggestion_files::Shelf,
     view,
 };
 use crate::{
     citation::Citation,
-    errand::{self, Errand},
     gate::Guard,
+    internal_task::{self, Errand},
 };
 
 /// For each validator, and for the child.
@@ -81,10 +81,10 @@ impl Scan<'_> {
         runner.store.objects().put_tree(&view, Some(snapshot.tree()))?;
         let job = child(view::task(settings, &open, &report.validators, &earlier))?;
         let order = Order { input: view.clone(), ..Order::new(&job, &snapshot)? };
-        let receipt = errand::answer(runner, order, self.cancel, self.observer)?;
+        let receipt = internal_task::answer(runner, order, self.cancel, self.observer)?;
         let result = receipt.result();
         (report.run_id, report.verdict) = (Some(result.run_id), Some(result.verdict));
-        if !errand::is_in_order(&receipt) {
+        if !internal_task::is_in_order(&receipt) {
             return Ok(report.ended(Outcome::Failed, &result.detail));
         }
         let Some(Value::Array(offered)) =
@@ -150,7 +150,8 @@ impl Scan<'_> {
         let (proof, timeout) = (Some(Command::Shell(command.to_owned())), options.timeout.or(Some(TIMEOUT)));
         let options = Options { without_child: true, agent: None, model: None, ..options.clone() };
         let job = Errand { title, proof, timeout, ..Errand::default() }.job(&options, self.runner)?;
-        let receipt = errand::answer(self.runner, Order::new(&job, snapshot)?, self.cancel, self.observer)?;
+        let receipt =
+            internal_task::answer(self.runner, Order::new(&job, snapshot)?, self.cancel, self.observer)?;
         let result = receipt.result();
         if result.verdict == Verdict::Cancelled && self.cancel.signal().is_none() {
             return Err(Error::refused(format!(
