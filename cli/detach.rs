@@ -19,17 +19,17 @@ use crate::exit::Exit;
 const NAME: &str = "terrarium-detached";
 
 /// The copy, before it has let go of the terminal.
-pub(crate) struct Tether(());
+pub(crate) struct PendingDetach(());
 
 pub(crate) enum Side {
     /// The first process, with nothing left to do.
     Done(Exit),
-    Copy(Tether),
+    Copy(PendingDetach),
 }
 
 pub(crate) fn fork_off() -> Result<Side> {
     if std::env::args_os().next().is_some_and(|name| name == NAME) {
-        return Ok(Side::Copy(Tether(())));
+        return Ok(Side::Copy(PendingDetach(())));
     }
     let (mut ready, theirs) = io::pipe().cannot("make a pipe")?;
     let mut command = Command::new("/proc/self/exe");
@@ -47,7 +47,7 @@ pub(crate) fn fork_off() -> Result<Side> {
     Ok(Side::Done(status.code().map_or(Exit::HostFailed, |code| Exit::Relayed(code as u8))))
 }
 
-impl Tether {
+impl PendingDetach {
     /// Leaves the terminal, sends all further output to `log`, and lets the first process exit.
     pub(crate) fn release(self, log: &Path) -> Result<()> {
         let log = File::options().create(true).append(true).open(log).at("write", log)?;

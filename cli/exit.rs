@@ -1,7 +1,7 @@
 //! Exit codes. They are the same in every output mode.
 
 use rustix::process::Signal;
-use terrarium_controller::batch::{Member, Standing};
+use terrarium_controller::batch::{BatchStatus, Member};
 use terrarium_receipt::Verdict;
 use terrarium_runner::ErrorKind;
 
@@ -48,7 +48,7 @@ impl Exit {
     }
 
     /// The same for a batch. It is the host's failure if runs ended in `error` and none was judged.
-    pub(crate) fn of_batch(standing: &Standing) -> Self {
+    pub(crate) fn of_batch(standing: &BatchStatus) -> Self {
         let mut verdicts = Vec::new();
         for run in &standing.runs {
             match run {

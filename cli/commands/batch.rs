@@ -19,7 +19,7 @@ use super::{
     job_flags::{self, JobFlags, RemoteFlags},
 };
 use crate::{
-    detach::{self, Side, Tether},
+    detach::{self, PendingDetach, Side},
     exit::Exit,
     output::{
         self,
@@ -68,15 +68,15 @@ impl Args {
             return Err(Error::input(format!("{} cannot be met by a batch of {count}", self.join))
                 .hint("lower it, or give more tasks"));
         }
-        let tether = match self.detach.then(detach::fork_off).transpose()? {
+        let detaching = match self.detach.then(detach::fork_off).transpose()? {
             Some(Side::Done(exit)) => return Ok(exit),
-            Some(Side::Copy(tether)) => Some(tether),
+            Some(Side::Copy(detaching)) => Some(detaching),
             None => None,
         };
-        session::until_signalled(session, |cancel| self.run_until(session, cancel, tether))
+        session::until_signalled(session, |cancel| self.run_until(session, cancel, detaching))
     }
 
-    fn run_until(self, session: &Session, cancel: &Cancel, tether: Option<Tether>) -> Result<Exit> {
+    fn run_until(self, session: &Session, cancel: &Cancel, detaching: Option<PendingDetach>) -> Result<Exit> {
         let runner = Runner::open(session.host.clone())?;
         let progress = Progress::start(session.quiet);
         let jobs = self.prepare(session, &runner)?;
@@ -106,9 +106,9 @@ impl Args {
 
         let stored = batch.stored().clone();
         let show = || batch_view::show(session, &runner.store, &stored);
-        if let Some(tether) = tether {
+        if let Some(detaching) = detaching {
             if session.json { show().map(drop) } else { output::print(format!("{}\n", stored.id)) }?;
-            tether.release(&runner.store.batch_folder(&stored.id).join("output.log"))?;
+            detaching.release(&runner.store.batch_folder(&stored.id).join("output.log"))?;
         }
         batch.drive(at_once, &Table::start(&stored, session.quiet));
         await_batch(&runner, &stored)?;

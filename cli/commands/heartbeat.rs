@@ -1,5 +1,7 @@
 use serde_json::json;
-use terrarium_controller::heartbeat::{self, Beat, Entry, Loops, LoopsFile, News, Record, Trail};
+use terrarium_controller::heartbeat::{
+    self, Entry, EntryEvent, EntryLog, Execution, Loops, LoopsFile, Record,
+};
 use terrarium_runner::{Error, Result, run::Stream, store::Store};
 
 use crate::{
@@ -74,14 +76,14 @@ fn note(session: &Session, note: &str) {
 }
 
 /// How an entry's latest run went.
-fn standing(trail: Option<&Trail>) -> String {
-    let Some((trail, last)) = trail.and_then(|trail| Some((trail, trail.last()?))) else {
+fn standing(entry_log: Option<&EntryLog>) -> String {
+    let Some((entry_log, last)) = entry_log.and_then(|entry_log| Some((entry_log, entry_log.last()?))) else {
         return "never run".to_owned();
     };
     let started = jiff::tz::TimeZone::system().to_datetime(last.started_at).strftime("%F %T");
     match last.exit_code {
         Some(code) => format!("exit {code}, started {started}"),
-        None if trail.is_running() => format!("running, started {started}"),
+        None if entry_log.is_running() => format!("running, started {started}"),
         None => format!("interrupted, started {started}"),
     }
 }
@@ -103,7 +105,7 @@ fn list(session: &Session, file: &LoopsFile, at: Option<&str>) -> Result<Exit> {
             None if entry.is_due(time) => "due",
             None => "",
         };
-        let last = standing(store.as_ref().map(|store| Trail::of(store, file, entry)).as_ref());
+        let last = standing(store.as_ref().map(|store| EntryLog::of(store, file, entry)).as_ref());
         let schedule = text::clipped(entry.schedule.as_deref().unwrap_or("on demand"), 40);
         [text::line(&entry.name), schedule, mark.to_owned(), last, text::clipped(&entry.run, 50)]
     };
@@ -130,42 +132,43 @@ fn run(session: &Session, file: &LoopsFile, entry: &Entry) -> Result<Exit> {
         _ => output::tell(lines),
     };
     let (mut out, mut err) = (Lines::default(), Lines::default());
-    let beat = heartbeat::beat(&store, file, entry, &cancel, &mut |stream, bytes| {
+    let execution = heartbeat::execute(&store, file, entry, &cancel, &mut |stream, bytes| {
         show(stream, if matches!(stream, Stream::Stdout) { &mut out } else { &mut err }.feed(bytes, ""));
     })?;
     show(Stream::Stdout, out.take(""));
     show(Stream::Stderr, err.take(""));
-    let Beat { record, trouble, .. } = beat.ok_or_else(|| {
+    let Execution { record, trouble, .. } = execution.ok_or_else(|| {
         Error::input(format!("{:?} is already running", entry.name))
             .hint("wait for it to end; `terrarium heartbeat logs` shows its output so far")
     })?;
     trouble.iter().for_each(|error| warn(&error.with_hint()));
     if session.json {
-        output::document(&value(entry, Some(&record), Some(&Trail::of(&store, file, entry))))?;
+        output::document(&value(entry, Some(&record), Some(&EntryLog::of(&store, file, entry))))?;
     }
     Ok(record.exit_code.map_or(Exit::HostFailed, Exit::Relayed))
 }
 
-fn value(entry: &Entry, record: Option<&Record>, trail: Option<&Trail>) -> serde_json::Value {
+fn value(entry: &Entry, record: Option<&Record>, entry_log: Option<&EntryLog>) -> serde_json::Value {
     json!({
         "name": entry.name,
         "startedAt": record.map(|record| record.started_at),
         "finishedAt": record.and_then(|record| record.finished_at),
         "exitCode": record.and_then(|record| record.exit_code),
-        "log": record.and(trail).map(|trail| trail.log_path(0).to_string_lossy().into_owned()),
+        "log": record.and(entry_log).map(|entry_log| entry_log.log_path(0).to_string_lossy().into_owned()),
     })
 }
 
 fn logs(session: &Session, file: &LoopsFile, entry: &Entry, lines: usize) -> Result<Exit> {
-    let trail = Store::existing(&session.host)?.map(|store| Trail::of(&store, file, entry));
-    let lines = trail.as_ref().map(|trail| trail.tail(lines)).transpose()?.unwrap_or_default();
+    let entry_log = Store::existing(&session.host)?.map(|store| EntryLog::of(&store, file, entry));
+    let lines = entry_log.as_ref().map(|entry_log| entry_log.tail(lines)).transpose()?.unwrap_or_default();
     if session.json {
-        let mut value = value(entry, trail.as_ref().and_then(Trail::last).as_ref(), trail.as_ref());
+        let mut value =
+            value(entry, entry_log.as_ref().and_then(EntryLog::last).as_ref(), entry_log.as_ref());
         value["lines"] = json!(lines);
         return output::document(&value).map(|()| Exit::Success);
     }
     output::print(lines.iter().map(|line| text::line(line) + "\n").collect::<String>())?;
-    note(session, &format!("{}: {}", entry.name, standing(trail.as_ref())));
+    note(session, &format!("{}: {}", entry.name, standing(entry_log.as_ref())));
     Ok(Exit::Success)
 }
 
@@ -179,14 +182,14 @@ fn watch(session: &Session, file: &LoopsFile) -> Result<Exit> {
     let mut retired = Vec::new();
     heartbeat::watch(&store, &session.host, file, &cancel, &mut |entry, news| {
         let said = match news {
-            News::Due => "due".to_owned(),
-            News::Skipped => "skipped, as it is still running".to_owned(),
-            News::Failed(error) => return warn(&format!("{}: {}", entry.name, error.with_hint())),
-            News::Ended(beat) => {
-                beat.trouble.iter().for_each(|error| warn(&error.with_hint()));
-                beat.record.exit_code.map_or("ended".to_owned(), |code| format!("exit {code}"))
+            EntryEvent::Due => "due".to_owned(),
+            EntryEvent::Skipped => "skipped, as it is still running".to_owned(),
+            EntryEvent::Failed(error) => return warn(&format!("{}: {}", entry.name, error.with_hint())),
+            EntryEvent::Ended(execution) => {
+                execution.trouble.iter().for_each(|error| warn(&error.with_hint()));
+                execution.record.exit_code.map_or("ended".to_owned(), |code| format!("exit {code}"))
             }
-            News::Retired(loops) => {
+            EntryEvent::Retired(loops) => {
                 let each =
                     loops.iter().map(|(contract, reason)| json!({ "contract": contract, "reason": reason }));
                 retired.push(json!({ "name": entry.name, "loops": each.collect::<Vec<_>>() }));

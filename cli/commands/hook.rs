@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use terrarium_controller::{
     gate::{Gate, Guard, Stop},
-    refine::{self, Desk},
+    refine::{self, RefineState},
 };
 use terrarium_policies::Host;
 use terrarium_runner::{
@@ -96,12 +96,12 @@ fn answer(host: &Host) -> Result<()> {
         return before_tool(host, guard.as_ref(), &event, &cwd);
     }
     let stop = guard.map_or(Ok(Stop::Free), |guard| stop(host, &guard.project))?;
-    let heard = match stop {
+    let refine_event = match stop {
         Stop::SentBack(_) => refine::Event::SentBack,
         _ => refine::Event::Stop { resumed: event.stop_hook_active == true },
     };
     output::print(stop_answer(stop))?;
-    tell_refine(host, &event, heard);
+    tell_refine(host, &event, refine_event);
     Ok(())
 }
 
@@ -112,11 +112,16 @@ fn places(host: &Host, cwd: &Path) -> Vec<PathBuf> {
 }
 
 /// This comes last, as from here on even a panic lets the agent go ahead.
-fn tell_refine(host: &Host, event: &Event, heard: refine::Event) {
+fn tell_refine(host: &Host, event: &Event, refine_event: refine::Event) {
     std::panic::set_hook(Box::new(|_| std::process::exit(0)));
     let places = event.cwd().map(|cwd| places(host, &cwd)).unwrap_or_default();
-    if let Some(desk) = Desk::around(host, &places.iter().map(PathBuf::as_path).collect::<Vec<_>>()) {
-        let _ = super::refine::hear(&desk, host, event.session_id.as_str().unwrap_or_default(), heard);
+    if let Some(state) = RefineState::around(host, &places.iter().map(PathBuf::as_path).collect::<Vec<_>>()) {
+        let _ = super::refine::on_event(
+            &state,
+            host,
+            event.session_id.as_str().unwrap_or_default(),
+            refine_event,
+        );
     }
 }
 

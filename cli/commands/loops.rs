@@ -5,7 +5,7 @@ use std::{
 
 use serde_json::json;
 use terrarium_controller::{
-    driver::{Locking, Loop, Pace, Reins, Report},
+    driver::{Locking, Loop, LoopLease, Pace, Report},
     gate::Guard,
     heartbeat::report_tick,
 };
@@ -57,7 +57,7 @@ enum Action {
         #[arg(long)]
         new: bool,
         #[command(flatten)]
-        away: Away,
+        placement: Placement,
     },
     /// Do one tick and exit, with 75 if the loop goes on
     #[command(after_help = "Example:\n  terrarium loop tick loop.md")]
@@ -67,7 +67,7 @@ enum Action {
         #[command(flatten)]
         job: JobFlags,
         #[command(flatten)]
-        away: Away,
+        placement: Placement,
     },
     /// Go on with a loop that was stopped, or that ended short of its gate
     #[command(
@@ -121,7 +121,7 @@ struct Driving {
 }
 
 #[derive(clap::Args)]
-struct Away {
+struct Placement {
     #[command(flatten)]
     remote: RemoteFlags,
     /// Prove each remote pass again on this host, before it is accepted
@@ -129,7 +129,7 @@ struct Away {
     reprove: bool,
 }
 
-impl Away {
+impl Placement {
     fn place(&self, options: Options) -> Result<Options> {
         self.remote.place(Options { reprove: self.reprove, ..options })
     }
@@ -159,13 +159,13 @@ impl Args {
     pub(crate) fn run(self, session: &Session) -> Result<Exit> {
         let runner = || Runner::open(session.host.clone());
         match self.action {
-            Action::Run { driving, job, new, away } => {
-                driving.drive(session, Intent::Run { job, new }, &away)
+            Action::Run { driving, job, new, placement } => {
+                driving.drive(session, Intent::Run { job, new }, &placement)
             }
             Action::Resume { driving, note, remote } => {
-                driving.drive(session, Intent::Resume { note }, &Away { remote, reprove: false })
+                driving.drive(session, Intent::Resume { note }, &Placement { remote, reprove: false })
             }
-            Action::Tick { name, job, away } => tick(session, &runner()?, &name, job, &away),
+            Action::Tick { name, job, placement } => tick(session, &runner()?, &name, job, &placement),
             Action::Stop(name) => stop(session, &runner()?, &name),
             Action::Status(name) => status(session, &runner()?, &name),
             Action::List => list(session),
@@ -197,48 +197,48 @@ impl Name {
 }
 
 impl Driving {
-    fn drive(self, session: &Session, intent: Intent, away: &Away) -> Result<Exit> {
-        let tether = match self.detach.then(detach::fork_off).transpose()? {
+    fn drive(self, session: &Session, intent: Intent, placement: &Placement) -> Result<Exit> {
+        let detaching = match self.detach.then(detach::fork_off).transpose()? {
             Some(Side::Done(exit)) => return Ok(exit),
-            Some(Side::Copy(tether)) => Some(tether),
+            Some(Side::Copy(detaching)) => Some(detaching),
             None => None,
         };
         let cancel = session::cancel_on_signals()?;
         let default = Path::new(if self.detach { "/dev/null" } else { "receipt.json" });
         let out = OutFile::check(self.out.as_deref().unwrap_or(default), session.json)?;
-        out.heed_gate(None, &session.host)?.clear()?;
+        out.check_gate(None, &session.host)?.clear()?;
         let runner = Runner::open(session.host.clone())?;
         let progress = Progress::start(session.quiet || self.detach);
-        away.remote.connect(&runner)?;
-        let options = |job: JobFlags| away.place(job.options(session, out.path()));
+        placement.remote.connect(&runner)?;
+        let options = |job: JobFlags| placement.place(job.options(session, out.path()));
         let (stored, resume) = self.choose(&runner, intent, &options, &cancel, &progress)?;
-        let reins = Reins::take(&runner, &stored.id, false)?.ok_or_else(|| busy(&stored))?;
+        let lease = LoopLease::take(&runner, &stored.id, false)?.ok_or_else(|| busy(&stored))?;
         let mut this = Loop::open(&runner, &stored.id)?;
-        away.check(&this)?;
+        placement.check(&this)?;
         if self.apply {
             // The write would be refused in any case. Saying so now keeps even the receipt out of the project.
             Guard::let_write(Some(&runner.store), &runner.host, &this.source())?;
         }
         warn_of_edits(session, &this);
         if let Some(note) = resume.filter(|_| ending(this.stored()) != Some(Ending::GateMet)) {
-            this.resume(&reins, note, self.max_ticks)?;
+            this.resume(&lease, note, self.max_ticks)?;
         }
         let mut progress = progress;
-        if let Some(tether) = tether.filter(|_| this.stored().ended.is_none()) {
+        if let Some(detaching) = detaching.filter(|_| this.stored().ended.is_none()) {
             if session.json {
-                output::document(&this.standing())
+                output::document(&this.current_report())
             } else {
                 output::print(format!("{}\n", stored.id))
             }?;
-            tether.release(&runner.store.loop_folder(&stored.id).join("output.log"))?;
+            detaching.release(&runner.store.loop_folder(&stored.id).join("output.log"))?;
             progress = Progress::start(session.quiet);
         }
         let is_watched =
             !self.yes && !session.quiet && std::io::stdin().is_terminal() && std::io::stderr().is_terminal();
         let pace = Pace::ToTheEnd { countdown: if is_watched { COUNTDOWN } else { 0 } };
         let report = Report::of_ended(this.stored())?
-            .map_or_else(|| this.drive(&reins, pace, &cancel, &progress), Ok)?;
-        drop((progress, reins));
+            .map_or_else(|| this.drive(&lease, pace, &cancel, &progress), Ok)?;
+        drop((progress, lease));
         let Some(closing) = report.run_id else { return show(session, &report) };
         let finished = read_verified(&runner, closing)?;
         let source = this.source();
@@ -282,9 +282,9 @@ impl Driving {
                 note_unused(&job, progress);
                 return Ok((old.clone(), raises_budget.then_some(None)));
             }
-            let reins = Reins::take(runner, &old.id, false)?.ok_or_else(|| busy(old))?;
+            let lease = LoopLease::take(runner, &old.id, false)?.ok_or_else(|| busy(old))?;
             if old.ended.is_none() {
-                Loop::open(runner, &old.id)?.stop(&reins, progress)?;
+                Loop::open(runner, &old.id)?.stop(&lease, progress)?;
             }
         }
         let (options, previous) = (options(job)?, latest.as_ref().map(|old| old.id.as_str()));
@@ -356,14 +356,20 @@ fn show(session: &Session, report: &Report) -> Result<Exit> {
     Ok(exit(report))
 }
 
-fn tick(session: &Session, runner: &Runner, name: &Name, job: JobFlags, away: &Away) -> Result<Exit> {
+fn tick(
+    session: &Session,
+    runner: &Runner,
+    name: &Name,
+    job: JobFlags,
+    placement: &Placement,
+) -> Result<Exit> {
     let (cancel, progress) = (session::cancel_on_signals()?, Progress::start(session.quiet));
     let (path, latest) =
         name.find(&runner.store).inspect_err(|_| report_tick(&session.host, &name.name, None))?;
     // To a heartbeat, a tick that fails from here on is one whose loop goes on.
     report_tick(&session.host, &path, None);
     if latest.as_ref().is_none_or(|stored| stored.ended.is_none()) {
-        away.remote.connect(runner)?;
+        placement.remote.connect(runner)?;
     }
     let stored = match latest {
         Some(stored) => {
@@ -371,25 +377,25 @@ fn tick(session: &Session, runner: &Runner, name: &Name, job: JobFlags, away: &A
             stored
         }
         None => {
-            let options = away.place(job.options(session, None))?;
+            let options = placement.place(job.options(session, None))?;
             Locking { runner, path: &path, options: &options, max_ticks: None, previous: None }
                 .lock(&cancel, &progress)?
         }
     };
-    let reins = Reins::take(runner, &stored.id, false)?;
+    let lease = LoopLease::take(runner, &stored.id, false)?;
     let mut this = Loop::open(runner, &stored.id)?;
-    away.check(&this)?;
+    placement.check(&this)?;
     warn_of_edits(session, &this);
-    let report = match (Report::of_ended(this.stored())?, &reins) {
+    let report = match (Report::of_ended(this.stored())?, &lease) {
         (Some(report), _) => {
             // No exit 0 rests on the database alone.
             report.run_id.map(|id| Verifier::stored(&runner.store, &runner.host, id)).transpose()?;
             report
         }
-        (None, Some(reins)) => this.drive(reins, Pace::OneTick, &cancel, &progress)?,
+        (None, Some(lease)) => this.drive(lease, Pace::OneTick, &cancel, &progress)?,
         (None, None) => {
             progress.note("another process is in the middle of a tick");
-            this.standing()
+            this.current_report()
         }
     };
     drop(progress);
@@ -401,17 +407,17 @@ fn tick(session: &Session, runner: &Runner, name: &Name, job: JobFlags, away: &A
 
 fn stop(session: &Session, runner: &Runner, name: &Name) -> Result<Exit> {
     let id = name.existing(&runner.store)?.id;
-    let reins = loop {
-        // A driver that has only just begun has no bell yet.
-        let has_rung = Doorbell::ring(&runner.store.loop_folder(&id));
-        match Reins::take(runner, &id, has_rung)? {
-            Some(reins) => break reins,
+    let lease = loop {
+        // A driver that has only just begun does not listen yet.
+        let was_told = Doorbell::ring(&runner.store.loop_folder(&id));
+        match LoopLease::take(runner, &id, was_told)? {
+            Some(lease) => break lease,
             None => std::thread::sleep(std::time::Duration::from_millis(20)),
         }
     };
     let report = match Report::of_ended(&runner.store.find_loop(&id)?)? {
         Some(report) => report,
-        None => Loop::open(runner, &id)?.stop(&reins, &Progress::start(true))?,
+        None => Loop::open(runner, &id)?.stop(&lease, &Progress::start(true))?,
     };
     show(session, &report).map(|_| Exit::Success)
 }
@@ -423,7 +429,7 @@ fn status(session: &Session, runner: &Runner, name: &Name) -> Result<Exit> {
     }
     let this = Loop::open(runner, &stored.id)?;
     warn_of_edits(session, &this);
-    show(session, &this.standing())?;
+    show(session, &this.current_report())?;
     if !session.json && !Doorbell::is_answered(&runner.store.loop_folder(&stored.id)) {
         output::tell(
             "note: no process is driving it; `loop run`, `loop resume` and `loop tick` go on from here\n",

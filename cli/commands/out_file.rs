@@ -64,7 +64,7 @@ impl OutFile {
     }
 
     /// Refuses if there is an earlier receipt, in a project where nothing may be written.
-    pub(crate) fn heed_gate(&self, store: Option<&Store>, host: &Host) -> Result<&Self> {
+    pub(crate) fn check_gate(&self, store: Option<&Store>, host: &Host) -> Result<&Self> {
         let earlier = self.path().and_then(|path| path.canonicalize().ok());
         earlier.map_or(Ok(()), |path| Guard::let_write(store, host, &path)).map(|()| self)
     }

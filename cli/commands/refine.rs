@@ -5,7 +5,9 @@ use std::{
 };
 
 use serde_json::json;
-use terrarium_controller::refine::{Desk, Event, MOST_WAITING, Outcome, Report, Scan, Standing, Status};
+use terrarium_controller::refine::{
+    Event, MOST_WAITING, Outcome, RefineState, Report, Scan, ScanFlags, Status,
+};
 use terrarium_policies::{Host, Policy};
 use terrarium_receipt::Verdict;
 use terrarium_runner::{
@@ -17,7 +19,7 @@ use terrarium_runner::{
 
 use super::{gc, job_flags::TierFlag};
 use crate::{
-    detach::{self, Side, Tether},
+    detach::{self, PendingDetach, Side},
     exit::Exit,
     output::{self, Paint, progress::Progress, summary::Sheet},
     session::{self, Session},
@@ -83,33 +85,33 @@ impl Args {
         let project = resolve_source(None, &options, &session.host)?;
         // From a folder of a project that is not in git, the hook finds that project, and so does this.
         let is_plain = self.source.is_none() && !project.join(".git").exists();
-        let around = is_plain.then(|| Desk::around(&session.host, &[&project])).flatten();
-        let desk = around.map_or_else(|| Desk::of(&session.host, &project), Ok)?;
+        let around = is_plain.then(|| RefineState::around(&session.host, &[&project])).flatten();
+        let state = around.map_or_else(|| RefineState::of(&session.host, &project), Ok)?;
         let has_agent = || Ok::<_, Error>(self.agent.is_some() || default_agent(&session.host)?.is_some());
         match self.action {
             None | Some(Action::On) if !has_agent()? => {
                 return Err(Error::input("refine has no agent to run").hint(NO_AGENT));
             }
             None => {
-                let tether = match self.detach.then(detach::fork_off).transpose()? {
+                let detaching = match self.detach.then(detach::fork_off).transpose()? {
                     Some(Side::Done(exit)) => return Ok(exit),
-                    Some(Side::Copy(tether)) => Some(tether),
+                    Some(Side::Copy(detaching)) => Some(detaching),
                     None => None,
                 };
                 return session::until_signalled(session, |cancel| {
-                    scan(session, &desk, options, tether, cancel)
+                    scan(session, &state, options, detaching, cancel)
                 });
             }
             Some(Action::On) => {
-                Status::of(&desk)?;
-                let standing = self.standing(session)?;
+                Status::of(&state)?;
+                let flags = self.scan_flags(session)?;
                 session.store()?;
-                desk.turn_on(&standing)?;
+                state.turn_on(&flags)?;
             }
             Some(Action::Off) => {
                 // Bad settings must not keep the user from turning it off, or make it look as if they had.
-                desk.turn_off()?;
-                let project = desk.project.to_string_lossy();
+                state.turn_off()?;
+                let project = state.project.to_string_lossy();
                 match session.json {
                     true => output::document(&json!({ "source": project, "on": false }))?,
                     false => output::print("refine is off\n")?,
@@ -118,11 +120,11 @@ impl Args {
             }
             Some(Action::Status) => {}
         }
-        show_status(&Status::of(&desk)?, session).map(|()| Exit::Success)
+        show_status(&Status::of(&state)?, session).map(|()| Exit::Success)
     }
 
     /// A hook has the agent's environment and folder, which may not be those of this shell.
-    fn standing(&self, session: &Session) -> Result<Standing> {
+    fn scan_flags(&self, session: &Session) -> Result<ScanFlags> {
         let from_env = session.host.var("TERRARIUM_AGENT").map(|agent| agent.to_string_lossy().into_owned());
         let agent = self.agent.clone().or(from_env.filter(|agent| !agent.trim().is_empty()));
         let mut policy = self.policy.clone();
@@ -135,38 +137,39 @@ impl Args {
         let given =
             [("agent", &agent), ("model", &self.model), ("timeout", &self.timeout), ("policy", &policy)];
         let flags = given.iter().filter_map(|(name, value)| Some(format!("--{name}={}", value.as_ref()?)));
-        Ok(Standing { flags: flags.collect() })
+        Ok(ScanFlags { flags: flags.collect() })
     }
 }
 
 /// Notes a hook's event, and starts a scan in the background if one is due.
-pub(super) fn hear(desk: &Desk, host: &Host, session: &str, event: Event) -> Result<()> {
-    let Some(Standing { flags }) = desk.hear(host, session, event)? else { return Ok(()) };
-    let log = File::create(desk.log()).at("write", &desk.log())?;
+pub(super) fn on_event(state: &RefineState, host: &Host, session: &str, event: Event) -> Result<()> {
+    let Some(ScanFlags { flags }) = state.on_event(host, session, event)? else { return Ok(()) };
+    let log = File::create(state.log()).at("write", &state.log())?;
     let mut command = Command::new("/proc/self/exe");
-    command.args(["refine", "--detach", "--quiet", "--source=."]).args(flags).current_dir(&desk.project);
+    command.args(["refine", "--detach", "--quiet", "--source=."]).args(flags).current_dir(&state.project);
     // The agent waits for whatever holds the hook's own streams.
     command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(log).status().cannot("start a scan").map(drop)
 }
 
 fn scan(
     session: &Session,
-    desk: &Desk,
+    state: &RefineState,
     options: Options,
-    tether: Option<Tether>,
+    detaching: Option<PendingDetach>,
     cancel: &Cancel,
 ) -> Result<Exit> {
     let runner = Runner::open(session.host.clone())?;
-    let turn = desk.begin()?;
-    if let Some(tether) = tether {
+    let lease = state.begin()?;
+    if let Some(detaching) = detaching {
         match session.json {
             true => output::document(&json!({ "scanning": true }))?,
             false => output::print("scanning; `terrarium refine status` shows the result\n")?,
         }
-        tether.release(&desk.log())?;
+        detaching.release(&state.log())?;
     }
     let progress = Progress::start(session.quiet);
-    let report = Scan { runner: &runner, desk, turn, options, cancel, observer: &progress }.run();
+    let report =
+        Scan { runner: &runner, desk: state, turn: lease, options, cancel, observer: &progress }.run();
     drop(progress);
     let report = report?;
     if session.json {

@@ -75,7 +75,7 @@ impl Args {
             }
             _ => OutFile::check(path, session.json)?,
         };
-        out.heed_gate(None, &session.host)?;
+        out.check_gate(None, &session.host)?;
         Ok(out)
     }
 }

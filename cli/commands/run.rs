@@ -19,7 +19,7 @@ use super::{
     wait,
 };
 use crate::{
-    detach::{self, Side, Tether},
+    detach::{self, PendingDetach, Side},
     exit::Exit,
     output::{self, Paint, progress::Progress, summary},
     session::{self, Ended, Session},
@@ -69,24 +69,24 @@ pub(crate) struct Args {
 
 impl Args {
     pub(crate) fn run(self, session: &Session) -> Result<Exit> {
-        let tether = match self.detach.then(detach::fork_off).transpose()? {
+        let detaching = match self.detach.then(detach::fork_off).transpose()? {
             Some(Side::Done(exit)) => return Ok(exit),
-            Some(Side::Copy(tether)) => Some(tether),
+            Some(Side::Copy(detaching)) => Some(detaching),
             None => {
                 terrarium_runner::sandbox::warm_up(self.job.tier(), &session.host);
                 None
             }
         };
-        session::until_signalled(session, |cancel| self.run_until(session, cancel, tether))
+        session::until_signalled(session, |cancel| self.run_until(session, cancel, detaching))
     }
 
-    fn run_until(self, session: &Session, cancel: &Cancel, tether: Option<Tether>) -> Result<Exit> {
+    fn run_until(self, session: &Session, cancel: &Cancel, detaching: Option<PendingDetach>) -> Result<Exit> {
         let out = if self.detach { OutFile::Nowhere } else { OutFile::check(&self.out, session.json)? };
         // The draft may be named by the very file that is about to go.
         let draft = self.from.as_ref().map(|name| session.find_draft(&session.store()?, name)).transpose();
         let store = Store::existing(&session.host);
         if !self.dry_run {
-            out.heed_gate(store.as_ref().ok().and_then(Option::as_ref), &session.host)?.clear()?;
+            out.check_gate(store.as_ref().ok().and_then(Option::as_ref), &session.host)?.clear()?;
         }
         let (draft, given) = (draft?, self.given()?);
         let store = store?.map_or_else(|| Store::open(&session.host), Ok)?;
@@ -145,10 +145,10 @@ impl Args {
             // Of callers that race with one key, one stores its ticket.
             Err(error) => return repeat(first_run()?.ok_or(error)?, progress),
         };
-        let exit = if let Some(tether) = tether {
+        let exit = if let Some(detaching) = detaching {
             drop(progress);
             announce(session, &runner.store.find_run(&begun.id().to_string())?)?;
-            tether.release(&runner.store.run_folder(begun.id()).join("output.log"))?;
+            detaching.release(&runner.store.run_folder(begun.id()).join("output.log"))?;
             begun.finish(cancel, &Unobserved).map(|_| Exit::Success)?
         } else {
             let finished = begun.finish(cancel, &progress)?;

@@ -9,7 +9,7 @@ use std::{
 
 use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::{Value, json};
-use terrarium_controller::batch::{Audience, Member, Standing};
+use terrarium_controller::batch::{BatchObserver, BatchStatus, Member};
 use terrarium_receipt::{RunId, RunResult, Verdict, VerifiedReceipt};
 use terrarium_runner::{
     Error, Result,
@@ -22,8 +22,8 @@ use crate::session::Session;
 const MOST_LIVE_ROWS: usize = 12;
 
 /// Prints where a batch stands.
-pub(crate) fn show(session: &Session, store: &Store, batch: &StoredBatch) -> Result<Standing> {
-    let standing = Standing::of(batch, store, &session.host)?;
+pub(crate) fn show(session: &Session, store: &Store, batch: &StoredBatch) -> Result<BatchStatus> {
+    let standing = BatchStatus::of(batch, store, &session.host)?;
     if session.json {
         let runs: Vec<_> = standing.runs.iter().map(|run| value(run, store)).collect();
         super::document(&json!({
@@ -128,7 +128,7 @@ impl Table {
     }
 }
 
-impl Audience for Table {
+impl BatchObserver for Table {
     fn started(&self, run: &RunResult) {
         self.update(|tally| drop(tally.running.insert(run.run_id, text::clipped(&run.task.title, 24))));
     }

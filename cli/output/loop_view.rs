@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use terrarium_controller::{
-    driver::{Audience, Report},
+    driver::{LoopObserver, Report},
     machine::{Fate, Machine, Purpose, Unit},
 };
 use terrarium_receipt::{Ending, VerifiedReceipt};
@@ -18,7 +18,7 @@ use super::{
 
 const MOST_ROWS: usize = 12;
 
-impl Audience for Progress {
+impl LoopObserver for Progress {
     fn launching(&self, machine: &Machine, purpose: Purpose) -> Box<dyn Observer + Send + '_> {
         if let Purpose::Work(_) = purpose {
             let heading = format!("tick {}: {}", machine.ticks() + 1, subject(machine, purpose));
@@ -29,7 +29,7 @@ impl Audience for Progress {
         Box::new(self.lane(if is_step { format!("{} ", subject(machine, purpose)) } else { String::new() }))
     }
 
-    fn heard(&self, machine: &Machine, purpose: Purpose, receipt: &VerifiedReceipt) {
+    fn on_receipt(&self, machine: &Machine, purpose: Purpose, receipt: &VerifiedReceipt) {
         let (result, paint) = (receipt.result(), Paint::stderr());
         let verdict = summary::verdict(result.verdict, result.reason, paint);
         let outcome = match purpose {
@@ -43,7 +43,7 @@ impl Audience for Progress {
         };
         let id = paint.faint(&summary::short_id(result.run_id));
         let mut lines = format!("  {}: {outcome} {id}\n", subject(machine, purpose));
-        for (unit, fate) in &machine.news().fates {
+        for (unit, fate) in &machine.last_effects().fates {
             let is_own = purpose == Purpose::Work(*unit);
             let fate = match fate {
                 Fate::Accepted => paint.good("accepted"),
@@ -87,7 +87,8 @@ fn subject(machine: &Machine, purpose: Purpose) -> String {
                 Unit::Step(_) => format!("the proof of {}", name(unit)),
                 _ => "the contract's check".to_owned(),
             };
-            let whose = machine.news().candidate.map(|unit| format!(", with the changes of {}", name(unit)));
+            let whose =
+                machine.last_effects().candidate.map(|unit| format!(", with the changes of {}", name(unit)));
             proof + &whose.unwrap_or_default()
         }
     }

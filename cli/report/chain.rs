@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use terrarium_controller::{
-    driver::Turn,
+    driver::HistoryEntry,
     machine::{Fate, Purpose, Unit},
 };
 use terrarium_receipt::RunId;
@@ -17,7 +17,7 @@ use crate::output::text;
 const ACCEPTED: Mark = Tone::Good.says("accepted");
 const REJECTED: Mark = Tone::Bad.says("rejected");
 
-pub(super) struct Step {
+pub(super) struct ChainRow {
     pub(super) run: Option<RunId>,
     pub(super) mark: Mark,
     pub(super) name: String,
@@ -25,7 +25,7 @@ pub(super) struct Step {
 }
 
 /// In the order in which they were started. Without the journal, a rejection has only its run's reason.
-pub(super) fn steps(case: &Case) -> Vec<Step> {
+pub(super) fn steps(case: &Case) -> Vec<ChainRow> {
     let runs: HashMap<_, _> = case.runs.iter().map(|run| (run.id, run)).collect();
     let step = |id: Option<RunId>, name: &str, mark, why: String| {
         let run = runs.get(&id);
@@ -36,7 +36,7 @@ pub(super) fn steps(case: &Case) -> Vec<Step> {
             }
             None => (mark, why),
         };
-        Step { run: id, mark, name: text::clipped(name, 120), why: text::clipped(&why, 400) }
+        ChainRow { run: id, mark, name: text::clipped(name, 120), why: text::clipped(&why, 400) }
     };
     let turns = case.history().into_iter().flat_map(|history| &history.turns);
     let mut steps: Vec<_> = turns
@@ -65,7 +65,7 @@ pub(super) fn steps(case: &Case) -> Vec<Step> {
     steps
 }
 
-fn fate(turn: &Turn, run: Option<&Run>) -> (Mark, String) {
+fn fate(turn: &HistoryEntry, run: Option<&Run>) -> (Mark, String) {
     let is_going = run.is_some_and(|run| run.result().is_none());
     let mut mark = run.filter(|_| is_going).map_or(Tone::Plain.says("not accepted"), Run::mark);
     let mut words = Vec::new();
@@ -89,7 +89,7 @@ fn fate(turn: &Turn, run: Option<&Run>) -> (Mark, String) {
 
 /// What each run of a loop was for.
 pub(super) fn names(case: &Case) -> HashMap<RunId, String> {
-    let name = |Turn { ticket, purpose, name, .. }: &Turn| {
+    let name = |HistoryEntry { ticket, purpose, name, .. }: &HistoryEntry| {
         let name = match purpose {
             Purpose::Gate | Purpose::Watch => "the gate".to_owned(),
             Purpose::Screen => "the second opinion".to_owned(),

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 use terrarium_controller::{
-    batch::Standing,
+    batch::BatchStatus,
     driver::{History, Report},
 };
 use terrarium_receipt::{Check, Link, LoopRecord, RunId, RunResult, Status, Ticket, record::Command};
@@ -140,7 +140,7 @@ impl Gatherer<'_> {
             return self.stored_loop(&store.find_loop(name)?);
         }
         if let Some(batch) = self.session.find_batch(store, name)? {
-            let ok = Standing::of(&batch, store, &self.session.host)?.ok;
+            let ok = BatchStatus::of(&batch, store, &self.session.host)?.ok;
             let runs = batch.tickets.iter().map(|ticket| self.stored(ticket.run_id, Some(ticket)));
             let (runs, kind) = (runs.collect::<Result<_>>()?, Kind::Batch { join: batch.join, ok });
             return Ok(Case { kind, id: batch.id, runs, ..Case::default() });

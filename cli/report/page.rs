@@ -10,7 +10,7 @@ use terrarium_runner::store::Store;
 use super::{
     Fact, Finding, Mark, Tone,
     body::{self, Program},
-    chain::{self, Step},
+    chain::{self, ChainRow},
     counted,
     excerpt::Diff,
     facts,
@@ -39,7 +39,7 @@ pub(super) struct Page {
     why: String,
     remarks: Vec<Fact>,
     figures: Vec<Fact>,
-    steps: Vec<Step>,
+    steps: Vec<ChainRow>,
     steps_cut: usize,
     timeline: Option<Timeline>,
     programs: Vec<Program>,

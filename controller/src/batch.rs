@@ -21,7 +21,7 @@ use crate::{
 };
 
 /// Whoever is watching a batch.
-pub trait Audience: Sync {
+pub trait BatchObserver: Sync {
     fn started(&self, run: &RunResult);
     fn ended(&self, run: RunId, receipt: &Result<VerifiedReceipt>);
 }
@@ -66,7 +66,7 @@ impl<'a> Batch<'a> {
     }
 
     /// Runs `jobs` at a time, in order, until the join is decided, and cancels the rest.
-    pub fn drive(self, jobs: usize, audience: &dyn Audience) {
+    pub fn drive(self, jobs: usize, observer: &dyn BatchObserver) {
         let Self { runner, stored, rule, queue, stop, _alive, _bell } = self;
         let join = Mutex::new(Join::new(rule, &stored.tickets));
         let queue = Mutex::new(queue.into_iter());
@@ -74,7 +74,7 @@ impl<'a> Batch<'a> {
         let work = || {
             while let Some(run) = next() {
                 let ticket = run.result().ticket();
-                let finished = catch_panic(|| finish(runner, run, &stop, audience)).unwrap_or_else(|panic| {
+                let finished = catch_panic(|| finish(runner, run, &stop, observer)).unwrap_or_else(|panic| {
                     // Nothing else would sign the run while this batch is alive.
                     runner.cancel_run(ticket.run_id).and(Err(panic))
                 });
@@ -83,14 +83,14 @@ impl<'a> Batch<'a> {
                 });
                 let mut join = join.lock().unwrap_or_else(PoisonError::into_inner);
                 match &receipt {
-                    Ok(receipt) => join.hear(receipt),
+                    Ok(receipt) => join.on_receipt(receipt),
                     Err(_) => join.lose(ticket.run_id),
                 }
                 if join.outcome().is_some() {
                     stop.cancel(Signal::TERM);
                 }
                 drop(join);
-                audience.ended(ticket.run_id, &receipt);
+                observer.ended(ticket.run_id, &receipt);
             }
         };
         thread::scope(|scope| {
@@ -104,12 +104,12 @@ impl<'a> Batch<'a> {
 }
 
 /// Takes one run to its receipt.
-fn finish(runner: &Runner, run: Queued<'_>, stop: &Cancel, audience: &dyn Audience) -> Result<()> {
+fn finish(runner: &Runner, run: Queued<'_>, stop: &Cancel, observer: &dyn BatchObserver) -> Result<()> {
     let id = run.id();
     if stop.signal().is_some() {
         return runner.cancel_run(id);
     }
-    audience.started(run.result());
+    observer.started(run.result());
     match run.start()? {
         Some(begun) => begun.finish(stop, &Unobserved).map(drop),
         None => runner.await_run(id),
@@ -144,7 +144,7 @@ pub enum Member {
 }
 
 /// Where a batch stands.
-pub struct Standing {
+pub struct BatchStatus {
     /// In the order given.
     pub runs: Vec<Member>,
     /// Whether the join succeeded, once every run has ended.
@@ -152,7 +152,7 @@ pub struct Standing {
     pub winners: Vec<RunId>,
 }
 
-impl Standing {
+impl BatchStatus {
     /// Verifies every receipt, and plays them through the join in the order of their signed times.
     pub fn of(batch: &StoredBatch, store: &Store, host: &terrarium_policies::Host) -> Result<Self> {
         let mut verifier = Verifier::local(store, host)?;
@@ -177,7 +177,13 @@ impl Standing {
             }
         }
         receipts.sort_by_key(|receipt| receipt.result().finished_at);
-        receipts.into_iter().for_each(|receipt| join.hear(receipt));
+        receipts.into_iter().for_each(|receipt| join.on_receipt(receipt));
         Ok(Self { ok: join.outcome(), winners: join.winners().to_vec(), runs })
     }
 }
+
+#[deprecated(note = "renamed to `BatchStatus`")]
+pub type Standing = BatchStatus;
+
+#[deprecated(note = "renamed to `BatchObserver`")]
+pub use self::BatchObserver as Audience;

@@ -20,7 +20,7 @@ pub enum State {
 
 /// What someone wants to do. `gate off` is not here, as every state allows it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Step {
+pub(crate) enum Operation {
     Arm,
     Propose,
     Lock,
@@ -63,16 +63,16 @@ impl State {
         }
     }
 
-    pub(crate) fn allows(self, step: Step) -> Result<()> {
+    pub(crate) fn allows(self, operation: Operation) -> Result<()> {
         let refuse =
             |why: &str| Err(Error::input(format!("the gate is {}, {why}", self.name())).hint(self.next()));
-        match (self, step) {
+        match (self, operation) {
             (Self::Damaged, _) => Err(Error::untrusted("the gate is damaged").hint(self.next())),
-            (_, Step::Lock | Step::Stop) | (Self::Off, Step::Arm | Step::Spawn) => Ok(()),
-            (Self::Armed, Step::Arm | Step::Propose) => Ok(()),
-            (Self::Armed, Step::Spawn) => refuse("so no child starts"),
+            (_, Operation::Lock | Operation::Stop) | (Self::Off, Operation::Arm | Operation::Spawn) => Ok(()),
+            (Self::Armed, Operation::Arm | Operation::Propose) => Ok(()),
+            (Self::Armed, Operation::Spawn) => refuse("so no child starts"),
             (Self::Off | Self::Armed, _) => refuse("and no contract is locked"),
-            (Self::Driving | Self::Gated, Step::Arm) => refuse("and arming it would drop its lock"),
+            (Self::Driving | Self::Gated, Operation::Arm) => refuse("and arming it would drop its lock"),
             (Self::Driving | Self::Gated, _) => Ok(()),
         }
     }
@@ -80,10 +80,10 @@ impl State {
 
 #[cfg(test)]
 mod tests {
-    use super::{State::*, Step::*, *};
+    use super::{Operation::*, State::*, *};
 
     #[test]
-    fn each_state_allows_its_own_steps() {
+    fn each_state_allows_its_own_operations() {
         let locked = vec![Propose, Lock, Spawn, Accept, Check, Stop];
         let table = [
             (Off, vec![Arm, Lock, Spawn, Stop]),
@@ -93,8 +93,11 @@ mod tests {
             (Damaged, vec![]),
         ];
         for (state, expected) in table {
-            let steps = [Arm, Propose, Lock, Spawn, Accept, Check, Stop].into_iter();
-            assert_eq!(steps.filter(|step| state.allows(*step).is_ok()).collect::<Vec<_>>(), expected);
+            let operations = [Arm, Propose, Lock, Spawn, Accept, Check, Stop].into_iter();
+            assert_eq!(
+                operations.filter(|operation| state.allows(*operation).is_ok()).collect::<Vec<_>>(),
+                expected
+            );
         }
     }
 

@@ -13,7 +13,7 @@ use terrarium_runner::{
 };
 
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Errand {
+pub(crate) struct InternalTask {
     pub(crate) title: String,
     /// It is never parsed, so nothing that it quotes can set a key or a proof.
     pub(crate) body: String,
@@ -24,7 +24,7 @@ pub(crate) struct Errand {
     pub(crate) may_write: bool,
 }
 
-impl Errand {
+impl InternalTask {
     /// `options` name the agent and the model. A gate that is on has its say, as over any child.
     pub(crate) fn job(self, options: &Options, runner: &Runner) -> Result<Job> {
         let Self { title, body, max_turns, timeout, proof, may_write } = self;
@@ -49,7 +49,7 @@ impl Errand {
 }
 
 /// Runs `order`, reads its receipt back from disk against the ticket, and consumes it.
-pub(crate) fn answer(
+pub(crate) fn run_and_consume(
     runner: &Runner,
     order: Order<'_>,
     cancel: &Cancel,
@@ -66,6 +66,6 @@ pub(crate) fn answer(
 }
 
 /// Whether the child kept to its rules and its claim correlates, so that its handoff may be read.
-pub(crate) fn is_in_order(receipt: &VerifiedReceipt) -> bool {
+pub(crate) fn kept_its_rules(receipt: &VerifiedReceipt) -> bool {
     matches!(receipt.result().verdict, Verdict::Passed | Verdict::Unproven)
 }

@@ -68,11 +68,16 @@ impl Join {
     }
 
     /// Counts a receipt, if it is the first answer to one of the tickets.
-    pub fn hear(&mut self, receipt: &VerifiedReceipt) {
+    pub fn on_receipt(&mut self, receipt: &VerifiedReceipt) {
         let result = receipt.result();
         if self.open.get(&result.run_id) == Some(&result.ticket()) {
             self.close(result.run_id, Some(result.verdict));
         }
+    }
+
+    #[deprecated(note = "renamed to `on_receipt`")]
+    pub fn hear(&mut self, receipt: &VerifiedReceipt) {
+        self.on_receipt(receipt);
     }
 
     /// A run has ended with no receipt that can be trusted.
@@ -85,7 +90,7 @@ impl Join {
         self.outcome
     }
 
-    /// The runs whose passes were counted, in the order heard.
+    /// The runs whose passes were counted, in the order in which they came.
     pub(crate) fn winners(&self) -> &[RunId] {
         &self.winners
     }

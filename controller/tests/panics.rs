@@ -5,8 +5,8 @@
 use std::{fs, sync::mpsc, thread, time::Duration};
 
 use terrarium_controller::{
-    batch::{self, Batch, Standing},
-    driver::{self, Locking, Loop, Pace, Reins},
+    batch::{self, Batch, BatchStatus},
+    driver::{self, Locking, Loop, LoopLease, Pace},
     join::Rule,
     machine::{Machine, Purpose},
 };
@@ -59,7 +59,7 @@ impl Observer for Panicking {
     }
 }
 
-impl batch::Audience for Panicking {
+impl batch::BatchObserver for Panicking {
     fn started(&self, _: &RunResult) {
         panic!("this panic is part of the test");
     }
@@ -73,7 +73,7 @@ struct Watcher {
     panics_in_workers: bool,
 }
 
-impl driver::Audience for Watcher {
+impl driver::LoopObserver for Watcher {
     fn launching(&self, _: &Machine, purpose: Purpose) -> Box<dyn Observer + Send + '_> {
         if self.panics_in_workers && matches!(purpose, Purpose::Work(_)) {
             Box::new(Panicking)
@@ -82,7 +82,7 @@ impl driver::Audience for Watcher {
         }
     }
 
-    fn heard(&self, _: &Machine, _: Purpose, _: &VerifiedReceipt) {}
+    fn on_receipt(&self, _: &Machine, _: Purpose, _: &VerifiedReceipt) {}
 
     fn waiting(&self, _: Duration) {}
 }
@@ -92,7 +92,7 @@ fn a_loop_ends_as_an_error_and_can_be_resumed(runner: &Runner, options: &Options
     let path = options.cwd.join("task.md");
     let locking = Locking { runner, path: &path, options, max_ticks: None, previous: None };
     let id = locking.lock(&cancel, &Unobserved).unwrap().id;
-    let lease = Reins::take(runner, &id, false).unwrap().unwrap();
+    let lease = LoopLease::take(runner, &id, false).unwrap().unwrap();
     let drive = |this: &mut Loop<'_>, panics_in_workers| {
         this.drive(&lease, Pace::ToTheEnd { countdown: 0 }, &cancel, &Watcher { panics_in_workers }).unwrap()
     };
@@ -117,5 +117,5 @@ fn a_batch_counts_the_run_as_lost(runner: &Runner, options: &Options) {
     let stored = batch.stored().clone();
 
     batch.drive(2, &Panicking);
-    assert_eq!(Standing::of(&stored, &runner.store, &runner.host).unwrap().ok, Some(false));
+    assert_eq!(BatchStatus::of(&stored, &runner.store, &runner.host).unwrap().ok, Some(false));
 }

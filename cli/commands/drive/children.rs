@@ -60,7 +60,7 @@ impl Server<'_> {
             challenge,
             ..Options::default()
         };
-        let job = self.seat.child(task, options)?;
+        let job = self.interactive.child(task, options)?;
         let from = spawn.from.map(|name| self.find(&name)).transpose()?;
         let (tree, cancel, store) = (self.tree(call)?, self.closed.child()?, &self.runner.store);
 
@@ -123,7 +123,7 @@ impl Server<'_> {
         let (runner, (tell, events)) = (self.runner, mpsc::channel());
         let run = move || {
             let attempt = || {
-                let parent = Some(self.seat.loop_id.clone());
+                let parent = Some(self.interactive.loop_id.clone());
                 let mut order = Order { input, parent, ..Order::new(&job, self.snapshot)? };
                 if let Some(draft) = from {
                     order.seed_from(Verifier::stored(&runner.store, &runner.host, draft)?.result())?;

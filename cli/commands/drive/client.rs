@@ -15,7 +15,7 @@ use crate::{exit::Exit, output};
 const LOCAL: [&str; 4] = ["mcp", "connect", "completions", "init"];
 const LONGEST_INPUT: u64 = 16 << 20;
 
-/// Runs this process's command through the door, if it is under `drive` and the command is for that.
+/// Runs this process's command through the agent's channel, if it is under `drive` and the command is for that.
 pub(crate) fn forward() -> Option<Result<Exit>> {
     let inside = Inside::find()?;
     Some(match Request::try_parse() {

@@ -14,7 +14,7 @@ use std::{
 pub(crate) use client::{forward, stop};
 use rustix::process::Signal;
 use serde_json::json;
-use terrarium_controller::gate::{Checked, Gate, Seat};
+use terrarium_controller::gate::{Checked, Gate, InteractiveSession};
 use terrarium_receipt::{RunId, Verdict};
 use terrarium_runner::{
     Cancel, Context, Error, Result,
@@ -69,8 +69,8 @@ impl Args {
         out.clear()?;
         let runner = Runner::open(session.host.clone())?;
         let gate = self.lock(session, &runner, &cancel)?;
-        let seat = gate.seat(&self.command)?;
-        let Finished { result, hint, .. } = work(session, &runner, &seat, &cancel)?;
+        let interactive = gate.interactive_session(&self.command)?;
+        let Finished { result, hint, .. } = work(session, &runner, &interactive, &cancel)?;
         let kept = format!("`terrarium diff {}` shows the agent's work", result.run_id);
         if result.verdict == Verdict::Cancelled {
             output::fail(
@@ -86,7 +86,8 @@ impl Args {
             progress.note(&result.detail);
         }
         let tree = runner.store.objects().tree(result.output_tree)?;
-        let checked = seat.gate().map_err(|error| error.hint(kept))?.check(Some(tree), &cancel, &progress)?;
+        let checked =
+            interactive.gate().map_err(|error| error.hint(kept))?.check(Some(tree), &cancel, &progress)?;
         drop(progress);
         let finished = read_verified(&runner, checked.run_id)?;
         let passed = checked.passed && finished.result.verdict == Verdict::Passed;
@@ -158,13 +159,18 @@ fn exit_of(checked: &Checked) -> Exit {
 }
 
 /// Runs the agent to its receipt, and serves it meanwhile. Its children end with it.
-fn work(session: &Session, runner: &Runner, seat: &Seat<'_>, cancel: &Cancel) -> Result<Finished> {
+fn work(
+    session: &Session,
+    runner: &Runner,
+    interactive: &InteractiveSession<'_>,
+    cancel: &Cancel,
+) -> Result<Finished> {
     let notes = Notes { quiet: session.quiet };
-    let snapshot = runner.snapshot(&seat.job, cancel, &Progress::start(session.quiet))?;
-    let begun = runner.begin(seat.order(&snapshot, &notes)?)?;
+    let snapshot = runner.snapshot(&interactive.job, cancel, &Progress::start(session.quiet))?;
+    let begun = runner.begin(interactive.order(&snapshot, &notes)?)?;
     let (door, intake) = begun.open_door()?;
-    seat.begun(begun.id())?;
-    let server = server::Server::new(runner, seat, &snapshot, intake, begun.id(), cancel.child()?);
+    interactive.begun(begun.id())?;
+    let server = server::Server::new(runner, interactive, &snapshot, intake, begun.id(), cancel.child()?);
     thread::scope(|scope| {
         let serve = || server.serve(door, scope);
         let serving = thread::Builder::new().spawn_scoped(scope, serve).cannot("start a thread")?;

@@ -1,4 +1,4 @@
-//! What goes through the door: one [`Request`], and then [`Reply`]s until one ends the call.
+//! What goes through the agent's channel: one [`Request`], and then [`Reply`]s until one ends the call.
 //!
 //! An [`Ask`] is also the part of the command line that is forwarded. What it cannot say is refused.
 

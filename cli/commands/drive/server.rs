@@ -1,4 +1,4 @@
-//! The controller's side of the door. Whoever calls is the agent, and nothing that it says is trusted.
+//! The controller's side of the agent's channel. Whoever calls is the agent, and nothing that it says is trusted.
 
 use std::{
     io::{Read, Write},
@@ -13,7 +13,7 @@ use std::{
 
 use serde::Serialize;
 use serde_json::json;
-use terrarium_controller::gate::Seat;
+use terrarium_controller::gate::InteractiveSession;
 use terrarium_receipt::{RunId, Tree};
 use terrarium_runner::{
     Cancel, Context, Error, Result,
@@ -33,14 +33,14 @@ use crate::{
     output::{Paint, text},
 };
 
-/// A further caller waits at the door.
+/// A further caller waits until one has ended.
 const MOST_CALLS: usize = 32;
 /// How often a long call finds out whether its caller is still there.
 pub(super) const PULSE: Duration = Duration::from_millis(200);
 
 pub(super) struct Server<'a> {
     pub(super) runner: &'a Runner,
-    pub(super) seat: &'a Seat<'a>,
+    pub(super) interactive: &'a InteractiveSession<'a>,
     pub(super) snapshot: &'a Snapshot,
     pub(super) children: Mutex<Children>,
     /// Is thrown when the agent has ended.
@@ -78,13 +78,13 @@ impl Call {
 impl<'a> Server<'a> {
     pub(super) fn new(
         runner: &'a Runner,
-        seat: &'a Seat<'a>,
+        interactive: &'a InteractiveSession<'a>,
         snapshot: &'a Snapshot,
         intake: Intake<'a>,
         agent: RunId,
         closed: Cancel,
     ) -> Self {
-        Self { runner, seat, snapshot, intake, agent, closed, children: Mutex::default() }
+        Self { runner, interactive, snapshot, intake, agent, closed, children: Mutex::default() }
     }
 
     /// Answers calls until the agent has ended.
@@ -164,15 +164,17 @@ impl<'a> Server<'a> {
     }
 
     fn gate(&self, ask: GateAsk, call: &mut Call) -> Result<Exit> {
-        let gate = self.seat.gate()?;
+        let gate = self.interactive.gate()?;
         match ask {
             GateAsk::Other(words) => return Err(users_only("gate ", &words)),
             GateAsk::Arm => gate.arm().and_then(|()| self.status(call))?,
-            GateAsk::Propose { text, .. } => self.seat.propose(&text).and_then(|_| self.status(call))?,
+            GateAsk::Propose { text, .. } => {
+                self.interactive.propose(&text).and_then(|_| self.status(call))?
+            }
             GateAsk::Status => self.status(call)?,
             GateAsk::Check => {
                 let tree = self.tree(call)?;
-                let checked = self.seat.gate()?.check(Some(tree), &self.closed, &Unobserved)?;
+                let checked = self.interactive.gate()?.check(Some(tree), &self.closed, &Unobserved)?;
                 let plain = if checked.passed { "The gate is met.".to_owned() } else { checked.reason() };
                 call.answer(&checked, text::lines(&plain) + "\n")?;
                 return Ok(super::exit_of(&checked));
@@ -196,7 +198,7 @@ impl<'a> Server<'a> {
     }
 
     fn status(&self, call: &mut Call) -> Result<()> {
-        let mut status = self.seat.gate()?.status_of(Some(&self.tree(call)?))?;
+        let mut status = self.interactive.gate()?.status_of(Some(&self.tree(call)?))?;
         // That folder is the host's. Here the agent has a TMPDIR.
         status.scratch = None;
         call.answer(&status, status_sheet(&status, Paint::none()).text)
@@ -205,7 +207,7 @@ impl<'a> Server<'a> {
     fn stop(&self, call: &mut Call) -> Result<Exit> {
         let tree = self.tree(call)?;
         // With its lock gone, no work can pass, and there is none to send the agent back to.
-        if let Ok(gate) = self.seat.gate() {
+        if let Ok(gate) = self.interactive.gate() {
             call.write(Stream::Stdout, stop_answer(gate.stop(Some(tree), &self.closed, &Unobserved)?))?;
         }
         Ok(Exit::Success)
@@ -218,7 +220,7 @@ impl<'a> Server<'a> {
     }
 
     fn runs(&self) -> Result<Vec<StoredRun>> {
-        Ok(self.seat.runs()?.into_iter().filter(|run| run.ticket.run_id != self.agent).collect())
+        Ok(self.interactive.runs()?.into_iter().filter(|run| run.ticket.run_id != self.agent).collect())
     }
 
     /// One of this gate's runs. A receipt's path is compared with theirs, and never opened.

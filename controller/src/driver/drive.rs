@@ -18,18 +18,23 @@ use terrarium_runner::{
     snapshot::Snapshot,
 };
 
-use super::{Entry, Loop, Reins, Report};
+use super::{Entry, Loop, LoopLease, Report};
 use crate::{
     machine::{Action, Halt, Launch, Machine, Purpose, Unit},
     panics::catch_panic,
 };
 
 /// Whoever is watching a loop. Nothing that it is given can be trusted to be plain text.
-pub trait Audience: Sync {
+pub trait LoopObserver: Sync {
     /// A run is about to start. Gives what watches it.
     fn launching(&self, machine: &Machine, purpose: Purpose) -> Box<dyn Observer + Send + '_>;
-    /// The machine has heard a run's receipt.
-    fn heard(&self, machine: &Machine, purpose: Purpose, receipt: &VerifiedReceipt);
+    /// The machine has counted a run's receipt.
+    fn on_receipt(&self, machine: &Machine, purpose: Purpose, receipt: &VerifiedReceipt) {
+        #[allow(deprecated, reason = "an observer may implement only the old name")]
+        self.heard(machine, purpose, receipt);
+    }
+    #[deprecated(note = "renamed to `on_receipt`")]
+    fn heard(&self, _machine: &Machine, _purpose: Purpose, _receipt: &VerifiedReceipt) {}
     /// Nothing is running, and the next tick is this far off.
     fn waiting(&self, time: Duration);
 }
@@ -50,7 +55,7 @@ type Done = (RunId, Result<Result<()>>);
 /// What lasts for as long as one process drives a loop.
 struct Drive<'scope, 'env> {
     scope: &'scope Scope<'scope, 'env>,
-    audience: &'env dyn Audience,
+    audience: &'env dyn LoopObserver,
     /// Thrown by a signal, or by `loop stop`.
     stop: &'env Cancel,
     /// Thrown with that, or when time is up.
@@ -66,10 +71,10 @@ impl<'a> Loop<'a> {
     /// Drives the loop. When this returns, nothing of it is running.
     pub fn drive(
         &mut self,
-        _: &Reins,
+        _: &LoopLease,
         pace: Pace,
         cancel: &Cancel,
-        audience: &dyn Audience,
+        audience: &dyn LoopObserver,
     ) -> Result<Report> {
         self.may_be_driven(cancel.signal().is_none())?;
         let _objects = self.runner.store.hold_objects()?;
@@ -79,9 +84,10 @@ impl<'a> Loop<'a> {
             bell.cancel(Signal::TERM)
         })?;
         // What was running when the last driver died.
-        for run in self.machine.out().map(|(ticket, _)| ticket.run_id).collect::<Vec<_>>() {
+        for run in self.machine.pending_runs().map(|(ticket, _)| ticket.run_id).collect::<Vec<_>>() {
             self.runner.await_run(run)?;
-            self.reap(run)?.inspect(|(purpose, receipt)| audience.heard(&self.machine, *purpose, receipt));
+            self.reap(run)?
+                .inspect(|(purpose, receipt)| audience.on_receipt(&self.machine, *purpose, receipt));
         }
         let halt = thread::scope(|scope| {
             let (jobs, done) = (HashMap::new(), mpsc::channel());
@@ -93,15 +99,15 @@ impl<'a> Loop<'a> {
         })?;
         match halt {
             Some(halt) => self.close(halt),
-            None => Ok(self.standing()),
+            None => Ok(self.current_report()),
         }
     }
 
     /// Ends a loop that no process is driving.
-    pub fn stop(&mut self, reins: &Reins, audience: &dyn Audience) -> Result<Report> {
+    pub fn stop(&mut self, lease: &LoopLease, audience: &dyn LoopObserver) -> Result<Report> {
         let stopped = Cancel::new()?;
         stopped.cancel(Signal::TERM);
-        self.drive(reins, Pace::OneTick, &stopped, audience)
+        self.drive(lease, Pace::OneTick, &stopped, audience)
     }
 
     /// Goes on until the loop ends or, for one tick, until the next is due.
@@ -167,7 +173,7 @@ impl<'a> Loop<'a> {
                 if let Some((purpose, receipt)) = self.reap(run)? {
                     // The user has rebuilt a carried folder. A new snapshot takes it as it now is.
                     drive.snapshot.take_if(|_| !receipt.result().input.withheld.is_empty());
-                    drive.audience.heard(&self.machine, purpose, &receipt);
+                    drive.audience.on_receipt(&self.machine, purpose, &receipt);
                 }
             }
         }

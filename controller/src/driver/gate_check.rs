@@ -15,7 +15,7 @@ use crate::machine::{Halt, Purpose};
 impl Loop<'_> {
     /// Judges `tree`, or else the checkout, by the lock, and runs the gate on it. Gives the closing
     /// receipt if that holds, and otherwise the run that shows why not.
-    pub(crate) fn look(
+    pub(crate) fn check_gate(
         &mut self,
         tree: Option<Tree>,
         cancel: &Cancel,
@@ -23,7 +23,7 @@ impl Loop<'_> {
     ) -> Result<RunId> {
         let runner = self.runner;
         // What was running when the last check died.
-        for run in self.machine.out().map(|(ticket, _)| ticket.run_id).collect::<Vec<_>>() {
+        for run in self.machine.pending_runs().map(|(ticket, _)| ticket.run_id).collect::<Vec<_>>() {
             runner.await_run(run)?;
             self.reap(run)?;
         }
@@ -76,7 +76,7 @@ impl Loop<'_> {
         self.record(Entry::Launched { purpose, ticket: begun.ticket() })?;
         begun.finish(cancel, observer)?;
         let passed = self.reap(run)?.is_some_and(|(_, receipt)| receipt.passed());
-        self.sound().map(|()| (run, passed))
+        self.verify_state().map(|()| (run, passed))
     }
 
     /// Whether `tree`, or else the checkout, differs from the tree that last passed.
@@ -93,7 +93,7 @@ impl Loop<'_> {
     }
 
     /// Refuses a loop with a receipt that does not verify, or an end that its receipts do not bear out.
-    pub(crate) fn sound(&self) -> Result<()> {
+    pub(crate) fn verify_state(&self) -> Result<()> {
         if self.machine.is_distrusted() {
             return Err(Error::untrusted("the receipt of one of its checks does not verify"));
         }

@@ -9,7 +9,7 @@ use terrarium_runner::{
     store::{Store, StoredGate},
 };
 
-use super::{Terms, unseal};
+use super::{Terms, verify_lock};
 use crate::gate_state::State;
 
 /// The verified lock of a gate, and the terms that it signs.
@@ -39,7 +39,7 @@ pub(crate) fn verify_gate(store: &Store, host: &Host, gate: &StoredGate) -> Resu
         _ => return Err(damaged("its record is missing, or makes no sense")),
     };
     let stored = store.find_loop(loop_id).map_err(|error| damaged(&error.message))?;
-    let (lock, terms) = unseal(&stored, store, host).map_err(|error| damaged(&error.message))?;
+    let (lock, terms) = verify_lock(&stored, store, host).map_err(|error| damaged(&error.message))?;
     if !terms.plan.driven || Path::new(&terms.source) != gate.project {
         return Err(damaged("its lock is not this project's"));
     }

@@ -7,7 +7,7 @@ use super::{Entry, Loop};
 use crate::machine::{Fate, Purpose};
 
 /// One run of a loop.
-pub struct Turn {
+pub struct HistoryEntry {
     pub ticket: Ticket,
     pub purpose: Purpose,
     /// The step, the item or the goal that it was for.
@@ -19,7 +19,7 @@ pub struct Turn {
 pub struct History {
     pub title: String,
     /// In the order in which they were started.
-    pub turns: Vec<Turn>,
+    pub turns: Vec<HistoryEntry>,
     /// From the first snapshot to the state.
     pub changes: ChangeSet,
     pub remains: Vec<String>,
@@ -41,12 +41,12 @@ impl History {
                     Purpose::Gate | Purpose::Watch | Purpose::Screen => &this.terms.plan.title,
                 };
                 let (ticket, name) = (ticket.clone(), name.to_owned());
-                turns.push(Turn { ticket, purpose: *purpose, name, fates: Vec::new() });
+                turns.push(HistoryEntry { ticket, purpose: *purpose, name, fates: Vec::new() });
             }
             let has_news = matches!(entry, Entry::Ended { .. });
             is_sound = is_sound && this.replay(entry)?;
             // A unit has one worker at a time, so its fate is that of its latest.
-            for (unit, fate) in this.machine.news().fates.iter().filter(|_| is_sound && has_news) {
+            for (unit, fate) in this.machine.last_effects().fates.iter().filter(|_| is_sound && has_news) {
                 if let Some(worker) = turns.iter_mut().rfind(|turn| turn.purpose == Purpose::Work(*unit)) {
                     worker.fates.push(fate.clone());
                 }

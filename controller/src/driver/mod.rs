@@ -21,9 +21,9 @@ use std::{
     path::{Path, PathBuf},
 };
 
-pub use drive::{Audience, Pace};
+pub use drive::{LoopObserver, Pace};
 pub(crate) use gate_record::{Locked, damaged, verify_gate};
-pub use history::{History, Turn};
+pub use history::{History, HistoryEntry};
 use jiff::Timestamp;
 pub use locking::Locking;
 pub(crate) use locking::protect_as;
@@ -39,7 +39,7 @@ use terrarium_runner::{
     verify::Verifier,
 };
 
-use crate::machine::{Halt, Heard, Machine, Purpose, Unit};
+use crate::machine::{Halt, Machine, Purpose, ReceiptOutcome, Unit};
 
 /// One line of a loop's journal.
 #[derive(Debug, Serialize, Deserialize)]
@@ -75,11 +75,11 @@ pub struct Loop<'a> {
 
 /// The sole right to drive a loop. It ends with the process, however that ends.
 #[derive(Debug)]
-pub struct Reins {
+pub struct LoopLease {
     _lock: File,
 }
 
-impl Reins {
+impl LoopLease {
     /// Takes them, if no one has them. With `wait`, it waits until no one has.
     pub fn take(runner: &Runner, id: &str, wait: bool) -> Result<Option<Self>> {
         let folder = runner.store.loop_folder(id);
@@ -103,7 +103,7 @@ impl<'a> Loop<'a> {
 
     fn unplayed(runner: &'a Runner, id: &str) -> Result<Self> {
         let (store, stored) = (&runner.store, runner.store.find_loop(id)?);
-        let (lock, terms) = unseal(&stored, store, &runner.host)?;
+        let (lock, terms) = verify_lock(&stored, store, &runner.host)?;
         let tree = store.objects().tree(lock.tree)?;
         let backlog = terms.plan.backlog.as_ref().and_then(|path| tree.entry(path.as_bytes()));
         let backlog = backlog.map(|entry| checklist(store.objects().read(entry.digest)?)).transpose()?;
@@ -151,7 +151,7 @@ impl<'a> Loop<'a> {
     }
 
     /// Lets a loop go on, also one that has ended.
-    pub fn resume(&mut self, _: &Reins, note: Option<String>, max_ticks: Option<u32>) -> Result<()> {
+    pub fn resume(&mut self, _: &LoopLease, note: Option<String>, max_ticks: Option<u32>) -> Result<()> {
         self.may_be_driven(true)?;
         // One that is distrusted only ends again, and says so in place of its earlier reason.
         if !self.machine.is_distrusted() {
@@ -210,7 +210,8 @@ impl<'a> Loop<'a> {
     /// Reads a receipt back from disk, and verifies it against the ticket that this loop minted.
     fn receipt(&self, run: RunId) -> Result<VerifiedReceipt> {
         let mut verifier = Verifier::local(&self.runner.store, &self.runner.host)?;
-        let ticket = self.machine.out().map(|(ticket, _)| ticket).find(|ticket| ticket.run_id == run);
+        let ticket =
+            self.machine.pending_runs().map(|(ticket, _)| ticket).find(|ticket| ticket.run_id == run);
         let not_out = || Error::untrusted(format!("the journal has a receipt of {run}, but no ticket"));
         verifier.expect.ticket = Some(ticket.ok_or_else(not_out)?.clone());
         let path = self.runner.store.receipt_path(run);
@@ -239,7 +240,7 @@ impl<'a> Loop<'a> {
         let result = receipt.result();
         let plans = self
             .machine
-            .out()
+            .pending_runs()
             .any(|(t, purpose)| t.run_id == result.run_id && purpose == Purpose::Work(Unit::Planning));
         let written = result
             .changes
@@ -254,14 +255,14 @@ impl<'a> Loop<'a> {
             .transpose()?
             .and_then(|bytes| checklist(bytes).ok());
         Ok(match self.machine.ended(receipt, written) {
-            Heard::Counted(purpose) => Some(purpose),
-            Heard::Ignored => None,
+            ReceiptOutcome::Counted(purpose) => Some(purpose),
+            ReceiptOutcome::Ignored => None,
         })
     }
 }
 
 /// Verifies the lock of a loop, and reads the terms that it signs.
-fn unseal(stored: &StoredLoop, store: &Store, host: &Host) -> Result<(Lock, Terms)> {
+fn verify_lock(stored: &StoredLoop, store: &Store, host: &Host) -> Result<(Lock, Terms)> {
     let distrust = |why: &dyn std::fmt::Display| {
         Error::untrusted(format!("the lock of {} cannot be trusted: {why}", stored.id))
     };
@@ -286,3 +287,12 @@ fn checklist(bytes: Vec<u8>) -> Result<String> {
         }
     }
 }
+
+#[deprecated(note = "renamed to `LoopLease`")]
+pub type Reins = LoopLease;
+
+#[deprecated(note = "renamed to `HistoryEntry`")]
+pub type Turn = HistoryEntry;
+
+#[deprecated(note = "renamed to `LoopObserver`")]
+pub use self::LoopObserver as Audience;

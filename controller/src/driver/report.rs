@@ -60,8 +60,13 @@ impl Report {
 
 impl Loop<'_> {
     /// Where a loop that has not ended stands.
-    pub fn standing(&self) -> Report {
+    pub fn current_report(&self) -> Report {
         self.report(None)
+    }
+
+    #[deprecated(note = "renamed to `current_report`")]
+    pub fn standing(&self) -> Report {
+        self.current_report()
     }
 
     pub(super) fn report(&self, end: Option<(&Halt, &Finished)>) -> Report {
@@ -76,7 +81,7 @@ impl Loop<'_> {
             reason: halt.map(|halt| halt.reason),
             detail: halt.map(|halt| halt.detail.clone()),
             ticks: machine.ticks(),
-            looks: is_watch.then(|| machine.looks()),
+            looks: is_watch.then(|| machine.watch_runs()),
             accepted: machine.accepted().filter(|_| !is_watch).map(|(_, run, _)| run).collect(),
             rejected: machine.rejected().to_vec(),
             run_id: closing.map(|closing| closing.result.run_id),
@@ -94,7 +99,7 @@ impl Loop<'_> {
             restart: halt.map(|halt| {
                 restart(
                     halt.reason,
-                    machine.ticks().max(machine.looks()),
+                    machine.ticks().max(machine.watch_runs()),
                     &self.stored.contract.to_string_lossy(),
                 )
             }),

@@ -9,7 +9,7 @@ use terrarium_runner::{
     verify::Verifier,
 };
 
-use super::{Gate, Guard, State, Step, narrowing};
+use super::{Gate, Guard, Operation, State, narrowing};
 use crate::driver::protect_as;
 
 /// The job of any task that the user or an agent starts: narrowed if a gate is on for its source
@@ -33,8 +33,8 @@ impl Gate<'_> {
     pub(crate) fn narrow(&self, given: Given, options: &Options) -> Result<Job> {
         let Runner { store, host, .. } = self.runner;
         let guard = self.guard()?;
-        let locked = guard.as_ref().map(Guard::whole).transpose()?.flatten();
-        guard.as_ref().map_or(State::Off, |guard| guard.state).allows(Step::Spawn)?;
+        let locked = guard.as_ref().map(Guard::verified_lock).transpose()?.flatten();
+        guard.as_ref().map_or(State::Off, |guard| guard.state).allows(Operation::Spawn)?;
         let Some(locked) = locked else { return Job::prepare(given, options, store, host) };
         let (rules, mut options) = (&locked.lock.task, self.at_home(&given, options)?);
         let (file, policy) = narrowing::policy(self.runner, &locked.lock, &locked.terms)?;
@@ -65,7 +65,7 @@ impl Gate<'_> {
         run: RunId,
         write: impl FnOnce(&VerifiedReceipt) -> Result<()>,
     ) -> Result<VerifiedReceipt> {
-        let (store, (_turn, this)) = (&self.runner.store, self.begin_locked(Step::Accept)?);
+        let (store, (_turn, this)) = (&self.runner.store, self.begin_locked(Operation::Accept)?);
         let stored = store.run(run)?.ok_or_else(|| Error::untrusted(format!("{run} has no ticket here")))?;
         if stored.verdict.is_none() {
             return Err(Error::input(format!("{run} is still running")).hint("wait for it to end"));

@@ -35,7 +35,7 @@ impl Guard {
         let found =
             store.map_or_else(|| Self::find(host, &[path]), |store| Self::around(store, host, &[path]));
         let Some(guard) = found? else { return Ok(()) };
-        guard.whole()?.map(drop).ok_or_else(|| {
+        guard.verified_lock()?.map(drop).ok_or_else(|| {
             Error::input("the gate is armed, so no child starts and nothing is written")
                 .hint(guard.state.next())
         })
@@ -55,19 +55,19 @@ impl Guard {
     }
 
     /// The lock, if there is one yet. Damage is an error.
-    pub(super) fn whole(&self) -> Result<Option<&Locked>> {
+    pub(super) fn verified_lock(&self) -> Result<Option<&Locked>> {
         self.locked.as_ref().map(Option::as_ref).map_err(Clone::clone)
     }
 
     /// Refuses everything if the gate is damaged.
     pub fn sound(&self) -> Result<()> {
-        self.whole().map(drop)
+        self.verified_lock().map(drop)
     }
 
     /// Refuses a write to this absolute path, unless the lock allows it.
     pub fn write(&self, path: &Path) -> Result<()> {
         let refuse = |why: &str| Error::refused(format!("{} may not be written: {why}", path.display()));
-        let Some(locked) = self.whole()? else {
+        let Some(locked) = self.verified_lock()? else {
             return Err(refuse("the gate is armed, and no contract is locked").hint(self.state.next()));
         };
         let Some(why) = self.objection(locked, path)? else { return Ok(()) };

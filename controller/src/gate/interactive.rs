@@ -15,24 +15,24 @@ use terrarium_runner::{
     verify::Verifier,
 };
 
-use super::{Gate, Status, Step, children::mark};
-use crate::{driver::Reins, machine::Purpose};
+use super::{Gate, Operation, Status, children::mark};
+use crate::{driver::LoopLease, machine::Purpose};
 
 const BRIEFING: &str = "You work in a private copy of the project. `terrarium gate status` shows what you may \
 change. The work is done only when `terrarium gate check` passes. To hand a task to a child, use `terrarium run \
 TASK.md`, and then `terrarium gate accept RUN`.\n";
 
 /// The sole right to drive the lock that a gate had when this was taken.
-pub struct Seat<'a> {
+pub struct InteractiveSession<'a> {
     gate: &'a Gate<'a>,
     pub loop_id: String,
-    /// The agent's.
+    /// The job that runs the agent.
     pub job: Job,
     locked: Tree,
     carry: Vec<String>,
     /// The contract's own `policy`.
     policy: Option<String>,
-    _reins: Reins,
+    _lease: LoopLease,
 }
 
 impl<'a> Gate<'a> {
@@ -41,27 +41,32 @@ impl<'a> Gate<'a> {
         Ok(self.read()?.1.map(|this| (this.lock.loop_id.clone(), this.lock.task_fingerprint)))
     }
 
-    /// Seats the user's `agent` at the lock.
-    pub fn seat(&'a self, agent: &[String]) -> Result<Seat<'a>> {
-        let (runner, (_turn, this)) = (self.runner, self.begin_locked(Step::Check)?);
+    #[deprecated(note = "renamed to `interactive_session`")]
+    pub fn seat(&'a self, agent: &[String]) -> Result<InteractiveSession<'a>> {
+        self.interactive_session(agent)
+    }
+
+    /// Takes the lease on the gate's lock, and prepares the job of the user's `agent`.
+    pub fn interactive_session(&'a self, agent: &[String]) -> Result<InteractiveSession<'a>> {
+        let (runner, (_gate_lock, this)) = (self.runner, self.begin_locked(Operation::Check)?);
         let (loop_id, terms) = (this.lock.loop_id.clone(), &this.terms);
-        let reins = Reins::take(runner, &loop_id, false)?.ok_or_else(|| {
+        let lease = LoopLease::take(runner, &loop_id, false)?.ok_or_else(|| {
             Error::input("another `terrarium drive` is at this gate").hint("let its agent exit first")
         })?;
         let job = terms.job(Purpose::Watch, runner, &runner.store.loop_folder(&loop_id))?;
-        Ok(Seat {
+        Ok(InteractiveSession {
             job: job.driven_by(agent, terms.plan.max_time, &runner.store)?,
             locked: runner.store.objects().tree(this.lock.tree)?,
             carry: terms.contract.carry.clone(),
             policy: Contract::parse("the locked contract", terms.contract.text.as_bytes())?.task.policy,
             gate: self,
-            _reins: reins,
+            _lease: lease,
             loop_id,
         })
     }
 }
 
-impl Seat<'_> {
+impl InteractiveSession<'_> {
     /// The agent's run. It begins from the checkout, with the work of the agent before it.
     pub fn order<'s>(&'s self, snapshot: &'s Snapshot, observer: &dyn Observer) -> Result<Order<'s>> {
         let mut order = Order::new(&self.job, snapshot)?;
@@ -108,7 +113,7 @@ impl Seat<'_> {
     /// The gate, unless the user has since turned it off or locked it again.
     pub fn gate(&self) -> Result<&Gate<'_>> {
         let guard = self.gate.guard()?;
-        match guard.as_ref().map(|guard| guard.whole()).transpose()?.flatten() {
+        match guard.as_ref().map(|guard| guard.verified_lock()).transpose()?.flatten() {
             Some(locked) if locked.lock.loop_id == self.loop_id => Ok(self.gate),
             _ => Err(gone()),
         }

@@ -17,7 +17,7 @@ use std::{
 
 pub use children::prepare;
 pub use guard::Guard;
-pub use interactive::Seat;
+pub use interactive::InteractiveSession;
 pub use status::{Checked, Offer, Status, Stop};
 use terrarium_policies::Policy;
 use terrarium_receipt::{MAX_RECEIPT_BYTES, Tree, is_receipt};
@@ -32,7 +32,7 @@ use terrarium_runner::{
 pub use crate::gate_state::State;
 use crate::{
     driver::{Locking, Loop, damaged},
-    gate_state::Step,
+    gate_state::Operation,
 };
 
 /// Where `run` and `gate check` leave a receipt in the project. It is no part of the tree.
@@ -59,13 +59,13 @@ impl<'a> Gate<'a> {
 
     /// From now on no child starts, and the hook lets nothing be written.
     pub fn arm(&self) -> Result<()> {
-        let (_turn, _) = self.begin(Step::Arm)?;
+        let (_gate_lock, _) = self.begin(Operation::Arm)?;
         self.runner.store.set_gate(&self.project, None)
     }
 
     /// Checks a contract, and keeps it for the user to lock. Its paths begin from the project.
     pub fn propose(&self, text: &[u8]) -> Result<Offer> {
-        let (_turn, old) = self.begin(Step::Propose)?;
+        let (_gate_lock, old) = self.begin(Operation::Propose)?;
         let (path, contract) = self.proposed(text)?;
         let tier = old.as_ref().map(|old| old.terms.tier).unwrap_or_default();
         let job = self.terms_of(&path, &contract, &Options { tier, ..Options::default() }, old.as_ref())?;
@@ -83,7 +83,7 @@ impl<'a> Gate<'a> {
         cancel: &Cancel,
         observer: &dyn Observer,
     ) -> Result<()> {
-        let (runner, (_turn, old)) = (self.runner, self.begin(Step::Lock)?);
+        let (runner, (_gate_lock, old)) = (self.runner, self.begin(Operation::Lock)?);
         let (path, contract) = match path.map(|path| options.cwd.join(path)) {
             Some(path) => Contract::read(&path).map(|contract| (path, contract))?,
             None => {
@@ -109,15 +109,15 @@ impl<'a> Gate<'a> {
     /// Runs the proof on `tree`, or else on the checkout. The content of `tree` must be in the store.
     /// A check that fails is no error. It is made whatever the budget says.
     pub fn check(&self, tree: Option<Tree>, cancel: &Cancel, observer: &dyn Observer) -> Result<Checked> {
-        let (_turn, mut this) = self.begin_locked(Step::Check)?;
-        let run = this.look(tree, cancel, observer)?;
+        let (_gate_lock, mut this) = self.begin_locked(Operation::Check)?;
+        let run = this.check_gate(tree, cancel, observer)?;
         Checked::of(self.runner, &this, run)
     }
 
     /// The agent wants to stop. Unless this very tree has passed or the budget is spent, this checks
     /// as [`check`](Self::check) does, and says whether to send the agent back to work.
     pub fn stop(&self, tree: Option<Tree>, cancel: &Cancel, observer: &dyn Observer) -> Result<Stop> {
-        let (_turn, this) = self.begin(Step::Stop)?;
+        let (_gate_lock, this) = self.begin(Operation::Stop)?;
         let Some(mut this) = this else { return Ok(Stop::Free) };
         if this.stored().ended.is_some() && !this.has_changed(tree.as_ref())? {
             return Ok(Stop::Free);
@@ -125,7 +125,7 @@ impl<'a> Gate<'a> {
         if let Some(halt) = this.machine().spent(jiff::Timestamp::now()) {
             return Ok(Stop::GivenUp(halt));
         }
-        let run = this.look(tree, cancel, observer)?;
+        let run = this.check_gate(tree, cancel, observer)?;
         if cancel.signal().is_some() {
             return Err(Error::host("the check was cancelled"));
         }
@@ -139,7 +139,7 @@ impl<'a> Gate<'a> {
 
     /// Leaves gate mode from any state, and deletes the scratch folder. Only the user may ask for this.
     pub fn off(&self) -> Result<()> {
-        let _turn = self.runner.store.lock_gate(&self.project)?;
+        let _gate_lock = self.runner.store.lock_gate(&self.project)?;
         // Damage must not keep the user from leaving.
         if let Ok((_, Some(mut this))) = self.read() {
             let _ = this.abandon("the user turned the gate off");
@@ -154,21 +154,22 @@ impl<'a> Gate<'a> {
     /// The state and its loop, with every receipt verified. Damage is an `Untrusted` error.
     fn read(&self) -> Result<(State, Option<Loop<'a>>)> {
         let Some(guard) = self.guard()? else { return Ok((State::Off, None)) };
-        let Some(locked) = guard.whole()? else { return Ok((State::Armed, None)) };
-        let this = Loop::open(self.runner, &locked.lock.loop_id).and_then(|this| this.sound().map(|()| this));
+        let Some(locked) = guard.verified_lock()? else { return Ok((State::Armed, None)) };
+        let this =
+            Loop::open(self.runner, &locked.lock.loop_id).and_then(|this| this.verify_state().map(|()| this));
         Ok((guard.state, Some(this.map_err(|error| damaged(&error.message))?)))
     }
 
-    /// Waits for other changes of this gate to end, and refuses a step that its state does not allow.
-    fn begin(&self, step: Step) -> Result<(File, Option<Loop<'a>>)> {
-        let turn = self.runner.store.lock_gate(&self.project)?;
+    /// Waits for other changes of this gate to end, and refuses an operation that its state does not allow.
+    fn begin(&self, operation: Operation) -> Result<(File, Option<Loop<'a>>)> {
+        let gate_lock = self.runner.store.lock_gate(&self.project)?;
         let (state, this) = self.read()?;
-        state.allows(step).map(|()| (turn, this))
+        state.allows(operation).map(|()| (gate_lock, this))
     }
 
-    fn begin_locked(&self, step: Step) -> Result<(File, Loop<'a>)> {
-        let (turn, this) = self.begin(step)?;
-        Ok((turn, this.ok_or_else(|| damaged("it has no lock"))?))
+    fn begin_locked(&self, operation: Operation) -> Result<(File, Loop<'a>)> {
+        let (gate_lock, this) = self.begin(operation)?;
+        Ok((gate_lock, this.ok_or_else(|| damaged("it has no lock"))?))
     }
 
     /// A proposal, and the path in the store that it has once it is locked.
@@ -242,3 +243,6 @@ impl<'a> Gate<'a> {
 fn is_damage(error: &Error) -> bool {
     error.kind == ErrorKind::Untrusted
 }
+
+#[deprecated(note = "renamed to `InteractiveSession`")]
+pub type Seat<'a> = InteractiveSession<'a>;

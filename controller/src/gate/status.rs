@@ -183,7 +183,7 @@ impl Gate<'_> {
             contract: this.and_then(|this| this.terms.driven_by.as_deref()).map(|path| text(path.as_ref())),
             locked: this.map(|this| Offer::new(&this.lock.task, this.lock.policy.name.clone())),
             scratch: this.map(|_| text(&store.gate_scratch(&self.project))),
-            checks: machine.map_or(0, |machine| machine.looks()),
+            checks: machine.map_or(0, |machine| machine.watch_runs()),
             max_checks: machine.and_then(|machine| machine.plan().max_ticks),
             last_check: machine.and_then(|machine| machine.gate()).map(|gate| gate.run),
             given_up: machine

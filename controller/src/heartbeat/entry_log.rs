@@ -34,34 +34,34 @@ pub struct Record {
 }
 
 /// An entry's folder.
-pub struct Trail(PathBuf);
+pub struct EntryLog(PathBuf);
 
 /// The sole right to run an entry.
-pub(super) struct Turn(pub(super) File);
+pub(super) struct EntryLease(pub(super) File);
 
-impl Drop for Turn {
+impl Drop for EntryLease {
     /// Closing is not enough: a daemon that the command left behind may hold a copy.
     fn drop(&mut self) {
         let _ = self.0.unlock();
     }
 }
 
-impl Trail {
+impl EntryLog {
     pub fn of(store: &Store, file: &LoopsFile, entry: &Entry) -> Self {
         let plain = entry.name.chars().take(40).map(|c| if c.is_ascii_alphanumeric() { c } else { '_' });
         let name = format!("{}-{}", plain.collect::<String>(), Digest::of(&entry.name).short());
         Self(store.heartbeats().join(Digest::of(files::bytes(&file.path)).short()).join(name))
     }
 
-    /// Takes the turn, unless the entry is running.
-    pub(super) fn take_turn(&self) -> Result<Option<Turn>> {
+    /// Takes the lease, unless the entry is running.
+    pub(super) fn take_lease(&self) -> Result<Option<EntryLease>> {
         let path = self.0.join("lock");
         let made = files::make_private(&self.0).and_then(|()| File::create(&path));
         let file = made.and_then(|_| File::open(&path)).at("open", &path)?;
         // `is_running` holds the lock for an instant.
         for _ in 0..4 {
             match file.try_lock() {
-                Ok(()) => return Ok(Some(Turn(file))),
+                Ok(()) => return Ok(Some(EntryLease(file))),
                 Err(TryLockError::WouldBlock) => std::thread::sleep(Duration::from_millis(5)),
                 Err(TryLockError::Error(error)) => return Err(error).at("lock", &path),
             }

@@ -18,13 +18,13 @@ use rustix::{
 };
 use terrarium_runner::{Cancel, Context, Error, Result, run::Stream, store::Store};
 
-use super::{Entry, Loops, LoopsFile, Record, Trail, ticks};
+use super::{Entry, EntryLog, Loops, LoopsFile, Record, ticks};
 
 /// How long a command has to end after a signal. A tick needs some of it to sign its receipts.
 const GRACE: Duration = Duration::from_secs(10);
 
 /// A run that is over.
-pub struct Beat {
+pub struct Execution {
     pub record: Record,
     /// Why its log or its record is not whole. The command is not stopped for that.
     pub trouble: Option<Error>,
@@ -34,14 +34,14 @@ pub struct Beat {
 }
 
 /// Runs `entry`, and shows its output to `echo`. It gives `None` if the entry is already running.
-pub fn beat(
+pub fn execute(
     store: &Store,
     file: &LoopsFile,
     entry: &Entry,
     cancel: &Cancel,
     echo: &mut dyn FnMut(Stream, &[u8]),
-) -> Result<Option<Beat>> {
-    let (trail, folder) = (Trail::of(store, file, entry), file.folder_of(entry));
+) -> Result<Option<Execution>> {
+    let (entry_log, folder) = (EntryLog::of(store, file, entry), file.folder_of(entry));
     if !folder.is_dir() {
         return Err(Error::input(format!(
             "the `cwd` of {:?} is no folder: {}",
@@ -50,11 +50,11 @@ pub fn beat(
         ))
         .hint("write it from the folder of loops.yaml; `~` and variables are not expanded"));
     }
-    let Some(turn) = trail.take_turn()? else { return Ok(None) };
+    let Some(lease) = entry_log.take_lease()? else { return Ok(None) };
     let mut record =
         Record { name: entry.name.clone(), started_at: Timestamp::now(), finished_at: None, exit_code: None };
-    let (mut log, ticks) = (trail.new_log()?, trail.new_ticks()?);
-    trail.record(&record)?;
+    let (mut log, ticks) = (entry_log.new_log()?, entry_log.new_ticks()?);
+    entry_log.record(&record)?;
 
     let mut command = Command::new("bash");
     command.args(["-lc", "--", &entry.run]).current_dir(folder).process_group(0);
@@ -63,12 +63,12 @@ pub fn beat(
         // A relative path would name another store from the command's folder.
         command.env("TERRARIUM_HOME", store.root());
     }
-    // The lock is an empty file. With it for its input, a command that outlives us keeps the turn.
-    command.stdin(turn.0.try_clone().cannot("share the entry's lock")?);
+    // The lock is an empty file. With it for its input, a command that outlives us keeps the lease.
+    command.stdin(lease.0.try_clone().cannot("share the entry's lock")?);
     let child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().cannot("start bash")?;
 
-    let (mut trouble, mut calm) = (None, record.started_at);
-    let status = follow(child, cancel, &mut calm, &mut |stream, bytes| {
+    let (mut trouble, mut before_signal) = (None, record.started_at);
+    let status = follow(child, cancel, &mut before_signal, &mut |stream, bytes| {
         if trouble.is_none() {
             trouble = log.write(bytes).err();
         }
@@ -77,21 +77,32 @@ pub fn beat(
     let status = status.cannot("wait for the command")?;
     record.exit_code = status.code().or(status.signal().map(|signal| 128 + signal)).map(|code| code as u8);
     record.finished_at = Some(Timestamp::now());
-    let trouble = trouble.or(trail.record(&record).err());
-    Ok(Some(Beat {
+    let trouble = trouble.or(entry_log.record(&record).err());
+    Ok(Some(Execution {
         record,
         trouble,
         ticked: ticks::read(&ticks),
-        interrupted: cancel.signal().map(|_| calm),
+        interrupted: cancel.signal().map(|_| before_signal),
     }))
 }
 
+#[deprecated(note = "renamed to `execute`")]
+pub fn beat(
+    store: &Store,
+    file: &LoopsFile,
+    entry: &Entry,
+    cancel: &Cancel,
+    echo: &mut dyn FnMut(Stream, &[u8]),
+) -> Result<Option<Execution>> {
+    execute(store, file, entry, cancel, echo)
+}
+
 /// Reads a command's output until it is closed and the command has exited, and passes a signal on.
-/// `calm` becomes the last time at which there was none.
+/// `before_signal` becomes the last time at which there was none.
 fn follow(
     mut child: Child,
     cancel: &Cancel,
-    calm: &mut Timestamp,
+    before_signal: &mut Timestamp,
     take: &mut dyn FnMut(Stream, &[u8]),
 ) -> io::Result<ExitStatus> {
     let group = Pid::from_child(&child);
@@ -104,7 +115,7 @@ fn follow(
     let mut pause = Duration::from_millis(1);
     loop {
         let (now, signal) = (Timestamp::now(), cancel.signal());
-        *calm = signal.map_or(now, |_| *calm);
+        *before_signal = signal.map_or(now, |_| *before_signal);
         if let Some(signal) = signal.filter(|_| deadline.is_none()) {
             // One that has read from the terminal is stopped, and hears nothing until it goes on.
             let _ = kill_process_group(group, signal).and_then(|()| kill_process_group(group, Signal::CONT));

@@ -14,9 +14,20 @@ mod syntax;
 mod ticks;
 mod watch;
 
-pub use entry_log::{Record, Trail};
-pub use execute::{Beat, beat};
+pub use entry_log::{EntryLog, Record};
+#[allow(deprecated, reason = "it is the old name of `execute`")]
+pub use execute::beat;
+pub use execute::{Execution, execute};
 pub use file::{Entry, LoopsFile};
 pub use schedule::local_time;
 pub use ticks::{Loops, report_tick};
-pub use watch::{News, watch};
+pub use watch::{EntryEvent, watch};
+
+#[deprecated(note = "renamed to `Execution`")]
+pub type Beat = Execution;
+
+#[deprecated(note = "renamed to `EntryLog`")]
+pub type Trail = EntryLog;
+
+#[deprecated(note = "renamed to `EntryEvent`")]
+pub use self::EntryEvent as News;

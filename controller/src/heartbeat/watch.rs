@@ -13,11 +13,11 @@ use terrarium_receipt::Ending;
 use terrarium_runner::{Cancel, Context, Error, Result, run::Runner, store::Store, verify::Verifier};
 
 use super::{
-    Beat, Entry, Loops, LoopsFile, beat,
+    Entry, Execution, Loops, LoopsFile, execute,
     scheduler::{Action, Now, Scheduler},
 };
 use crate::{
-    driver::{Loop, Reins, Report},
+    driver::{Loop, LoopLease, Report},
     panics::catch_panic,
 };
 
@@ -25,11 +25,11 @@ use crate::{
 const LONGEST_SLEEP: Duration = Duration::from_millis(500);
 
 /// What has become of an entry.
-pub enum News<'a> {
+pub enum EntryEvent<'a> {
     Due,
     /// It was not started, as it is still running, here or in another process.
     Skipped,
-    Ended(&'a Beat),
+    Ended(&'a Execution),
     /// It could not be started, and is tried again when it is next due.
     Failed(&'a Error),
     Retired(&'a Loops),
@@ -47,7 +47,7 @@ pub fn watch(
     host: &Host,
     file: &LoopsFile,
     cancel: &Cancel,
-    tell: &mut dyn FnMut(&Entry, News<'_>),
+    tell: &mut dyn FnMut(&Entry, EntryEvent<'_>),
 ) {
     let mut scheduler = Scheduler::new(file.entries.iter().map(|entry| entry.timing), file.max_concurrent);
     let (sender, outcomes) = mpsc::channel();
@@ -57,13 +57,13 @@ pub fn watch(
             let (now, goes_on) = (now(), cancel.signal().is_none());
             for action in if goes_on { scheduler.advance(&now) } else { Vec::new() } {
                 match action {
-                    Action::Skip(index) => tell(&file.entries[index], News::Skipped),
+                    Action::Skip(index) => tell(&file.entries[index], EntryEvent::Skipped),
                     Action::Start(index) => {
                         let entry = &file.entries[index];
-                        tell(entry, News::Due);
+                        tell(entry, EntryEvent::Due);
                         running += 1;
                         start(scope, index, &sender, move || {
-                            beat(store, file, entry, cancel, &mut |_, _| {})
+                            execute(store, file, entry, cancel, &mut |_, _| {})
                         });
                     }
                 }
@@ -76,17 +76,17 @@ pub fn watch(
             let Ok((index, mut outcome)) = outcomes.recv_timeout(patience) else { continue };
             running -= 1;
             let entry = &file.entries[index];
-            if let Ok(Some(beat)) = &mut outcome {
-                reopen_interrupted(host, beat);
+            if let Ok(Some(execution)) = &mut outcome {
+                reopen_interrupted(host, execution);
             }
             match &outcome {
-                Ok(Some(beat)) => tell(entry, News::Ended(beat)),
-                Ok(None) => tell(entry, News::Skipped),
-                Err(error) => tell(entry, News::Failed(error)),
+                Ok(Some(execution)) => tell(entry, EntryEvent::Ended(execution)),
+                Ok(None) => tell(entry, EntryEvent::Skipped),
+                Err(error) => tell(entry, EntryEvent::Failed(error)),
             }
-            let ticked = outcome.ok().flatten().map(|beat| beat.ticked).unwrap_or_default();
+            let ticked = outcome.ok().flatten().map(|execution| execution.ticked).unwrap_or_default();
             if let Some(loops) = scheduler.ended(index, ticked) {
-                tell(entry, News::Retired(loops));
+                tell(entry, EntryEvent::Retired(loops));
             }
         }
     });
@@ -109,13 +109,15 @@ fn start<'scope, T: Send + 'scope>(
 
 /// A tick that gets a signal ends its loop as `stopped`. If that signal was the watch's, the user has
 /// stopped only the watch, and the next one must find the loop going on.
-fn reopen_interrupted(host: &Host, beat: &mut Beat) {
-    let Some(since) = beat.interrupted else { return };
-    for (contract, ending) in beat.ticked.iter_mut().filter(|(_, ending)| **ending == Some(Ending::Stopped)) {
+fn reopen_interrupted(host: &Host, execution: &mut Execution) {
+    let Some(since) = execution.interrupted else { return };
+    for (contract, ending) in
+        execution.ticked.iter_mut().filter(|(_, ending)| **ending == Some(Ending::Stopped))
+    {
         match reopen(host, contract, since) {
             Ok(true) => *ending = None,
             Ok(false) => {}
-            Err(error) => beat.trouble = Some(error),
+            Err(error) => execution.trouble = Some(error),
         }
     }
 }
@@ -124,14 +126,14 @@ fn reopen_interrupted(host: &Host, beat: &mut Beat) {
 fn reopen(host: &Host, contract: &str, since: Timestamp) -> Result<bool> {
     let runner = Runner::open(host.clone())?;
     let Some(stored) = runner.store.latest_loop(contract.as_ref())? else { return Ok(false) };
-    let Some(reins) = Reins::take(&runner, &stored.id, false)? else { return Ok(false) };
+    let Some(lease) = LoopLease::take(&runner, &stored.id, false)? else { return Ok(false) };
     let mut this = Loop::open(&runner, &stored.id)?;
     let report = Report::of_ended(this.stored())?.filter(|report| report.reason == Some(Ending::Stopped));
     let Some(closing) = report.and_then(|report| report.run_id) else { return Ok(false) };
     if Verifier::stored(&runner.store, host, closing)?.result().finished_at < since {
         return Ok(false);
     }
-    this.resume(&reins, None, None).map(|()| true)
+    this.resume(&lease, None, None).map(|()| true)
 }
 
 #[cfg(test)]

@@ -40,7 +40,7 @@ impl Handoff {
     /// The error says why the child is not listened to.
     pub(super) fn of(receipt: &VerifiedReceipt) -> Result<Self, String> {
         let result = receipt.result();
-        if !crate::internal_task::is_in_order(receipt) {
+        if !crate::internal_task::kept_its_rules(receipt) {
             return Err(result.detail.clone());
         }
         let fields =

@@ -67,7 +67,7 @@ impl Inquiry {
         let probes = if self.rounds == 0 {
             let roles = [Role::Scout, Role::ContextBuilder, Role::Reviewer, Role::Researcher];
             let first = roles.into_iter().cycle().take(self.ceilings.children as usize);
-            first.map(|role| Probe { role: self.hire(role), entry: None }).collect()
+            first.map(|role| Probe { role: self.choose_role(role), entry: None }).collect()
         } else if entries.is_empty() {
             vec![Probe { role: Role::ContextBuilder, entry: None }]
         } else {
@@ -81,14 +81,14 @@ impl Inquiry {
                 Entry { impact: Level::High, .. } => Role::Reviewer,
                 _ => Role::Scout,
             };
-            vec![Probe { role: self.hire(role), entry: Some(place) }]
+            vec![Probe { role: self.choose_role(role), entry: Some(place) }]
         };
         (self.rounds, self.barren) = (self.rounds + 1, self.barren + 1);
         Ok(probes)
     }
 
     /// Takes in what the child of `receipt` found.
-    pub(super) fn hear(&mut self, receipt: &VerifiedReceipt, findings: Vec<Checked>) {
+    pub(super) fn on_receipt(&mut self, receipt: &VerifiedReceipt, findings: Vec<Checked>) {
         if self.ledger.add(receipt.result().run_id, findings) {
             self.barren = 0;
         }
@@ -99,7 +99,7 @@ impl Inquiry {
     }
 
     /// `role`, or a scout in place of a researcher who cannot be had.
-    fn hire(&mut self, role: Role) -> Role {
+    fn choose_role(&mut self, role: Role) -> Role {
         if role == Role::Researcher && !self.may_research() {
             return Role::Scout;
         }

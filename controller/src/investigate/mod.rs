@@ -27,7 +27,7 @@ pub use inventory::{Inventory, Item, Offer};
 use jiff::Timestamp;
 pub use ledger::{Entry, Status};
 pub use report::{Child, Report, Work};
-use roles::Cast;
+use roles::RoleChoices;
 pub use roles::{Choice, Role};
 use sources::Sources;
 use terrarium_policies::Stage;
@@ -45,7 +45,7 @@ use terrarium_runner::{
 
 use crate::{
     citation::Citation,
-    internal_task::{self, Errand},
+    internal_task::{self, InternalTask},
 };
 
 /// What all the runs of an investigation have in common.
@@ -72,14 +72,14 @@ impl Setting<'_> {
         Ok(Order { parent: Some(self.id.clone()), ..Order::new(job, &self.snapshot)? })
     }
 
-    fn answer(&self, job: &Job) -> Result<VerifiedReceipt> {
-        internal_task::answer(self.runner, self.order(job)?, self.cancel, &Unobserved)
+    fn run(&self, job: &Job) -> Result<VerifiedReceipt> {
+        internal_task::run_and_consume(self.runner, self.order(job)?, self.cancel, &Unobserved)
     }
 }
 
 pub struct Investigation<'a> {
     setting: Setting<'a>,
-    cast: Cast,
+    roles: RoleChoices,
     inquiry: Inquiry,
     sources: Sources,
     report: Report,
@@ -95,14 +95,14 @@ impl<'a> Investigation<'a> {
         cancel: &'a Cancel,
     ) -> Result<Self> {
         let (tier, now) = (triage.tier(), Timestamp::now());
-        let (budget, cast) = (Budget::of(tier, asked)?, Cast::of(options, runner)?);
-        let job = |role| cast.job(role, Errand::default(), runner);
-        let agents = cast.0.keys().map(|role| job(*role).map(|job| job.record)).collect::<Result<_>>()?;
+        let (budget, roles) = (Budget::of(tier, asked)?, RoleChoices::of(options, runner)?);
+        let job = |role| roles.job(role, InternalTask::default(), runner);
+        let agents = roles.0.keys().map(|role| job(*role).map(|job| job.record)).collect::<Result<_>>()?;
         let researcher = job(Role::Researcher)?;
         let grants = researcher.setting.policy.grants(Stage::Child);
         let hosts = grants.hosts.iter().map(ToString::to_string);
         let web: Vec<_> = hosts.chain(grants.host_network.then(|| "*".to_owned())).collect();
-        let mut models: Vec<_> = cast.0.values().filter_map(|choice| choice.model.clone()).collect();
+        let mut models: Vec<_> = roles.0.values().filter_map(|choice| choice.model.clone()).collect();
         models.sort();
         models.dedup();
         let (source, inquiry) =
@@ -118,7 +118,7 @@ impl<'a> Investigation<'a> {
             tree: snapshot.tree().digest(),
             started_at: now,
             finished_at: now,
-            roles: cast.0.clone(),
+            roles: roles.0.clone(),
             rounds: 0,
             research_calls: 0,
             stop_reason: StopReason::Error,
@@ -136,7 +136,7 @@ impl<'a> Investigation<'a> {
         };
         let setting =
             Setting { id, runner, options, cancel, source, snapshot, agents, began: Instant::now(), wall };
-        Ok(Self { setting, cast, inquiry, sources: Sources::default(), report })
+        Ok(Self { setting, roles, inquiry, sources: Sources::default(), report })
     }
 
     /// How it stands.
@@ -173,31 +173,33 @@ impl<'a> Investigation<'a> {
         Brief { question, inventory, ledger: &self.inquiry.ledger.entries }
     }
 
-    fn errand(&self, role: Role, body: String, timeout: Duration) -> Errand {
+    fn task(&self, role: Role, body: String, timeout: Duration) -> InternalTask {
         let question = self.report.question.lines().next().unwrap_or_default();
-        Errand {
+        InternalTask {
             title: format!("{role}: {question}").chars().take(120).collect(),
             max_turns: Some(self.report.budget.ceilings.turns),
             timeout: Some(timeout),
             body,
-            ..Errand::default()
+            ..InternalTask::default()
         }
     }
 
-    /// Runs the children together, and hears them in order. It fails if none could be run.
+    /// Runs the children together, and reads their answers in order. It fails if none could be run.
     fn round(&mut self, probes: &[Probe]) -> Result<()> {
         let setting = &self.setting;
         let job = |Probe { role, entry }: &Probe| {
             let entry = entry.map(|place| &self.inquiry.ledger.entries[place]);
-            let body = self.brief().to_probe((*role, &self.cast.0[role]), entry);
-            self.cast.job(*role, self.errand(*role, body, setting.time_left()), setting.runner)
+            let body = self.brief().to_probe((*role, &self.roles.0[role]), entry);
+            self.roles.job(*role, self.task(*role, body, setting.time_left()), setting.runner)
         };
         let jobs = probes.iter().map(job).collect::<Result<Vec<_>>>()?;
         let orders = jobs.iter().map(|job| setting.order(job)).collect::<Result<Vec<_>>>()?;
         let answers: Vec<_> = thread::scope(|scope| {
             let running = orders.into_iter().map(|order| {
                 let id = order.ticket.run_id;
-                let run = move || internal_task::answer(setting.runner, order, setting.cancel, &Unobserved);
+                let run = move || {
+                    internal_task::run_and_consume(setting.runner, order, setting.cancel, &Unobserved)
+                };
                 (id, thread::Builder::new().spawn_scoped(scope, run).cannot("start a thread"))
             });
             let running: Vec<_> = running.collect();
@@ -217,14 +219,15 @@ impl<'a> Investigation<'a> {
         for (probe, (run_id, answer)) in probes.iter().zip(answers) {
             let result = answer.as_ref().ok().map(VerifiedReceipt::result);
             let agent = result.and_then(|result| result.agent.as_ref());
-            let heard = answer.as_ref().map_err(|error| error.message.clone()).and_then(|it| self.hear(it));
+            let read =
+                answer.as_ref().map_err(|error| error.message.clone()).and_then(|it| self.read_findings(it));
             self.report.runs.push(Child {
                 run_id,
                 role: probe.role,
                 round: self.inquiry.rounds,
                 probe: probe.entry.map(|place| self.inquiry.ledger.entries[place].id.clone()),
                 verdict: result.map(|result| result.verdict),
-                unread: heard.err(),
+                unread: read.err(),
                 turns: agent.and_then(|agent| agent.turns),
                 cost_micro_usd: agent.and_then(|agent| agent.cost_micro_usd),
             });
@@ -233,7 +236,7 @@ impl<'a> Investigation<'a> {
     }
 
     /// The error says what was not read, and why.
-    fn hear(&mut self, receipt: &VerifiedReceipt) -> Result<(), String> {
+    fn read_findings(&mut self, receipt: &VerifiedReceipt) -> Result<(), String> {
         let Handoff { findings, inspected, left_out } = Handoff::of(receipt)?;
         let held = self.sources.check(&findings, &self.setting);
         let Setting { source, snapshot, .. } = &self.setting;
@@ -243,7 +246,7 @@ impl<'a> Investigation<'a> {
         let real = paths.filter(|path| snapshot.tree().node(path.as_bytes()).is_some());
         let hosts = receipt.result().child.iter().flat_map(|child| child.reached.iter().cloned());
         self.report.inspected.extend(real.map(|path| path.to_string()).chain(hosts));
-        self.inquiry.hear(receipt, findings.into_iter().zip(held).collect());
+        self.inquiry.on_receipt(receipt, findings.into_iter().zip(held).collect());
         if left_out > 0 {
             Err(format!("{left_out} of its entries had no claim, or were too many"))
         } else {
@@ -256,11 +259,10 @@ impl<'a> Investigation<'a> {
         let work = Work { change: change.to_owned(), approved, run_id: None, verdict: None };
         self.report.work = Some(work.clone());
         if approved {
-            let body = self.brief().to_work(&self.cast.0[&Role::Worker], change);
+            let body = self.brief().to_work(&self.roles.0[&Role::Worker], change);
             let proof = proof.map(|proof| Command::Shell(proof.to_owned()));
-            let errand = Errand { proof, ..self.errand(Role::Worker, body, self.setting.wall) };
-            let receipt =
-                self.setting.answer(&self.cast.job(Role::Worker, errand, self.setting.runner)?)?;
+            let task = InternalTask { proof, ..self.task(Role::Worker, body, self.setting.wall) };
+            let receipt = self.setting.run(&self.roles.job(Role::Worker, task, self.setting.runner)?)?;
             let (run_id, verdict) = (Some(receipt.result().run_id), Some(receipt.result().verdict));
             self.report.work = Some(Work { run_id, verdict, ..work });
         }

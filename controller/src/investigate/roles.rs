@@ -11,7 +11,7 @@ use terrarium_runner::{
     run::Runner,
 };
 
-use crate::internal_task::Errand;
+use crate::internal_task::InternalTask;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -54,15 +54,15 @@ pub struct Choice {
     options: Options,
 }
 
-pub(super) struct Cast(pub(super) BTreeMap<Role, Choice>);
+pub(super) struct RoleChoices(pub(super) BTreeMap<Role, Choice>);
 
-impl Cast {
+impl RoleChoices {
     /// Gives each role an agent that can be started, or fails if the scout has none.
     pub(super) fn of(options: &Options, runner: &Runner) -> Result<Self> {
         let built_in: BTreeMap<Role, Wish> =
             toml::from_str(include_str!("roles.toml")).map_err(Error::host)?;
         let mut users: BTreeMap<Role, Wish> = Config::read("roles.toml", &runner.host)?;
-        let mut cast = Self(BTreeMap::new());
+        let mut roles = Self(BTreeMap::new());
         for (role, usual) in built_in {
             let own = users.remove(&role).unwrap_or_default();
             let named = |name: Option<String>| name.filter(|name| !name.trim().is_empty());
@@ -71,21 +71,21 @@ impl Cast {
                 model: named(own.model).or(options.model.clone()),
                 ..options.clone()
             };
-            let scouts = cast.0.get(&Role::Scout).map(|scout| scout.options.agent.clone());
+            let scouts = roles.0.get(&Role::Scout).map(|scout| scout.options.agent.clone());
             let others = [Some(options.agent.clone()), scouts].into_iter().flatten();
             let others = others.map(|agent| Options { agent, ..options.clone() });
             let (mut options, agent, fallback) = first_that_starts(wanted, others, runner)?;
             options.model = options.model.or(own.models.get(&agent).or(usual.models.get(&agent)).cloned());
             (options.offline, options.read_only) = (role != Role::Researcher, role != Role::Worker);
             let (model, brief) = (options.model.clone(), own.brief.or(usual.brief).unwrap_or_default());
-            cast.0.insert(role, Choice { agent, model, fallback, brief, options });
+            roles.0.insert(role, Choice { agent, model, fallback, brief, options });
         }
-        Ok(cast)
+        Ok(roles)
     }
 
-    pub(super) fn job(&self, role: Role, errand: Errand, runner: &Runner) -> Result<Job> {
+    pub(super) fn job(&self, role: Role, task: InternalTask, runner: &Runner) -> Result<Job> {
         let choice = self.0.get(&role).ok_or_else(|| Error::host(format!("there is no role {role}")))?;
-        Errand { may_write: role == Role::Worker, ..errand }.job(&choice.options, runner)
+        InternalTask { may_write: role == Role::Worker, ..task }.job(&choice.options, runner)
     }
 }
 
@@ -96,7 +96,7 @@ fn first_that_starts(
     runner: &Runner,
 ) -> Result<(Options, String, Option<String>)> {
     let name = |options: &Options| {
-        let agent = Errand::default().job(options, runner)?.record.agent;
+        let agent = InternalTask::default().job(options, runner)?.record.agent;
         Result::<_>::Ok(agent.as_ref().map(Command::to_string).unwrap_or_default())
     };
     match name(&wanted) {

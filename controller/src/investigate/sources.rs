@@ -12,7 +12,7 @@ use terrarium_runner::{
 use super::{Setting, finding::Finding};
 use crate::{
     citation::{Citation, holds},
-    internal_task::Errand,
+    internal_task::InternalTask,
 };
 
 /// So that one child cannot spend the others' time.
@@ -80,17 +80,17 @@ impl Sources {
     }
 
     fn run(&mut self, command: &str, setting: &Setting<'_>) -> Result<Result<RunId, String>> {
-        let errand = Errand {
+        let task = InternalTask {
             title: "Check a source".to_owned(),
             proof: Some(Command::Shell(command.to_owned())),
             timeout: Some(setting.time_left().min(LONGEST_COMMAND)),
-            ..Errand::default()
+            ..InternalTask::default()
         };
         let options =
             Options { without_child: true, offline: true, read_only: true, ..setting.options.clone() };
-        let mut job = errand.job(&options, setting.runner)?;
+        let mut job = task.job(&options, setting.runner)?;
         setting.agents.iter().for_each(|agent| job.withhold_key_of(agent));
-        let receipt = setting.answer(&job)?;
+        let receipt = setting.run(&job)?;
         let result = receipt.result();
         self.runs.push(result.run_id);
         Ok(receipt

@@ -105,7 +105,7 @@ impl Machine {
         }
         if self.plan.driven {
             // The agent's next check is the next try. The signature lets it stop if that ends the same way.
-            return self.looked(result);
+            return self.record_check(result);
         }
         let Some(wait) = BACK_OFF.get(tries) else {
             let detail = format!(

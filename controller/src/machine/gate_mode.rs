@@ -6,7 +6,7 @@ use terrarium_receipt::{Ending, RunResult};
 use super::{Halt, Machine, Signature, attempt::validation};
 
 impl Machine {
-    pub(super) fn looked(&mut self, result: &RunResult) {
+    pub(super) fn record_check(&mut self, result: &RunResult) {
         let (item, validation) = (self.plan.title.clone(), validation(result));
         self.last_signature = Some(Signature { item, tree: result.output_tree, validation, blocker: None });
     }

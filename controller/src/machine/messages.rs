@@ -97,7 +97,7 @@ pub(crate) struct Setback {
 /// What one receipt led to, for whoever is watching. No decision rests on it.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
-pub struct News {
+pub struct Effects {
     /// Whose changes were waiting on their other proofs.
     pub candidate: Option<Unit>,
     pub fates: Vec<(Unit, Fate)>,

@@ -24,8 +24,8 @@ use std::{
 use baseline::Baseline;
 use jiff::Timestamp;
 pub(crate) use messages::Setback;
-pub use messages::{Action, Fate, Halt, Launch, Move, News, Purpose, Signature, Unit};
-pub use receipts::Heard;
+pub use messages::{Action, Effects, Fate, Halt, Launch, Move, Purpose, Signature, Unit};
+pub use receipts::ReceiptOutcome;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use terrarium_receipt::{
@@ -150,7 +150,7 @@ pub struct Machine {
     /// When the time budget began.
     since: Timestamp,
     halt: Option<Halt>,
-    news: News,
+    news: Effects,
 }
 
 impl Machine {
@@ -182,7 +182,7 @@ impl Machine {
             note: None,
             since: locked_at,
             halt: None,
-            news: News::default(),
+            news: Effects::default(),
         }
     }
 
@@ -240,3 +240,9 @@ impl Machine {
         }
     }
 }
+
+#[deprecated(note = "renamed to `Effects`")]
+pub type News = Effects;
+
+#[deprecated(note = "renamed to `ReceiptOutcome`")]
+pub use self::ReceiptOutcome as Heard;

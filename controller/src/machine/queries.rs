@@ -8,7 +8,7 @@ use terrarium_receipt::{
     record::{Command, Screen},
 };
 
-use super::{GateRun, Machine, Move, News, Plan, Purpose, Setback, Signature, Unit};
+use super::{Effects, GateRun, Machine, Move, Plan, Purpose, Setback, Signature, Unit};
 use crate::backlog::{Backlog, Needs};
 
 impl Machine {
@@ -43,18 +43,28 @@ impl Machine {
     }
 
     /// How often a watch has run its gate.
-    pub(crate) fn looks(&self) -> u32 {
+    pub(crate) fn watch_runs(&self) -> u32 {
         self.looks
     }
 
     /// What the last receipt led to.
-    pub fn news(&self) -> &News {
+    pub fn last_effects(&self) -> &Effects {
         &self.news
     }
 
     /// The tickets that are out.
-    pub fn out(&self) -> impl Iterator<Item = (&Ticket, Purpose)> {
+    pub fn pending_runs(&self) -> impl Iterator<Item = (&Ticket, Purpose)> {
         self.out.values().map(|out| (&out.ticket, out.purpose))
+    }
+
+    #[deprecated(note = "renamed to `last_effects`")]
+    pub fn news(&self) -> &Effects {
+        self.last_effects()
+    }
+
+    #[deprecated(note = "renamed to `pending_runs`")]
+    pub fn out(&self) -> impl Iterator<Item = (&Ticket, Purpose)> {
+        self.pending_runs()
     }
 
     /// The gate's last run, which may have been on an earlier tree.

@@ -2,12 +2,12 @@
 
 use terrarium_receipt::{Basis, Digest, Ending, Reason, RunResult, Verdict, VerifiedReceipt};
 
-use super::{GateRun, Halt, Machine, News, Out, Purpose, Unit, handoff::Handoff};
+use super::{Effects, GateRun, Halt, Machine, Out, Purpose, Unit, handoff::Handoff};
 
 /// What became of a receipt.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub enum Heard {
+pub enum ReceiptOutcome {
     /// It answered a ticket that was out. That ticket is now used up.
     Counted(Purpose),
     /// It is late, repeated, or another loop's. Nothing has changed.
@@ -16,10 +16,10 @@ pub enum Heard {
 
 impl Machine {
     /// A run has ended. `written` is the text that a planning worker gave the backlog file.
-    pub fn ended(&mut self, receipt: &VerifiedReceipt, written: Option<String>) -> Heard {
+    pub fn ended(&mut self, receipt: &VerifiedReceipt, written: Option<String>) -> ReceiptOutcome {
         let result = receipt.result();
-        let Some(out) = self.take_ticket(result) else { return Heard::Ignored };
-        self.news = News { candidate: self.candidates.front().map(|first| first.unit), fates: Vec::new() };
+        let Some(out) = self.take_ticket(result) else { return ReceiptOutcome::Ignored };
+        self.news = Effects { candidate: self.candidates.front().map(|first| first.unit), fates: Vec::new() };
         let proved = (result.verdict, result.basis) == (Verdict::Passed, Some(Basis::Proof));
         // A `setup` that fails may be the tree's fault. A host that fails says nothing of the tree.
         let ran = result.reason != Some(Reason::HostFailed);
@@ -46,7 +46,7 @@ impl Machine {
             _ => self.halt(Halt::new(Ending::Error, format!("a proof could not be run: {}", result.detail))),
         }
         self.settle();
-        Heard::Counted(out.purpose)
+        ReceiptOutcome::Counted(out.purpose)
     }
 
     /// Uses up the ticket that `result` answers, if it is still out.
@@ -73,7 +73,7 @@ impl Machine {
     fn watched(&mut self, result: &RunResult, held: bool) {
         self.gate_ran(result, result.output_tree, held);
         if self.plan.driven {
-            self.looked(result);
+            self.record_check(result);
         }
         self.attempts(Unit::Goal).not_before = result.finished_at.saturating_add(self.plan.every).ok();
         if let Some(tree) = self.made(result).filter(|_| held) {

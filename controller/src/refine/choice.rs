@@ -56,7 +56,7 @@ pub(super) fn mark(text: &str) -> String {
     Digest::of(page::words(text).join(" ")).short()
 }
 
-pub(super) struct Sieve<'a> {
+pub(super) struct SuggestionFilter<'a> {
     pub(super) most: usize,
     /// The kinds whose place may be written.
     pub(super) open: &'a [Kind],
@@ -66,7 +66,7 @@ pub(super) struct Sieve<'a> {
     pub(super) check: &'a dyn Fn(&str) -> Result<String, String>,
 }
 
-impl Sieve<'_> {
+impl SuggestionFilter<'_> {
     /// The first suggestions that are sound and new, and the others.
     pub(super) fn sift(mut self, offered: &[Value]) -> (Vec<Suggestion>, Vec<Dropped>) {
         let (mut kept, mut dropped) = (Vec::new(), Vec::new());
@@ -126,7 +126,7 @@ mod tests {
     fn sift(offered: &[Value]) -> (Vec<String>, Vec<String>) {
         let check = |source: &str| (source == "real").then(|| source.to_owned()).ok_or("invented".to_owned());
         let (open, known) = (&[Kind::Adr, Kind::Inbox], [mark("Old news")].into());
-        let (kept, dropped) = Sieve { most: 2, open, known, check: &check }.sift(offered);
+        let (kept, dropped) = SuggestionFilter { most: 2, open, known, check: &check }.sift(offered);
         (kept.into_iter().map(|one| one.title).collect(), dropped.into_iter().map(|one| one.why).collect())
     }
 

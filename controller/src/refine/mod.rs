@@ -1,7 +1,7 @@
 //! Refinement: a read-only child suggests, and terrarium writes down what holds up.
 //!
 //! `window` says when, `view` what the child sees, `choice` what is kept and `page` how it reads.
-//! Those are pure. `scan` drives them, `shelf` writes to the project, and `desk` to the store.
+//! Those are pure. `scan` drives them, `suggestion_files` writes to the project, and `state` to the store.
 
 mod choice;
 mod page;
@@ -16,12 +16,12 @@ pub use choice::Dropped;
 pub(crate) use choice::Kind;
 pub use scan::Scan;
 use serde::{Deserialize, Serialize};
-pub use state::{Desk, Last, Standing, Turn};
+pub use state::{Last, RefineState, ScanFlags, ScanLease};
 use terrarium_receipt::{RunId, Verdict};
 use terrarium_runner::Result;
 pub use window::Event;
 
-use self::{settings::Settings, suggestion_files::Shelf};
+use self::{settings::Settings, suggestion_files::SuggestionFiles};
 
 /// While more suggestions than this are waiting, no scan runs.
 pub const MOST_WAITING: usize = 5;
@@ -104,17 +104,27 @@ pub struct Status {
 
 impl Status {
     /// Bad settings, and places that cannot be written, are errors.
-    pub fn of(desk: &Desk) -> Result<Self> {
+    pub fn of(state: &RefineState) -> Result<Self> {
         // Asked first, so that a scan which has ended is seen with all that it wrote.
-        let scanning = desk.is_scanning()?;
-        let shelved = Shelf { project: &desk.project, settings: &Settings::read(&desk.project)? }.survey()?;
-        let waiting = shelved.into_iter().filter(|(_, one)| one.is_waiting);
+        let scanning = state.is_scanning()?;
+        let written = SuggestionFiles { project: &state.project, settings: &Settings::read(&state.project)? }
+            .survey()?;
+        let waiting = written.into_iter().filter(|(_, one)| one.is_waiting);
         Ok(Self {
-            project: desk.project.to_string_lossy().into_owned(),
-            on: desk.is_on(),
+            project: state.project.to_string_lossy().into_owned(),
+            on: state.is_on(),
             scanning,
             waiting: waiting.map(|(path, one)| Waiting { title: one.title, path }).collect(),
-            last: desk.last(),
+            last: state.last(),
         })
     }
 }
+
+#[deprecated(note = "renamed to `RefineState`")]
+pub type Desk = RefineState;
+
+#[deprecated(note = "renamed to `ScanFlags`")]
+pub type Standing = ScanFlags;
+
+#[deprecated(note = "renamed to `ScanLease`")]
+pub type Turn = ScanLease;

@@ -83,31 +83,31 @@ pub(super) fn item(suggestion: &Suggestion, run: RunId) -> String {
 
 /// A suggestion that is in the project.
 #[derive(Debug, PartialEq, Eq)]
-pub(super) struct Shelved {
+pub(super) struct WrittenSuggestion {
     pub(super) title: String,
     pub(super) is_waiting: bool,
 }
 
 /// A draft waits for as long as its front matter has the flag.
-pub(super) fn read_draft(text: &str) -> Option<Shelved> {
+pub(super) fn read_draft(text: &str) -> Option<WrittenSuggestion> {
     let mut lines = text.lines().map(str::trim_end);
     lines.next().filter(|first| *first == "---")?;
     let front: Vec<_> = lines.take_while(|line| *line != "---").collect();
     let value = |key| front.iter().find_map(|line| Some(line.strip_prefix(key)?.trim()));
     let title = value("title:").unwrap_or_default();
-    Some(Shelved {
+    Some(WrittenSuggestion {
         title: serde_json::from_str(title).unwrap_or_else(|_| title.to_owned()),
         is_waiting: value("ai-suggestion:") == Some("true"),
     })
 }
 
 /// The items, unless refine did not begin this text. One that was emptied is begun again.
-pub(super) fn read_inbox(text: &str) -> Option<Vec<Shelved>> {
+pub(super) fn read_inbox(text: &str) -> Option<Vec<WrittenSuggestion>> {
     let item = |line: &str| {
         let (state, rest) = line.strip_prefix(['-', '*', '+'])?.strip_prefix(" [")?.split_once("] ")?;
         let title = rest.rsplit_once(" (ter_").map_or(rest, |(title, _)| title);
         let parts: Vec<_> = title.split(r"\\").map(|part| part.replace('\\', "")).collect();
-        Some(Shelved { title: parts.join(r"\"), is_waiting: state == " " })
+        Some(WrittenSuggestion { title: parts.join(r"\"), is_waiting: state == " " })
     };
     (text.trim().is_empty() || text.trim_start().starts_with(INBOX_MARK))
         .then(|| text.lines().filter_map(item).collect())
@@ -170,7 +170,10 @@ mod tests {
                 let pages = pages(&saying(&text));
                 assert_eq!(pages.each_ref().map(|page| structure(page)), plain, "{text:?}");
                 assert!(!pages.concat().contains(|c: char| c.is_control() && c != '\n'));
-                assert_eq!(read_draft(&pages[0]), Some(Shelved { title: one_line(&text), is_waiting: true }));
+                assert_eq!(
+                    read_draft(&pages[0]),
+                    Some(WrittenSuggestion { title: one_line(&text), is_waiting: true })
+                );
                 let items = read_inbox(&pages[1]).unwrap();
                 assert!(items.len() == 1 && items[0].is_waiting && words(&items[0].title) == words(&text));
             }

@@ -12,17 +12,17 @@ use terrarium_runner::{
 };
 
 use super::{
-    Desk, Dropped, Kind, Last, MOST_WAITING, Outcome, Report, Turn, Validation, Written,
-    choice::{Sieve, Suggestion, mark},
+    Dropped, Kind, Last, MOST_WAITING, Outcome, RefineState, Report, ScanLease, Validation, Written,
+    choice::{Suggestion, SuggestionFilter, mark},
     page,
     settings::Settings,
-    suggestion_files::Shelf,
+    suggestion_files::SuggestionFiles,
     view,
 };
 use crate::{
     citation::Citation,
     gate::Guard,
-    internal_task::{self, Errand},
+    internal_task::{self, InternalTask},
 };
 
 /// For each validator, and for the child.
@@ -31,8 +31,8 @@ const MAX_TURNS: u32 = 20;
 
 pub struct Scan<'a> {
     pub runner: &'a Runner,
-    pub desk: &'a Desk,
-    pub turn: Turn,
+    pub desk: &'a RefineState,
+    pub turn: ScanLease,
     /// The user's choice of agent, model, policy and time.
     pub options: Options,
     pub cancel: &'a Cancel,
@@ -51,9 +51,9 @@ impl Scan<'_> {
     fn scan(&self) -> Result<Report> {
         let (runner, project) = (self.runner, &self.desk.project);
         let settings = &Settings::read(project)?;
-        let shelf = Shelf { project, settings };
-        let open = self.open_kinds(&shelf)?;
-        let (waiting, earlier) = self.stock(&shelf)?;
+        let places = SuggestionFiles { project, settings };
+        let open = self.open_kinds(&places)?;
+        let (waiting, earlier) = self.stock(&places)?;
         let mut report = Report { waiting, ..Report::default() };
         if waiting > MOST_WAITING {
             return Ok(report.full());
@@ -63,7 +63,7 @@ impl Scan<'_> {
             Options { source: Some(project.clone()), model, read_only: true, ..self.options.clone() };
         let child = |body| {
             let (max_turns, timeout) = (Some(MAX_TURNS), Some(TIMEOUT));
-            Errand { title: "refine".into(), body, max_turns, timeout, ..Errand::default() }
+            InternalTask { title: "refine".into(), body, max_turns, timeout, ..InternalTask::default() }
                 .job(&options, runner)
         };
         // This also finds a missing agent before any validator has run.
@@ -81,10 +81,10 @@ impl Scan<'_> {
         runner.store.objects().put_tree(&view, Some(snapshot.tree()))?;
         let job = child(view::task(settings, &open, &report.validators, &earlier))?;
         let order = Order { input: view.clone(), ..Order::new(&job, &snapshot)? };
-        let receipt = internal_task::answer(runner, order, self.cancel, self.observer)?;
+        let receipt = internal_task::run_and_consume(runner, order, self.cancel, self.observer)?;
         let result = receipt.result();
         (report.run_id, report.verdict) = (Some(result.run_id), Some(result.verdict));
-        if !internal_task::is_in_order(&receipt) {
+        if !internal_task::kept_its_rules(&receipt) {
             return Ok(report.ended(Outcome::Failed, &result.detail));
         }
         let Some(Value::Array(offered)) =
@@ -96,7 +96,7 @@ impl Scan<'_> {
         };
 
         // The user has had minutes in which to change the gate and the places.
-        let (open, (waiting, earlier)) = (self.open_kinds(&shelf)?, self.stock(&shelf)?);
+        let (open, (waiting, earlier)) = (self.open_kinds(&places)?, self.stock(&places)?);
         report.waiting = waiting;
         if waiting > MOST_WAITING {
             return Ok(report.full());
@@ -105,17 +105,18 @@ impl Scan<'_> {
         let known = earlier.iter().map(|title| mark(title)).collect();
         let kept;
         (kept, report.dropped) =
-            Sieve { most: settings.max_suggestions, open: &open, known, check: &check }.sift(offered);
-        kept.into_iter().try_for_each(|one| self.write(one, result.run_id, &shelf, &mut report))?;
+            SuggestionFilter { most: settings.max_suggestions, open: &open, known, check: &check }
+                .sift(offered);
+        kept.into_iter().try_for_each(|one| self.write(one, result.run_id, &places, &mut report))?;
         Ok(report)
     }
 
     /// How many suggestions are waiting, and every title that must not come again.
-    fn stock(&self, shelf: &Shelf<'_>) -> Result<(usize, Vec<String>)> {
-        let (shelved, remembered) = (shelf.survey()?, self.desk.suggested()?);
-        let waiting = shelved.iter().filter(|(_, one)| one.is_waiting).count();
+    fn stock(&self, places: &SuggestionFiles<'_>) -> Result<(usize, Vec<String>)> {
+        let (written, remembered) = (places.survey()?, self.desk.suggested()?);
+        let waiting = written.iter().filter(|(_, one)| one.is_waiting).count();
         let is_new = |title: &String| !title.is_empty() && !remembered.contains(title);
-        let others: Vec<_> = shelved.into_iter().map(|(_, one)| one.title).filter(is_new).collect();
+        let others: Vec<_> = written.into_iter().map(|(_, one)| one.title).filter(is_new).collect();
         Ok((waiting, [others, remembered].concat()))
     }
 
@@ -129,11 +130,11 @@ impl Scan<'_> {
     }
 
     /// The kinds that could be written. If there is none, that is an error.
-    fn open_kinds(&self, shelf: &Shelf<'_>) -> Result<Vec<Kind>> {
+    fn open_kinds(&self, places: &SuggestionFiles<'_>) -> Result<Vec<Kind>> {
         Guard::let_write(Some(&self.runner.store), &self.runner.host, &self.desk.project)?;
         let allows = |kind| {
             let (title, body, sources) = ("draft".to_owned(), String::new(), Vec::new());
-            self.allow(&shelf.path(&Suggestion { kind, title, body, sources }))
+            self.allow(&places.path(&Suggestion { kind, title, body, sources }))
         };
         let open: Vec<_> = Kind::ALL.into_iter().filter(|kind| allows(*kind).is_ok()).collect();
         match allows(Kind::Inbox) {
@@ -149,9 +150,14 @@ impl Scan<'_> {
         let title = format!("refine: {}", page::one_line(command)).chars().take(120).collect();
         let (proof, timeout) = (Some(Command::Shell(command.to_owned())), options.timeout.or(Some(TIMEOUT)));
         let options = Options { without_child: true, agent: None, model: None, ..options.clone() };
-        let job = Errand { title, proof, timeout, ..Errand::default() }.job(&options, self.runner)?;
-        let receipt =
-            internal_task::answer(self.runner, Order::new(&job, snapshot)?, self.cancel, self.observer)?;
+        let job =
+            InternalTask { title, proof, timeout, ..InternalTask::default() }.job(&options, self.runner)?;
+        let receipt = internal_task::run_and_consume(
+            self.runner,
+            Order::new(&job, snapshot)?,
+            self.cancel,
+            self.observer,
+        )?;
         let result = receipt.result();
         if result.verdict == Verdict::Cancelled && self.cancel.signal().is_none() {
             return Err(Error::refused(format!(
@@ -185,11 +191,17 @@ impl Scan<'_> {
         citation.check(None, view, self.runner.store.objects()).map(|()| citation.to_string())
     }
 
-    fn write(&self, one: Suggestion, run: RunId, shelf: &Shelf<'_>, report: &mut Report) -> Result<()> {
-        let path = shelf.path(&one);
+    fn write(
+        &self,
+        one: Suggestion,
+        run: RunId,
+        places: &SuggestionFiles<'_>,
+        report: &mut Report,
+    ) -> Result<()> {
+        let path = places.path(&one);
         let why = match self.allow(&path) {
             Err(error) => error.message,
-            Ok(()) if shelf.put(&one, run)? => {
+            Ok(()) if places.put(&one, run)? => {
                 self.desk.remember(&self.turn, &one.title)?;
                 report.waiting += 1;
                 report.written.push(Written { kind: one.kind, title: one.title, path });

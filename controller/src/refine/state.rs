@@ -26,7 +26,7 @@ const LAST: &str = "last.json";
 
 /// What the user gave `refine on`, for the scans that a hook starts.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Standing {
+pub struct ScanFlags {
     pub flags: Vec<String>,
 }
 
@@ -39,21 +39,21 @@ pub struct Last {
     pub error: Option<String>,
 }
 
-pub struct Desk {
+pub struct RefineState {
     /// A canonical path.
     pub project: PathBuf,
     folder: PathBuf,
 }
 
 /// While it is held, no other scan of the project starts.
-pub struct Turn(#[allow(dead_code, reason = "it holds the lock")] File);
+pub struct ScanLease(#[allow(dead_code, reason = "it holds the lock")] File);
 
 /// The store is closed to a sandbox, but a child could name one of its own.
 fn is_sandboxed(host: &Host) -> bool {
     host.var("TERRARIUM_DEPTH").is_some_and(|depth| depth != "0")
 }
 
-impl Desk {
+impl RefineState {
     /// It makes no store, but whatever writes needs one.
     pub fn of(host: &Host, project: &Path) -> Result<Self> {
         if is_sandboxed(host) {
@@ -74,12 +74,12 @@ impl Desk {
         self.folder.join(ON).exists()
     }
 
-    pub fn turn_on(&self, standing: &Standing) -> Result<()> {
+    pub fn turn_on(&self, flags: &ScanFlags) -> Result<()> {
         let _lock = self.lock()?;
         if !self.is_on() {
             self.save(WINDOW, &Window::default(), Durability::Process)?;
         }
-        self.save(ON, standing, Durability::Power)
+        self.save(ON, flags, Durability::Power)
     }
 
     /// What has been suggested is still remembered.
@@ -97,15 +97,20 @@ impl Desk {
     }
 
     /// Notes a hook's event. If it gives something, the caller is to start a scan with that.
-    pub fn hear(&self, host: &Host, session: &str, event: Event) -> Result<Option<Standing>> {
+    pub fn on_event(&self, host: &Host, session: &str, event: Event) -> Result<Option<ScanFlags>> {
         let is_stop = matches!(event, Event::Stop { .. });
         let busy = is_stop && self.is_busy(host).unwrap_or(true);
         let _lock = self.lock()?;
-        let busy = busy || (is_stop && self.try_turn()?.is_none());
+        let busy = busy || (is_stop && self.try_lease()?.is_none());
         let mut window = self.window();
-        let starts = window.hear(&Digest::of(session).short(), event, busy);
+        let starts = window.on_event(&Digest::of(session).short(), event, busy);
         self.save(WINDOW, &window, Durability::Process)?;
         if starts { self.load(ON) } else { Ok(None) }
+    }
+
+    #[deprecated(note = "renamed to `on_event`")]
+    pub fn hear(&self, host: &Host, session: &str, event: Event) -> Result<Option<ScanFlags>> {
+        self.on_event(host, session, event)
     }
 
     fn is_busy(&self, host: &Host) -> Result<bool> {
@@ -115,15 +120,15 @@ impl Desk {
     }
 
     /// Begins a scan, which is this idle window's one.
-    pub fn begin(&self) -> Result<Turn> {
+    pub fn begin(&self) -> Result<ScanLease> {
         let _lock = self.lock()?;
-        let turn = self.try_turn()?.ok_or_else(|| {
+        let lease = self.try_lease()?.ok_or_else(|| {
             Error::refused("a scan of this project is under way")
                 .hint("`terrarium refine status` says when it has ended")
         })?;
         let mut window = self.window();
         window.has_had_scan = true;
-        self.save(WINDOW, &window, Durability::Process).map(|()| turn)
+        self.save(WINDOW, &window, Durability::Process).map(|()| lease)
     }
 
     pub(super) fn is_scanning(&self) -> Result<bool> {
@@ -131,7 +136,7 @@ impl Desk {
             return Ok(false);
         }
         let _lock = self.lock()?;
-        Ok(self.try_turn()?.is_none())
+        Ok(self.try_lease()?.is_none())
     }
 
     /// Every title that was ever written, oldest first.
@@ -139,7 +144,7 @@ impl Desk {
         self.load(SUGGESTED).map(Option::unwrap_or_default)
     }
 
-    pub(super) fn remember(&self, _turn: &Turn, title: &str) -> Result<()> {
+    pub(super) fn remember(&self, _lease: &ScanLease, title: &str) -> Result<()> {
         let mut titles = self.suggested()?;
         titles.push(title.to_owned());
         self.save(SUGGESTED, &titles, Durability::Power)
@@ -169,12 +174,12 @@ impl Desk {
     }
 
     /// The caller has the [`lock`](Self::lock), so that one who only asks turns no scan away.
-    fn try_turn(&self) -> Result<Option<Turn>> {
+    fn try_lease(&self) -> Result<Option<ScanLease>> {
         let path = self.folder.join("scan.lock");
         let file = File::create(&path).at("lock", &path)?;
         match file.try_lock() {
             Err(TryLockError::WouldBlock) => Ok(None),
-            locked => locked.at("lock", &path).map(|()| Some(Turn(file))),
+            locked => locked.at("lock", &path).map(|()| Some(ScanLease(file))),
         }
     }
 

@@ -18,7 +18,7 @@ use terrarium_runner::{Context, Error, Result};
 use super::{
     Kind,
     choice::Suggestion,
-    page::{self, Shelved},
+    page::{self, WrittenSuggestion},
     settings::Settings,
 };
 
@@ -27,7 +27,7 @@ const LARGEST_INBOX: u64 = 16 << 20;
 /// A draft's front matter is within this many bytes.
 const HEAD: u64 = 8 << 10;
 
-pub(super) struct Shelf<'a> {
+pub(super) struct SuggestionFiles<'a> {
     pub(super) project: &'a Path,
     pub(super) settings: &'a Settings,
 }
@@ -47,9 +47,9 @@ fn read(file: &File, most: u64) -> io::Result<String> {
     Ok(text::decode(&bytes).unwrap_or_else(|_| String::from_utf8_lossy(&bytes)).into_owned())
 }
 
-impl Shelf<'_> {
+impl SuggestionFiles<'_> {
     /// Every suggestion that is there, with its file. A place that is not fit to write is an error.
-    pub(super) fn survey(&self) -> Result<Vec<(String, Shelved)>> {
+    pub(super) fn survey(&self) -> Result<Vec<(String, WrittenSuggestion)>> {
         let [adrs, prds, inbox] = Kind::ALL.map(|kind| self.settings.place(kind));
         let mut found = Vec::new();
         for place in [adrs].into_iter().chain((prds != adrs).then_some(prds)) {

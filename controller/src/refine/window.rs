@@ -27,7 +27,7 @@ pub(super) struct Window {
 
 impl Window {
     /// Says whether a scan starts now. None does while something else is `busy`.
-    pub(super) fn hear(&mut self, session: &str, event: Event, busy: bool) -> bool {
+    pub(super) fn on_event(&mut self, session: &str, event: Event, busy: bool) -> bool {
         let was_direct = self.answering.iter().any(|known| known == session);
         self.answering.retain(|known| known != session);
         let Event::Stop { resumed } = event else {
@@ -67,7 +67,7 @@ mod tests {
                 let had = history.iter().rev().take_while(|past| is_stop(past.1)).any(|past| past.2);
                 let began = history.iter().rfind(|past| past.0 == session).map(|past| past.1);
                 let answers = event == STOP && began == Some(ASKED);
-                let started = window.hear(session, event, busy);
+                let started = window.on_event(session, event, busy);
                 assert_eq!(started, is_stop(event) && !answers && !busy && !had, "{history:?} {event:?}");
                 history.push((session, event, started));
             }
@@ -77,8 +77,8 @@ mod tests {
     #[test]
     fn sessions_that_never_stop_do_not_pile_up() {
         let mut window = Window::default();
-        assert!((0..200).all(|session| !window.hear(&session.to_string(), ASKED, false)));
+        assert!((0..200).all(|session| !window.on_event(&session.to_string(), ASKED, false)));
         assert_eq!(window.answering.len(), MOST_SESSIONS);
-        assert!(!window.hear("199", STOP, false));
+        assert!(!window.on_event("199", STOP, false));
     }
 }

@@ -42,14 +42,14 @@ fn a_join_is_decided_exactly_when_the_rest_cannot_change_it() {
             let foreign = dice.ticket();
             let strays = [Ticket { run_id: ticket.run_id, ..foreign.clone() }, foreign];
             let stray = dice.below(6);
-            strays.get(stray).inspect(|stray| join.hear(&receipt(stray, Verdict::Passed)));
+            strays.get(stray).inspect(|stray| join.on_receipt(&receipt(stray, Verdict::Passed)));
             let end = if dice.one_in(3) { ENDS[0] } else { dice.pick(&ENDS) };
             match end {
-                Some(verdict) => join.hear(&receipt(&ticket, verdict)),
+                Some(verdict) => join.on_receipt(&receipt(&ticket, verdict)),
                 None => join.lose(ticket.run_id),
             }
             if stray == 2 {
-                join.hear(&receipt(&ticket, Verdict::Passed));
+                join.on_receipt(&receipt(&ticket, Verdict::Passed));
             }
             ends.push(end);
             let [best, worst] = [ENDS[0], ENDS[1]]

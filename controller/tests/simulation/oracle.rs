@@ -68,7 +68,7 @@ impl Oracle {
         self.workers += 1;
         assert!(Some(self.workers) <= self.plan.max_ticks, "more workers than the budget");
         let working: Vec<_> =
-            machine.out().filter(|(_, purpose)| matches!(purpose, Purpose::Work(_))).collect();
+            machine.pending_runs().filter(|(_, purpose)| matches!(purpose, Purpose::Work(_))).collect();
         assert!(working.len() < self.plan.jobs, "more workers at once than `jobs`");
         assert!(working.iter().all(|(_, purpose)| *purpose != launch.purpose), "two workers on one unit");
         assert_eq!(launch.input.digest(), self.state.digest(), "a worker's input is not the state");
@@ -145,7 +145,7 @@ impl Oracle {
     }
 
     pub(crate) fn ended(&self, reason: Ending, machine: &Machine) {
-        assert_eq!(machine.out().count(), 0, "something was left running");
+        assert_eq!(machine.pending_runs().count(), 0, "something was left running");
         assert_eq!(machine.ticks(), self.workers);
         assert_eq!(
             machine.failed_baseline(),

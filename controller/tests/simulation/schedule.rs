@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
-use terrarium_controller::machine::{Action, Halt, Heard, Launch, Machine, Purpose, Unit};
+use terrarium_controller::machine::{Action, Halt, Launch, Machine, Purpose, ReceiptOutcome, Unit};
 use terrarium_receipt::{Ending, Expect, Reason, RunResult, Ticket, Tree, Verdict, VerifiedReceipt, sign};
 
 use crate::{
@@ -28,7 +28,7 @@ enum Event {
 }
 
 impl Event {
-    fn tell(self, machine: &mut Machine) -> Option<Heard> {
+    fn tell(self, machine: &mut Machine) -> Option<ReceiptOutcome> {
         match self {
             Self::Launched(purpose, ticket) => machine.launched(purpose, ticket),
             Self::Ended(receipt) => return Some(machine.ended(&receipt, None)),
@@ -98,11 +98,11 @@ impl Schedule<'_> {
         }
     }
 
-    fn tell(&mut self, event: Event) -> Option<Heard> {
+    fn tell(&mut self, event: Event) -> Option<ReceiptOutcome> {
         self.journal.push(event.clone());
-        let heard = event.tell(&mut self.machine);
+        let outcome = event.tell(&mut self.machine);
         self.oracle.follow(&self.machine);
-        heard
+        outcome
     }
 
     /// Lets one mishap happen, perhaps, and does what the machine says. True when all is over.
@@ -247,7 +247,7 @@ impl Schedule<'_> {
         let text = sign(result, &self.keys.own).unwrap();
         let receipt = self.keys.verify(&text, &Expect::ticket(result.ticket())).unwrap();
         self.oracle.delivered(purpose, result);
-        assert_eq!(self.tell(Event::Ended(receipt.into())), Some(Heard::Counted(purpose)));
+        assert_eq!(self.tell(Event::Ended(receipt.into())), Some(ReceiptOutcome::Counted(purpose)));
         self.stale.push(("repeated", text));
     }
 
@@ -279,8 +279,12 @@ impl Schedule<'_> {
             Action::Launch(launch) => format!("{:?} {:?}", launch.purpose, launch.seed.map(|seed| seed.1)),
             other => format!("{other:?}"),
         };
-        let counts =
-            (machine.chain().len(), machine.rejected().len(), machine.ticks(), machine.out().count());
+        let counts = (
+            machine.chain().len(),
+            machine.rejected().len(),
+            machine.ticks(),
+            machine.pending_runs().count(),
+        );
         format!("{next} {counts:?} {} {:?}", machine.tree().digest(), machine.remaining())
     }
 
@@ -292,7 +296,11 @@ impl Schedule<'_> {
             return;
         };
         let before = self.outline(&self.machine);
-        assert_eq!(self.tell(Event::Ended(receipt.into())), Some(Heard::Ignored), "a {kind} receipt counted");
+        assert_eq!(
+            self.tell(Event::Ended(receipt.into())),
+            Some(ReceiptOutcome::Ignored),
+            "a {kind} receipt counted"
+        );
         assert_eq!(self.outline(&self.machine), before, "a {kind} receipt changed something");
     }
 
