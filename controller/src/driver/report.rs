@@ -108,7 +108,7 @@ impl Loop<'_> {
 
     pub(super) fn second_opinion(&self, halt: &Halt) -> Option<Screen> {
         let why = if halt.reason == Ending::GateMet {
-            "there was no time left to ask"
+            "it could not be asked before the loop ended"
         } else {
             "the gate was not met"
         };

@@ -15,7 +15,10 @@ impl Machine {
             return if idle { Action::End(halt.clone()) } else { Action::Cancel };
         }
         let is_met = self.gate_holds() && self.nothing_is_open() && self.candidates.is_empty();
-        let wants_opinion = self.plan.has_screen && self.second_opinion.is_none() && now < deadline;
+        let wants_opinion = self.plan.has_screen
+            && self.second_opinion.is_none()
+            && now < deadline
+            && self.halt.as_ref().is_none_or(|halt| halt.reason != Ending::Error);
         if is_met && idle && self.baseline.allows_a_pass() {
             return match wants_opinion {
                 true => Action::Launch(self.launch(Purpose::Screen)),

@@ -149,3 +149,17 @@ fn an_old_journal_with_no_baseline_is_played_back_and_then_gets_one() {
         assert_eq!(script.0.failed_baseline().is_some(), ending == Ending::GateMet);
     }
 }
+
+#[test]
+fn a_screen_whose_thread_panicked_is_not_started_again() {
+    let mut plan =
+        Plan { has_worker: true, has_screen: true, max_time: std::time::Duration::MAX, ..Plan::default() };
+    plan.rules.proof = Some(shell("true"));
+    let mut script = Script(Machine::new(plan, Tree::default(), None, NOW), Dice(1), Keys::new());
+    let Action::Launch(gate) = script.0.next(NOW) else { panic!("the gate is due") };
+    script.run(gate, &[], "");
+    script.lose(Verdict::Error, Some(Reason::Orphaned));
+    assert!(matches!(script.0.next(NOW), Action::Launch(launch) if launch.purpose == Purpose::Screen));
+    script.0.halt(Halt::new(Ending::Error, "terrarium panicked"));
+    assert!(matches!(script.0.next(NOW), Action::End(halt) if halt.reason == Ending::GateMet));
+}
