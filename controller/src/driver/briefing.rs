@@ -1,6 +1,6 @@
 //! What a worker is told beyond its own task. It is bounded, however long the loop has run.
 
-use std::{ffi::OsString, fmt::Write};
+use std::ffi::OsString;
 
 use terrarium_receipt::RunId;
 use terrarium_runner::{
@@ -15,7 +15,7 @@ use crate::machine::{Purpose, Unit};
 const MOST_ACCEPTED: usize = 20;
 const TAIL_LINES: usize = 60;
 const SCREEN_LINES: usize = 300;
-/// No one section is longer, in characters.
+/// No quoted text is longer than this, in characters.
 const LONGEST: usize = 6000;
 
 const HANDOFF: &str = "Before the result line, print one line of this form. `status` is `done`, `partial` or \
@@ -24,92 +24,118 @@ clear it, and `items` lists new work for the backlog. Leave out what does not ap
 TERRARIUM_HANDOFF={\"item\":\"…\",\"status\":\"…\",\"next\":\"…\",\"blocker\":\"…\",\"unblocker\":\"…\",\"items\":[]}";
 
 impl Loop<'_> {
+    /// The environment variables that tell a worker its tick and its item.
     pub(super) fn variables(&self, purpose: Purpose) -> Vec<(OsString, OsString)> {
         let Purpose::Work(unit) = purpose else { return Vec::new() };
-        let item =
-            matches!(unit, Unit::Item(_) | Unit::Step(_)).then(|| self.machine.name(unit).replace('\0', ""));
-        let variables =
-            [("TERRARIUM_TICK", Some((self.machine.ticks() + 1).to_string())), ("TERRARIUM_ITEM", item)];
-        variables.into_iter().filter_map(|(name, value)| Some((name.into(), value?.into()))).collect()
+        let tick = self.machine.ticks() + 1;
+        let mut variables = vec![("TERRARIUM_TICK".into(), tick.to_string().into())];
+        if let Unit::Item(_) | Unit::Step(_) = unit {
+            variables.push(("TERRARIUM_ITEM".into(), self.machine.name(unit).replace('\0', "").into()));
+        }
+        variables
     }
 
+    /// The text that is added to a child's prompt. `draft` is the run whose changes its workspace begins with.
     pub(super) fn briefing(&self, purpose: Purpose, draft: Option<RunId>) -> Option<String> {
-        let machine = &self.machine;
-        let unit = match purpose {
-            Purpose::Work(unit) => unit,
+        match purpose {
+            Purpose::Work(unit) => Some(self.workers_briefing(unit, draft)),
             Purpose::Screen => {
-                let output = self.output(machine.gate()?.run, SCREEN_LINES);
-                return Some(format!("The gate's output:\n\n{}", quoted(&evidence::without_labels(&output))));
+                let output = self.output(self.machine.gate()?.run, SCREEN_LINES);
+                Some(format!("The gate's output:\n\n{}", quoted(&evidence::without_labels(&output))))
             }
-            _ => return None,
-        };
+            _ => None,
+        }
+    }
+
+    fn workers_briefing(&self, unit: Unit, draft: Option<RunId>) -> String {
+        let machine = &self.machine;
         let mut text =
             format!("This is tick {} of a loop. Each worker starts afresh.\n", machine.ticks() + 1);
         let mut section = |title: &str, body: &str| {
             if !body.trim().is_empty() {
-                let _ = write!(text, "\n### {title}\n\n{}\n", body.trim_end());
+                text.push_str(&format!("\n### {title}\n\n{}\n", body.trim_end()));
             }
         };
         section("A note from the user", machine.note().unwrap_or_default());
         match unit {
             Unit::Goal => {}
             Unit::Step(_) => section("The contract that this step is part of", &self.terms.contract.body),
-            Unit::Planning => section(
-                "Your item",
-                &format!(
-                    "There is no backlog yet. Break the goal into small items that can each be checked, and write \
-                     them to {} as a Markdown checklist, one `- [ ] item` on a line. Do none of them yet.",
-                    self.terms.plan.backlog.as_ref().map(ToString::to_string).unwrap_or_default()
-                ),
-            ),
+            Unit::Planning => section("Your item", &self.planning_request()),
             Unit::Item(_) => {
-                let extent = match machine.is_to_prepare(unit) {
-                    true => "Only prepare it. A person must take the last step.",
-                    false => "Do this one item. Do not edit the backlog: the controller ticks it off.",
+                let extent = if machine.is_to_prepare(unit) {
+                    "Only prepare it. A person must take the last step."
+                } else {
+                    "Do this one item. Do not edit the backlog: the controller ticks it off."
                 };
                 section("Your item", &format!("{}\n\n{extent}", machine.name(unit)));
             }
         }
-        let gate = machine.proof_for(Purpose::Gate).filter(|gate| Some(*gate) != machine.proof_for(purpose));
-        section(
-            "The loop ends when this gate holds",
-            &gate.map(|gate| quoted(&gate.to_string())).unwrap_or_default(),
-        );
-        let accepted = machine.accepted().rev().take(MOST_ACCEPTED);
-        let mut accepted: Vec<_> = accepted
-            .map(|(unit, run, summary)| {
-                format!("- {run}, {}: {}", one_line(machine.name(unit)), one_line(summary))
-            })
-            .collect();
-        accepted.reverse();
-        section("Accepted so far, and in your workspace", &accepted.join("\n"));
-        let handoff = machine.handoff().and_then(|handoff| serde_json::to_string(handoff).ok());
-        section(
-            "The last handoff",
-            &handoff.map(|json| quoted(&json.chars().take(LONGEST).collect::<String>())).unwrap_or_default(),
-        );
-        let draft = draft.map(|run| format!("Your workspace has the changes of {run}, which were not accepted. Build on them, or undo them."));
-        section("The draft", &draft.unwrap_or_default());
-        let failed_gate =
-            machine.gate().filter(|gate| !gate.held).map(|gate| (gate.run, "the gate does not hold"));
-        if let Some((run, why)) =
-            machine.setback(unit).map(|setback| (setback.run, setback.why.as_str())).or(failed_gate)
+        // A worker whose own proof is the gate has it in its task already.
+        if let Some(gate) = machine.proof_for(Purpose::Gate)
+            && Some(gate) != machine.proof_for(Purpose::Work(unit))
         {
+            section("The loop ends when this gate holds", &quoted(&gate.to_string()));
+        }
+        section("Accepted so far, and in your workspace", &self.accepted_list());
+        if let Some(handoff) = machine.handoff() {
+            let json = serde_json::json!(handoff).to_string();
+            section("The last handoff", &quoted(&json.chars().take(LONGEST).collect::<String>()));
+        }
+        if let Some(run) = draft {
+            let advice = "Build on them, or undo them.";
+            section(
+                "The draft",
+                &format!("Your workspace has the changes of {run}, which were not accepted. {advice}"),
+            );
+        }
+        if let Some((run, why)) = self.last_failure(unit) {
             section(
                 "The last failure",
                 &format!("{}\n\n{}", one_line(why), quoted(&self.output(run, TAIL_LINES))),
             );
         }
         section("Your handoff", HANDOFF);
-        Some(text)
+        text
     }
 
-    /// The tail of what failed in a run, or else of its proof.
+    fn planning_request(&self) -> String {
+        format!(
+            "There is no backlog yet. Break the goal into small items that can each be checked, and write \
+             them to {} as a Markdown checklist, one `- [ ] item` on a line. Do none of them yet.",
+            self.terms.plan.backlog.as_ref().map(ToString::to_string).unwrap_or_default()
+        )
+    }
+
+    /// The latest accepted runs as a Markdown list, oldest first.
+    fn accepted_list(&self) -> String {
+        let mut lines = Vec::new();
+        for (unit, run, summary) in self.machine.accepted().rev().take(MOST_ACCEPTED) {
+            lines.push(format!("- {run}, {}: {}", one_line(self.machine.name(unit)), one_line(summary)));
+        }
+        lines.reverse();
+        lines.join("\n")
+    }
+
+    /// The last thing that went wrong for `unit`, or else for the gate: the run that shows it, and why.
+    fn last_failure(&self, unit: Unit) -> Option<(RunId, &str)> {
+        if let Some(setback) = self.machine.setback(unit) {
+            return Some((setback.run, &setback.why));
+        }
+        let gate = self.machine.gate()?;
+        (!gate.held).then_some((gate.run, "the gate does not hold"))
+    }
+
+    /// The last lines of the program that failed in a run, or else of its proof.
     fn output(&self, run: RunId, lines: usize) -> String {
         let store = &self.runner.store;
-        let receipt = Verifier::stored(store, &self.runner.host, run).ok();
-        let step = receipt.as_ref().and_then(|receipt| failed_step(receipt.result())).unwrap_or(Step::Proof);
-        failure_output(run, step, store, lines)
+        let step = match Verifier::stored(store, &self.runner.host, run) {
+            Ok(receipt) => failed_step(receipt.result()),
+            Err(error) => {
+                tracing::warn!(%error, %run, "the receipt could not be read, so the proof's output is quoted");
+                None
+            }
+        };
+        failure_output(run, step.unwrap_or(Step::Proof), store, lines)
     }
 }
 

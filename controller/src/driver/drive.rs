@@ -2,7 +2,10 @@
 
 use std::{
     collections::HashMap,
-    sync::{Arc, mpsc},
+    sync::{
+        Arc,
+        mpsc::{self, Receiver, Sender},
+    },
     thread::{self, Scope},
     time::Duration,
 };
@@ -24,9 +27,12 @@ use crate::{
     panics::catch_panic,
 };
 
-/// Whoever is watching a loop. Nothing that it is given can be trusted to be plain text.
+/// The clock of a sleep stands still while the host is suspended, so the time is read again this often.
+const LONGEST_SLEEP: Duration = Duration::from_secs(60);
+
+/// Is told how a loop is going. Nothing that it is given can be trusted to be plain text.
 pub trait LoopObserver: Sync {
-    /// A run is about to start. Gives what watches it.
+    /// A run is about to start. Gives the observer for that run.
     fn launching(&self, machine: &Machine, purpose: Purpose) -> Box<dyn Observer + Send + '_>;
     /// The machine has counted a run's receipt.
     fn on_receipt(&self, machine: &Machine, purpose: Purpose, receipt: &VerifiedReceipt) {
@@ -35,35 +41,45 @@ pub trait LoopObserver: Sync {
     }
     #[deprecated(note = "renamed to `on_receipt`")]
     fn heard(&self, _machine: &Machine, _purpose: Purpose, _receipt: &VerifiedReceipt) {}
-    /// Nothing is running, and the next tick is this far off.
+    /// Nothing is running, and the next tick is due after `time`.
     fn waiting(&self, time: Duration);
 }
 
+/// How far one call of [`Loop::drive`] takes a loop.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Pace {
-    /// Go on to the end, and wait so many seconds before each new worker.
-    ToTheEnd {
-        countdown: u32,
-    },
+    /// Go on to the end, and wait `countdown` seconds before each new worker.
+    ToTheEnd { countdown: u32 },
+    /// Do one tick, with the proofs that it calls for.
     OneTick,
 }
 
-/// The last message of a run's thread. The outer error is a panic, and the inner a receipt that was not stored.
-type Done = (RunId, Result<Result<()>>);
+/// The last message of a run's thread.
+enum ThreadEnd {
+    /// The run's receipt is in the store.
+    Signed(RunId),
+    /// No receipt could be stored.
+    Failed(Error),
+    /// The thread panicked, perhaps before the run was signed.
+    Panicked(RunId, Error),
+}
 
 /// What lasts for as long as one process drives a loop.
 struct Drive<'scope, 'env> {
     scope: &'scope Scope<'scope, 'env>,
-    audience: &'env dyn LoopObserver,
-    /// Thrown by a signal, or by `loop stop`.
+    observer: &'env dyn LoopObserver,
+    /// This is cancelled by a signal, or by `loop stop`.
     stop: &'env Cancel,
-    /// Thrown with that, or when time is up.
-    runs: &'env Cancel,
+    /// This cancels the runs. It follows `stop`, and is also cancelled when the machine asks for that.
+    cancel_runs: &'env Cancel,
+    /// The jobs that have been prepared so far.
     jobs: HashMap<Purpose, Arc<Job>>,
-    /// It gives the runs their mtimes, history and carried folders. Their tree is the loop's.
+    /// The snapshot gives the runs their mtimes, history and carried folders, but not their tree.
     snapshot: Option<Arc<Snapshot>>,
-    done: (mpsc::Sender<Done>, mpsc::Receiver<Done>),
+    end_sender: Sender<ThreadEnd>,
+    ends: Receiver<ThreadEnd>,
+    /// How many threads have yet to send their [`ThreadEnd`].
     running: usize,
 }
 
@@ -74,27 +90,42 @@ impl<'a> Loop<'a> {
         _: &LoopLease,
         pace: Pace,
         cancel: &Cancel,
-        audience: &dyn LoopObserver,
+        observer: &dyn LoopObserver,
     ) -> Result<Report> {
-        self.may_be_driven(cancel.signal().is_none())?;
+        self.refuse_gate_mode()?;
+        // A loop that is only being stopped starts no worker, so a gate does not stand in its way.
+        if cancel.signal().is_none() {
+            self.refuse_gated_project()?;
+        }
         let _objects = self.runner.store.hold_objects()?;
         let stop = cancel.child()?;
-        let (runs, bell) = (stop.child()?, stop.clone());
-        let _doorbell = Doorbell::hang(&self.runner.store.loop_folder(&self.stored.id), move || {
-            bell.cancel(Signal::TERM)
-        })?;
-        // What was running when the last driver died.
-        for run in self.machine.pending_runs().map(|(ticket, _)| ticket.run_id).collect::<Vec<_>>() {
+        let cancel_runs = stop.child()?;
+        let folder = self.runner.store.loop_folder(&self.stored.id);
+        let stop_on_request = stop.clone();
+        let _stop_listener = Doorbell::hang(&folder, move || stop_on_request.cancel(Signal::TERM))?;
+
+        for run in self.pending_run_ids() {
             self.runner.await_run(run)?;
-            self.reap(run)?
-                .inspect(|(purpose, receipt)| audience.on_receipt(&self.machine, *purpose, receipt));
+            if let Some((purpose, receipt)) = self.consume_receipt(run)? {
+                observer.on_receipt(&self.machine, purpose, &receipt);
+            }
         }
         let halt = thread::scope(|scope| {
-            let (jobs, done) = (HashMap::new(), mpsc::channel());
-            let mut drive =
-                Drive { scope, audience, stop: &stop, runs: &runs, jobs, snapshot: None, done, running: 0 };
-            let halt = catch_panic(|| self.turn(&mut drive, pace)).flatten();
-            runs.cancel(Signal::TERM);
+            let (end_sender, ends) = mpsc::channel();
+            let mut drive = Drive {
+                scope,
+                observer,
+                stop: &stop,
+                cancel_runs: &cancel_runs,
+                jobs: HashMap::new(),
+                snapshot: None,
+                end_sender,
+                ends,
+                running: 0,
+            };
+            // The scope waits for every run, so the runs are cancelled however the loop was left.
+            let halt = catch_panic(|| self.obey_machine(&mut drive, pace)).flatten();
+            cancel_runs.cancel(Signal::TERM);
             halt
         })?;
         match halt {
@@ -104,78 +135,113 @@ impl<'a> Loop<'a> {
     }
 
     /// Ends a loop that no process is driving.
-    pub fn stop(&mut self, lease: &LoopLease, audience: &dyn LoopObserver) -> Result<Report> {
+    pub fn stop(&mut self, lease: &LoopLease, observer: &dyn LoopObserver) -> Result<Report> {
         let stopped = Cancel::new()?;
         stopped.cancel(Signal::TERM);
-        self.drive(lease, Pace::OneTick, &stopped, audience)
+        self.drive(lease, Pace::OneTick, &stopped, observer)
     }
 
-    /// Goes on until the loop ends or, for one tick, until the next is due.
-    fn turn<'env>(&mut self, drive: &mut Drive<'_, 'env>, pace: Pace) -> Result<Option<Halt>>
+    /// Does what the machine says until the loop ends, and gives the reason. At [`Pace::OneTick`] it gives
+    /// `None` once the tick is over.
+    fn obey_machine<'env>(&mut self, drive: &mut Drive<'_, 'env>, pace: Pace) -> Result<Option<Halt>>
     where
         'a: 'env,
     {
+        let mut has_recorded_stop = false;
+        let mut has_ticked = false;
         // Workers that start together are one tick to `loop tick`, and have one countdown.
-        let (mut has_ticked, mut is_starting, mut is_stopped) = (false, false, false);
+        let mut is_starting_a_tick = false;
         loop {
-            if drive.stop.signal().is_some() && !std::mem::replace(&mut is_stopped, true) {
+            if drive.stop.signal().is_some() && !has_recorded_stop {
+                has_recorded_stop = true;
                 self.record(Entry::Halted(Halt::new(Ending::Stopped, "the user stopped it")))?;
             }
             let now = Timestamp::now();
+            // Whoever calls `loop tick` keeps the time, so that tick does not wait until it is due.
+            let skips_waiting = pace == Pace::OneTick && !has_ticked && drive.running == 0;
             let action = match self.machine.next(now) {
-                // Whoever calls `loop tick` keeps the time.
-                Action::Wait(due)
-                    if pace == Pace::OneTick
-                        && !has_ticked
-                        && drive.running == 0
-                        && due < self.machine.deadline() =>
-                {
-                    self.machine.next(due)
-                }
+                Action::Wait(due) if skips_waiting && due < self.machine.deadline() => self.machine.next(due),
                 action => action,
             };
-            let mut until = Timestamp::MAX;
+
+            let mut wake_at = Timestamp::MAX;
             match action {
                 Action::End(halt) => return Ok(Some(halt)),
-                Action::Cancel => drive.runs.cancel(Signal::TERM),
-                Action::Wait(time) => until = time,
+                Action::Cancel => drive.cancel_runs.cancel(Signal::TERM),
+                Action::Wait(time) => wake_at = time,
                 Action::Launch(launch) => {
                     let is_tick = matches!(launch.purpose, Purpose::Work(_) | Purpose::Watch);
-                    if !(is_tick && !is_starting && has_ticked && pace == Pace::OneTick) {
-                        let is_new_worker = matches!(launch.purpose, Purpose::Work(_)) && !is_starting;
-                        if !(is_new_worker && drive.is_stopped_in_countdown(pace)) {
-                            self.start(drive, launch)
-                                .or_else(|error| drive.stop.signal().map(drop).ok_or(error))?;
-                        }
-                        (has_ticked, is_starting) = (has_ticked || is_tick, is_tick);
+                    let begins_a_tick = is_tick && !is_starting_a_tick;
+                    let is_one_tick_too_many = begins_a_tick && has_ticked && pace == Pace::OneTick;
+                    if !is_one_tick_too_many {
+                        self.start_unless_stopped(drive, launch, pace, begins_a_tick)?;
+                        has_ticked |= is_tick;
+                        is_starting_a_tick = is_tick;
                         continue;
                     }
                 }
             }
-            is_starting = false;
-            let time = Duration::try_from(until.duration_since(now)).unwrap_or_default();
-            if drive.running == 0 {
-                if pace == Pace::OneTick {
-                    return Ok(None);
-                }
-                drive.audience.waiting(time);
-                // The clock that this sleeps by stands still while the machine is suspended.
-                drive.stop.sleep(time.min(Duration::from_secs(60)));
-            } else if let Ok((run, stored)) = drive.done.1.recv_timeout(time) {
-                drive.running -= 1;
-                match stored {
-                    Ok(stored) => stored?,
-                    Err(panic) => {
-                        self.record(Entry::Halted(Halt::new(Ending::Error, panic.with_hint())))?;
-                        self.runner.await_run(run)?;
-                    }
-                }
-                if let Some((purpose, receipt)) = self.reap(run)? {
-                    // The user has rebuilt a carried folder. A new snapshot takes it as it now is.
-                    drive.snapshot.take_if(|_| !receipt.result().input.withheld.is_empty());
-                    drive.audience.on_receipt(&self.machine, purpose, &receipt);
-                }
+            is_starting_a_tick = false;
+
+            let time = Duration::try_from(wake_at.duration_since(now)).unwrap_or_default();
+            if drive.running > 0 {
+                self.await_a_run(drive, time)?;
+            } else if pace == Pace::OneTick {
+                return Ok(None);
+            } else {
+                drive.observer.waiting(time);
+                drive.stop.sleep(time.min(LONGEST_SLEEP));
             }
+        }
+    }
+
+    /// Waits at most `time` for a run to end, and gives its receipt to the machine.
+    fn await_a_run(&mut self, drive: &mut Drive<'_, '_>, time: Duration) -> Result<()> {
+        let Ok(end) = drive.ends.recv_timeout(time) else { return Ok(()) };
+        drive.running -= 1;
+        let run = match end {
+            ThreadEnd::Signed(run) => run,
+            ThreadEnd::Failed(error) => return Err(error),
+            ThreadEnd::Panicked(run, error) => {
+                self.record(Entry::Halted(Halt::new(Ending::Error, error.with_hint())))?;
+                // This signs the run as orphaned, and keeps the work that its child had done.
+                self.runner.await_run(run)?;
+                run
+            }
+        };
+        let Some((purpose, receipt)) = self.consume_receipt(run)? else { return Ok(()) };
+        if !receipt.result().input.withheld.is_empty() {
+            // The user has rebuilt a carried folder. The next snapshot takes it as it now is.
+            drive.snapshot = None;
+        }
+        drive.observer.on_receipt(&self.machine, purpose, &receipt);
+        Ok(())
+    }
+
+    /// Starts a run, after the countdown if it is the first worker of a tick.
+    fn start_unless_stopped<'env>(
+        &mut self,
+        drive: &mut Drive<'_, 'env>,
+        launch: Launch,
+        pace: Pace,
+        begins_a_tick: bool,
+    ) -> Result<()>
+    where
+        'a: 'env,
+    {
+        if begins_a_tick && matches!(launch.purpose, Purpose::Work(_)) {
+            let was_stopped = drive.count_down(pace);
+            if was_stopped {
+                return Ok(());
+            }
+        }
+        match self.start(drive, launch) {
+            // A stop interrupts the snapshot with an error. The loop is then to end as `stopped`.
+            Err(error) if drive.stop.signal().is_some() => {
+                tracing::debug!(%error, "a run was not started, as its loop is being stopped");
+                Ok(())
+            }
+            started => started,
         }
     }
 
@@ -188,111 +254,131 @@ impl<'a> Loop<'a> {
     where
         'a: 'env,
     {
-        let (runner, objects) = (self.runner, self.runner.store.objects());
-        // A gate may have been armed since the loop began.
-        self.may_be_driven(matches!(purpose, Purpose::Work(_)))?;
+        let runner = self.runner;
+        if let Purpose::Work(_) = purpose {
+            // A gate may have been armed since the loop began.
+            self.refuse_gated_project()?;
+        }
         let job = self.job(drive, purpose)?;
-        let snapshot = match drive.snapshot.take().filter(|_| purpose != Purpose::Watch) {
-            Some(snapshot) => snapshot,
-            None => Arc::new(runner.snapshot(&job, drive.stop, &Unobserved)?),
+        let snapshot = match &drive.snapshot {
+            // A watch is there to see the checkout change, so it takes a new snapshot each time.
+            Some(snapshot) if purpose != Purpose::Watch => snapshot.clone(),
+            _ => Arc::new(runner.snapshot(&job, drive.stop, &Unobserved)?),
         };
         drive.snapshot = Some(snapshot.clone());
-        self.store_state()?;
-        objects.put_tree(&input, Some(self.machine.tree()))?;
+        self.store_backlog()?;
+        runner.store.objects().put_tree(&input, Some(self.machine.tree()))?;
+
         let from = seed.as_ref().map(|(_, run)| *run);
         let seed = match purpose {
-            Purpose::Watch => Some(self.as_locked(snapshot.tree(), &job)?),
+            Purpose::Watch => Some(self.with_protected_files_restored(snapshot.tree(), &job)?),
             _ => seed.map(|(tree, _)| tree),
         };
-        let (context, env) = (self.briefing(purpose, from), self.variables(purpose));
-        let (parent, tests_before) = (Some(self.stored.id.clone()), self.tests_to_expect(purpose));
-        let observer = drive.audience.launching(&self.machine, purpose);
-        let ((minted, ticket), (go, gone)) = (mpsc::channel(), mpsc::channel());
-        let (done, runs) = (drive.done.0.clone(), drive.runs);
+        let context = self.briefing(purpose, from);
+        let env = self.variables(purpose);
+        let parent = Some(self.stored.id.clone());
+        let tests_before = self.tests_to_expect(purpose);
+        let observer = drive.observer.launching(&self.machine, purpose);
+
+        let (ticket_sender, ticket_receiver) = mpsc::channel();
+        let (journaled_sender, journaled) = mpsc::channel();
+        let end_sender = drive.end_sender.clone();
+        let cancel = drive.cancel_runs;
+        // A send below fails only if the driver has already left with an error. The next driver then finds
+        // the run in the journal, or the next command signs it as orphaned.
         let run = move || {
-            let order = Order::new(&job, &snapshot).map(|order| Order {
-                input,
-                seed,
-                from,
-                context,
-                env,
-                parent,
-                tests_before,
-                ..order
+            let begun = catch_panic(|| {
+                let order = Order::new(&job, &snapshot)?;
+                runner.begin(Order { input, seed, from, context, env, parent, tests_before, ..order })
             });
-            let begun = order.and_then(|order| catch_panic(|| runner.begin(order)).flatten());
-            let _ = minted.send(begun.as_ref().map(|begun| begun.ticket()).map_err(Clone::clone));
-            if let (Ok(begun), Ok(())) = (begun, gone.recv()) {
-                let id = begun.id();
-                let finished = catch_panic(move || begun.finish(runs, &*observer).map(drop));
-                let _ = done.send((id, finished));
-            }
+            let begun = match begun.flatten() {
+                Ok(begun) => begun,
+                Err(error) => {
+                    let _ = ticket_sender.send(Err(error));
+                    return;
+                }
+            };
+            let _ = ticket_sender.send(Ok(begun.ticket()));
+            let Ok(()) = journaled.recv() else { return };
+            let id = begun.id();
+            let end = match catch_panic(move || begun.finish(cancel, &*observer)) {
+                Ok(Ok(_)) => ThreadEnd::Signed(id),
+                Ok(Err(error)) => ThreadEnd::Failed(error),
+                Err(panic) => ThreadEnd::Panicked(id, panic),
+            };
+            let _ = end_sender.send(end);
         };
         thread::Builder::new().spawn_scoped(drive.scope, run).cannot("start a thread")?;
-        let ticket = ticket.recv().map_err(Error::host)??;
+        let ticket = ticket_receiver.recv().map_err(Error::host)??;
         self.record(Entry::Launched { purpose, ticket })?;
         drive.running += 1;
-        go.send(()).map_err(Error::host)
+        journaled_sender.send(()).map_err(Error::host)
     }
 
+    /// The job for runs with this purpose. It is prepared once, and shared where purposes need the same.
     fn job(&self, drive: &mut Drive<'_, '_>, purpose: Purpose) -> Result<Arc<Job>> {
-        // Every item has the job of the goal.
-        let kind = match purpose {
+        let key = match purpose {
             Purpose::Work(Unit::Item(_)) => Purpose::Work(Unit::Goal),
-            Purpose::Reprove(unit) | Purpose::Recheck(unit) => {
-                Purpose::Recheck(if matches!(unit, Unit::Step(_)) { unit } else { Unit::Goal })
+            Purpose::Reprove(step @ Unit::Step(_)) | Purpose::Recheck(step @ Unit::Step(_)) => {
+                Purpose::Recheck(step)
             }
+            Purpose::Reprove(_) | Purpose::Recheck(_) => Purpose::Recheck(Unit::Goal),
             other => other,
         };
-        if let Some(job) = drive.jobs.get(&kind) {
+        if let Some(job) = drive.jobs.get(&key) {
             return Ok(job.clone());
         }
-        let job =
-            Arc::new(self.terms.job(kind, self.runner, &self.runner.store.loop_folder(&self.stored.id))?);
-        drive.jobs.insert(kind, job.clone());
+        let folder = self.runner.store.loop_folder(&self.stored.id);
+        let job = Arc::new(self.terms.job(key, self.runner, &folder)?);
+        drive.jobs.insert(key, job.clone());
         Ok(job)
     }
 
-    /// Stores what the controller's own edit of the backlog has added to the state.
-    pub(super) fn store_state(&self) -> Result<()> {
+    /// Stores the backlog's text and the folders above it. The machine edits that file, and no run stores it.
+    pub(super) fn store_backlog(&self) -> Result<()> {
+        let Some(path) = &self.terms.plan.backlog else { return Ok(()) };
+        let Some(text) = self.machine.backlog_text() else { return Ok(()) };
         let objects = self.runner.store.objects();
-        let Some((path, text)) = self.terms.plan.backlog.as_ref().zip(self.machine.backlog_text()) else {
-            return Ok(());
-        };
         objects.put(text.as_bytes())?;
-        let mut folder = Some(self.machine.tree());
+        let mut folder = self.machine.tree();
         for name in path.components() {
-            folder.map(|folder| objects.put(&folder.manifest())).transpose()?;
-            folder = folder.and_then(|folder| folder.folder(name));
+            objects.put(&folder.manifest())?;
+            let Some(inner) = folder.folder(name) else { break };
+            folder = inner;
         }
         Ok(())
     }
 
-    /// A watch looks at the checkout as it is now, but its protected files stay as they were locked.
-    fn as_locked(&self, fresh: &Tree, job: &Job) -> Result<Tree> {
-        let (changes, objects) = (self.machine.tree().diff(fresh), self.runner.store.objects());
+    /// The tree that a watch proves: the `checkout` as it is now, with its protected files as they were locked.
+    fn with_protected_files_restored(&self, checkout: &Tree, job: &Job) -> Result<Tree> {
+        let objects = self.runner.store.objects();
         let mut record = job.record.clone();
         terrarium_runner::rules::through_links(&mut record, self.machine.tree(), objects)?;
+        let changes = self.machine.tree().diff(checkout);
         let protected = Rules::new(&record)?.protected(&changes, Some(objects))?;
         let undo = ChangeSet::try_from(protected.into_iter().cloned().collect::<Vec<_>>())?.reversed();
-        // Where they cannot be put back, the run will say that they have changed.
-        Ok(fresh.apply(&undo).unwrap_or_else(|_| fresh.clone()))
+        // If the files cannot be put back, the run fails because they have changed.
+        Ok(checkout.apply(&undo).unwrap_or_else(|_| checkout.clone()))
     }
 
+    /// How many tests the gate ran on the locked tree, if a run with this purpose has the gate as its proof.
     fn tests_to_expect(&self, purpose: Purpose) -> Option<u64> {
-        self.machine
-            .tests_at_lock()
-            .filter(|_| self.machine.proof_for(purpose) == self.machine.proof_for(Purpose::Gate))
+        let runs_the_gate = self.machine.proof_for(purpose) == self.machine.proof_for(Purpose::Gate);
+        if runs_the_gate { self.machine.tests_at_lock() } else { None }
     }
 }
 
 impl Drive<'_, '_> {
-    /// Gives the user time to step in.
-    fn is_stopped_in_countdown(&self, pace: Pace) -> bool {
+    /// Gives the user time to stop the loop before a worker starts, and says whether they did.
+    fn count_down(&self, pace: Pace) -> bool {
         let Pace::ToTheEnd { countdown } = pace else { return false };
-        (1..=countdown).rev().any(|left| {
-            self.audience.waiting(Duration::from_secs(left.into()));
-            self.stop.sleep(Duration::from_secs(1))
-        })
+        for seconds_left in (1..=countdown).rev() {
+            self.observer.waiting(Duration::from_secs(seconds_left.into()));
+            let was_stopped = self.stop.sleep(Duration::from_secs(1));
+            if was_stopped {
+                return true;
+            }
+        }
+        false
     }
 }

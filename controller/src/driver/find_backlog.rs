@@ -12,52 +12,11 @@ const BACKLOG_NAMES: [&str; 4] = ["BACKLOG.md", "PLAN.md", "ROADMAP.md", "TODO.m
 impl Locking<'_> {
     /// Where the backlog is or, for `auto` with none to find, where it will be.
     pub(super) fn backlog(&self, name: &str, main: &Job, tree: &Tree) -> Result<TreePath> {
-        let is_file =
-            |path: &TreePath| tree.entry(path.as_bytes()).is_some_and(|entry| entry.kind != EntryKind::Link);
         if name != "auto" {
-            let places = [self.folder().join(name), main.setting.source.join(name)];
-            return places.iter().filter_map(|place| main.setting.within(place)).find(is_file).ok_or_else(|| {
-                Error::input(format!("{}: the backlog {name} is not a file of the project", self.path.display()))
-                    .hint("it must exist, and not be a link or ignored by git; `backlog: auto` finds or writes one")
-            });
+            return self.named_backlog(name, main, tree);
         }
-        // From the contract's folder up to the root, and then the folders just below that.
-        let home = self.folder().strip_prefix(&main.setting.source).unwrap_or(Path::new(""));
-        let below_root = tree
-            .nodes()
-            .filter(|(_, node)| matches!(node, Node::Folder(_)))
-            .map(|(name, _)| files::path(name));
-        for ring in home.ancestors().map(|folder| vec![folder]).chain([below_root.collect()]) {
-            let named = |folder: &&Path| {
-                let inner = if folder.as_os_str().is_empty() {
-                    Some(tree)
-                } else {
-                    tree.folder(files::bytes(folder))
-                };
-                let names = inner.into_iter().flat_map(Tree::nodes).map(|(name, _)| name);
-                let names = names.filter(|name| {
-                    BACKLOG_NAMES.iter().any(|known| name.eq_ignore_ascii_case(known.as_bytes()))
-                });
-                names
-                    .filter_map(|name| TreePath::new(files::bytes(&folder.join(files::path(name)))).ok())
-                    .collect::<Vec<_>>()
-            };
-            let found: Vec<_> = ring
-                .iter()
-                .flat_map(named)
-                .filter(|path| is_file(path) && Some(path) != main.record.path.as_ref())
-                .collect();
-            match &found[..] {
-                [] => {}
-                [only] => return Ok(only.clone()),
-                [one, other, ..] => {
-                    return Err(Error::input(format!(
-                        "{}: {one} and {other} are equally near",
-                        self.path.display()
-                    ))
-                    .hint(format!("name the one to use, as in `backlog: {one}`")));
-                }
-            }
+        if let Some(found) = self.nearest_backlog(main, tree)? {
+            return Ok(found);
         }
         let new = TreePath::new(BACKLOG_NAMES[0])?;
         if main.setting.source.join(BACKLOG_NAMES[0]).symlink_metadata().is_ok() {
@@ -68,4 +27,61 @@ impl Locking<'_> {
         }
         Ok(new)
     }
+
+    /// Finds `name` from the contract's folder, or else from the project's root.
+    fn named_backlog(&self, name: &str, main: &Job, tree: &Tree) -> Result<TreePath> {
+        let places = [self.folder().join(name), main.setting.source.join(name)];
+        let found =
+            places.iter().filter_map(|place| main.setting.within(place)).find(|path| is_file(tree, path));
+        found.ok_or_else(|| {
+            let why = format!("{}: the backlog {name} is not a file of the project", self.path.display());
+            Error::input(why).hint(
+                "it must exist, and not be a link or ignored by git; `backlog: auto` finds or writes one",
+            )
+        })
+    }
+
+    /// Searches from the contract's folder up to the root, and then all the root's folders at once.
+    fn nearest_backlog(&self, main: &Job, tree: &Tree) -> Result<Option<TreePath>> {
+        let contracts_folder = self.folder().strip_prefix(&main.setting.source).unwrap_or(Path::new(""));
+        let mut groups: Vec<Vec<&Path>> = contracts_folder.ancestors().map(|folder| vec![folder]).collect();
+        let top_folders = tree.nodes().filter(|(_, node)| matches!(node, Node::Folder(_)));
+        groups.push(top_folders.map(|(name, _)| files::path(name)).collect());
+
+        for equally_near in groups {
+            let mut found: Vec<TreePath> =
+                equally_near.iter().flat_map(|folder| backlogs_in(tree, folder)).collect();
+            found.retain(|path| Some(path) != main.record.path.as_ref());
+            match &found[..] {
+                [] => {}
+                [only] => return Ok(Some(only.clone())),
+                [one, other, ..] => {
+                    let why = format!("{}: {one} and {other} are equally near", self.path.display());
+                    return Err(
+                        Error::input(why).hint(format!("name the one to use, as in `backlog: {one}`"))
+                    );
+                }
+            }
+        }
+        Ok(None)
+    }
+}
+
+/// The files in `folder` that have one of the [`BACKLOG_NAMES`], in any case.
+fn backlogs_in(tree: &Tree, folder: &Path) -> Vec<TreePath> {
+    let inner = if folder.as_os_str().is_empty() { Some(tree) } else { tree.folder(files::bytes(folder)) };
+    let mut found = Vec::new();
+    for (name, _) in inner.into_iter().flat_map(Tree::nodes) {
+        if BACKLOG_NAMES.iter().any(|known| name.eq_ignore_ascii_case(known.as_bytes()))
+            && let Ok(path) = TreePath::new(files::bytes(&folder.join(files::path(name))))
+            && is_file(tree, &path)
+        {
+            found.push(path);
+        }
+    }
+    found
+}
+
+fn is_file(tree: &Tree, path: &TreePath) -> bool {
+    tree.entry(path.as_bytes()).is_some_and(|entry| entry.kind != EntryKind::Link)
 }

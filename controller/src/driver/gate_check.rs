@@ -1,6 +1,6 @@
-//! The runs of a loop that an agent drives. The caller keeps other processes away from it.
+//! The runs of a loop in gate mode. The caller keeps other processes away from the loop.
 
-use terrarium_receipt::{Ending, RunId, Tree};
+use terrarium_receipt::{Ending, RunId, Tree, VerifiedReceipt};
 use terrarium_runner::{
     Cancel, Error, Result,
     job::Job,
@@ -13,8 +13,8 @@ use super::{Entry, Loop, Report};
 use crate::machine::{Halt, Purpose};
 
 impl Loop<'_> {
-    /// Judges `tree`, or else the checkout, by the lock, and runs the gate on it. Gives the closing
-    /// receipt if that holds, and otherwise the run that shows why not.
+    /// Judges `tree`, or else the checkout, by the lock, and runs the gate on it. Gives the id of the closing
+    /// receipt if the gate is met, and otherwise that of the run which shows why not.
     pub(crate) fn check_gate(
         &mut self,
         tree: Option<Tree>,
@@ -22,44 +22,49 @@ impl Loop<'_> {
         observer: &dyn Observer,
     ) -> Result<RunId> {
         let runner = self.runner;
-        // What was running when the last check died.
-        for run in self.machine.pending_runs().map(|(ticket, _)| ticket.run_id).collect::<Vec<_>>() {
+        for run in self.pending_run_ids() {
             runner.await_run(run)?;
-            self.reap(run)?;
+            self.consume_receipt(run)?;
         }
-        let job = self.look_job()?;
+        let job = self.gate_job()?;
         let snapshot = runner.snapshot(&job, cancel, observer)?;
         let tree = tree.unwrap_or_else(|| snapshot.tree().clone());
+
         if let Some(closing) = Report::of_ended(&self.stored)?.and_then(|report| report.run_id) {
             if tree.digest() == self.machine.tree().digest() && self.machine.is_met() {
                 return Ok(closing);
             }
+            // The earlier pass does not cover this check, so the loop is open again.
             runner.store.set_loop_end(&self.stored.id, None)?;
             self.stored.ended = None;
         }
         if self.machine.needs_baseline() {
-            let (run, _) = self.prove(Purpose::Gate, &job, &snapshot, None, cancel, observer)?;
+            let (run, _) = self.run_gate(Purpose::Gate, &job, &snapshot, None, cancel, observer)?;
             if self.machine.failed_baseline().is_none() {
                 return Ok(run);
             }
         }
-        if let (true, Some(vacuous)) = (self.machine.is_vacuous(), self.machine.gate()) {
-            return Ok(vacuous.run);
+        if self.machine.is_vacuous()
+            && let Some(baseline) = self.machine.gate()
+        {
+            return Ok(baseline.run);
         }
-        let (run, passed) = self.prove(Purpose::Watch, &job, &snapshot, Some(tree), cancel, observer)?;
-        if !(passed && self.machine.is_met()) {
+
+        let (run, passed) = self.run_gate(Purpose::Watch, &job, &snapshot, Some(tree), cancel, observer)?;
+        // After a cancelled run the machine still has the last pass, which was of another tree.
+        if !passed || !self.machine.is_met() {
             return Ok(run);
         }
-        let closing = self.close(Halt::new(Ending::GateMet, "the gate holds"))?.run_id;
+        let closing = self.close(Halt::gate_met())?.run_id;
         closing.ok_or_else(|| Error::host("the loop closed without a receipt"))
     }
 
-    fn look_job(&self) -> Result<Job> {
+    fn gate_job(&self) -> Result<Job> {
         self.terms.job(Purpose::Watch, self.runner, &self.runner.store.loop_folder(&self.stored.id))
     }
 
-    /// Makes one run on the state, and says whether it passed.
-    fn prove(
+    /// Runs the gate once, on `seed` if there is one. Gives the run's id, and whether it passed.
+    fn run_gate(
         &mut self,
         purpose: Purpose,
         job: &Job,
@@ -68,54 +73,63 @@ impl Loop<'_> {
         cancel: &Cancel,
         observer: &dyn Observer,
     ) -> Result<(RunId, bool)> {
-        let (input, parent) = (self.machine.launch(purpose).input, Some(self.stored.id.clone()));
-        let tests_before = self.machine.tests_at_lock();
-        let begun =
-            self.runner.begin(Order { input, seed, parent, tests_before, ..Order::new(job, snapshot)? })?;
+        let order = Order {
+            input: self.machine.launch_for(purpose).input,
+            seed,
+            parent: Some(self.stored.id.clone()),
+            tests_before: self.machine.tests_at_lock(),
+            ..Order::new(job, snapshot)?
+        };
+        let begun = self.runner.begin(order)?;
         let run = begun.id();
         self.record(Entry::Launched { purpose, ticket: begun.ticket() })?;
         begun.finish(cancel, observer)?;
-        let passed = self.reap(run)?.is_some_and(|(_, receipt)| receipt.passed());
-        self.verify_state().map(|()| (run, passed))
+        let counted = self.consume_receipt(run)?;
+        self.verify_state()?;
+        Ok((run, counted.is_some_and(|(_, receipt)| receipt.passed())))
     }
 
     /// Whether `tree`, or else the checkout, differs from the tree that last passed.
     pub(crate) fn has_changed(&self, tree: Option<&Tree>) -> Result<bool> {
         let now = match tree {
             Some(tree) => tree.digest(),
-            None => self.runner.snapshot(&self.look_job()?, &Cancel::new()?, &Unobserved)?.tree().digest(),
+            None => self.runner.snapshot(&self.gate_job()?, &Cancel::new()?, &Unobserved)?.tree().digest(),
         };
         Ok(now != self.machine.tree().digest())
     }
 
+    /// Records that the agent wanted to stop, and was sent back to work.
     pub(crate) fn send_back(&mut self) -> Result<()> {
         self.record(Entry::SentBack)
     }
 
-    /// Refuses a loop with a receipt that does not verify, or an end that its receipts do not bear out.
+    /// Refuses a loop that has a receipt which does not verify, or that the database calls ended although no
+    /// closing receipt shows that its gate was met.
     pub(crate) fn verify_state(&self) -> Result<()> {
         if self.machine.is_distrusted() {
             return Err(Error::untrusted("the receipt of one of its checks does not verify"));
         }
         let Some(report) = Report::of_ended(&self.stored)? else { return Ok(()) };
-        let closing = report.run_id.map(|id| Verifier::stored(&self.runner.store, &self.runner.host, id));
-        let is_borne_out = closing.transpose()?.is_some_and(|receipt| {
-            let result = receipt.result();
-            receipt.passed()
-                && result.closes.as_ref().is_some_and(|closes| closes.loop_id == self.stored.id)
-                && result.output_tree == self.machine.tree().digest()
-        });
-        match is_borne_out && self.machine.gate_holds() && !self.machine.is_vacuous() {
-            true => Ok(()),
-            false => Err(Error::untrusted("no closing receipt shows that it was met")),
-        }
+        let unproved = || Error::untrusted("no closing receipt shows that it was met");
+        let closing =
+            Verifier::stored(&self.runner.store, &self.runner.host, report.run_id.ok_or_else(unproved)?)?;
+        // Version 0.1.0 could close a loop with no baseline. That is no damage: the next check runs one.
+        let journal_agrees = self.machine.gate_holds() && !self.machine.is_vacuous();
+        if self.is_passed_by(&closing) && journal_agrees { Ok(()) } else { Err(unproved()) }
     }
 
-    /// Ends it short of its gate, unless it has ended.
+    /// Whether `closing` is a pass of this loop, for its present state.
+    fn is_passed_by(&self, closing: &VerifiedReceipt) -> bool {
+        let result = closing.result();
+        let closes_this_loop = result.closes.as_ref().is_some_and(|record| record.loop_id == self.stored.id);
+        closing.passed() && closes_this_loop && result.output_tree == self.machine.tree().digest()
+    }
+
+    /// Ends the loop as `stopped`, unless it has ended.
     pub(crate) fn abandon(&mut self, why: &str) -> Result<()> {
-        match self.stored.ended {
-            Some(_) => Ok(()),
-            None => self.close(Halt::new(Ending::Stopped, why)).map(drop),
+        if self.stored.ended.is_none() {
+            self.close(Halt::new(Ending::Stopped, why))?;
         }
+        Ok(())
     }
 }

@@ -18,9 +18,9 @@ pub struct HistoryEntry {
 /// A loop's journal, played back over its verified receipts.
 pub struct History {
     pub title: String,
-    /// In the order in which they were started.
+    /// The runs, in the order in which they were started.
     pub turns: Vec<HistoryEntry>,
-    /// From the first snapshot to the state.
+    /// The changes from the locked tree to the state.
     pub changes: ChangeSet,
     pub remains: Vec<String>,
     /// Whether a receipt did not verify. The runs after it are listed, and have no fate.
@@ -31,7 +31,8 @@ impl History {
     pub fn of(runner: &Runner, id: &str) -> Result<Self> {
         let mut this = Loop::unplayed(runner, id)?;
         let first = this.machine.tree().clone();
-        let (mut turns, mut is_sound) = (Vec::new(), true);
+        let mut turns = Vec::new();
+        let mut is_trusted = true;
         for entry in this.entries()? {
             if let Entry::Launched { purpose, ticket } = &entry {
                 let name = match *purpose {
@@ -40,13 +41,23 @@ impl History {
                     }
                     Purpose::Gate | Purpose::Watch | Purpose::Screen => &this.terms.plan.title,
                 };
-                let (ticket, name) = (ticket.clone(), name.to_owned());
-                turns.push(HistoryEntry { ticket, purpose: *purpose, name, fates: Vec::new() });
+                let name = name.to_owned();
+                turns.push(HistoryEntry {
+                    ticket: ticket.clone(),
+                    purpose: *purpose,
+                    name,
+                    fates: Vec::new(),
+                });
             }
-            let has_news = matches!(entry, Entry::Ended { .. });
-            is_sound = is_sound && this.replay(entry)?;
-            // A unit has one worker at a time, so its fate is that of its latest.
-            for (unit, fate) in this.machine.last_effects().fates.iter().filter(|_| is_sound && has_news) {
+            let is_receipt = matches!(entry, Entry::Ended { .. });
+            if is_trusted {
+                is_trusted = this.replay(entry)?;
+            }
+            if !(is_trusted && is_receipt) {
+                continue;
+            }
+            // A unit has one worker at a time, so a fate belongs to that unit's latest worker.
+            for (unit, fate) in &this.machine.last_effects().fates {
                 if let Some(worker) = turns.iter_mut().rfind(|turn| turn.purpose == Purpose::Work(*unit)) {
                     worker.fates.push(fate.clone());
                 }

@@ -29,18 +29,19 @@ const STEPS_AT_ONCE: usize = 8;
 /// A contract that has been read, and what to run it with.
 pub struct Locking<'a> {
     pub runner: &'a Runner,
-    /// Its canonical path.
+    /// The contract's canonical path.
     pub path: &'a Path,
     pub options: &'a Options,
     pub max_ticks: Option<u32>,
-    /// The contract's latest loop so far.
+    /// The id of the contract's latest loop. Locking fails if another process has begun a later one.
     pub previous: Option<&'a str>,
 }
 
 /// Who does the work.
 enum Mode<'a> {
+    /// The loop starts workers of its own.
     Workers,
-    /// The user's own agent, perhaps under an earlier lock until now.
+    /// The user's own agent works, in gate mode. This holds the lock that is being replaced, if any.
     Driven(Option<&'a Loop<'a>>),
 }
 
@@ -54,8 +55,8 @@ impl Locking<'_> {
         self.sign(contract, main, Mode::Workers, cancel, observer)
     }
 
-    /// Locks a contract for gate mode, where `main` has no child. Its loop goes by the project's
-    /// path. After an `old` lock it keeps that one's snapshot, and all that it protected.
+    /// Locks a contract for gate mode, where `main` has no child. The loop is stored under the project's
+    /// path. A lock that replaces an `old` one keeps that one's snapshot, and all that it protected.
     pub(crate) fn lock_driven(
         &self,
         contract: Contract,
@@ -64,11 +65,14 @@ impl Locking<'_> {
         cancel: &Cancel,
         observer: &dyn Observer,
     ) -> Result<StoredLoop> {
-        old.inspect(|old| protect_as(&mut main.record, &old.lock.task, true));
+        if let Some(old) = old {
+            protect_as(&mut main.record, &old.lock.task, true);
+        }
         self.sign(contract, main, Mode::Driven(old), cancel, observer)
     }
 
-    /// The snapshot of an `old` lock, with the files that the new one was read from as they are `now`.
+    /// The snapshot of an `old` lock, with the new contract and its policies as they are `now`. Without
+    /// them, the first check would find those protected files changed.
     fn first_snapshot(&self, old: &Loop<'_>, main: &Job, now: &Tree) -> Result<Tree> {
         let objects = self.runner.store.objects();
         let first = objects.tree(old.lock.tree)?;
@@ -78,16 +82,19 @@ impl Locking<'_> {
         let mut tree = first.clone();
         let policies = main.setting.policy.files.iter().filter_map(|file| main.setting.within(file));
         for path in policies.chain(main.record.path.clone()) {
-            let is_ours = was_read(&path) || first.node(path.as_bytes()).is_none();
-            if let Some(entry) = now.entry(path.as_bytes()).filter(|_| is_ours) {
+            // Any other file of the old snapshot stays, so that a new lock cannot hide an edit of it.
+            let may_replace = was_read(&path) || first.node(path.as_bytes()).is_none();
+            if may_replace && let Some(entry) = now.entry(path.as_bytes()) {
                 tree.remove(&path);
                 let in_the_way = |_| Error::input(format!("{path} lies below a file of the first snapshot"));
                 tree.insert(&path, entry).map_err(in_the_way)?;
             }
         }
-        objects.put_tree(&tree, Some(&first)).map(|_| tree)
+        objects.put_tree(&tree, Some(&first))?;
+        Ok(tree)
     }
 
+    /// Takes the snapshot, fixes the terms, signs the lock over both, and stores the loop.
     fn sign(
         &self,
         contract: Contract,
@@ -96,9 +103,11 @@ impl Locking<'_> {
         cancel: &Cancel,
         observer: &dyn Observer,
     ) -> Result<StoredLoop> {
-        let (Self { runner, path, options, .. }, driven) = (self, matches!(mode, Mode::Driven(_)));
-        let path = *path;
-        main.notes.iter().for_each(|note| observer.note(note));
+        let Self { runner, path, options, .. } = *self;
+        let driven = matches!(mode, Mode::Driven(_));
+        for note in &main.notes {
+            observer.note(note);
+        }
         let step_job = |step: &terrarium_runner::task::Step| {
             self.step_job(&self.folder().join(&step.task), &contract, &main)
         };
@@ -111,13 +120,17 @@ impl Locking<'_> {
         let backlog =
             contract.backlog.as_deref().map(|name| self.backlog(name, &main, snapshot.tree())).transpose()?;
 
-        // Whatever judges any worker is out of every worker's reach.
+        // No worker may edit a file that the gate, the check or any step's proof depends on.
         let mut rules = main.record.clone();
-        contract.check.iter().for_each(|check| main.setting.protect_command(&mut rules, check));
-        steps.iter().for_each(|job| protect_as(&mut rules, &job.record, false));
+        if let Some(check) = &contract.check {
+            main.setting.protect_command(&mut rules, check);
+        }
+        for step in &steps {
+            protect_as(&mut rules, &step.record, false);
+        }
         rules.always_protected.extend(backlog.clone());
         if driven {
-            // The hook judges by these rules alone, and reads no tree.
+            // The hook reads no tree, so the targets of protected links are added to the rules now.
             through_links(&mut rules, &tree, runner.store.objects())?;
         }
         let part = |job: &Job| {
@@ -146,7 +159,9 @@ impl Locking<'_> {
         let tree = tree.digest();
         let mut lock =
             Lock::new(id.clone(), contract.task.fingerprint, tree, Digest::of(&text), Timestamp::now());
-        (lock.task, lock.policy, lock.backlog) = (rules, main.policy_record(), terms.plan.backlog.clone());
+        lock.task = rules;
+        lock.policy = main.policy_record();
+        lock.backlog.clone_from(&terms.plan.backlog);
         let lock = lock.sign(runner.key()).cannot("encode the lock")?;
         let stored = StoredLoop {
             id,
@@ -156,14 +171,14 @@ impl Locking<'_> {
             terms: text,
             ended: None,
         };
-        match runner.store.add_loop(&stored, tree, self.previous)? {
-            true => Ok(stored),
-            false => {
-                Err(Error::input(format!("another process has just begun a loop of {}", path.display())))
-            }
+        let was_added = runner.store.add_loop(&stored, tree, self.previous)?;
+        if !was_added {
+            return Err(Error::input(format!("another process has just begun a loop of {}", path.display())));
         }
+        Ok(stored)
     }
 
+    /// The folder of the contract, from which its paths begin.
     pub(super) fn folder(&self) -> &Path {
         self.path.parent().unwrap_or(self.path)
     }
@@ -176,9 +191,9 @@ impl Locking<'_> {
         backlog: Option<TreePath>,
         driven: bool,
     ) -> Plan {
-        let place = |name: &String| contract.steps.iter().position(|step| step.name == *name);
+        let index_of = |name: &String| contract.steps.iter().position(|step| step.name == *name);
         let steps = contract.steps.iter().zip(steps).filter_map(|(step, job)| {
-            let needs = step.needs.iter().filter_map(place).collect();
+            let needs = step.needs.iter().filter_map(index_of).collect();
             Some(StepPlan { name: step.name.clone(), needs, proof: job.record.proof.clone()? })
         });
         let mut plan = Plan {
@@ -196,7 +211,10 @@ impl Locking<'_> {
             max_time: contract.max_time.unwrap_or(MAX_TIME),
             jobs: STEPS_AT_ONCE,
         };
-        plan.max_ticks = plan.max_ticks.or((driven || !plan.is_watch()).then_some(MAX_TICKS));
+        // Only a plain watch has no limit by default.
+        if driven || !plan.is_watch() {
+            plan.max_ticks.get_or_insert(MAX_TICKS);
+        }
         plan
     }
 }

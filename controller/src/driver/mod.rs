@@ -1,8 +1,11 @@
 //! The driver: it does what the machine says, and writes down what happened.
 //!
-//! Every event goes into the loop's journal before the machine hears it. Opening a loop plays the
+//! Every event goes into the loop's journal before the machine is given it. Opening a loop plays the
 //! journal back, and verifies each receipt again from disk, so a loop that was killed goes on
 //! from exactly where it was.
+//!
+//! `locking.rs` signs the lock, `drive.rs` starts the runs, `gate_check.rs` does so in gate mode, and
+//! `closing.rs` signs the closing receipt. This file keeps the journal, and verifies every receipt.
 
 mod briefing;
 mod closing;
@@ -17,7 +20,7 @@ mod report;
 mod terms;
 
 use std::{
-    fs::File,
+    fs::{File, TryLockError},
     path::{Path, PathBuf},
 };
 
@@ -31,7 +34,7 @@ pub use report::Report;
 use serde::{Deserialize, Serialize};
 pub(crate) use terms::Terms;
 use terrarium_policies::Host;
-use terrarium_receipt::{Digest, Ending, Lock, RunId, Signable, Ticket, VerifiedReceipt, text};
+use terrarium_receipt::{Digest, Ending, Lock, RunId, RunResult, Signable, Ticket, VerifiedReceipt, text};
 use terrarium_runner::{
     Context, Error, ErrorKind, Result, files,
     run::Runner,
@@ -41,10 +44,14 @@ use terrarium_runner::{
 
 use crate::machine::{Halt, Machine, Purpose, ReceiptOutcome, Unit};
 
+/// A planning worker's backlog is read only if it is smaller than this, in bytes.
+const LARGEST_BACKLOG: u64 = 1 << 20;
+
 /// One line of a loop's journal.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", rename_all_fields = "camelCase")]
 enum Entry {
+    /// A ticket was minted. Its run starts only once this line is stored.
     Launched {
         purpose: Purpose,
         ticket: Ticket,
@@ -55,7 +62,7 @@ enum Entry {
         payload: Digest,
     },
     Halted(Halt),
-    /// The agent that drives it was sent back to work.
+    /// In gate mode, the agent was sent back to work.
     SentBack,
     Resumed {
         note: Option<String>,
@@ -80,12 +87,15 @@ pub struct LoopLease {
 }
 
 impl LoopLease {
-    /// Takes them, if no one has them. With `wait`, it waits until no one has.
+    /// Takes the lease of the loop `id`, unless another process has it. With `wait`, it waits for its turn.
     pub fn take(runner: &Runner, id: &str, wait: bool) -> Result<Option<Self>> {
         let folder = runner.store.loop_folder(id);
         let file = files::open_private(&folder).at("open", &folder)?;
-        let taken = if wait { file.lock().is_ok() } else { file.try_lock().is_ok() };
-        Ok(taken.then_some(Self { _lock: file }))
+        let locked = if wait { file.lock().map_err(TryLockError::Error) } else { file.try_lock() };
+        if let Err(TryLockError::Error(error)) = &locked {
+            tracing::warn!(%error, id, "the loop's folder could not be locked");
+        }
+        Ok(locked.is_ok().then_some(Self { _lock: file }))
     }
 }
 
@@ -94,19 +104,24 @@ impl<'a> Loop<'a> {
     pub fn open(runner: &'a Runner, id: &str) -> Result<Self> {
         let mut this = Self::unplayed(runner, id)?;
         for entry in this.entries()? {
-            if !this.replay(entry)? {
+            let is_trusted = this.replay(entry)?;
+            if !is_trusted {
                 break;
             }
         }
         Ok(this)
     }
 
+    /// The loop as it was when it was locked.
     fn unplayed(runner: &'a Runner, id: &str) -> Result<Self> {
-        let (store, stored) = (&runner.store, runner.store.find_loop(id)?);
+        let store = &runner.store;
+        let stored = store.find_loop(id)?;
         let (lock, terms) = verify_lock(&stored, store, &runner.host)?;
         let tree = store.objects().tree(lock.tree)?;
-        let backlog = terms.plan.backlog.as_ref().and_then(|path| tree.entry(path.as_bytes()));
-        let backlog = backlog.map(|entry| checklist(store.objects().read(entry.digest)?)).transpose()?;
+        let backlog = match terms.plan.backlog.as_ref().and_then(|path| tree.entry(path.as_bytes())) {
+            Some(entry) => Some(backlog_text(store.objects().read(entry.digest)?)?),
+            None => None,
+        };
         let machine = Machine::new(terms.plan.clone(), tree, backlog, lock.locked_at);
         Ok(Self { runner, stored, lock, terms, machine })
     }
@@ -152,8 +167,9 @@ impl<'a> Loop<'a> {
 
     /// Lets a loop go on, also one that has ended.
     pub fn resume(&mut self, _: &LoopLease, note: Option<String>, max_ticks: Option<u32>) -> Result<()> {
-        self.may_be_driven(true)?;
-        // One that is distrusted only ends again, and says so in place of its earlier reason.
+        self.refuse_gate_mode()?;
+        self.refuse_gated_project()?;
+        // A loop with a receipt that does not verify stays halted, and ends again as `untrusted`.
         if !self.machine.is_distrusted() {
             self.record(Entry::Resumed { note, max_ticks, at: Timestamp::now() })?;
         }
@@ -161,21 +177,21 @@ impl<'a> Loop<'a> {
         self.runner.store.set_loop_end(&self.stored.id, None)
     }
 
-    /// Refuses a gate's loop and, if workers are to start, any loop of a project whose gate is on.
-    fn may_be_driven(&self, starts_workers: bool) -> Result<()> {
-        if self.terms.plan.driven {
-            return Err(Error::input(format!(
-                "{} is a gate's loop, which only its agent drives",
-                self.stored.id
-            ))
-            .hint("`terrarium gate check` runs its proof, and `terrarium gate off` ends it"));
+    /// Refuses a loop in gate mode, which only its agent drives.
+    fn refuse_gate_mode(&self) -> Result<()> {
+        if !self.terms.plan.driven {
+            return Ok(());
         }
-        match starts_workers {
-            true => gate_record::refuse_loops(&self.runner.store, &self.runner.host, &[&self.source()]),
-            false => Ok(()),
-        }
+        let why = format!("{} is a gate's loop, which only its agent drives", self.stored.id);
+        Err(Error::input(why).hint("`terrarium gate check` runs its proof, and `terrarium gate off` ends it"))
     }
 
+    /// Refuses to go on while the gate of the loop's project is on.
+    fn refuse_gated_project(&self) -> Result<()> {
+        gate_record::refuse_loops(&self.runner.store, &self.runner.host, &[&self.source()])
+    }
+
+    /// Gives an entry of the journal to the machine.
     fn play(&mut self, entry: Entry) -> Result<()> {
         match entry {
             Entry::Launched { purpose, ticket } => self.machine.launched(purpose, ticket),
@@ -183,109 +199,124 @@ impl<'a> Loop<'a> {
             Entry::Halted(halt) => self.machine.halt(halt),
             Entry::Resumed { note, max_ticks, at } => self.machine.resume(note, max_ticks, at),
             Entry::Ended { run, payload } => {
-                let receipt = self.receipt(run)?;
+                let receipt = self.verified_receipt(run)?;
                 if receipt.digest() != payload {
                     return Err(Error::untrusted(format!(
                         "the receipt of {run} is not the one that this loop consumed"
                     )));
                 }
-                self.hear(&receipt)?;
+                self.give_to_machine(&receipt)?;
             }
         }
         Ok(())
     }
 
+    /// Writes an entry in the journal, and then gives it to the machine.
     fn record(&mut self, entry: Entry) -> Result<()> {
-        self.append(&entry, None).and_then(|_| self.play(entry))
+        self.append(&entry, None)?;
+        self.play(entry)
     }
 
+    /// Writes an entry in the journal, and marks `consuming` as consumed in the same transaction. Gives
+    /// `false`, and writes nothing, if that receipt was consumed before.
     fn append(&self, entry: &Entry, consuming: Option<&VerifiedReceipt>) -> Result<bool> {
-        self.runner.store.append(
-            &self.stored.id,
-            &serde_json::to_string(entry).cannot("encode an event")?,
-            consuming,
-        )
+        let line = serde_json::to_string(entry).cannot("encode an event")?;
+        self.runner.store.append(&self.stored.id, &line, consuming)
+    }
+
+    /// The runs whose receipts have yet to come. After a replay, they are those of a driver that died.
+    fn pending_run_ids(&self) -> Vec<RunId> {
+        self.machine.pending_runs().map(|(ticket, _)| ticket.run_id).collect()
+    }
+
+    fn pending_run(&self, run: RunId) -> Option<(&Ticket, Purpose)> {
+        self.machine.pending_runs().find(|(ticket, _)| ticket.run_id == run)
     }
 
     /// Reads a receipt back from disk, and verifies it against the ticket that this loop minted.
-    fn receipt(&self, run: RunId) -> Result<VerifiedReceipt> {
+    fn verified_receipt(&self, run: RunId) -> Result<VerifiedReceipt> {
+        let Some((ticket, _)) = self.pending_run(run) else {
+            return Err(Error::untrusted(format!("the journal has a receipt of {run}, but no ticket")));
+        };
         let mut verifier = Verifier::local(&self.runner.store, &self.runner.host)?;
-        let ticket =
-            self.machine.pending_runs().map(|(ticket, _)| ticket).find(|ticket| ticket.run_id == run);
-        let not_out = || Error::untrusted(format!("the journal has a receipt of {run}, but no ticket"));
-        verifier.expect.ticket = Some(ticket.ok_or_else(not_out)?.clone());
+        verifier.expect.ticket = Some(ticket.clone());
         let path = self.runner.store.receipt_path(run);
         verifier.file(&path)?.or_error(&path)
     }
 
-    /// Consumes the receipt of a run that has ended, and gives it to the machine.
-    fn reap(&mut self, run: RunId) -> Result<Option<(Purpose, VerifiedReceipt)>> {
-        let consumed = self.receipt(run).and_then(|receipt| {
-            match self.append(&Entry::Ended { run, payload: receipt.digest() }, Some(&receipt))? {
-                true => Ok(receipt),
-                false => Err(Error::untrusted(format!("the receipt of {run} has already been consumed"))),
-            }
-        });
-        match consumed {
-            Ok(receipt) => Ok(self.hear(&receipt)?.map(|purpose| (purpose, receipt))),
+    /// Consumes the receipt of a run that has ended, and gives it to the machine. Gives `None` if it did not
+    /// count. A receipt that cannot be trusted is no error here: it halts the loop as `untrusted`.
+    fn consume_receipt(&mut self, run: RunId) -> Result<Option<(Purpose, VerifiedReceipt)>> {
+        let receipt = match self.journal_receipt(run) {
             Err(error) if error.kind == ErrorKind::Untrusted => {
                 self.machine.distrust(Halt::new(Ending::Untrusted, error.message));
-                Ok(None)
+                return Ok(None);
             }
-            Err(error) => Err(error),
+            receipt => receipt?,
+        };
+        match self.give_to_machine(&receipt)? {
+            ReceiptOutcome::Counted(purpose) => Ok(Some((purpose, receipt))),
+            ReceiptOutcome::Ignored => Ok(None),
         }
     }
 
-    fn hear(&mut self, receipt: &VerifiedReceipt) -> Result<Option<Purpose>> {
-        let result = receipt.result();
-        let plans = self
-            .machine
-            .pending_runs()
-            .any(|(t, purpose)| t.run_id == result.run_id && purpose == Purpose::Work(Unit::Planning));
-        let written = result
-            .changes
-            .iter()
-            .find(|change| plans && Some(&change.path) == self.terms.plan.backlog.as_ref());
+    /// Verifies a run's receipt, and writes in the journal that it has been consumed.
+    fn journal_receipt(&self, run: RunId) -> Result<VerifiedReceipt> {
+        let receipt = self.verified_receipt(run)?;
+        let is_first_use = self.append(&Entry::Ended { run, payload: receipt.digest() }, Some(&receipt))?;
+        if !is_first_use {
+            return Err(Error::untrusted(format!("the receipt of {run} has already been consumed")));
+        }
+        Ok(receipt)
+    }
+
+    fn give_to_machine(&mut self, receipt: &VerifiedReceipt) -> Result<ReceiptOutcome> {
+        let written = self.planned_backlog(receipt.result())?;
+        Ok(self.machine.ended(receipt, written))
+    }
+
+    /// The text that a planning worker gave the backlog file. The machine reads no file, so it is given this.
+    fn planned_backlog(&self, result: &RunResult) -> Result<Option<String>> {
+        let Some((_, Purpose::Work(Unit::Planning))) = self.pending_run(result.run_id) else {
+            return Ok(None);
+        };
+        let change =
+            result.changes.iter().find(|change| Some(&change.path) == self.terms.plan.backlog.as_ref());
+        let Some(file) = change.and_then(|change| change.after) else { return Ok(None) };
         let objects = self.runner.store.objects();
-        let written = written
-            .and_then(|change| change.after)
-            .filter(|entry| objects.size(entry.digest) < Some(1 << 20));
-        let written = written
-            .map(|entry| objects.read(entry.digest))
-            .transpose()?
-            .and_then(|bytes| checklist(bytes).ok());
-        Ok(match self.machine.ended(receipt, written) {
-            ReceiptOutcome::Counted(purpose) => Some(purpose),
-            ReceiptOutcome::Ignored => None,
-        })
+        if objects.size(file.digest).is_some_and(|size| size >= LARGEST_BACKLOG) {
+            return Ok(None);
+        }
+        let text = backlog_text(objects.read(file.digest)?);
+        Ok(text.inspect_err(|error| tracing::warn!(%error, "the planning worker's backlog is left out")).ok())
     }
 }
 
 /// Verifies the lock of a loop, and reads the terms that it signs.
 fn verify_lock(stored: &StoredLoop, store: &Store, host: &Host) -> Result<(Lock, Terms)> {
-    let distrust = |why: &dyn std::fmt::Display| {
+    let untrusted = |why: &dyn std::fmt::Display| {
         Error::untrusted(format!("the lock of {} cannot be trusted: {why}", stored.id))
     };
-    let lock =
-        Lock::open(stored.lock.as_bytes(), &store.trusted_keys(host)?).map_err(|why| distrust(&why))?.record;
+    let keys = store.trusted_keys(host)?;
+    let lock = Lock::open(stored.lock.as_bytes(), &keys).map_err(|why| untrusted(&why))?.record;
     if lock.loop_id != stored.id || lock.terms != Digest::of(&stored.terms) {
-        return Err(distrust(&"what is stored is not what it signs"));
+        return Err(untrusted(&"what is stored is not what it signs"));
     }
     let terms: Terms = serde_json::from_str(&stored.terms).cannot("read the locked contract")?;
     Ok((lock, terms))
 }
 
-/// The text of a backlog. UTF-8 is kept byte for byte, so that a tick changes one character.
-fn checklist(bytes: Vec<u8>) -> Result<String> {
-    match String::from_utf8(bytes) {
-        Ok(text) if !text.contains('\0') => Ok(text),
-        other => {
-            let bytes = other.map_or_else(|error| error.into_bytes(), String::into_bytes);
-            text::decode(&bytes)
-                .map(Into::into)
-                .map_err(|error| Error::input(format!("the backlog cannot be read: {error}")))
-        }
+/// The text of a backlog. UTF-8 is kept byte for byte, so that ticking off an item changes one character.
+fn backlog_text(bytes: Vec<u8>) -> Result<String> {
+    // UTF-16 text can also be valid UTF-8, but then it holds NULs.
+    if let Ok(text) = str::from_utf8(&bytes)
+        && !text.contains('\0')
+    {
+        return Ok(text.to_owned());
     }
+    let text =
+        text::decode(&bytes).map_err(|error| Error::input(format!("the backlog cannot be read: {error}")))?;
+    Ok(text.into_owned())
 }
 
 #[deprecated(note = "renamed to `LoopLease`")]

@@ -1,4 +1,4 @@
-//! Where a loop stands. For one that has ended, this is its stop proof.
+//! The report of where a loop stands. The report of a loop that has ended is called its stop proof.
 
 use serde::{Deserialize, Serialize};
 use terrarium_receipt::{
@@ -29,7 +29,7 @@ pub struct Report {
     /// The closing receipt's run id, and where it is stored.
     pub run_id: Option<RunId>,
     pub receipt: Option<String>,
-    /// What may change. `None` is everything.
+    /// The paths that may change. `None` allows every path.
     pub scope: Option<Vec<String>>,
     /// The steps and items that were finished.
     pub closed: Vec<String>,
@@ -70,72 +70,74 @@ impl Loop<'_> {
     }
 
     pub(super) fn report(&self, end: Option<(&Halt, &Finished)>) -> Report {
-        let (machine, (halt, closing)) = (&self.machine, end.unzip());
-        let (rules, is_watch) = (&machine.plan().rules, machine.plan().is_watch());
-        let gate = machine.gate();
+        let machine = &self.machine;
+        let (halt, closing) = end.unzip();
+        let rules = &machine.plan().rules;
+        let is_watch = machine.plan().is_watch();
+        let contract = self.stored.contract.to_string_lossy();
+        // A watch moves its state too, but it has no workers whose changes could be accepted.
+        let accepted =
+            if is_watch { Vec::new() } else { machine.accepted().map(|(_, run, _)| run).collect() };
+        let ticks_spent = machine.ticks().max(machine.watch_runs());
         Report {
             loop_id: self.stored.id.clone(),
             title: self.stored.title.clone(),
-            contract: self.stored.contract.to_string_lossy().into_owned(),
+            contract: contract.to_string(),
             state: if end.is_some() { "ended" } else { "running" }.to_owned(),
             reason: halt.map(|halt| halt.reason),
             detail: halt.map(|halt| halt.detail.clone()),
             ticks: machine.ticks(),
             looks: is_watch.then(|| machine.watch_runs()),
-            accepted: machine.accepted().filter(|_| !is_watch).map(|(_, run, _)| run).collect(),
+            accepted,
             rejected: machine.rejected().to_vec(),
             run_id: closing.map(|closing| closing.result.run_id),
             receipt: closing.map(|closing| closing.path.to_string_lossy().into_owned()),
             scope: rules.scope.clone(),
             closed: machine.closed().into_iter().map(str::to_owned).collect(),
             gate: rules.proof.as_ref().map(ToString::to_string),
-            gate_run: gate.map(|gate| gate.run),
-            gate_holds: gate.is_some_and(|gate| gate.held && gate.tree == machine.tree().digest()),
+            gate_run: machine.gate().map(|gate| gate.run),
+            gate_holds: machine.gate_holds(),
             evidence: closing.and_then(|closing| closing.result.evidence.clone()),
             screen: closing.and_then(|closing| closing.result.screen.clone()),
             last_signature: machine.last_signature().cloned(),
             remains: machine.remaining(),
             drafts: machine.drafts().collect(),
-            restart: halt.map(|halt| {
-                restart(
-                    halt.reason,
-                    machine.ticks().max(machine.watch_runs()),
-                    &self.stored.contract.to_string_lossy(),
-                )
-            }),
+            restart: halt.map(|halt| restart_advice(halt.reason, ticks_spent, &contract)),
         }
     }
 
+    /// The screen's opinion, or why it was skipped. A contract with no `screen` has neither.
     pub(super) fn second_opinion(&self, halt: &Halt) -> Option<Screen> {
-        let why = if halt.reason == Ending::GateMet {
-            "it could not be asked before the loop ended"
-        } else {
-            "the gate was not met"
+        self.terms.screen.as_ref()?;
+        if let Some(opinion) = self.machine.second_opinion() {
+            return Some(opinion.clone());
+        }
+        let why = match halt.reason {
+            Ending::GateMet => "it could not be asked before the loop ended",
+            _ => "the gate was not met",
         };
-        let skipped = || Screen::new(Opinion::Skipped, why);
-        self.terms.screen.as_ref().map(|_| self.machine.second_opinion().cloned().unwrap_or_else(skipped))
+        Some(Screen::new(Opinion::Skipped, why))
     }
 }
 
-fn restart(reason: Ending, ticks: u32, contract: &str) -> String {
+/// What the user can do to take a loop further after this ending.
+fn restart_advice(reason: Ending, ticks: u32, contract: &str) -> String {
     let is_plain = contract.chars().all(|c| c.is_alphanumeric() || "/._-".contains(c));
     let name = if is_plain { contract.to_owned() } else { format!("'{}'", contract.replace('\'', r"'\''")) };
-    let (resume, afresh) = (format!("loop resume {name}"), format!("loop run {name} --new"));
+    let resume = format!("loop resume {name}");
+    let afresh = format!("loop run {name} --new");
     match reason {
-        Ending::GateMet => "only a new goal; this one is met".to_owned(),
-        Ending::NoProgress => format!("something new for the worker: give it with `{resume} --note TEXT`"),
-        Ending::Budget => {
-            format!("more budget, as in `{resume} --max-ticks {}`; resuming also renews the time", ticks + 10)
-        }
-        Ending::Stopped => {
-            format!("your word: `{resume}`, with a `--note` for the next worker if you have one")
-        }
-        Ending::Blocked => format!(
-            "a person: do what remains, then `{resume} --note TEXT`, or `apply --partial` and `{afresh}`"
+        Ending::GateMet => "not needed, as the goal is met".to_owned(),
+        Ending::NoProgress => format!("tell the worker something new, with `{resume} --note TEXT`"),
+        Ending::Budget => format!(
+            "raise the budget, as in `{resume} --max-ticks {}`; resuming also renews the time",
+            ticks + 10
         ),
-        Ending::Untrusted => {
-            format!("the receipt as it was signed; without that, start again with `{afresh}`")
-        }
-        _ => format!("a fix for the error, and then `{resume}`"),
+        Ending::Stopped => format!("run `{resume}`, with a `--note` for the next worker if you have one"),
+        Ending::Blocked => format!(
+            "do what remains yourself, then `{resume} --note TEXT`, or `apply --partial` and `{afresh}`"
+        ),
+        Ending::Untrusted => format!("restore the receipt as it was signed, or start again with `{afresh}`"),
+        _ => format!("fix the error, and then run `{resume}`"),
     }
 }

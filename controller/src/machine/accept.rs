@@ -1,51 +1,69 @@
-//! From a worker's pass to the state. A child's changes get there only through [`Machine::accept`].
+//! From a worker's pass to the state. Changes get there only through [`Machine::move_state`].
+//!
+//! A candidate is accepted once its own proof has passed with its changes on the present state, and the
+//! resulting tree has passed the proof of every accepted step and the contract's `check`.
 
 use terrarium_receipt::{Digest, Ending, RunId, RunResult, Tree};
 
-use super::{Candidate, Fate, GateRun, Halt, Machine, Move, Purpose, Setback, Unit, attempt::validation};
+use super::{
+    Candidate, Fate, GateRun, Halt, Machine, Move, Purpose, Setback, Unit, attempt::judgement,
+    receipts::passed_a_proof,
+};
 
 impl Machine {
-    /// Takes the candidates, in order, as far as they go without another run.
-    pub(super) fn settle(&mut self) {
+    /// Accepts or rejects candidates, in order, until one needs another run.
+    pub(super) fn advance_candidates(&mut self) {
         while let Some(mut candidate) = self.candidates.pop_front() {
             let worker = candidate.worker.result();
-            if let (None, Some(tree)) = (&candidate.proved, self.made(worker).filter(|_| !self.plan.reprove))
+            // The worker's own pass is enough, if the state has not moved since it started.
+            if candidate.proved.is_none()
+                && !self.plan.reprove
+                && let Some(tree) = self.state_after(worker)
             {
-                (candidate.proved, candidate.rechecks) =
-                    (Some((worker.run_id, tree)), self.rechecks(candidate.unit));
+                candidate.proved = Some((worker.run_id, tree));
+                candidate.rechecks = self.rechecks_for(candidate.unit);
             }
-            match (&candidate.proved, self.tree.apply(&worker.changes)) {
-                (Some(_), _) if candidate.rechecks.is_empty() => self.admit(candidate),
-                (None, Err(conflict)) => {
-                    let why =
-                        format!("{} was also changed by a step that was accepted meanwhile", conflict.path);
-                    self.turn_away(&candidate, self.tree.digest(), Setback { run: worker.run_id, why });
-                }
-                _ => return self.candidates.push_front(candidate),
+
+            if candidate.proved.is_some() && candidate.rechecks.is_empty() {
+                self.accept_candidate(candidate);
+            } else if candidate.proved.is_none()
+                && let Err(conflict) = self.tree.apply(&worker.changes)
+            {
+                let why = format!("{} was also changed by a step that was accepted meanwhile", conflict.path);
+                self.reject_candidate(&candidate, self.tree.digest(), Setback { run: worker.run_id, why });
+            } else {
+                self.candidates.push_front(candidate);
+                return;
             }
         }
     }
 
-    /// The first candidate's own proof has been run again, on the state as it now is.
-    pub(super) fn reproved(&mut self, result: &RunResult, proved: bool) {
+    /// The first candidate's own proof has been run again, with its changes on the present state.
+    pub(super) fn on_reprove_run(&mut self, result: &RunResult) {
         let Some(mut candidate) = self.candidates.pop_front() else { return };
-        if let Some(tree) = self.made(result).filter(|_| proved) {
-            (candidate.proved, candidate.rechecks) =
-                (Some((result.run_id, tree)), self.rechecks(candidate.unit));
-            return self.candidates.push_front(candidate);
+        if passed_a_proof(result)
+            && let Some(tree) = self.state_after(result)
+        {
+            candidate.proved = Some((result.run_id, tree));
+            candidate.rechecks = self.rechecks_for(candidate.unit);
+            self.candidates.push_front(candidate);
+            return;
         }
-        let why = match candidate.worker.result().input.tree == result.input.tree {
-            true => format!("it passed on its worker, but not here: {}", result.detail),
-            false => format!("it passed alone, but not with what was accepted meanwhile: {}", result.detail),
+        let state_has_moved = candidate.worker.result().input.tree != result.input.tree;
+        let why = if state_has_moved {
+            format!("it passed alone, but not with what was accepted meanwhile: {}", result.detail)
+        } else {
+            format!("it passed on its worker, but not here: {}", result.detail)
         };
-        self.turn_away(&candidate, result.output_tree, Setback { run: result.run_id, why });
+        self.reject_candidate(&candidate, result.output_tree, Setback { run: result.run_id, why });
     }
 
-    /// The proof of `other` has been run on the first candidate's tree.
-    pub(super) fn rechecked(&mut self, other: Unit, result: &RunResult, proved: bool) {
+    /// The proof of the unit `other` has been run on the first candidate's tree.
+    pub(super) fn on_recheck_run(&mut self, other: Unit, result: &RunResult) {
         let Some(mut candidate) = self.candidates.pop_front() else { return };
-        let (unit, run) = (candidate.unit, result.run_id);
-        if proved {
+        let unit = candidate.unit;
+        let run = result.run_id;
+        if passed_a_proof(result) {
             candidate.rechecks.retain(|unit| *unit != other);
             self.candidates.push_front(candidate);
         } else if let Unit::Step(_) = other {
@@ -54,21 +72,24 @@ impl Machine {
                 let detail = format!("twice running, `{}` was rejected: {why}", self.name(unit));
                 self.halt(Halt::new(Ending::Blocked, detail));
             }
-            self.turn_away(&candidate, result.output_tree, Setback { run, why });
+            self.reject_candidate(&candidate, result.output_tree, Setback { run, why });
             self.attempts(unit).just_broke_a_step = true;
         } else {
             let why = "it does not pass the contract's `check`".to_owned();
-            self.turn_away(&candidate, result.output_tree, Setback { run, why });
-            // It is at odds with nothing that was accepted: it is only unfinished.
+            self.reject_candidate(&candidate, result.output_tree, Setback { run, why });
+            // The changes break no accepted step. They are only unfinished, so the next worker gets them.
             self.keep_draft(unit, candidate.worker.result());
         }
     }
 
-    /// The other proofs that a change for `unit` must pass, each once.
-    fn rechecks(&self, unit: Unit) -> Vec<Unit> {
-        let check = self.plan.check.as_ref().map(|_| Unit::Goal);
-        let (mut proofs, mut others) = (vec![self.proof_for(Purpose::Work(unit))], Vec::new());
-        for other in self.accepted_steps.iter().copied().map(Unit::Step).chain(check) {
+    /// The other units whose proofs a change for `unit` must pass. No command is listed twice.
+    fn rechecks_for(&self, unit: Unit) -> Vec<Unit> {
+        let accepted_steps = self.accepted_steps.iter().copied().map(Unit::Step);
+        // The proof of `Unit::Goal` is the contract's `check`.
+        let check = self.plan.check.is_some().then_some(Unit::Goal);
+        let mut proofs = vec![self.proof_for(Purpose::Work(unit))];
+        let mut others = Vec::new();
+        for other in accepted_steps.chain(check) {
             let proof = self.proof_for(Purpose::Recheck(other));
             if !proofs.contains(&proof) {
                 proofs.push(proof);
@@ -78,38 +99,43 @@ impl Machine {
         others
     }
 
-    /// The state with the changes of `result`, if that is the tree which it was run on and signed for.
-    pub(super) fn made(&self, result: &RunResult) -> Option<Tree> {
-        let tree = self.tree.apply(&result.changes).ok().filter(|_| result.input.tree == self.tree.digest());
-        tree.filter(|tree| tree.digest() == result.output_tree)
+    /// The state with the changes of `result`, if the run began from the state and signed that very tree.
+    pub(super) fn state_after(&self, result: &RunResult) -> Option<Tree> {
+        if result.input.tree != self.tree.digest() {
+            return None;
+        }
+        let tree = self.tree.apply(&result.changes).ok()?;
+        (tree.digest() == result.output_tree).then_some(tree)
     }
 
     /// Accepts a candidate that has passed all its proofs.
-    fn admit(&mut self, Candidate { unit, worker, proved, .. }: Candidate) {
-        let (result, Some((run, tree))) = (worker.result(), proved) else { return };
-        self.accept(unit, run, tree, result);
-        self.news.fates.push((unit, Fate::Accepted));
+    fn accept_candidate(&mut self, Candidate { unit, worker, proved, .. }: Candidate) {
+        let Some((run, tree)) = proved else { return };
+        let result = worker.result();
+        self.move_state(unit, run, tree, result);
+        self.effects.fates.push((unit, Fate::Accepted));
         self.attempts.remove(&unit);
-        if let Unit::Step(place) = unit {
-            self.accepted_steps.insert(place);
+        if let Unit::Step(index) = unit {
+            self.accepted_steps.insert(index);
         } else if self.proof_for(Purpose::Work(unit)) == self.plan.rules.proof.as_ref() {
-            // Its proof was the gate, on this very tree.
+            // The candidate's proof was the gate, on this very tree, so the gate need not run again.
             self.gate = Some(GateRun { run, tree: self.tree.digest(), held: true });
         }
-        self.checkpoint(unit, result, self.tree.digest(), validation(result));
+        self.check_progress(unit, result, self.tree.digest(), judgement(result));
         self.update_backlog(unit, result);
     }
 
-    pub(super) fn accept(&mut self, unit: Unit, run: RunId, tree: Tree, worker: &RunResult) {
+    /// Makes `tree` the state, and adds `run`, which proved it, to the chain.
+    pub(super) fn move_state(&mut self, unit: Unit, run: RunId, tree: Tree, worker: &RunResult) {
         self.tree = tree;
         self.chain.push(Move::Step { unit, run, summary: worker.summary.clone() });
     }
 
     /// Rejects a candidate. Its unit starts afresh, because its changes do not fit the state.
-    fn turn_away(&mut self, candidate: &Candidate, tree: Digest, setback: Setback) {
+    fn reject_candidate(&mut self, candidate: &Candidate, tree: Digest, setback: Setback) {
         let worker = candidate.worker.result();
         self.attempts(candidate.unit).draft = None;
-        self.checkpoint(candidate.unit, worker, tree, setback.why.clone());
-        self.reject(candidate.unit, worker.run_id, setback);
+        self.check_progress(candidate.unit, worker, tree, setback.why.clone());
+        self.reject_worker(candidate.unit, worker.run_id, setback);
     }
 }

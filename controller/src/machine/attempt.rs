@@ -1,118 +1,150 @@
-//! A worker's attempt: a candidate, a draft or a crash, and whether it is progress.
+//! What a worker's run comes to: a candidate, a draft or a crash, and whether that is progress.
 
 use std::time::Duration;
 
 use terrarium_receipt::{Digest, Ending, Reason, RunId, RunResult, Verdict, VerifiedReceipt, record::Limit};
 use terrarium_runner::rules::{Patterns, Rules};
 
-use super::{Attempts, Candidate, Fate, Halt, Machine, Setback, Signature, Unit, handoff::Handoff};
+use super::{
+    Attempts, Candidate, Fate, Halt, Machine, Setback, Signature, Unit, handoff::Handoff,
+    receipts::passed_a_proof,
+};
 
-/// The waits before a worker that crashed is tried again. Then the loop gives up.
+/// The waits before a worker that crashed is tried again. After the last, the loop gives up.
 const BACK_OFF: [Duration; 3] = [Duration::from_secs(1), Duration::from_secs(3), Duration::from_secs(9)];
 
 impl Machine {
-    pub(super) fn worked(
-        &mut self,
-        unit: Unit,
-        receipt: &VerifiedReceipt,
-        proved: bool,
-        written: Option<String>,
-    ) {
+    /// A worker has ended. `written` is the text that a planning worker gave the backlog file.
+    pub(super) fn on_worker_run(&mut self, unit: Unit, receipt: &VerifiedReceipt, written: Option<String>) {
         let result = receipt.result();
-        self.handoff = result.handoff.clone().or(self.handoff.take());
+        if result.handoff.is_some() {
+            self.handoff.clone_from(&result.handoff);
+        }
         let crashed = is_crash(result);
         if !crashed {
-            (self.note, self.attempts(unit).crashes, self.attempts(unit).not_before) = (None, 0, None);
+            // The user's note has reached a worker that could act on it.
+            self.note = None;
+            self.attempts(unit).crashes = 0;
+            self.attempts(unit).not_before = None;
         }
         if unit == Unit::Planning && !crashed {
-            return self.planned(result, written);
+            self.create_backlog(result, written);
+            return;
         }
+
         let broken_rule = self.broken_rule(result);
+        let proved = passed_a_proof(result);
         if proved && broken_rule.is_none() {
             let candidate = Candidate { unit, worker: receipt.clone(), proved: None, rechecks: Vec::new() };
-            return self.candidates.push_back(candidate);
+            self.candidates.push_back(candidate);
+            return;
         }
-        let is_allowed =
-            broken_rule.is_none() && result.violations.is_empty() && result.limit != Some(Limit::Changes);
-        let why = broken_rule.filter(|_| proved).unwrap_or_else(|| result.detail.clone());
-        self.reject(unit, result.run_id, Setback { run: result.run_id, why });
-        let moved = is_allowed && result.verdict != Verdict::Error && self.keep_draft(unit, result);
-        if crashed && !moved {
-            self.crashed(unit, result);
+
+        let changes_are_allowed = broken_rule.is_none() && result.violations.is_empty();
+        let changes_are_whole = result.limit != Some(Limit::Changes) && result.verdict != Verdict::Error;
+        let why = match broken_rule {
+            Some(rule) if proved => rule,
+            _ => result.detail.clone(),
+        };
+        self.reject_worker(unit, result.run_id, Setback { run: result.run_id, why });
+        let mut has_new_draft = false;
+        if changes_are_allowed && changes_are_whole {
+            has_new_draft = self.keep_draft(unit, result);
+        }
+        if crashed && !has_new_draft {
+            self.on_crash(unit, result);
         } else {
-            self.checkpoint(unit, result, result.output_tree, validation(result));
+            self.check_progress(unit, result, result.output_tree, judgement(result));
             self.set_aside_if_blocked(unit, result);
         }
     }
 
-    /// A step's task may be wider than its contract. The contract wins.
+    /// Says which of the contract's rules the run's changes break, if any.
+    ///
+    /// The runner judged them by the run's own task, and a step's task may allow more than its contract.
     fn broken_rule(&self, result: &RunResult) -> Option<String> {
         let mut rules = self.plan.rules.clone();
         rules.always_protected.extend(self.plan.backlog.clone());
-        // Only the runner can judge one key of a file. Where it did not, the whole file is protected.
+        // An entry `FILE#KEY` protects one key of a file. Judging that takes the file's content, which only
+        // the runner has. Where the runner did not judge the key, the whole file is protected.
         for entry in &mut rules.steering {
             let Some((glob, _key)) = entry.split_once('#') else { continue };
-            let is_freed = |files: Patterns| {
-                result.task.scope.iter().flatten().any(|named| files.covers(named.as_bytes()))
-            };
-            if !result.task.steering.contains(entry)
-                || Patterns::new(&[glob.to_owned()]).map_or(true, is_freed)
-            {
+            let runner_judged_the_key = result.task.steering.contains(entry) && !scope_frees(result, glob);
+            if !runner_judged_the_key {
                 *entry = glob.to_owned();
             }
         }
         match Rules::new(&rules).and_then(|rules| rules.judge(&result.changes, None)) {
-            Ok(found) => found.map(|violation| violation.detail),
+            Ok(violation) => violation.map(|violation| violation.detail),
             Err(error) => Some(error.message),
         }
     }
 
-    /// Makes these changes the unit's draft, and says whether they differ from the last.
+    /// Makes the run's changes the unit's draft, and says whether they differ from the draft before.
     pub(super) fn keep_draft(&mut self, unit: Unit, result: &RunResult) -> bool {
-        self.news.fates.extend((!result.changes.is_empty()).then_some((unit, Fate::KeptAsDraft)));
+        let has_changes = !result.changes.is_empty();
+        if has_changes {
+            self.effects.fates.push((unit, Fate::KeptAsDraft));
+        }
         let draft = &mut self.attempts(unit).draft;
-        let differs = draft.as_ref().map_or(!result.changes.is_empty(), |(old, _)| *old != result.changes);
+        let differs = match draft {
+            Some((old, _)) => *old != result.changes,
+            None => has_changes,
+        };
         if differs {
-            *draft = (!result.changes.is_empty()).then(|| (result.changes.clone(), result.run_id));
+            *draft = has_changes.then(|| (result.changes.clone(), result.run_id));
         }
         differs
     }
 
-    fn crashed(&mut self, unit: Unit, result: &RunResult) {
-        let (every, attempts) = (self.plan.every, self.attempts(unit));
-        let wait =
-            BACK_OFF.get(attempts.crashes as usize).filter(|_| result.reason != Some(Reason::CouldNotStart));
+    /// Sets the time of the next attempt after a crash, or ends the loop if there is to be none.
+    fn on_crash(&mut self, unit: Unit, result: &RunResult) {
+        self.last_signature = Some(self.signature(unit, result, result.output_tree, judgement(result)));
+        let longest_wait = self.plan.every;
+        let attempts = self.attempts(unit);
+        // A program that could not start will not start a second later either.
+        let may_recover = result.reason != Some(Reason::CouldNotStart);
+        let wait = if may_recover { BACK_OFF.get(attempts.crashes as usize) } else { None };
         attempts.crashes += 1;
-        attempts.not_before = wait.and_then(|wait| result.finished_at.saturating_add(every.min(*wait)).ok());
-        let times = attempts.crashes;
-        self.last_signature = Some(self.signature(unit, result, result.output_tree, validation(result)));
-        match (wait, result.verdict) {
-            (Some(_), _) => {}
-            (None, Verdict::Error) => {
-                self.halt(Halt::new(Ending::Error, format!("the worker could not be run: {}", result.detail)))
-            }
-            (None, _) => self.halt(Halt::new(
-                Ending::NoProgress,
-                format!("the worker failed {times} times running: {}", result.detail),
-            )),
+        if let Some(wait) = wait {
+            attempts.not_before = result.finished_at.saturating_add(longest_wait.min(*wait)).ok();
+            return;
         }
+        attempts.not_before = None;
+        let halt = if result.verdict == Verdict::Error {
+            Halt::new(Ending::Error, format!("the worker could not be run: {}", result.detail))
+        } else {
+            let detail = format!("the worker failed {} times running: {}", attempts.crashes, result.detail);
+            Halt::new(Ending::NoProgress, detail)
+        };
+        self.halt(halt);
     }
 
-    /// Turns a worker down. Whatever its fault, it ends a run of broken steps.
-    pub(super) fn reject(&mut self, unit: Unit, worker: RunId, setback: Setback) {
+    /// Records that a worker's changes are not accepted, and why.
+    pub(super) fn reject_worker(&mut self, unit: Unit, worker: RunId, setback: Setback) {
         self.rejected.push(worker);
-        self.news.fates.push((unit, Fate::Rejected(setback.why.clone())));
+        self.effects.fates.push((unit, Fate::Rejected(setback.why.clone())));
         let attempts = self.attempts(unit);
-        (attempts.setback, attempts.just_broke_a_step) = (Some(setback), false);
+        attempts.setback = Some(setback);
+        // If this rejection is for breaking a step, `on_recheck_run` sets the flag again.
+        attempts.just_broke_a_step = false;
     }
 
     fn signature(&self, unit: Unit, result: &RunResult, tree: Digest, validation: String) -> Signature {
         Signature { item: self.name(unit).to_owned(), tree, validation, blocker: Handoff(result).blocker() }
     }
 
-    pub(super) fn checkpoint(&mut self, unit: Unit, result: &RunResult, tree: Digest, validation: String) {
+    /// Records what a tick came to, and ends the loop as `no-progress` if an earlier tick came to the same.
+    pub(super) fn check_progress(
+        &mut self,
+        unit: Unit,
+        result: &RunResult,
+        tree: Digest,
+        validation: String,
+    ) {
         let signature = self.signature(unit, result, tree, validation);
-        if !self.seen.insert(signature.clone()) {
+        let is_new = self.seen.insert(signature.clone());
+        if !is_new {
             let Signature { item, validation, .. } = &signature;
             let detail =
                 format!("`{item}` came to the same tree and the same result ({validation}) as before");
@@ -126,12 +158,22 @@ impl Machine {
     }
 }
 
-/// How a run was judged. Nothing of its output is in this, so no timestamp is.
-pub(super) fn validation(result: &RunResult) -> String {
-    result.reason.map_or(result.verdict.to_string(), |reason| format!("{}, {reason}", result.verdict))
+/// Whether the run's `scope` names a file that `glob` matches, which lifts the runner's protection of it.
+/// A glob that cannot be read counts as freed, so that the caller protects the whole file.
+fn scope_frees(result: &RunResult, glob: &str) -> bool {
+    let Ok(files) = Patterns::new(&[glob.to_owned()]) else { return true };
+    result.task.scope.iter().flatten().any(|named| files.covers(named.as_bytes()))
 }
 
-/// Whether the worker fell over, as against doing work that was found wanting.
+/// A run's verdict and reason, for its signature. The output is left out, so a new timestamp changes nothing.
+pub(super) fn judgement(result: &RunResult) -> String {
+    match result.reason {
+        Some(reason) => format!("{}, {reason}", result.verdict),
+        None => result.verdict.to_string(),
+    }
+}
+
+/// Whether the worker itself failed, as opposed to finishing work that then did not pass.
 fn is_crash(result: &RunResult) -> bool {
     result.verdict == Verdict::Error
         || matches!(result.reason, Some(Reason::ChildFailed | Reason::ClaimMissing))

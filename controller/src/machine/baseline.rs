@@ -105,7 +105,8 @@ impl Machine {
         }
         if self.plan.driven {
             // The agent's next check is the next try. The signature lets it stop if that ends the same way.
-            return self.record_check(result);
+            self.record_check(result);
+            return;
         }
         let Some(wait) = BACK_OFF.get(tries) else {
             let detail = format!(
@@ -114,7 +115,8 @@ impl Machine {
                 tries + 1,
                 result.detail
             );
-            return self.halt(Halt::new(Ending::Error, detail));
+            self.halt(Halt::new(Ending::Error, detail));
+            return;
         };
         let retry_at =
             result.finished_at.saturating_add(self.plan.every.min(*wait)).unwrap_or(Timestamp::MAX);

@@ -1,53 +1,82 @@
-//! What to do next.
+//! What to do next, and whether the loop has passed.
 
 use jiff::Timestamp;
-use terrarium_receipt::{Ending, Tree};
+use terrarium_receipt::{ChangeSet, Ending, RunId, Tree};
 
 use super::{Action, Halt, Launch, Machine, Purpose, Unit};
+
+/// Why no tick can be started now.
+enum Pause {
+    Until(Timestamp),
+    /// None will be, unless a pending run changes that.
+    ForGood(Halt),
+}
 
 impl Machine {
     /// The one next thing to do at `now`. It is the same until an event comes, or time passes.
     pub fn next(&self, now: Timestamp) -> Action {
         let deadline = self.deadline();
-        let idle = self.out.is_empty();
-        let is_urgent = |halt: &&Halt| matches!(halt.reason, Ending::Stopped | Ending::Untrusted);
-        if let Some(halt) = self.halt.as_ref().filter(is_urgent) {
-            return if idle { Action::End(halt.clone()) } else { Action::Cancel };
+        let is_idle = self.pending.is_empty();
+        let end_at_once = |halt: Halt| if is_idle { Action::End(halt) } else { Action::Cancel };
+
+        if let Some(halt) = &self.halt
+            && matches!(halt.reason, Ending::Stopped | Ending::Untrusted)
+        {
+            return end_at_once(halt.clone());
         }
-        let is_met = self.gate_holds() && self.nothing_is_open() && self.candidates.is_empty();
-        let wants_opinion = self.plan.has_screen
-            && self.second_opinion.is_none()
-            && now < deadline
-            && self.halt.as_ref().is_none_or(|halt| halt.reason != Ending::Error);
-        if is_met && idle && self.baseline.allows_a_pass() {
-            return match wants_opinion {
-                true => Action::Launch(self.launch(Purpose::Screen)),
-                false => Action::End(Halt::new(Ending::GateMet, "the gate holds")),
-            };
+        let has_failed = self.is_halted_as(Ending::Error);
+        if is_idle && self.is_met() {
+            let lacks_opinion = self.plan.has_screen && self.second_opinion.is_none();
+            if lacks_opinion && now < deadline && !has_failed {
+                return Action::Launch(self.launch_for(Purpose::Screen));
+            }
+            return Action::End(Halt::gate_met());
         }
         if now >= deadline {
-            return if idle {
-                Action::End(Halt::new(Ending::Budget, "its `max_time` has passed"))
-            } else {
-                Action::Cancel
-            };
+            return end_at_once(Halt::out_of_time());
         }
-        let is_broken = self.halt.as_ref().is_some_and(|halt| halt.reason == Ending::Error);
-        if let Some(purpose) = self.next_proof(now).filter(|_| !is_broken) {
-            return Action::Launch(self.launch(purpose));
+        // A loop that is out of ticks or of progress still proves the work that it has.
+        if !has_failed && let Some(purpose) = self.next_proof(now) {
+            return Action::Launch(self.launch_for(purpose));
         }
         match self.next_tick(now) {
-            Ok(purpose) => Action::Launch(self.launch(purpose)),
+            Ok(purpose) => Action::Launch(self.launch_for(purpose)),
             Err(Pause::Until(time)) => Action::Wait(time.min(deadline)),
-            // Whatever is still out may yet be accepted.
-            Err(Pause::ForGood(_)) if !idle => Action::Wait(deadline),
-            Err(Pause::ForGood(halt)) => Action::End(halt),
+            Err(Pause::ForGood(halt)) if is_idle => Action::End(halt),
+            // The work of a pending run may yet be accepted.
+            Err(Pause::ForGood(_)) => Action::Wait(deadline),
         }
     }
 
-    /// A proof that must be run before more is decided. They run one at a time.
+    /// Whether the loop has passed. No loop ends as `gate-met` unless this is true, in gate mode either.
+    pub(crate) fn is_met(&self) -> bool {
+        self.gate_holds()
+            && self.baseline.allows_a_pass()
+            && self.nothing_is_open()
+            && self.candidates.is_empty()
+            && !self.is_distrusted()
+    }
+
+    /// Whether the gate's last run passed, and was on the state as it is now.
+    pub(crate) fn gate_holds(&self) -> bool {
+        self.gate.as_ref().is_some_and(|gate| gate.held && gate.tree == self.tree.digest())
+    }
+
+    /// Whether the gate has yet to be run on the state as it is now.
+    pub(super) fn gate_is_stale(&self) -> bool {
+        self.gate.as_ref().is_none_or(|gate| gate.tree != self.tree.digest())
+    }
+
+    /// Whether every step is accepted, and every item of the backlog is ticked off.
+    fn nothing_is_open(&self) -> bool {
+        let steps_are_done = self.accepted_steps.len() == self.plan.steps.len();
+        let items_are_done = self.backlog.as_ref().is_none_or(|backlog| backlog.open().next().is_none());
+        steps_are_done && items_are_done
+    }
+
+    /// The proof that has to be run before more is decided, if there is one. Such proofs run one at a time.
     fn next_proof(&self, now: Timestamp) -> Option<Purpose> {
-        if self.out.values().any(|out| !matches!(out.purpose, Purpose::Work(_))) {
+        if self.pending.values().any(|run| !matches!(run.purpose, Purpose::Work(_))) {
             return None;
         }
         if let Some(candidate) = self.candidates.front() {
@@ -60,120 +89,120 @@ impl Machine {
             Some(time) => time <= now,
             None => self.gate_is_stale() && !self.plan.is_watch(),
         };
-        (gate_is_due && self.out.is_empty()).then_some(Purpose::Gate)
+        (gate_is_due && self.pending.is_empty()).then_some(Purpose::Gate)
     }
 
+    /// The worker to start now or, in a watch, the next run of the gate.
     fn next_tick(&self, now: Timestamp) -> Result<Purpose, Pause> {
-        let ends = |reason, detail: &str| Err(Pause::ForGood(Halt::new(reason, detail)));
         if let Some(halt) = &self.halt {
             return Err(Pause::ForGood(halt.clone()));
         }
         if self.is_vacuous() {
-            return ends(
-                Ending::Blocked,
-                "the contract sets `must_fail_first`, but its gate held before any work",
-            );
+            return Err(Pause::ForGood(Halt::vacuous()));
         }
         if let Some(time) = self.baseline.due_at() {
-            return Err(Pause::Until(if self.out.is_empty() { time } else { Timestamp::MAX }));
+            // While a run is pending, only its end can make the baseline due.
+            return Err(Pause::Until(if self.pending.is_empty() { time } else { Timestamp::MAX }));
         }
-        let ready = self.ready();
+        let ready = self.ready_units();
         if ready.is_empty() {
-            return match self.nothing_is_open() {
-                true => ends(
-                    Ending::Blocked,
-                    "every step is accepted, but the gate does not hold, and there is no worker",
-                ),
-                false => ends(Ending::Blocked, "all that is left in the backlog needs a person"),
+            let detail = if self.nothing_is_open() {
+                "every step is accepted, but the gate does not hold, and there is no worker"
+            } else {
+                "all that is left in the backlog needs a person"
             };
+            return Err(Pause::ForGood(Halt::new(Ending::Blocked, detail)));
         }
-        let spent = if self.plan.is_watch() { self.looks } else { self.ticks };
-        if let Some(most) = self.plan.max_ticks.filter(|most| spent >= *most) {
-            return ends(Ending::Budget, &format!("its `max_ticks` of {most} is spent"));
+        if let Some(halt) = self.ticks_spent() {
+            return Err(Pause::ForGood(halt));
         }
-        let not_before = |unit: &Unit| {
-            self.attempts.get(unit).and_then(|attempts| attempts.not_before).unwrap_or(Timestamp::MIN)
-        };
-        match ready.iter().find(|unit| not_before(unit) <= now) {
+        match ready.iter().find(|unit| self.earliest_start(**unit) <= now) {
             Some(_) if self.plan.is_watch() => Ok(Purpose::Watch),
             Some(unit) => Ok(Purpose::Work(*unit)),
-            None => Err(Pause::Until(ready.iter().map(not_before).min().unwrap_or(Timestamp::MAX))),
+            None => {
+                let soonest = ready.iter().map(|unit| self.earliest_start(*unit)).min();
+                Err(Pause::Until(soonest.unwrap_or(Timestamp::MAX)))
+            }
         }
     }
 
-    /// The units that could be handed out. Steps come first, and only they run side by side.
-    fn ready(&self) -> Vec<Unit> {
-        let busy = |unit| {
-            self.out.values().any(|out| out.purpose == Purpose::Work(unit))
-                || self.candidates.iter().any(|c| c.unit == unit)
-        };
-        let working = self.out.values().filter(|out| matches!(out.purpose, Purpose::Work(_))).count();
-        let gate_is_out = self
-            .out
-            .values()
-            .any(|out| matches!(out.purpose, Purpose::Gate | Purpose::Watch | Purpose::Screen));
-        if gate_is_out || working >= self.plan.jobs.max(1) {
+    /// The ending for a loop that has used up its `max_ticks`, if this one has.
+    pub(super) fn ticks_spent(&self) -> Option<Halt> {
+        let most = self.plan.max_ticks?;
+        let spent = if self.plan.is_watch() { self.watch_runs } else { self.ticks };
+        (spent >= most).then(|| Halt::new(Ending::Budget, format!("its `max_ticks` of {most} is spent")))
+    }
+
+    fn earliest_start(&self, unit: Unit) -> Timestamp {
+        self.attempts.get(&unit).and_then(|attempts| attempts.not_before).unwrap_or(Timestamp::MIN)
+    }
+
+    /// The units that could be handed to a worker. Steps come first, and only they run side by side.
+    fn ready_units(&self) -> Vec<Unit> {
+        let purposes = || self.pending.values().map(|run| run.purpose);
+        let workers = purposes().filter(|purpose| matches!(purpose, Purpose::Work(_))).count();
+        let gate_is_running =
+            purposes().any(|purpose| matches!(purpose, Purpose::Gate | Purpose::Watch | Purpose::Screen));
+        if gate_is_running || workers >= self.plan.jobs.max(1) {
             return Vec::new();
         }
         if self.accepted_steps.len() < self.plan.steps.len() {
-            let is_ready = |place: &usize| {
-                let needs_are_met =
-                    self.plan.steps[*place].needs.iter().all(|need| self.accepted_steps.contains(need));
-                needs_are_met && !self.accepted_steps.contains(place) && !busy(Unit::Step(*place))
-            };
-            return (0..self.plan.steps.len()).filter(is_ready).map(Unit::Step).collect();
+            return (0..self.plan.steps.len())
+                .filter(|index| self.step_is_ready(*index))
+                .map(Unit::Step)
+                .collect();
         }
-        if !self.out.is_empty()
-            || !self.candidates.is_empty()
-            || !(self.plan.has_worker || self.plan.is_watch())
-        {
-            return Vec::new();
-        }
-        match &self.backlog {
-            None if self.plan.backlog.is_some() => vec![Unit::Planning],
-            _ if !self.nothing_is_open() => self.next_item().into_iter().collect(),
-            _ => vec![Unit::Goal],
+        let is_busy = !self.pending.is_empty() || !self.candidates.is_empty();
+        let has_only_steps = !self.plan.has_worker && !self.plan.is_watch();
+        if is_busy || has_only_steps {
+            Vec::new()
+        } else if self.plan.backlog.is_some() && self.backlog.is_none() {
+            vec![Unit::Planning]
+        } else if self.nothing_is_open() {
+            vec![Unit::Goal]
+        } else {
+            self.next_item().into_iter().collect()
         }
     }
 
-    /// The trees for a run with this purpose, now.
-    pub(crate) fn launch(&self, purpose: Purpose) -> Launch {
-        let on_state = |changes, run| self.tree.apply(changes).ok().map(|tree: Tree| (tree, run));
+    /// Whether a step is still to be done, has all that it needs, and is not being worked on or judged.
+    fn step_is_ready(&self, index: usize) -> bool {
+        let unit = Unit::Step(index);
+        let needs_are_met =
+            self.plan.steps[index].needs.iter().all(|need| self.accepted_steps.contains(need));
+        let has_worker = self.pending.values().any(|run| run.purpose == Purpose::Work(unit));
+        let has_candidate = self.candidates.iter().any(|candidate| candidate.unit == unit);
+        needs_are_met && !self.accepted_steps.contains(&index) && !has_worker && !has_candidate
+    }
+
+    /// The input tree and the seed that a run with this purpose would get now.
+    pub(crate) fn launch_for(&self, purpose: Purpose) -> Launch {
+        let mut launch = Launch { purpose, input: self.tree.clone(), seed: None };
         let candidate = self.candidates.front();
-        let (input, seed) = match purpose {
+        match purpose {
             Purpose::Work(unit) => {
                 let draft = self.attempts.get(&unit).and_then(|attempts| attempts.draft.as_ref());
-                (None, draft.and_then(|(changes, run)| on_state(changes, *run)))
+                launch.seed = draft.and_then(|(changes, run)| self.seed_from(changes, *run));
             }
             Purpose::Reprove(_) => {
-                (None, candidate.map(|c| c.worker.result()).and_then(|r| on_state(&r.changes, r.run_id)))
+                let worker = candidate.map(|candidate| candidate.worker.result());
+                launch.seed = worker.and_then(|worker| self.seed_from(&worker.changes, worker.run_id));
             }
-            // The other proof's own scope has no say in these changes, so for it they are the input.
             Purpose::Recheck(_) => {
-                (candidate.and_then(|c| c.proved.as_ref()).map(|(_, tree)| tree.clone()), None)
+                // The changes are part of the input, so that the other unit's `scope` does not judge them.
+                if let Some((_, tree)) = candidate.and_then(|candidate| candidate.proved.as_ref()) {
+                    launch.input = tree.clone();
+                }
             }
-            Purpose::Gate if self.gate_is_for_baseline() => (Some(self.locked_tree.clone()), None),
-            Purpose::Gate | Purpose::Watch | Purpose::Screen => (None, None),
-        };
-        Launch { purpose, input: input.unwrap_or_else(|| self.tree.clone()), seed }
+            Purpose::Gate if self.gate_is_for_baseline() => launch.input = self.locked_tree.clone(),
+            Purpose::Gate | Purpose::Watch | Purpose::Screen => {}
+        }
+        launch
     }
 
-    pub(crate) fn gate_holds(&self) -> bool {
-        self.gate.as_ref().is_some_and(|gate| gate.held && gate.tree == self.tree.digest())
+    /// The state with the `changes` of `run`, unless they conflict with it.
+    fn seed_from(&self, changes: &ChangeSet, run: RunId) -> Option<(Tree, RunId)> {
+        let tree = self.tree.apply(changes).ok()?;
+        Some((tree, run))
     }
-
-    pub(super) fn gate_is_stale(&self) -> bool {
-        self.gate.as_ref().is_none_or(|gate| gate.tree != self.tree.digest())
-    }
-
-    fn nothing_is_open(&self) -> bool {
-        self.accepted_steps.len() == self.plan.steps.len()
-            && self.backlog.as_ref().is_none_or(|backlog| backlog.open().next().is_none())
-    }
-}
-
-/// Why no worker can be started now.
-enum Pause {
-    Until(Timestamp),
-    ForGood(Halt),
 }

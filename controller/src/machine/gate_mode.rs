@@ -1,44 +1,47 @@
-//! A loop that an agent drives. It looks when it is asked to, and no budget keeps it from passing.
+//! A loop in gate mode. Its gate runs when the agent asks, and no budget keeps it from passing: a budget
+//! only decides whether an agent that wants to stop is sent back to work.
 
 use jiff::Timestamp;
 use terrarium_receipt::{Ending, RunResult};
 
-use super::{Halt, Machine, Signature, attempt::validation};
+use super::{Halt, Machine, Signature, attempt::judgement};
 
 impl Machine {
+    /// Records what a check came to, for the no-progress rule.
     pub(super) fn record_check(&mut self, result: &RunResult) {
-        let (item, validation) = (self.plan.title.clone(), validation(result));
-        self.last_signature = Some(Signature { item, tree: result.output_tree, validation, blocker: None });
+        self.last_signature = Some(Signature {
+            item: self.plan.title.clone(),
+            tree: result.output_tree,
+            validation: judgement(result),
+            blocker: None,
+        });
     }
 
-    /// The agent was sent back to work for the last look. To stop at the same again is no progress.
+    /// Records that the agent was sent back to work after the last check. If it stops again with the same
+    /// tree and the same result, it has made no progress.
     pub(crate) fn sent_back(&mut self) {
         self.seen.extend(self.last_signature.clone());
     }
 
-    /// The budget that has run out, if one has.
+    /// The ending for a budget that has run out, if one has.
     pub(crate) fn spent(&self, now: Timestamp) -> Option<Halt> {
-        let ticks = self.plan.max_ticks.filter(|most| self.looks >= *most);
-        let ticks = ticks.map(|most| format!("its `max_ticks` of {most} is spent"));
-        let time = (now >= self.deadline()).then(|| "its `max_time` has passed".to_owned());
-        ticks.or(time).map(|detail| Halt::new(Ending::Budget, detail))
+        let is_out_of_time = now >= self.deadline();
+        self.ticks_spent().or(is_out_of_time.then(Halt::out_of_time))
     }
 
-    /// Why there is no use in sending the agent back.
+    /// Why there is no use in sending the agent back, if there is none.
     pub(crate) fn given_up(&self, now: Timestamp) -> Option<Halt> {
         if self.is_vacuous() {
-            let detail = "the contract sets `must_fail_first`, but its gate held before any work";
-            return Some(Halt::new(Ending::Blocked, detail));
+            return Some(Halt::vacuous());
         }
-        let repeated = self.last_signature.as_ref().filter(|last| self.seen.contains(last)).map(|last| {
-            let detail =
-                format!("it came to the same tree and the same result ({}) as before", last.validation);
-            Halt::new(Ending::NoProgress, detail)
-        });
-        self.spent(now).or(repeated)
-    }
-
-    pub(crate) fn is_met(&self) -> bool {
-        self.gate_holds() && self.baseline.allows_a_pass() && !self.is_distrusted()
+        if let Some(halt) = self.spent(now) {
+            return Some(halt);
+        }
+        let last = self.last_signature.as_ref()?;
+        if !self.seen.contains(last) {
+            return None;
+        }
+        let detail = format!("it came to the same tree and the same result ({}) as before", last.validation);
+        Some(Halt::new(Ending::NoProgress, detail))
     }
 }

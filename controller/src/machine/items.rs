@@ -1,4 +1,4 @@
-//! The controller's own edits of the backlog.
+//! The controller's own edits of the backlog. No worker's edit of that file reaches the state.
 
 use terrarium_receipt::{Change, ChangeSet, Digest, Entry, EntryKind, RunResult};
 
@@ -6,95 +6,127 @@ use super::{Fate, Machine, Move, Setback, Unit, handoff::Handoff};
 use crate::backlog::{Backlog, Needs};
 
 impl Machine {
-    /// Writes the first backlog, from the worker's suggestions or else from the goal.
-    pub(super) fn planned(&mut self, result: &RunResult, written: Option<String>) {
+    /// Writes the first backlog, from the planning worker's suggestions or else from the goal.
+    pub(super) fn create_backlog(&mut self, result: &RunResult, written: Option<String>) {
         let mut backlog = Backlog::parse("# Backlog\n\n".to_owned());
         let suggested = Backlog::parse(written.unwrap_or_default());
-        suggested.open().for_each(|(_, item)| backlog.add_needing(&item.text, item.needs));
-        Handoff(result).new_items().for_each(|item| backlog.add(item));
+        for (_, item) in suggested.open() {
+            backlog.add_needing(&item.text, item.needs);
+        }
+        for item in Handoff(result).new_items() {
+            backlog.add(item);
+        }
         if backlog.open().next().is_none() {
             backlog.add(&self.plan.title);
         }
         self.backlog = Some(backlog);
         self.write_backlog();
         self.attempts.remove(&Unit::Planning);
-        // Any work that it did besides is not lost, and not accepted either.
-        let others = result.changes.iter().filter(|change| Some(&change.path) != self.plan.backlog.as_ref());
-        let draft = ChangeSet::try_from(others.cloned().collect::<Vec<_>>()).ok();
-        let is_allowed = result.violations.iter().all(|path| Some(path) == self.plan.backlog.as_ref());
-        if let (Some(changes), Some(first)) =
-            (draft.filter(|c| is_allowed && !c.is_empty()), self.next_item())
-        {
-            self.attempts(first).draft = Some((changes, result.run_id));
-            self.news.fates.push((Unit::Planning, Fate::KeptAsDraft));
+        self.keep_planners_work(result);
+    }
+
+    /// Keeps what a planning worker changed besides the backlog, as the draft of the first item.
+    fn keep_planners_work(&mut self, result: &RunResult) {
+        let backlog_path = self.plan.backlog.as_ref();
+        let broke_a_rule = result.violations.iter().any(|path| Some(path) != backlog_path);
+        let others: Vec<Change> =
+            result.changes.iter().filter(|change| Some(&change.path) != backlog_path).cloned().collect();
+        if broke_a_rule || others.is_empty() {
+            return;
         }
+        let Ok(changes) = ChangeSet::try_from(others) else { return };
+        let Some(first) = self.next_item() else { return };
+        self.attempts(first).draft = Some((changes, result.run_id));
+        self.effects.fates.push((Unit::Planning, Fate::KeptAsDraft));
     }
 
     /// Acts on the handoff of a worker whose changes have been accepted.
     pub(super) fn update_backlog(&mut self, unit: Unit, result: &RunResult) {
-        let only_prepared = self.is_to_prepare(unit);
-        let (handoff, Some(backlog)) = (Handoff(result), &mut self.backlog) else { return };
-        let mut setback = None;
-        if let Unit::Item(place) = unit {
-            let own = backlog.item(place).map(|item| item.text.as_str());
-            let is_another =
-                |said: &str| own != Some(said) && backlog.open().any(|(_, item)| item.text == said);
-            let stays_open = |why: &str| (unit, Fate::StaysOpen(why.to_owned()));
-            if handoff.has_status("partial") {
-                self.news.fates.push(stays_open("the worker said `partial`"));
-            } else if handoff.has_status("blocked") {
-                // It is set aside below.
-            } else if only_prepared {
-                self.prepared.insert(place);
-                self.news.fates.push(stays_open("a person must finish it"));
-            } else if !handoff.has_status("done") {
-                setback =
-                    Some("it printed no handoff line with a `status` of `done`, `partial` or `blocked`");
-            } else if result.changes.is_empty() {
-                setback = Some("it said `done`, but changed nothing");
-            } else if handoff.text("item").is_some_and(is_another) {
-                setback = Some("it said `done` of an item that it was not given");
-            } else {
-                backlog.tick_off(place);
-                self.news.fates.push((unit, Fate::TickedOff));
-            }
+        if let Unit::Item(index) = unit {
+            self.update_item(index, result);
         }
-        handoff.new_items().for_each(|item| backlog.add(item));
-        if let Some(why) = setback {
-            self.news.fates.push((unit, Fate::StaysOpen(why.to_owned())));
-            let why = format!("the item stays open, because {why}");
-            self.attempts(unit).setback = Some(Setback { run: result.run_id, why });
+        let Some(backlog) = &mut self.backlog else { return };
+        for item in Handoff(result).new_items() {
+            backlog.add(item);
         }
         self.set_aside_if_blocked(unit, result);
         self.write_backlog();
     }
 
+    /// Ticks off the item at `index`, or records why it stays open.
+    fn update_item(&mut self, index: usize, result: &RunResult) {
+        let unit = Unit::Item(index);
+        let is_only_prepared = self.is_to_prepare(unit);
+        let Some(backlog) = &mut self.backlog else { return };
+        let handoff = Handoff(result);
+        let stays_open = |why: &str| (unit, Fate::StaysOpen(why.to_owned()));
+
+        if handoff.has_status("partial") {
+            self.effects.fates.push(stays_open("the worker said `partial`"));
+        } else if handoff.has_status("blocked") {
+            // `set_aside_if_blocked` deals with it.
+        } else if is_only_prepared {
+            self.prepared.insert(index);
+            self.effects.fates.push(stays_open("a person must finish it"));
+        } else if let Some(why) = why_not_done(backlog, index, result) {
+            self.effects.fates.push(stays_open(why));
+            let why = format!("the item stays open, because {why}");
+            self.attempts(unit).setback = Some(Setback { run: result.run_id, why });
+        } else {
+            backlog.tick_off(index);
+            self.effects.fates.push((unit, Fate::TickedOff));
+        }
+    }
+
+    /// If the worker called its item blocked, keeps that item from being handed out until the next resume.
     pub(super) fn set_aside_if_blocked(&mut self, unit: Unit, result: &RunResult) {
-        if let (Unit::Item(place), true) = (unit, Handoff(result).has_status("blocked")) {
-            let obstacle = Handoff(result).obstacle();
-            self.news.fates.push((unit, Fate::StaysOpen(format!("it is blocked: {obstacle}"))));
-            self.set_aside.insert(place, obstacle);
+        let Unit::Item(index) = unit else { return };
+        let handoff = Handoff(result);
+        if handoff.has_status("blocked") {
+            let why = handoff.why_blocked();
+            self.effects.fates.push((unit, Fate::StaysOpen(format!("it is blocked: {why}"))));
+            self.set_aside.insert(index, why);
         }
     }
 
     /// The item to hand out: the first that a worker can finish, else the first that it can prepare.
     pub(super) fn next_item(&self) -> Option<Unit> {
-        let is_free = |place: &usize| !self.set_aside.contains_key(place) && !self.prepared.contains(place);
-        let open = self.backlog.iter().flat_map(Backlog::open);
-        let free = open.filter(|(place, item)| is_free(place) && item.needs != Needs::Everything);
-        free.min_by_key(|(_, item)| item.needs).map(|(place, _)| Unit::Item(place))
+        let available = self.backlog.as_ref()?.open().filter(|(index, item)| {
+            let waits_for_a_person = self.set_aside.contains_key(index) || self.prepared.contains(index);
+            !waits_for_a_person && item.needs != Needs::Everything
+        });
+        let (index, _) = available.min_by_key(|(_, item)| item.needs)?;
+        Some(Unit::Item(index))
     }
 
-    /// Puts the backlog as it now is into the state, if it has changed.
+    /// Puts the backlog's present text into the state, if the state has other text.
     fn write_backlog(&mut self) {
-        let Some((path, backlog)) = self.plan.backlog.clone().zip(self.backlog.as_ref()) else { return };
+        let Some(path) = self.plan.backlog.clone() else { return };
+        let Some(backlog) = &self.backlog else { return };
         let before = self.tree.entry(path.as_bytes());
         let kind = before.map_or(EntryKind::File, |entry| entry.kind);
         let change = Change { path, before, after: Some(Entry { kind, digest: Digest::of(backlog.text()) }) };
-        let changes = ChangeSet::try_from(vec![change.clone()]).ok();
-        if let Some(tree) = changes.and_then(|changes| self.tree.apply(&changes).ok()) {
-            self.chain.push(Move::Backlog { change, tree: tree.digest() });
-            self.tree = tree;
-        }
+        // A change that changes nothing is no valid change set.
+        let Ok(changes) = ChangeSet::try_from(vec![change.clone()]) else { return };
+        let Ok(tree) = self.tree.apply(&changes) else { return };
+        self.chain.push(Move::Backlog { change, tree: tree.digest() });
+        self.tree = tree;
+    }
+}
+
+/// Why an accepted worker's run does not finish the item at `index`, if it does not.
+fn why_not_done(backlog: &Backlog, index: usize, result: &RunResult) -> Option<&'static str> {
+    let handoff = Handoff(result);
+    let own_item = backlog.item(index).map(|item| item.text.as_str());
+    let is_another_open_item =
+        |named: &str| own_item != Some(named) && backlog.open().any(|(_, item)| item.text == named);
+    if !handoff.has_status("done") {
+        Some("it printed no handoff line with a `status` of `done`, `partial` or `blocked`")
+    } else if result.changes.is_empty() {
+        Some("it said `done`, but changed nothing")
+    } else if handoff.text("item").is_some_and(is_another_open_item) {
+        Some("it said `done` of an item that it was not given")
+    } else {
+        None
     }
 }

@@ -12,8 +12,9 @@ pub enum Unit {
     Goal,
     /// Breaking the goal down, where there is no backlog yet.
     Planning,
-    /// The backlog item at this place.
+    /// The backlog item with this index.
     Item(usize),
+    /// The contract's step with this index.
     Step(usize),
 }
 
@@ -21,15 +22,15 @@ pub enum Unit {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Purpose {
-    /// The gate, on the state.
+    /// The gate, on the state or, for the baseline, on the locked tree.
     Gate,
-    /// The gate, on a fresh snapshot.
+    /// The gate, on the checkout as it is now: a watch's run, or a check in gate mode.
     Watch,
     /// A worker. This is a tick.
     Work(Unit),
-    /// A unit's proof again, with its changes on a state that has moved.
+    /// This unit's proof again, with its candidate's changes on the present state.
     Reprove(Unit),
-    /// Another proof that those changes must not break: an accepted step's, or the contract's `check`.
+    /// This unit's proof, on another unit's candidate. For [`Unit::Goal`], that is the contract's `check`.
     Recheck(Unit),
     /// A second opinion on the gate's output.
     Screen,
@@ -40,17 +41,19 @@ pub enum Purpose {
 #[non_exhaustive]
 pub struct Launch {
     pub purpose: Purpose,
+    /// The tree against which the run's changes are measured.
     pub input: Tree,
-    /// What the workspace begins as, and the run that those changes came from.
+    /// The tree that the workspace begins as, if not `input`, and the run that its changes came from.
     pub seed: Option<(Tree, RunId)>,
 }
 
+/// What the driver is to do next.
 #[derive(Clone, Debug)]
 pub enum Action {
     Launch(Launch),
     /// Nothing can be done until a run ends, or until this time.
     Wait(Timestamp),
-    /// Cancel every run that is out, and wait for their receipts.
+    /// Cancel every pending run, and wait for their receipts.
     Cancel,
     End(Halt),
 }
@@ -67,26 +70,42 @@ impl Halt {
     pub fn new(reason: Ending, detail: impl Into<String>) -> Self {
         Self { reason, detail: detail.into() }
     }
+
+    /// The one ending that is a pass.
+    pub(crate) fn gate_met() -> Self {
+        Self::new(Ending::GateMet, "the gate holds")
+    }
+
+    pub(super) fn out_of_time() -> Self {
+        Self::new(Ending::Budget, "its `max_time` has passed")
+    }
+
+    pub(super) fn vacuous() -> Self {
+        Self::new(Ending::Blocked, "the contract sets `must_fail_first`, but its gate held before any work")
+    }
 }
 
 /// One move of the state.
 #[derive(Clone, Debug)]
 pub enum Move {
+    /// The changes of `run`, which passed a proof, were accepted.
     Step { unit: Unit, run: RunId, summary: String },
+    /// The controller edited the backlog, which led to `tree`.
     Backlog { change: Change, tree: Digest },
 }
 
-/// What a tick came to. To come to the same twice is to make no progress.
+/// What a tick came to. A loop in which the same signature comes up twice is making no progress.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Signature {
     pub item: String,
     pub tree: Digest,
+    /// The verdict and its reason, or why a candidate was rejected.
     pub validation: String,
     pub blocker: Option<String>,
 }
 
-/// Something that went wrong, for the next worker to hear of.
+/// Something that went wrong, which the next worker is told about.
 #[derive(Clone, Debug)]
 pub(crate) struct Setback {
     /// The run whose output shows it.
@@ -94,11 +113,11 @@ pub(crate) struct Setback {
     pub(crate) why: String,
 }
 
-/// What one receipt led to, for whoever is watching. No decision rests on it.
+/// What one receipt led to, to be shown to the user. No decision rests on it.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Effects {
-    /// Whose changes were waiting on their other proofs.
+    /// The unit whose candidate was being judged when the receipt came.
     pub candidate: Option<Unit>,
     pub fates: Vec<(Unit, Fate)>,
 }

@@ -1,9 +1,18 @@
 //! The loop, as a pure state machine.
 //!
 //! [`Machine::next`] says what to do, and changes nothing. The events [`Machine::launched`],
-//! [`Machine::ended`], [`Machine::halt`] and [`Machine::resume`] say what has happened. The state is
-//! a tree, and it moves only when `ended` is given a [`VerifiedReceipt`] that answers a ticket
-//! which is still out.
+//! [`Machine::ended`], [`Machine::halt`] and [`Machine::resume`] say what has happened. The loop's
+//! *state* is a tree, and it moves only when `ended` is given a [`VerifiedReceipt`] that answers the
+//! ticket of a pending run.
+//!
+//! To see how a loop comes to pass, read these files in order:
+//!
+//! 1. `receipts.rs` decides whether a receipt counts, and records what the gate found.
+//! 2. `baseline.rs` holds the loop to `must_fail_first`.
+//! 3. `attempt.rs` makes a worker's pass a candidate, if it keeps to the contract's rules.
+//! 4. `accept.rs` moves the state to a candidate that has passed all its proofs.
+//! 5. `items.rs` ticks off the backlog.
+//! 6. `decide.rs` ends the loop as `gate-met`, on the conditions in `is_met`.
 
 mod accept;
 mod attempt;
@@ -38,21 +47,25 @@ use crate::backlog::Backlog;
 /// What the machine needs to know of a contract.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Plan {
-    /// The goal in a line.
+    /// The goal, in one line.
     pub title: String,
     /// The gate, as its `proof`, with the scope and the protected paths that bind every worker.
     pub rules: TaskRecord,
+    /// Whether the contract has a worker of its own, apart from those of its steps.
     pub has_worker: bool,
-    /// Whether the user's own agent does the work, in gate mode, and asks for each look.
+    /// Whether this is gate mode, where the user's own agent does the work and asks for each check.
     #[serde(default)]
     pub driven: bool,
     /// Whether every pass is proved again, as one that comes from another host may need to be.
     pub reprove: bool,
+    /// The proof that each worker has to pass. Without it, that proof is the gate.
     pub check: Option<Command>,
     pub steps: Vec<StepPlan>,
     /// Where the backlog is, or is to be written.
     pub backlog: Option<TreePath>,
+    /// Whether an agent gives a second opinion on the gate's output.
     pub has_screen: bool,
+    /// The wait between a watch's runs, and the longest wait before a retry.
     pub every: Duration,
     pub max_ticks: Option<u32>,
     pub max_time: Duration,
@@ -63,52 +76,55 @@ pub struct Plan {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct StepPlan {
     pub name: String,
-    /// Places in [`Plan::steps`].
+    /// The steps that have to be accepted first, as indexes into [`Plan::steps`].
     pub needs: Vec<usize>,
     pub proof: Command,
 }
 
 impl Plan {
-    /// Whether the loop only watches its gate.
+    /// Whether the loop starts no worker, and only runs its gate on the checkout. Gate mode is such a loop.
     pub(crate) fn is_watch(&self) -> bool {
         !self.has_worker && self.steps.is_empty()
     }
 }
 
-/// A run that has been launched and has not been heard from.
+/// A run that has been launched, and whose receipt has not come yet.
 #[derive(Clone, Debug)]
-struct Out {
+struct PendingRun {
     ticket: Ticket,
     purpose: Purpose,
+    /// The input tree that its receipt has to name.
     input: Digest,
-    /// For a run with no child, the tree that it must have proved.
-    proves: Option<Digest>,
+    /// The output tree that its receipt has to name, where that is known before the run.
+    expected_output: Option<Digest>,
 }
 
-/// Changes that passed their own proof, and wait to be accepted. Only the first is looked at.
+/// A worker's changes that passed their own proof, and wait to be accepted.
 #[derive(Clone, Debug)]
 struct Candidate {
     unit: Unit,
     worker: VerifiedReceipt,
-    /// The receipt that has passed on the present state, and the tree that it leads to.
+    /// The run that passed with these changes on the present state, and the tree that it proved.
     proved: Option<(RunId, Tree)>,
-    /// The other proofs that it has still to pass.
+    /// The units whose proofs that tree has still to pass.
     rechecks: Vec<Unit>,
 }
 
 /// How the attempts at one unit have gone.
 #[derive(Clone, Debug, Default)]
 struct Attempts {
-    /// The last failed attempt whose changes were allowed. It is never the state.
+    /// The changes of the last failed attempt that broke no rule. The next worker begins from them.
     draft: Option<(ChangeSet, RunId)>,
     setback: Option<Setback>,
-    /// In a row.
+    /// How many workers in a row have crashed.
     crashes: u32,
+    /// Whether the last attempt was rejected for breaking the proof of an accepted step.
     just_broke_a_step: bool,
+    /// The earliest time for the next attempt.
     not_before: Option<Timestamp>,
 }
 
-/// The gate's last word.
+/// A run of the gate: the tree that it ran on, and whether it passed there.
 #[derive(Clone, Debug)]
 pub struct GateRun {
     pub(crate) run: RunId,
@@ -119,38 +135,48 @@ pub struct GateRun {
 #[derive(Clone, Debug)]
 pub struct Machine {
     plan: Plan,
+    /// The snapshot that the lock signs.
     locked_tree: Tree,
+    /// The state: the locked tree with every move of `chain`.
     tree: Tree,
     chain: Vec<Move>,
+    /// The workers whose changes were not accepted.
     rejected: Vec<RunId>,
+    /// How many workers have been started.
     ticks: u32,
-    /// How often a watch has looked.
-    looks: u32,
-    out: BTreeMap<RunId, Out>,
-    /// Every ticket there has been, so that none is put out twice.
+    /// How often the gate has been run on the checkout, by a watch or in gate mode.
+    watch_runs: u32,
+    pending: BTreeMap<RunId, PendingRun>,
+    /// Every run that was ever launched, so that no ticket is used twice.
     minted: HashSet<RunId>,
+    /// Candidates are judged one at a time, from the front.
     candidates: VecDeque<Candidate>,
     attempts: BTreeMap<Unit, Attempts>,
     accepted_steps: BTreeSet<usize>,
-    /// `None` until there is a file.
+    /// The backlog, once the state has that file.
     backlog: Option<Backlog>,
-    /// Items that a worker called blocked, with why. They are tried again on resume.
+    /// Items that a worker called blocked, with the reason. They are tried again on resume.
     set_aside: BTreeMap<usize, String>,
     /// Items that a person must now finish.
     prepared: BTreeSet<usize>,
+    /// The gate's last run, which may have been on an earlier tree.
     gate: Option<GateRun>,
     baseline: Baseline,
-    /// How many tests the gate ran on the first snapshot.
+    /// How many tests the gate ran on the locked tree.
     tests_at_lock: Option<u64>,
     second_opinion: Option<Screen>,
+    /// The signatures that ticks have come to. One that comes again is no progress.
     seen: HashSet<Signature>,
     last_signature: Option<Signature>,
+    /// The last handoff that any worker printed.
     handoff: Option<Map<String, Value>>,
+    /// The user's note for the next worker.
     note: Option<String>,
-    /// When the time budget began.
-    since: Timestamp,
+    /// When `max_time` began to count: at the lock, or at the last resume.
+    budget_start: Timestamp,
+    /// Why the loop is to end, once that is known.
     halt: Option<Halt>,
-    news: Effects,
+    effects: Effects,
 }
 
 impl Machine {
@@ -164,8 +190,8 @@ impl Machine {
             chain: Vec::new(),
             rejected: Vec::new(),
             ticks: 0,
-            looks: 0,
-            out: BTreeMap::new(),
+            watch_runs: 0,
+            pending: BTreeMap::new(),
             minted: HashSet::new(),
             candidates: VecDeque::new(),
             attempts: BTreeMap::new(),
@@ -180,27 +206,40 @@ impl Machine {
             last_signature: None,
             handoff: None,
             note: None,
-            since: locked_at,
+            budget_start: locked_at,
             halt: None,
-            news: Effects::default(),
+            effects: Effects::default(),
         }
     }
 
-    /// A ticket has been minted for the launch that [`next`](Self::next) asked for.
+    /// Records that a ticket has been minted for the launch that [`next`](Self::next) asked for.
     pub fn launched(&mut self, purpose: Purpose, ticket: Ticket) {
-        if !self.minted.insert(ticket.run_id) {
-            return self.halt(Halt::new(Ending::Untrusted, format!("{} was launched twice", ticket.run_id)));
+        let is_new = self.minted.insert(ticket.run_id);
+        if !is_new {
+            self.halt(Halt::new(Ending::Untrusted, format!("{} was launched twice", ticket.run_id)));
+            return;
         }
-        let launch = self.launch(purpose);
-        let has_child = matches!(purpose, Purpose::Work(_) | Purpose::Screen | Purpose::Watch);
-        let proves =
-            (!has_child).then(|| launch.seed.as_ref().map_or(&launch.input, |(tree, _)| tree).digest());
-        self.ticks += u32::from(matches!(purpose, Purpose::Work(_)));
-        self.looks += u32::from(purpose == Purpose::Watch);
-        self.out.insert(ticket.run_id, Out { ticket, purpose, input: launch.input.digest(), proves });
+        let launch = self.launch_for(purpose);
+        let input = launch.input.digest();
+        let expected_output = match purpose {
+            // A child, or the checkout, decides what these runs end with.
+            Purpose::Work(_) | Purpose::Screen | Purpose::Watch => None,
+            Purpose::Gate | Purpose::Reprove(_) | Purpose::Recheck(_) => {
+                Some(launch.seed.map_or(input, |(seed, _)| seed.digest()))
+            }
+        };
+        match purpose {
+            Purpose::Work(_) => self.ticks += 1,
+            Purpose::Watch => self.watch_runs += 1,
+            _ => {}
+        }
+        self.pending.insert(ticket.run_id, PendingRun { ticket, purpose, input, expected_output });
     }
 
-    /// The loop is to end. What outranks the work takes the place of an ending that the work led to.
+    /// Records that the loop is to end.
+    ///
+    /// If it already was, `untrusted` replaces any other reason, `stopped` any but that, and `error` any but
+    /// those two. Otherwise the first reason stands.
     pub fn halt(&mut self, halt: Halt) {
         let rank = |halt: &Halt| match halt.reason {
             Ending::Untrusted => 3,
@@ -213,30 +252,41 @@ impl Machine {
         }
     }
 
-    /// A receipt did not verify. The loop ends, and waits for none that is out.
+    /// Records that a receipt did not verify. The loop ends without waiting for any pending run.
     pub(crate) fn distrust(&mut self, halt: Halt) {
-        self.out.clear();
+        self.pending.clear();
         self.halt(halt);
     }
 
     pub fn is_distrusted(&self) -> bool {
-        self.halt.as_ref().is_some_and(|halt| halt.reason == Ending::Untrusted)
+        self.is_halted_as(Ending::Untrusted)
     }
 
-    /// When its `max_time` is up.
+    fn is_halted_as(&self, reason: Ending) -> bool {
+        self.halt.as_ref().is_some_and(|halt| halt.reason == reason)
+    }
+
+    /// The time at which the loop's `max_time` is up.
     pub(crate) fn deadline(&self) -> Timestamp {
-        self.since.saturating_add(self.plan.max_time).unwrap_or(Timestamp::MAX)
+        self.budget_start.saturating_add(self.plan.max_time).unwrap_or(Timestamp::MAX)
     }
 
-    /// The user wants it to go on, perhaps with a word for the next worker or with another budget.
+    /// Lets the loop go on, perhaps with a note for the next worker or with another budget.
     pub fn resume(&mut self, note: Option<String>, max_ticks: Option<u32>, now: Timestamp) {
-        self.note = note.or(self.note.take());
-        self.plan.max_ticks = max_ticks.or(self.plan.max_ticks);
-        (self.halt, self.since) = (None, now);
+        if note.is_some() {
+            self.note = note;
+        }
+        if max_ticks.is_some() {
+            self.plan.max_ticks = max_ticks;
+        }
+        self.halt = None;
+        self.budget_start = now;
         self.set_aside.clear();
         self.baseline.reset_tries();
         for attempts in self.attempts.values_mut() {
-            (attempts.crashes, attempts.just_broke_a_step, attempts.not_before) = (0, false, None);
+            attempts.crashes = 0;
+            attempts.just_broke_a_step = false;
+            attempts.not_before = None;
         }
     }
 }

@@ -1,6 +1,4 @@
-//! Where a loop stands: all that can be read from the machine.
-
-use std::collections::HashSet;
+//! All that can be read from the machine. Nothing here changes it.
 
 use serde_json::{Map, Value};
 use terrarium_receipt::{
@@ -9,7 +7,7 @@ use terrarium_receipt::{
 };
 
 use super::{Effects, GateRun, Machine, Move, Plan, Purpose, Setback, Signature, Unit};
-use crate::backlog::{Backlog, Needs};
+use crate::backlog::{Backlog, Item, Needs};
 
 impl Machine {
     pub fn plan(&self) -> &Plan {
@@ -44,17 +42,17 @@ impl Machine {
 
     /// How often a watch has run its gate.
     pub(crate) fn watch_runs(&self) -> u32 {
-        self.looks
+        self.watch_runs
     }
 
     /// What the last receipt led to.
     pub fn last_effects(&self) -> &Effects {
-        &self.news
+        &self.effects
     }
 
-    /// The tickets that are out.
+    /// The tickets of the runs whose receipts have yet to come.
     pub fn pending_runs(&self) -> impl Iterator<Item = (&Ticket, Purpose)> {
-        self.out.values().map(|out| (&out.ticket, out.purpose))
+        self.pending.values().map(|run| (&run.ticket, run.purpose))
     }
 
     #[deprecated(note = "renamed to `last_effects`")]
@@ -88,7 +86,7 @@ impl Machine {
         self.handoff.as_ref()
     }
 
-    /// The user's word for the next worker.
+    /// The user's note for the next worker.
     pub(crate) fn note(&self) -> Option<&str> {
         self.note.as_deref()
     }
@@ -106,20 +104,19 @@ impl Machine {
         self.backlog.as_ref().map(Backlog::text)
     }
 
-    /// Whether `unit` may only be prepared.
+    /// Whether `unit` is an item that a worker may only prepare, for a person to finish.
     pub(crate) fn is_to_prepare(&self, unit: Unit) -> bool {
-        let (Unit::Item(place), Some(backlog)) = (unit, &self.backlog) else { return false };
-        backlog.item(place).is_some_and(|item| item.needs == Needs::Finishing)
+        let Unit::Item(index) = unit else { return false };
+        self.item(index).is_some_and(|item| item.needs == Needs::Finishing)
     }
 
+    /// The name of a step, the text of an item, or the title of the goal.
     pub fn name(&self, unit: Unit) -> &str {
         let name = match unit {
             Unit::Goal => None,
             Unit::Planning => Some("write the backlog"),
-            Unit::Item(place) => {
-                self.backlog.as_ref().and_then(|backlog| backlog.item(place)).map(|item| item.text.as_str())
-            }
-            Unit::Step(place) => self.plan.steps.get(place).map(|step| step.name.as_str()),
+            Unit::Item(index) => self.item(index).map(|item| item.text.as_str()),
+            Unit::Step(index) => self.plan.steps.get(index).map(|step| step.name.as_str()),
         };
         name.unwrap_or(&self.plan.title)
     }
@@ -131,40 +128,55 @@ impl Machine {
             Purpose::Gate | Purpose::Watch => gate,
             Purpose::Screen | Purpose::Work(Unit::Planning) => None,
             Purpose::Work(unit) | Purpose::Reprove(unit) | Purpose::Recheck(unit) => match unit {
-                Unit::Step(place) => self.plan.steps.get(place).map(|step| &step.proof),
+                Unit::Step(index) => self.plan.steps.get(index).map(|step| &step.proof),
                 _ => self.plan.check.as_ref().or(gate),
             },
         }
     }
 
-    /// The steps and the items that this loop has finished.
+    /// The names of the steps and the items that this loop has finished, in the order of their first move.
     pub(crate) fn closed(&self) -> Vec<&str> {
-        let is_closed = |unit: &Unit| match unit {
-            Unit::Item(place) => {
-                self.backlog.as_ref().and_then(|backlog| backlog.item(*place)).is_some_and(|item| item.done)
+        let mut units = Vec::new();
+        for (unit, ..) in self.accepted() {
+            if self.is_closed(unit) && !units.contains(&unit) {
+                units.push(unit);
             }
-            other => matches!(other, Unit::Step(_)),
-        };
-        let mut listed = HashSet::new();
-        let units =
-            self.accepted().map(|(unit, ..)| unit).filter(|unit| is_closed(unit) && listed.insert(*unit));
-        units.map(|unit| self.name(unit)).collect()
+        }
+        units.into_iter().map(|unit| self.name(unit)).collect()
+    }
+
+    fn is_closed(&self, unit: Unit) -> bool {
+        match unit {
+            Unit::Step(index) => self.accepted_steps.contains(&index),
+            Unit::Item(index) => self.item(index).is_some_and(|item| item.done),
+            Unit::Goal | Unit::Planning => false,
+        }
+    }
+
+    fn item(&self, index: usize) -> Option<&Item> {
+        self.backlog.as_ref()?.item(index)
     }
 
     /// The steps and the items that are still open, and the gate if it does not hold.
     pub fn remaining(&self) -> Vec<String> {
-        let steps =
-            self.plan.steps.iter().enumerate().filter(|(place, _)| !self.accepted_steps.contains(place));
-        let items = self.backlog.iter().flat_map(Backlog::open).map(|(place, item)| {
-            match self.set_aside.get(&place) {
+        let mut remaining = Vec::new();
+        for (index, step) in self.plan.steps.iter().enumerate() {
+            if !self.accepted_steps.contains(&index) {
+                remaining.push(format!("step {}", step.name));
+            }
+        }
+        for (index, item) in self.backlog.iter().flat_map(Backlog::open) {
+            remaining.push(match self.set_aside.get(&index) {
                 Some(why) => format!("{}: {why}", item.text),
-                None if self.prepared.contains(&place) => {
+                None if self.prepared.contains(&index) => {
                     format!("{}: it is prepared, and a person must finish it", item.text)
                 }
                 None => item.text.clone(),
-            }
-        });
-        let gate = (!self.gate_holds()).then(|| "the gate".to_owned());
-        steps.map(|(_, step)| format!("step {}", step.name)).chain(items).chain(gate).collect()
+            });
+        }
+        if !self.gate_holds() {
+            remaining.push("the gate".to_owned());
+        }
+        remaining
     }
 }

@@ -2,67 +2,80 @@
 
 use terrarium_receipt::{Basis, Digest, Ending, Reason, RunResult, Verdict, VerifiedReceipt};
 
-use super::{Effects, GateRun, Halt, Machine, Out, Purpose, Unit, handoff::Handoff};
+use super::{Effects, GateRun, Halt, Machine, PendingRun, Purpose, Unit, handoff::Handoff};
 
 /// What became of a receipt.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ReceiptOutcome {
-    /// It answered a ticket that was out. That ticket is now used up.
+    /// It answered the ticket of a pending run. That ticket is now used up.
     Counted(Purpose),
     /// It is late, repeated, or another loop's. Nothing has changed.
     Ignored,
 }
 
 impl Machine {
-    /// A run has ended. `written` is the text that a planning worker gave the backlog file.
+    /// Records that a run has ended. `written` is the text that a planning worker gave the backlog file.
     pub fn ended(&mut self, receipt: &VerifiedReceipt, written: Option<String>) -> ReceiptOutcome {
         let result = receipt.result();
-        let Some(out) = self.take_ticket(result) else { return ReceiptOutcome::Ignored };
-        self.news = Effects { candidate: self.candidates.front().map(|first| first.unit), fates: Vec::new() };
-        let proved = (result.verdict, result.basis) == (Verdict::Passed, Some(Basis::Proof));
-        // A `setup` that fails may be the tree's fault. A host that fails says nothing of the tree.
-        let ran = result.reason != Some(Reason::HostFailed);
-        match out.purpose {
-            _ if !self.is_as_asked(&out, result, proved) => {
-                let detail = format!("{} is not the run that was asked for", result.run_id);
-                self.halt(Halt::new(Ending::Untrusted, detail));
+        let Some(run) = self.take_pending_run(result) else { return ReceiptOutcome::Ignored };
+        self.effects =
+            Effects { candidate: self.candidates.front().map(|first| first.unit), fates: Vec::new() };
+
+        let was_cut_short = result.verdict == Verdict::Cancelled || result.reason == Some(Reason::Orphaned);
+        if !self.is_as_asked(&run, result) {
+            let detail = format!("{} is not the run that was asked for", result.run_id);
+            self.halt(Halt::new(Ending::Untrusted, detail));
+        } else if was_cut_short {
+            // Such a run says nothing of the work, so `next` will ask for the same again.
+            if let Purpose::Work(_) = run.purpose {
+                self.rejected.push(result.run_id);
             }
-            // Cut short, it says nothing of the work. The same is simply asked for again.
-            _ if result.verdict == Verdict::Cancelled || result.reason == Some(Reason::Orphaned) => {
-                self.rejected.extend(matches!(out.purpose, Purpose::Work(_)).then_some(result.run_id));
+        } else if could_not_run(run.purpose, result) {
+            self.halt(Halt::new(Ending::Error, format!("a proof could not be run: {}", result.detail)));
+        } else {
+            match run.purpose {
+                Purpose::Gate => {
+                    self.record_gate_run(result, run.input);
+                    self.retry_baseline(result);
+                }
+                Purpose::Watch => self.on_watch_run(result),
+                Purpose::Work(unit) => self.on_worker_run(unit, receipt, written),
+                Purpose::Reprove(_) => self.on_reprove_run(result),
+                Purpose::Recheck(other) => self.on_recheck_run(other, result),
+                Purpose::Screen => self.second_opinion = Some(Handoff(result).opinion()),
             }
-            Purpose::Screen => self.second_opinion = Some(Handoff(result).opinion()),
-            Purpose::Work(unit) => self.worked(unit, receipt, proved, written),
-            Purpose::Watch if !matches!(result.reason, Some(Reason::CouldNotStart | Reason::KeyRejected)) => {
-                self.watched(result, proved)
-            }
-            Purpose::Gate if ran => {
-                self.gate_ran(result, out.input, proved);
-                self.retry_baseline(result);
-            }
-            Purpose::Reprove(_) if ran => self.reproved(result, proved),
-            Purpose::Recheck(other) if ran => self.rechecked(other, result, proved),
-            _ => self.halt(Halt::new(Ending::Error, format!("a proof could not be run: {}", result.detail))),
         }
-        self.settle();
-        ReceiptOutcome::Counted(out.purpose)
+        self.advance_candidates();
+        ReceiptOutcome::Counted(run.purpose)
     }
 
-    /// Uses up the ticket that `result` answers, if it is still out.
-    fn take_ticket(&mut self, result: &RunResult) -> Option<Out> {
-        self.out.get(&result.run_id).filter(|out| out.ticket == result.ticket())?;
-        self.out.remove(&result.run_id)
+    /// Uses up the ticket that `result` answers, if its run is still pending.
+    fn take_pending_run(&mut self, result: &RunResult) -> Option<PendingRun> {
+        let pending = self.pending.get(&result.run_id)?;
+        if pending.ticket != result.ticket() {
+            return None;
+        }
+        self.pending.remove(&result.run_id)
     }
 
-    /// Whether it ran on the tree that it was given and, if it passed, on the proof that it was given.
-    fn is_as_asked(&self, out: &Out, result: &RunResult, proved: bool) -> bool {
-        let same_proof = result.task.proof.as_ref() == self.proof_for(out.purpose);
-        let same_output = out.proves.is_none_or(|tree| tree == result.output_tree);
-        result.input.tree == out.input && result.closes.is_none() && (!proved || same_proof && same_output)
+    /// Whether the run began from the tree that it was given and, if it passed, did so with the expected
+    /// proof on the expected tree.
+    fn is_as_asked(&self, run: &PendingRun, result: &RunResult) -> bool {
+        if result.input.tree != run.input || result.closes.is_some() {
+            return false;
+        }
+        if !passed_a_proof(result) {
+            return true;
+        }
+        let same_proof = result.task.proof.as_ref() == self.proof_for(run.purpose);
+        let same_output = run.expected_output.is_none_or(|tree| tree == result.output_tree);
+        same_proof && same_output
     }
 
-    fn gate_ran(&mut self, result: &RunResult, tree: Digest, held: bool) {
+    /// Records what the gate found on `tree`.
+    fn record_gate_run(&mut self, result: &RunResult, tree: Digest) {
+        let held = passed_a_proof(result);
         if self.gate.is_none() {
             self.tests_at_lock = result.proof.as_ref().and_then(|proof| proof.tests);
         }
@@ -70,14 +83,36 @@ impl Machine {
         self.gate = Some(GateRun { run: result.run_id, tree, held });
     }
 
-    fn watched(&mut self, result: &RunResult, held: bool) {
-        self.gate_ran(result, result.output_tree, held);
+    /// The gate has been run on the checkout. If it held, that checkout becomes the state.
+    fn on_watch_run(&mut self, result: &RunResult) {
+        self.record_gate_run(result, result.output_tree);
         if self.plan.driven {
             self.record_check(result);
         }
         self.attempts(Unit::Goal).not_before = result.finished_at.saturating_add(self.plan.every).ok();
-        if let Some(tree) = self.made(result).filter(|_| held) {
-            self.accept(Unit::Goal, result.run_id, tree, result);
+        if passed_a_proof(result)
+            && let Some(tree) = self.state_after(result)
+        {
+            self.move_state(Unit::Goal, result.run_id, tree, result);
         }
+    }
+}
+
+/// Whether the run passed on a proof. A pass that rests on a command's exit status never counts in a loop.
+pub(super) fn passed_a_proof(result: &RunResult) -> bool {
+    result.verdict == Verdict::Passed && result.basis == Some(Basis::Proof)
+}
+
+/// Whether a proof failed to run in a way that says nothing of the tree, and so ends the loop.
+fn could_not_run(purpose: Purpose, result: &RunResult) -> bool {
+    match purpose {
+        // A `setup` that fails may be the tree's fault, and a worker may mend it. A failed host is not.
+        Purpose::Gate | Purpose::Reprove(_) | Purpose::Recheck(_) => {
+            result.reason == Some(Reason::HostFailed)
+        }
+        // A watch outlasts a failed host, but would wait for ever on a gate that cannot start.
+        Purpose::Watch => matches!(result.reason, Some(Reason::CouldNotStart | Reason::KeyRejected)),
+        // A worker is retried, and the screen's failure is only recorded.
+        Purpose::Work(_) | Purpose::Screen => false,
     }
 }
