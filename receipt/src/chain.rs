@@ -1,4 +1,7 @@
 //! A loop's signed records: the lock that it begins with, and the chain in its closing receipt.
+//!
+//! No judge gives a closing receipt its verdict. `LoopRecord::check` takes the judge's place: every verifier
+//! runs it, and refuses a `passed` that the embedded receipts do not bear out.
 
 use std::collections::{BTreeMap, HashSet};
 
@@ -8,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::{
-    Authentic, Basis, Change, Check, Digest, Entry, PublicKey, Reason, Refusal, RunId, RunResult, Signable,
+    Authentic, Basis, Change, Check, Digest, PublicKey, Reason, Refusal, RunId, RunResult, Signable,
     TreePath, Verdict,
     envelope::Envelope,
     record::{PolicyRecord, TaskRecord},
@@ -85,14 +88,13 @@ impl Lock {
         terms: Digest,
         now: Timestamp,
     ) -> Self {
-        let (task, policy) = Default::default();
         Self {
             loop_id,
             locked_at: now,
             task_fingerprint,
             tree,
-            task,
-            policy,
+            task: TaskRecord::default(),
+            policy: PolicyRecord::default(),
             backlog: None,
             terms,
             revision: EMBEDS_BASELINE,
@@ -137,12 +139,12 @@ pub enum Link {
 }
 
 impl Link {
-    /// A [`Step`](Self::Step).
+    /// Makes the link for an accepted step.
     pub fn step(name: impl Into<String>, receipt: Value) -> Self {
         Self::Step { name: name.into(), receipt }
     }
 
-    /// A [`Backlog`](Self::Backlog).
+    /// Makes the link for an edit of the backlog.
     pub fn backlog(change: Change, tree: Digest) -> Self {
         Self::Backlog { change, tree }
     }
@@ -171,7 +173,7 @@ pub struct LoopRecord {
     pub ticks: u32,
     /// The envelope of its [`Lock`].
     pub lock: Value,
-    /// The lock's backlog.
+    /// The path of the backlog, which has to be the one in the lock.
     pub backlog: Option<TreePath>,
     /// Every move from the first snapshot to the final tree, in order.
     pub chain: Vec<Link>,
@@ -190,72 +192,77 @@ pub struct LoopRecord {
 impl LoopRecord {
     /// The record of a loop that has not moved.
     pub fn new(loop_id: String, reason: Ending, lock: Value) -> Self {
-        let (backlog, chain, gate, rejected) = Default::default();
         Self {
             loop_id,
             reason,
             ticks: 0,
             lock,
-            backlog,
-            chain,
-            gate,
-            rejected,
+            backlog: None,
+            chain: Vec::new(),
+            gate: None,
+            rejected: Vec::new(),
             baseline: None,
             revision: EMBEDS_BASELINE,
         }
     }
 
-    /// Follows the chain from the lock to the tree that `closing` names.
+    /// Checks that the embedded receipts bear out all that `closing` says. The error names the first flaw.
     pub(crate) fn check(&self, closing: &RunResult, trusted: &[PublicKey]) -> Result<(), String> {
-        let lock: Lock = embedded(&self.lock)
-            .and_then(|envelope| statement::open(&envelope, trusted))
-            .map_err(|refusal| format!("its lock: {refusal}"))?
-            .predicate;
-        let locked = (&lock.loop_id, lock.task_fingerprint, lock.tree, &lock.task, &lock.backlog);
-        if locked
-            != (&self.loop_id, closing.task_fingerprint, closing.input.tree, &closing.task, &self.backlog)
-            || lock.policy != closing.policy
-        {
-            return Err("it is not the loop that its lock describes".to_owned());
-        }
-        let (mut tree, mut seen, mut sum) = (lock.tree, HashSet::new(), Sum::default());
-        for (link, number) in self.chain.iter().zip(1..) {
-            let broken = |why: &dyn std::fmt::Display| format!("link {number}: {why}");
-            match link {
-                Link::Step { receipt, .. } => {
-                    let step = self.proved(receipt, trusted).map_err(|why| broken(&why))?;
-                    if step.input.tree != tree || !seen.insert(step.run_id) {
-                        return Err(broken(&format!("{} does not follow the link before it", step.run_id)));
-                    }
-                    if step.changes.iter().any(|change| Some(&change.path) == lock.backlog.as_ref()) {
-                        return Err(broken(&"a worker edited the backlog"));
-                    }
-                    step.changes.iter().try_for_each(|change| sum.add(change)).map_err(|why| broken(&why))?;
-                    tree = step.output_tree;
-                }
-                Link::Backlog { change, tree: next } if Some(&change.path) == lock.backlog.as_ref() => {
-                    sum.add(change).map_err(|why| broken(&why))?;
-                    tree = *next;
-                }
-                Link::Backlog { .. } => return Err(broken(&"it edits a file that is not the backlog")),
-            }
-        }
-        if tree != closing.output_tree || !sum.changes().eq(closing.changes.iter().cloned()) {
-            return Err("its steps do not add up to its final tree".to_owned());
-        }
-        if (closing.verdict == Verdict::Passed) != (self.reason == Ending::GateMet) {
+        let lock = self.open_lock(closing, trusted)?;
+        self.check_chain(&lock, closing, trusted)?;
+        let says_passed = closing.verdict == Verdict::Passed;
+        let met_its_gate = self.reason == Ending::GateMet;
+        if says_passed != met_its_gate {
             return Err(format!("it says `{}`, but ended as `{}`", closing.verdict, self.reason));
         }
-        if self.reason == Ending::GateMet {
-            let gate = self.gate.as_ref().ok_or("it has no receipt of its gate")?;
-            let gate = self.proved(gate, trusted).map_err(|why| format!("its gate: {why}"))?;
-            if (gate.output_tree, &gate.task.proof, gate.task_fingerprint)
-                != (tree, &lock.task.proof, lock.task_fingerprint)
-            {
-                return Err("the locked gate was not run on its final tree".to_owned());
-            }
+        if met_its_gate {
+            self.check_gate(&lock, closing, trusted)?;
         }
         self.check_baseline(&lock, trusted)
+    }
+
+    /// Opens the lock, which a trusted key must have signed for the very loop that `closing` describes.
+    fn open_lock(&self, closing: &RunResult, trusted: &[PublicKey]) -> Result<Lock, String> {
+        let opened = embedded(&self.lock).and_then(|envelope| statement::open(&envelope, trusted));
+        let lock: Lock = opened.map_err(|refusal| format!("its lock: {refusal}"))?.predicate;
+        let is_this_loop = lock.loop_id == self.loop_id
+            && lock.backlog == self.backlog
+            && lock.task_fingerprint == closing.task_fingerprint
+            && lock.tree == closing.input.tree
+            && lock.task == closing.task
+            && lock.policy == closing.policy;
+        if !is_this_loop {
+            return Err("it is not the loop that its lock describes".to_owned());
+        }
+        Ok(lock)
+    }
+
+    /// Checks that the links lead from the locked tree to the final tree and the changes that `closing` names.
+    fn check_chain(&self, lock: &Lock, closing: &RunResult, trusted: &[PublicKey]) -> Result<(), String> {
+        let mut walk = ChainWalk::from_lock(lock);
+        for (link, number) in self.chain.iter().zip(1..) {
+            let followed = match link {
+                Link::Step { receipt, .. } => {
+                    self.open_pass(receipt, trusted).and_then(|run| walk.follow_run(&run))
+                }
+                Link::Backlog { change, tree } => walk.follow_backlog_edit(change, *tree),
+            };
+            followed.map_err(|why| format!("link {number}: {why}"))?;
+        }
+        if walk.tree != closing.output_tree || !walk.net_changes().eq(closing.changes.iter().cloned()) {
+            return Err("its steps do not add up to its final tree".to_owned());
+        }
+        Ok(())
+    }
+
+    /// Checks that the locked gate passed on the final tree.
+    fn check_gate(&self, lock: &Lock, closing: &RunResult, trusted: &[PublicKey]) -> Result<(), String> {
+        let receipt = self.gate.as_ref().ok_or("it has no receipt of its gate")?;
+        let run = self.open_pass(receipt, trusted).map_err(|why| format!("its gate: {why}"))?;
+        if !lock.is_gate_of(&run) || run.output_tree != closing.output_tree {
+            return Err("the locked gate was not run on its final tree".to_owned());
+        }
+        Ok(())
     }
 
     /// Checks that the embedded baseline is a failure of the locked gate on the locked tree, and that
@@ -282,23 +289,26 @@ impl LoopRecord {
         Ok(())
     }
 
-    /// Opens the runs that it rests on: each step, and then a gate that was met.
+    /// Opens the passes that the loop rests on: each step, and then the gate if it was met.
     ///
     /// The error says which of them no `trusted` key signed, or is no pass of this loop.
     pub fn runs(&self, trusted: &[PublicKey]) -> Result<Vec<LoopRun>, String> {
-        let steps = self.chain.iter().filter_map(|link| match link {
-            Link::Step { name, receipt, .. } => Some((Some(name.clone()), receipt)),
-            Link::Backlog { .. } => None,
-        });
-        let gate = self.gate.iter().filter(|_| self.reason == Ending::GateMet).map(|gate| (None, gate));
-        steps
-            .chain(gate)
-            .map(|(step, receipt)| Ok(LoopRun { step, result: self.proved(receipt, trusted)? }))
-            .collect()
+        let mut runs = Vec::new();
+        for link in &self.chain {
+            if let Link::Step { name, receipt } = link {
+                runs.push(LoopRun { step: Some(name.clone()), result: self.open_pass(receipt, trusted)? });
+            }
+        }
+        if self.reason == Ending::GateMet
+            && let Some(receipt) = &self.gate
+        {
+            runs.push(LoopRun { step: None, result: self.open_pass(receipt, trusted)? });
+        }
+        Ok(runs)
     }
 
     /// Opens an embedded receipt, which must be of a run of this loop that passed a proof.
-    fn proved(&self, receipt: &Value, trusted: &[PublicKey]) -> Result<RunResult, String> {
+    fn open_pass(&self, receipt: &Value, trusted: &[PublicKey]) -> Result<RunResult, String> {
         let run = self.open_run(receipt, trusted)?;
         if run.verdict != Verdict::Passed || run.basis != Some(Basis::Proof) {
             return Err(format!("{} did not pass a proof", run.run_id));
@@ -350,26 +360,71 @@ impl RunResult {
     }
 }
 
+/// Reads an envelope that is embedded in a closing receipt. Nothing is verified yet.
 fn embedded(envelope: &Value) -> Result<Envelope, Refusal> {
     Envelope::deserialize(envelope).map_err(|error| Refusal::Unreadable(error.to_string()))
 }
 
-/// Change sets, one after another, as one.
-#[derive(Default)]
-struct Sum(BTreeMap<TreePath, (Option<Entry>, Option<Entry>)>);
+/// How far the links of a chain have led, from its lock.
+struct ChainWalk<'a> {
+    backlog: Option<&'a TreePath>,
+    /// The tree after the last link.
+    tree: Digest,
+    runs: HashSet<RunId>,
+    /// For each path that a link has changed, the change from the locked tree to `tree`.
+    changes: BTreeMap<TreePath, Change>,
+}
 
-impl Sum {
-    fn add(&mut self, change: &Change) -> Result<(), String> {
-        let (_, now) = self.0.entry(change.path.clone()).or_insert((change.before, change.before));
-        if std::mem::replace(now, change.after) == change.before {
-            Ok(())
-        } else {
-            Err(format!("{} is not as the links before left it", change.path))
+impl<'a> ChainWalk<'a> {
+    fn from_lock(lock: &'a Lock) -> Self {
+        Self {
+            backlog: lock.backlog.as_ref(),
+            tree: lock.tree,
+            runs: HashSet::new(),
+            changes: BTreeMap::new(),
         }
     }
 
-    fn changes(self) -> impl Iterator<Item = Change> {
-        let changes = self.0.into_iter().map(|(path, (before, after))| Change { path, before, after });
-        changes.filter(|change| change.before != change.after)
+    /// Follows an accepted run. It has to begin from the tree so far, and to leave the backlog alone.
+    fn follow_run(&mut self, run: &RunResult) -> Result<(), String> {
+        let is_new = self.runs.insert(run.run_id);
+        if !is_new || run.input.tree != self.tree {
+            return Err(format!("{} does not follow the link before it", run.run_id));
+        }
+        if run.changes.iter().any(|change| Some(&change.path) == self.backlog) {
+            return Err("a worker edited the backlog".to_owned());
+        }
+        for change in run.changes.iter() {
+            self.add(change)?;
+        }
+        self.tree = run.output_tree;
+        Ok(())
+    }
+
+    /// Follows an edit by the controller. No proof covers it, so it may change only the backlog.
+    fn follow_backlog_edit(&mut self, change: &Change, tree: Digest) -> Result<(), String> {
+        if Some(&change.path) != self.backlog {
+            return Err("it edits a file that is not the backlog".to_owned());
+        }
+        self.add(change)?;
+        self.tree = tree;
+        Ok(())
+    }
+
+    fn add(&mut self, change: &Change) -> Result<(), String> {
+        let Some(so_far) = self.changes.get_mut(&change.path) else {
+            self.changes.insert(change.path.clone(), change.clone());
+            return Ok(());
+        };
+        if so_far.after != change.before {
+            return Err(format!("{} is not as the links before left it", change.path));
+        }
+        so_far.after = change.after;
+        Ok(())
+    }
+
+    /// The changes from the locked tree to the last one, in the order of their paths.
+    fn net_changes(self) -> impl Iterator<Item = Change> {
+        self.changes.into_values().filter(|change| change.before != change.after)
     }
 }
