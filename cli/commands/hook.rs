@@ -116,12 +116,15 @@ fn tell_refine(host: &Host, event: &Event, refine_event: refine::Event) {
     std::panic::set_hook(Box::new(|_| std::process::exit(0)));
     let places = event.cwd().map(|cwd| places(host, &cwd)).unwrap_or_default();
     if let Some(state) = RefineState::around(host, &places.iter().map(PathBuf::as_path).collect::<Vec<_>>()) {
-        let _ = super::refine::on_event(
+        let noted = super::refine::on_event(
             &state,
             host,
             event.session_id.as_str().unwrap_or_default(),
             refine_event,
         );
+        if let Err(error) = noted {
+            tracing::warn!(%error, "refine was not told of the hook event");
+        }
     }
 }
 

@@ -167,7 +167,12 @@ impl Gatherer<'_> {
         };
         // The journal of a loop that was resumed goes on past this receipt.
         let store = self.verifier.store.filter(|_| self.key_files.is_empty());
-        let stored = store.and_then(|store| store.find_loop(&record.loop_id).ok());
+        let stored = store.and_then(|store| {
+            store
+                .find_loop(&record.loop_id)
+                .inspect_err(|error| tracing::debug!(%error, "the report uses the receipt alone"))
+                .ok()
+        });
         let closing = stored.as_ref().map(closing_of).transpose()?.flatten();
         self.of_loop(&record.loop_id, closing == subject.id, Some(subject), Some(&record))
     }

@@ -96,7 +96,9 @@ impl<'a> Batch<'a> {
         thread::scope(|scope| {
             // With fewer threads than were asked for, it is only slower.
             for _ in 1..jobs.min(stored.tickets.len()) {
-                let _ = thread::Builder::new().spawn_scoped(scope, work);
+                if let Err(error) = thread::Builder::new().spawn_scoped(scope, work) {
+                    tracing::warn!(%error, "the batch runs with fewer threads than were asked for");
+                }
             }
             work();
         });

@@ -129,7 +129,9 @@ impl Journal {
         }
         for folder in edits.iter().filter(|edit| edit.undoes).flat_map(|edit| &edit.entry.folders) {
             // One that has been put to use since is not empty, and stays.
-            let _ = fs::remove_dir(folder);
+            if let Err(error) = fs::remove_dir(folder) {
+                tracing::debug!(%error, ?folder, "a folder was left in place");
+            }
         }
         Ok(())
     }

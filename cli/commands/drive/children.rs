@@ -134,7 +134,9 @@ impl Server<'_> {
             };
             let ended = attempt();
             drop(running);
-            let _ = tell.send(ended);
+            if let Err(mpsc::SendError(Err(error))) = tell.send(ended) {
+                tracing::warn!(%error, "a detached child could not be run to its receipt");
+            }
         };
         thread::Builder::new().spawn_scoped(scope, run).map(|_| events).cannot("start a thread")
     }

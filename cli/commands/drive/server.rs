@@ -92,7 +92,10 @@ impl<'a> Server<'a> {
         let mut calls: Vec<ScopedJoinHandle<'_, ()>> = Vec::new();
         while let Some(line) = door.accept(&self.closed)? {
             let answer = move || self.answer(Call { line, json: false, quiet: false }, scope);
-            calls.extend(thread::Builder::new().spawn_scoped(scope, answer));
+            match thread::Builder::new().spawn_scoped(scope, answer) {
+                Ok(call) => calls.push(call),
+                Err(error) => tracing::warn!(%error, "a call of the agent was dropped"),
+            }
             loop {
                 calls.retain(|call| !call.is_finished());
                 if calls.len() < MOST_CALLS || self.closed.sleep(PULSE) {
@@ -108,12 +111,15 @@ impl<'a> Server<'a> {
             (call.json, call.quiet) = (json, quiet);
             self.dispatch(ask, &mut call, scope)
         });
-        let _ = call.line.send(&match outcome {
+        let reply = match outcome {
             Ok(exit) => Reply::Exit(exit.code()),
             Err(Error { kind, message, hint }) => {
                 Reply::Failed { code: Exit::from(kind).code(), message, hint }
             }
-        });
+        };
+        if let Err(error) = call.line.send(&reply) {
+            tracing::debug!(%error, "the agent did not wait for its answer");
+        }
     }
 
     fn dispatch<'s>(&'s self, ask: Ask, call: &mut Call, scope: &'s Scope<'s, '_>) -> Result<Exit> {
@@ -270,8 +276,10 @@ impl<'a> Server<'a> {
                 }
             }
         });
-        if passed.is_err() {
-            let _ = process.kill();
+        if passed.is_err()
+            && let Err(error) = process.kill()
+        {
+            tracing::warn!(%error, "a relayed command could not be stopped");
         }
         let status = process.wait().cannot("wait for terrarium")?;
         passed.map(|()| status.code().map_or(Exit::HostFailed, |code| Exit::Relayed(code as u8)))

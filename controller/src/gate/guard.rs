@@ -106,9 +106,7 @@ impl Guard {
         let after = Some(Entry { kind: EntryKind::File, digest: Digest::of([]) });
         let changes = ChangeSet::try_from(vec![Change { path, before: None, after }])?;
         let violation = Rules::new(&locked.lock.task)?.judge(&changes, None)?;
-        // Its words are of a change that has been made.
-        Ok(violation
-            .map(|found| found.detail.split_once(", but ").map_or(&*found.detail, |(_, why)| why).to_owned()))
+        Ok(violation.map(|found| format!("a check would then find that {}", found.detail)))
     }
 }
 

@@ -141,8 +141,12 @@ impl<'a> Gate<'a> {
     pub fn off(&self) -> Result<()> {
         let _gate_lock = self.runner.store.lock_gate(&self.project)?;
         // Damage must not keep the user from leaving.
-        if let Ok((_, Some(mut this))) = self.read() {
-            let _ = this.abandon("the user turned the gate off");
+        let closed = self.read().and_then(|(_, this)| match this {
+            Some(mut this) => this.abandon("the user turned the gate off"),
+            None => Ok(()),
+        });
+        if let Err(error) = closed {
+            tracing::warn!(%error, "the gate's loop was left without a closing receipt");
         }
         self.runner.store.remove_gate(&self.project)
     }

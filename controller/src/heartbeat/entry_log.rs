@@ -42,7 +42,9 @@ pub(super) struct EntryLease(pub(super) File);
 impl Drop for EntryLease {
     /// Closing is not enough: a daemon that the command left behind may hold a copy.
     fn drop(&mut self) {
-        let _ = self.0.unlock();
+        if let Err(error) = self.0.unlock() {
+            tracing::warn!(%error, "an entry's lock could not be released");
+        }
     }
 }
 
@@ -95,7 +97,11 @@ impl EntryLog {
 
     pub(super) fn new_log(&self) -> Result<Log> {
         for age in (1..KEPT_LOGS).rev() {
-            let _ = fs::rename(self.log_path(age - 1), self.log_path(age));
+            if let Err(error) = fs::rename(self.log_path(age - 1), self.log_path(age))
+                && error.kind() != io::ErrorKind::NotFound
+            {
+                tracing::warn!(%error, age, "an older log could not be kept");
+            }
         }
         let path = self.log_path(0);
         Ok(Log { file: File::create(&path).at("write", &path)?, path, length: 0 })

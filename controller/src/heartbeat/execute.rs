@@ -117,12 +117,18 @@ fn follow(
         let (now, signal) = (Timestamp::now(), cancel.signal());
         *before_signal = signal.map_or(now, |_| *before_signal);
         if let Some(signal) = signal.filter(|_| deadline.is_none()) {
-            // One that has read from the terminal is stopped, and hears nothing until it goes on.
-            let _ = kill_process_group(group, signal).and_then(|()| kill_process_group(group, Signal::CONT));
+            // One that has read from the terminal is stopped, and handles no signal until it goes on.
+            let signalled =
+                kill_process_group(group, signal).and_then(|()| kill_process_group(group, Signal::CONT));
+            if let Err(error) = signalled {
+                tracing::debug!(%error, "the signal did not reach the command");
+            }
             deadline = Some(Instant::now() + GRACE);
         }
         if deadline.is_some_and(|deadline| Instant::now() > deadline) {
-            let _ = kill_process_group(group, Signal::KILL);
+            if let Err(error) = kill_process_group(group, Signal::KILL) {
+                tracing::warn!(%error, "the command could not be killed");
+            }
             return child.wait();
         }
         // After a signal, a shell is often gone before the programs that it started have tidied up.

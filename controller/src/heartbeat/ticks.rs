@@ -18,9 +18,12 @@ pub type Loops = BTreeMap<String, Option<Ending>>;
 /// Tells the heartbeat, if there is one, where a contract's loop stands. The last word counts.
 pub fn report_tick(host: &Host, contract: &Path, ending: Option<Ending>) {
     // The tick's own work does not depend on it, and an entry that is not told only goes on.
-    if let Some(Ok(mut file)) = host.var(VARIABLE).map(|path| File::options().append(true).open(path)) {
-        let _ = file
-            .write_all(format!("{}\n", serde_json::json!([contract.to_string_lossy(), ending])).as_bytes());
+    let Some(path) = host.var(VARIABLE) else { return };
+    let line = format!("{}\n", serde_json::json!([contract.to_string_lossy(), ending]));
+    let written =
+        File::options().append(true).open(path).and_then(|mut file| file.write_all(line.as_bytes()));
+    if let Err(error) = written {
+        tracing::warn!(%error, "the heartbeat was not told of this tick");
     }
 }
 

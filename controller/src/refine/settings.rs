@@ -80,9 +80,11 @@ impl Settings {
         };
         let keys: Keys = toml::from_str(text).map_err(|cause| {
             let error = bad(cause.span().map_or(0, |span| span.start), cause.message());
-            match cause.message().starts_with("unknown field `agent`") {
-                true => error.hint("the agent is the user's choice: give --agent, or set TERRARIUM_AGENT"),
-                false => error,
+            let is_about_the_agent = cause.span().and_then(|span| text.get(span)) == Some("agent");
+            if is_about_the_agent {
+                error.hint("the agent is the user's choice: give --agent, or set TERRARIUM_AGENT")
+            } else {
+                error
             }
         })?;
         let number = |key, value: Option<Spanned<usize>>, usual, range: RangeInclusive<usize>| match value {

@@ -99,7 +99,11 @@ impl RefineState {
     /// Notes a hook's event. If it gives something, the caller is to start a scan with that.
     pub fn on_event(&self, host: &Host, session: &str, event: Event) -> Result<Option<ScanFlags>> {
         let is_stop = matches!(event, Event::Stop { .. });
-        let busy = is_stop && self.is_busy(host).unwrap_or(true);
+        let busy = is_stop
+            && self
+                .is_busy(host)
+                .inspect_err(|error| tracing::warn!(%error, "no scan starts"))
+                .unwrap_or(true);
         let _lock = self.lock()?;
         let busy = busy || (is_stop && self.try_lease()?.is_none());
         let mut window = self.window();
@@ -151,7 +155,7 @@ impl RefineState {
     }
 
     pub(super) fn last(&self) -> Option<Last> {
-        self.load(LAST).ok().flatten()
+        self.load(LAST).inspect_err(|error| tracing::warn!(%error, "the last scan is not known")).ok()?
     }
 
     pub(super) fn set_last(&self, last: &Last) -> Result<()> {

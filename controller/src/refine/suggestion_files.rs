@@ -90,10 +90,12 @@ impl SuggestionFiles<'_> {
             let head = if old.trim().is_empty() { page::inbox_head() } else { String::new() };
             let length = file.metadata().at("read", path.as_ref())?.len();
             let filled = fill(&file, &(head + &page::item(suggestion, run)));
-            return filled
-                .inspect_err(|_| drop(file.set_len(length)))
-                .at("write", path.as_ref())
-                .map(|()| true);
+            if filled.is_err()
+                && let Err(error) = file.set_len(length)
+            {
+                tracing::warn!(%error, path, "a half-written item could not be taken out of the inbox");
+            }
+            return filled.at("write", path.as_ref()).map(|()| true);
         }
         let (folder, name) = split(&path);
         let folder = self.folder(folder, true)?.ok_or_else(gone)?;
@@ -103,8 +105,10 @@ impl SuggestionFiles<'_> {
             opened => File::from(opened.at("write", path.as_ref())?),
         };
         let filled = fill(&file, &page::draft(suggestion, run));
-        if filled.is_err() {
-            let _ = unlinkat(&folder, name, AtFlags::empty());
+        if filled.is_err()
+            && let Err(error) = unlinkat(&folder, name, AtFlags::empty())
+        {
+            tracing::warn!(%error, path, "a half-written draft could not be removed");
         }
         filled.at("write", path.as_ref()).map(|()| true)
     }
