@@ -32,9 +32,9 @@ pub struct Batch<'a> {
     stored: StoredBatch,
     rule: Rule,
     queue: Vec<Queued<'a>>,
-    /// Thrown by a signal, by `cancel`, or when the join is decided.
+    /// This is cancelled by a signal, by `terrarium cancel`, or when the join is decided.
     stop: Cancel,
-    _bell: Doorbell,
+    _cancel_listener: Doorbell,
     _alive: File,
 }
 
@@ -54,11 +54,11 @@ impl<'a> Batch<'a> {
         alive.lock().at("lock", &folder)?;
         let stop = cancel.child()?;
         let switch = stop.clone();
-        let bell = Doorbell::hang(&folder, move || switch.cancel(Signal::TERM))?;
+        let cancel_listener = Doorbell::hang(&folder, move || switch.cancel(Signal::TERM))?;
         let tickets = orders.iter().map(|order| order.ticket.clone()).collect();
         let stored = StoredBatch { id, join: rule.to_string(), tickets };
         let queue = runner.enqueue(&stored.id, &stored.join, orders)?;
-        Ok(Self { runner, stored, rule, queue, stop, _bell: bell, _alive: alive })
+        Ok(Self { runner, stored, rule, queue, stop, _cancel_listener: cancel_listener, _alive: alive })
     }
 
     pub fn stored(&self) -> &StoredBatch {
@@ -67,7 +67,7 @@ impl<'a> Batch<'a> {
 
     /// Runs `jobs` at a time, in order, until the join is decided, and cancels the rest.
     pub fn drive(self, jobs: usize, observer: &dyn BatchObserver) {
-        let Self { runner, stored, rule, queue, stop, _alive, _bell } = self;
+        let Self { runner, stored, rule, queue, stop, _alive, _cancel_listener } = self;
         let join = Mutex::new(Join::new(rule, &stored.tickets));
         let queue = Mutex::new(queue.into_iter());
         let next = || queue.lock().unwrap_or_else(PoisonError::into_inner).next();

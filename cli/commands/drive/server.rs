@@ -43,7 +43,7 @@ pub(super) struct Server<'a> {
     pub(super) interactive: &'a InteractiveSession<'a>,
     pub(super) snapshot: &'a Snapshot,
     pub(super) children: Mutex<Children>,
-    /// Is thrown when the agent has ended.
+    /// This is cancelled when the agent has ended.
     pub(super) closed: Cancel,
     intake: Intake<'a>,
     agent: RunId,

@@ -90,7 +90,7 @@ impl Scheduler {
         actions
     }
 
-    /// Hears that what was started is over, and which loops it ticked. If that retires the entry, it
+    /// Records that what was started is over, and which loops it ticked. If that retires the entry, it
     /// gives all the entry's loops.
     pub(super) fn ended(&mut self, index: usize, ticked: Loops) -> Option<&Loops> {
         let slot = &mut self.slots[index];

@@ -40,7 +40,7 @@ fn now() -> Now {
     Now { wall: Timestamp::now(), zone: TimeZone::system(), steady }
 }
 
-/// Runs the entries on their schedules, until none is left or `cancel` is thrown. When this returns,
+/// Runs the entries on their schedules, until none is left or `cancel` is cancelled. When this returns,
 /// none is running.
 pub fn watch(
     store: &Store,
