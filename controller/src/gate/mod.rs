@@ -119,7 +119,8 @@ impl<'a> Gate<'a> {
     pub fn stop(&self, tree: Option<Tree>, cancel: &Cancel, observer: &dyn Observer) -> Result<Stop> {
         let (_gate_lock, this) = self.begin(Operation::Stop)?;
         let Some(mut this) = this else { return Ok(Stop::Free) };
-        if this.stored().ended.is_some() && !this.has_changed(tree.as_ref())? {
+        let has_passed = this.stored().ended.is_some() && this.machine().is_met();
+        if has_passed && !this.has_changed(tree.as_ref())? {
             return Ok(Stop::Free);
         }
         if let Some(halt) = this.machine().spent(jiff::Timestamp::now()) {
@@ -161,7 +162,10 @@ impl<'a> Gate<'a> {
         let Some(locked) = guard.verified_lock()? else { return Ok((State::Armed, None)) };
         let this =
             Loop::open(self.runner, &locked.lock.loop_id).and_then(|this| this.verify_state().map(|()| this));
-        Ok((guard.state, Some(this.map_err(|error| damaged(&error.message))?)))
+        let this = this.map_err(|error| damaged(&error.message))?;
+        // A pass by version 0.1.0 that lacks its baseline has to be checked again.
+        let is_gated = guard.state == State::Gated && this.machine().is_met();
+        Ok((if is_gated { State::Gated } else { State::Driving }, Some(this)))
     }
 
     /// Waits for other changes of this gate to end, and refuses an operation that its state does not allow.

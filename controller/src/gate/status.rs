@@ -170,9 +170,12 @@ impl Gate<'_> {
         };
         let text = |path: &std::path::Path| path.to_string_lossy().into_owned();
         let (this, store) = (this.as_ref(), &self.runner.store);
-        let closing = this.map(|this| Report::of_ended(this.stored())).transpose()?.flatten();
-        let changed =
-            this.filter(|_| state == State::Gated).map_or(Ok(false), |this| this.has_changed(tree))?;
+        let (closing, changed) = match this {
+            Some(this) if state == State::Gated => {
+                (Report::of_ended(this.stored())?, this.has_changed(tree)?)
+            }
+            _ => (None, false),
+        };
         let (machine, run_id) = (this.map(Loop::machine), closing.and_then(|report| report.run_id));
         Ok(Status {
             state,
