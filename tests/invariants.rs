@@ -29,7 +29,7 @@ const EFFECTS: &str = "fs:: io:: env:: net:: os:: process:: thread:: ::fs ::io :
 const OF_THE_RUNNER: [&str; 8] = ["Error", "Result", "rules", "Patterns", "Rules", "files", "path", "join"];
 
 /// The words and marks of a file, without its comments, its strings and its unit tests.
-fn tokens(source: &str) -> Vec<&str> {
+pub(crate) fn tokens(source: &str) -> Vec<&str> {
     let mut rest = source.split("#[cfg(test)]\nmod tests {").next().unwrap();
     let mut tokens = Vec::new();
     let is_word = |c: char| c.is_alphanumeric() || c == '_';
@@ -62,7 +62,7 @@ fn tokens(source: &str) -> Vec<&str> {
 }
 
 /// Each Rust file at or below `path`, with its text.
-fn sources(path: &str) -> Vec<(String, String)> {
+pub(crate) fn sources(path: &str) -> Vec<(String, String)> {
     let whole = Path::new(env!("CARGO_MANIFEST_DIR")).join(path);
     let Ok(entries) = fs::read_dir(&whole) else {
         let text = fs::read_to_string(whole).unwrap_or_else(|error| panic!("{path}: {error}"));

@@ -18,6 +18,7 @@ mod heartbeat;
 mod init;
 mod invariants;
 mod investigate;
+mod layers;
 mod logging;
 mod loop_examples;
 mod loops;
