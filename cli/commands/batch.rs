@@ -10,7 +10,7 @@ use terrarium_controller::{
 };
 use terrarium_runner::{
     Cancel, Error, ErrorKind, Result,
-    job::{Given, Job},
+    job::{Job, TaskSource},
     run::{Observer, Order, Runner},
 };
 
@@ -124,7 +124,7 @@ impl Args {
         let options = self.remote.place(self.job.clone().options(session, None))?;
         let (mut jobs, mut reasons, mut kind) = (Vec::new(), Vec::new(), ErrorKind::Input);
         for path in &self.tasks {
-            match Given::read(path).and_then(|given| job_flags::prepare(given, &options, runner)) {
+            match TaskSource::read(path).and_then(|given| job_flags::prepare(given, &options, runner)) {
                 Ok(job) => jobs.push(job),
                 Err(error) => {
                     let (name, reason) = (path.display().to_string(), error.with_hint());

@@ -1,5 +1,5 @@
 use terrarium_controller::batch::await_batch;
-use terrarium_runner::{Doorbell, Result, run::Runner};
+use terrarium_runner::{CancelFifo, Result, run::Runner};
 
 use super::show;
 use crate::{
@@ -22,7 +22,7 @@ impl Args {
         let runner = Runner::open(session.host.clone())?;
         let store = &runner.store;
         if let Some(batch) = session.find_batch(store, &self.run)? {
-            Doorbell::ring(&store.batch_folder(&batch.id));
+            CancelFifo::send(&store.batch_folder(&batch.id));
             await_batch(&runner, &batch)?;
             return batch_view::show(session, store, &batch).map(|_| Exit::Success);
         }

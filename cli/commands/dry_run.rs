@@ -23,14 +23,15 @@ pub(super) fn show(session: &Session, runner: &Runner, order: &Order<'_>) -> Res
     if let Some(obstacle) = STAGES
         .iter()
         .find(|(_, stage)| job.command(*stage).is_some())
-        .and_then(|(_, stage)| job.obstacle(*stage, &job.setting.source))
+        .and_then(|(_, stage)| job.exec_diagnosis(*stage, &job.setting.source))
     {
         return Err(obstacle);
     }
     let prompt = result.task.agent.as_ref().map(|_| order.prompt());
     let stages = || STAGES.iter().filter(|(_, stage)| job.command(*stage).is_some());
     let paths = |stage, writable| {
-        let openings = job.reach(stage).openings.iter().filter(move |opening| opening.writable == writable);
+        let openings =
+            job.fs_access(stage).openings.iter().filter(move |opening| opening.writable == writable);
         openings.map(|opening| opening.path.display().to_string()).collect::<Vec<_>>()
     };
     if session.json {

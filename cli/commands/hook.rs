@@ -14,8 +14,7 @@ use terrarium_controller::{
 use terrarium_policies::Host;
 use terrarium_runner::{
     Context, Error, Result,
-    door::Inside,
-    run::{Runner, Unobserved},
+    run::{Runner, Unobserved, agent_ipc::AgentClient},
 };
 
 use crate::{
@@ -85,7 +84,7 @@ fn answer(host: &Host) -> Result<()> {
         return Ok(());
     }
     // Under `drive` the sandbox is the boundary, so only a stop is judged.
-    if let Some(inside) = Inside::find() {
+    if let Some(inside) = AgentClient::find() {
         return if event.hook_event_name == "Stop" { super::drive::stop(&inside) } else { Ok(()) };
     }
     let cwd = event.cwd()?;

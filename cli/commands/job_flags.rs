@@ -6,7 +6,7 @@ use clap::ValueEnum;
 use terrarium_receipt::record::Tier;
 use terrarium_runner::{
     Result,
-    job::{Given, Job, Options},
+    job::{Job, Options, TaskSource},
     remote::{Address, LONGEST_DEADLINE, Remote},
     run::Runner,
     sandbox::TierChoice,
@@ -16,7 +16,7 @@ use terrarium_runner::{
 use crate::session::Session;
 
 /// How `run` and `batch` make a job.
-pub(crate) fn prepare(given: Given, options: &Options, runner: &Runner) -> Result<Job> {
+pub(crate) fn prepare(given: TaskSource, options: &Options, runner: &Runner) -> Result<Job> {
     terrarium_controller::gate::prepare(given, options, runner)
 }
 

@@ -11,7 +11,7 @@ use terrarium_controller::{
 };
 use terrarium_receipt::{Ending, RunResult, Verdict};
 use terrarium_runner::{
-    Cancel, Context, Doorbell, Error, Result,
+    Cancel, CancelFifo, Context, Error, Result,
     job::Options,
     run::{Observer, Runner},
     store::{Store, StoredLoop},
@@ -409,7 +409,7 @@ fn stop(session: &Session, runner: &Runner, name: &Name) -> Result<Exit> {
     let id = name.existing(&runner.store)?.id;
     let lease = loop {
         // A driver that has only just begun does not listen yet.
-        let was_told = Doorbell::ring(&runner.store.loop_folder(&id));
+        let was_told = CancelFifo::send(&runner.store.loop_folder(&id));
         match LoopLease::take(runner, &id, was_told)? {
             Some(lease) => break lease,
             None => std::thread::sleep(std::time::Duration::from_millis(20)),
@@ -430,7 +430,7 @@ fn status(session: &Session, runner: &Runner, name: &Name) -> Result<Exit> {
     let this = Loop::open(runner, &stored.id)?;
     warn_of_edits(session, &this);
     show(session, &this.current_report())?;
-    if !session.json && !Doorbell::is_answered(&runner.store.loop_folder(&stored.id)) {
+    if !session.json && !CancelFifo::has_listener(&runner.store.loop_folder(&stored.id)) {
         output::tell(
             "note: no process is driving it; `loop run`, `loop resume` and `loop tick` go on from here\n",
         );

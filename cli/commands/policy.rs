@@ -5,7 +5,7 @@ use serde_json::json;
 use terrarium_policies::{Policy, Stage};
 use terrarium_runner::{
     Result,
-    job::{Given, Options, Request, Setting},
+    job::{Options, Request, Setting, TaskSource},
     store::Store,
     task::Contract,
 };
@@ -156,10 +156,10 @@ fn requests(session: &Session, file: &Path, source: Option<PathBuf>) -> Result<V
     }
     let Contract { task, steps, .. } = Contract::read(file)?;
     let Setting { source, mut requests, .. } =
-        Setting::resolve(Some(&Given { task, path: Some(file.to_owned()) }), &options, host)?;
+        Setting::resolve(Some(&TaskSource { task, path: Some(file.to_owned()) }), &options, host)?;
     options.source = Some(source);
     for step in steps {
-        let given = Given::read(&file.parent().unwrap_or(cwd).join(step.task))?;
+        let given = TaskSource::read(&file.parent().unwrap_or(cwd).join(step.task))?;
         let mut more = Setting::resolve(Some(&given), &options, host)?.requests;
         more.retain(|request| !requests.contains(request));
         requests.extend(more);
@@ -169,8 +169,9 @@ fn requests(session: &Session, file: &Path, source: Option<PathBuf>) -> Result<V
 
 impl Why {
     fn run(self, session: &Session) -> Result<()> {
-        let read =
-            |path: PathBuf| Contract::read(&path).map(|read| Given { task: read.task, path: Some(path) });
+        let read = |path: PathBuf| {
+            Contract::read(&path).map(|read| TaskSource { task: read.task, path: Some(path) })
+        };
         let given = self.task.map(read).transpose()?;
         let (cwd, source) = (session.cwd.clone(), self.source);
         let options = Options { cwd, source, policy: self.policy, ..Options::default() };

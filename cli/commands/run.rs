@@ -4,7 +4,7 @@ use clap::builder::NonEmptyStringValueParser;
 use terrarium_receipt::{RunId, Verdict};
 use terrarium_runner::{
     Cancel, Context, Result,
-    job::{Given, Job},
+    job::{Job, TaskSource},
     run::{Finished, IdempotencyKey, Observer, Order, Runner, Unobserved, failed_step, failure_output},
     store::{Store, StoredRun},
     task::Task,
@@ -160,10 +160,10 @@ impl Args {
         Ok(exit)
     }
 
-    fn given(&self) -> Result<Given> {
+    fn given(&self) -> Result<TaskSource> {
         match &self.task {
-            Some(path) => Given::read(path),
-            None => Ok(Given { task: Task::one_off(&self.command)?, path: None }),
+            Some(path) => TaskSource::read(path),
+            None => Ok(TaskSource { task: Task::one_off(&self.command)?, path: None }),
         }
     }
 }

@@ -9,7 +9,7 @@ use std::{
 use rustix::process::{Resource, Signal, getrlimit};
 use terrarium_receipt::{RunId, RunResult, Ticket, VerifiedReceipt};
 use terrarium_runner::{
-    Cancel, Context, Doorbell, Error, Result, files,
+    Cancel, CancelFifo, Context, Error, Result, files,
     run::{Order, Queued, Runner, Unobserved},
     store::{Store, StoredBatch, StoredRun},
     verify::Verifier,
@@ -34,7 +34,7 @@ pub struct Batch<'a> {
     queue: Vec<Queued<'a>>,
     /// This is cancelled by a signal, by `terrarium cancel`, or when the join is decided.
     stop: Cancel,
-    _cancel_listener: Doorbell,
+    _cancel_listener: CancelFifo,
     _alive: File,
 }
 
@@ -54,7 +54,7 @@ impl<'a> Batch<'a> {
         alive.lock().at("lock", &folder)?;
         let stop = cancel.child()?;
         let switch = stop.clone();
-        let cancel_listener = Doorbell::hang(&folder, move || switch.cancel(Signal::TERM))?;
+        let cancel_listener = CancelFifo::listen(&folder, move || switch.cancel(Signal::TERM))?;
         let tickets = orders.iter().map(|order| order.ticket.clone()).collect();
         let stored = StoredBatch { id, join: rule.to_string(), tickets };
         let queue = runner.enqueue(&stored.id, &stored.join, orders)?;

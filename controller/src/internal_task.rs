@@ -3,10 +3,13 @@
 use std::time::Duration;
 
 use serde_json::json;
-use terrarium_receipt::{Digest, Verdict, VerifiedReceipt, record::Command};
+use terrarium_receipt::{
+    Digest, Verdict, VerifiedReceipt,
+    record::{Command, TaskRecord},
+};
 use terrarium_runner::{
     Cancel, Error, Result,
-    job::{Given, Job, Options},
+    job::{Job, Options, TaskSource},
     run::{Observer, Order, Runner},
     task::Task,
     verify::Verifier,
@@ -22,12 +25,14 @@ pub(crate) struct InternalTask {
     pub(crate) proof: Option<Command>,
     /// Unless it may, any change fails its run.
     pub(crate) may_write: bool,
+    /// The tasks of the agents whose words it runs. It does not get their keys.
+    pub(crate) written_by: Vec<TaskRecord>,
 }
 
 impl InternalTask {
     /// `options` name the agent and the model. A gate that is on has its say, as over any child.
     pub(crate) fn job(self, options: &Options, runner: &Runner) -> Result<Job> {
-        let Self { title, body, max_turns, timeout, proof, may_write } = self;
+        let Self { title, body, max_turns, timeout, proof, may_write, written_by } = self;
         let scope = (!may_write).then(Vec::new);
         let mut keys = json!({ "scope": scope, "max_turns": max_turns, "proof": proof });
         keys.as_object_mut().into_iter().for_each(|keys| keys.retain(|_, value| !value.is_null()));
@@ -44,7 +49,7 @@ impl InternalTask {
             scope,
             ..Task::blank()
         };
-        crate::gate::prepare(Given { task, path: None }, options, runner)
+        crate::gate::prepare_without_keys_of(&written_by, TaskSource { task, path: None }, options, runner)
     }
 }
 

@@ -14,7 +14,7 @@ use terrarium_policies::Host;
 use terrarium_receipt::{Ending, RunId, RunResult, VerifiedReceipt};
 use terrarium_runner::{
     Cancel, Result,
-    job::{Given, Job, Options},
+    job::{Job, Options, TaskSource},
     run::{Observer, Order, Runner, Step, Unobserved},
     sandbox,
 };
@@ -109,7 +109,7 @@ fn a_loop_ends_as_an_error_and_can_be_resumed(runner: &Runner, options: &Options
 
 fn a_batch_counts_the_run_as_lost(runner: &Runner, options: &Options) {
     let cancel = Cancel::new().unwrap();
-    let given = Given::read(&options.cwd.join("task.md")).unwrap();
+    let given = TaskSource::read(&options.cwd.join("task.md")).unwrap();
     let job = Job::prepare(given, options, &runner.store, &runner.host).unwrap();
     let snapshot = runner.snapshot(&job, &cancel, &Unobserved).unwrap();
     let orders = (0..3).map(|_| Order::new(&job, &snapshot).unwrap()).collect();

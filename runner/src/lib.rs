@@ -48,22 +48,22 @@ pub mod sandbox {
     };
 }
 
-// DEPRECATE CancelFifo
+#[deprecated(note = "use `CancelFifo`")]
 pub type Doorbell = CancelFifo;
 
 /// The former names of [`run::agent_ipc`].
 pub mod door {
     use crate::run::agent_ipc;
 
-    // DEPRECATE run::agent_ipc::AgentListener
+    #[deprecated(note = "use `run::agent_ipc::AgentListener`")]
     pub type Door = agent_ipc::AgentListener;
 
-    // DEPRECATE run::agent_ipc::AgentClient
+    #[deprecated(note = "use `run::agent_ipc::AgentClient`")]
     pub type Inside = agent_ipc::AgentClient;
 
-    // DEPRECATE run::agent_ipc::TreeExchange
+    #[deprecated(note = "use `run::agent_ipc::TreeExchange`")]
     pub type Intake<'a> = agent_ipc::TreeExchange<'a>;
 
-    // DEPRECATE run::agent_ipc::Connection
+    #[deprecated(note = "use `run::agent_ipc::Connection`")]
     pub type Line = agent_ipc::Connection;
 }

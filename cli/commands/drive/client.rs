@@ -6,7 +6,7 @@ use std::{
 };
 
 use clap::Parser;
-use terrarium_runner::{Context, Error, ErrorKind, Result, door::Inside, files, task::Task};
+use terrarium_runner::{Context, Error, ErrorKind, Result, files, run::agent_ipc::AgentClient, task::Task};
 
 use super::protocol::{Ask, GateAsk, Reply, Request};
 use crate::{exit::Exit, output};
@@ -17,7 +17,7 @@ const LONGEST_INPUT: u64 = 16 << 20;
 
 /// Runs this process's command through the agent's channel, if it is under `drive` and the command is for that.
 pub(crate) fn forward() -> Option<Result<Exit>> {
-    let inside = Inside::find()?;
+    let inside = AgentClient::find()?;
     Some(match Request::try_parse() {
         Ok(Request { ask: Ask::Other(words), .. })
             if words.first().is_some_and(|name| LOCAL.contains(&&**name)) =>
@@ -34,12 +34,12 @@ pub(crate) fn forward() -> Option<Result<Exit>> {
 }
 
 /// Passes on the Stop hook.
-pub(crate) fn stop(inside: &Inside) -> Result<()> {
+pub(crate) fn stop(inside: &AgentClient) -> Result<()> {
     call(inside, &Request { ask: Ask::Hook, json: false, quiet: false }).map(drop)
 }
 
 /// Puts the content of the files that the command names in place of their paths.
-fn fill_in(inside: &Inside, ask: &mut Ask) -> Result<()> {
+fn fill_in(inside: &AgentClient, ask: &mut Ask) -> Result<()> {
     match ask {
         Ask::Gate(GateAsk::Propose { file, text }) => *text = read(file)?,
         Ask::List { workspace, .. } => *workspace = inside.workspace()?.to_string_lossy().into_owned(),
@@ -67,7 +67,7 @@ fn read(file: &Path) -> Result<String> {
     .map_err(|error| error.blame(ErrorKind::Input))
 }
 
-fn call(inside: &Inside, request: &Request) -> Result<Exit> {
+fn call(inside: &AgentClient, request: &Request) -> Result<Exit> {
     let mut line = inside.call()?;
     line.send(request)?;
     loop {

@@ -18,7 +18,7 @@ use terrarium_controller::gate::{Checked, Gate, InteractiveSession};
 use terrarium_receipt::{RunId, Verdict};
 use terrarium_runner::{
     Cancel, Context, Error, Result,
-    job::{Given, resolve_source},
+    job::{TaskSource, resolve_source},
     run::{Finished, Observer, Runner, Step},
     task::Contract,
 };
@@ -115,7 +115,7 @@ impl Args {
         let id = self.name.to_str().filter(|name| name.starts_with("loop_") && !self.name.exists());
         let task =
             id.is_none().then(|| Contract::read(&self.name)).transpose()?.map(|contract| contract.task);
-        let given = task.map(|task| Given { task, path: Some(self.name.clone()) });
+        let given = task.map(|task| TaskSource { task, path: Some(self.name.clone()) });
         let gate = Gate::open(runner, &resolve_source(given.as_ref(), &options, &session.host)?)?;
         let is_locked = gate.locked_contract()?.is_some_and(|(locked, fingerprint)| match &given {
             Some(given) => given.task.fingerprint == fingerprint && !self.job.sets_terms(),
@@ -168,11 +168,11 @@ fn work(
     let notes = Notes { quiet: session.quiet };
     let snapshot = runner.snapshot(&interactive.job, cancel, &Progress::start(session.quiet))?;
     let begun = runner.begin(interactive.order(&snapshot, &notes)?)?;
-    let (door, intake) = begun.open_door()?;
+    let (listener, intake) = begun.open_agent_channel()?;
     interactive.begun(begun.id())?;
     let server = server::Server::new(runner, interactive, &snapshot, intake, begun.id(), cancel.child()?);
     thread::scope(|scope| {
-        let serve = || server.serve(door, scope);
+        let serve = || server.serve(listener, scope);
         let serving = thread::Builder::new().spawn_scoped(scope, serve).cannot("start a thread")?;
         // The scope waits for the server, so the server is stopped even after a panic.
         let finished = panic::catch_unwind(AssertUnwindSafe(|| begun.finish(cancel, &notes)));

@@ -17,8 +17,10 @@ use terrarium_controller::gate::InteractiveSession;
 use terrarium_receipt::{RunId, Tree};
 use terrarium_runner::{
     Cancel, Context, Error, Result,
-    door::{Door, Intake, Line},
-    run::{Runner, Stream, Unobserved},
+    run::{
+        Runner, Stream, Unobserved,
+        agent_ipc::{AgentListener, Connection, TreeExchange},
+    },
     snapshot::Snapshot,
     store::StoredRun,
 };
@@ -45,13 +47,13 @@ pub(super) struct Server<'a> {
     pub(super) children: Mutex<Children>,
     /// This is cancelled when the agent has ended.
     pub(super) closed: Cancel,
-    intake: Intake<'a>,
+    intake: TreeExchange<'a>,
     agent: RunId,
 }
 
 /// One call, and how its caller wants to be answered.
 pub(super) struct Call {
-    line: Line,
+    line: Connection,
     pub(super) json: bool,
     pub(super) quiet: bool,
 }
@@ -80,7 +82,7 @@ impl<'a> Server<'a> {
         runner: &'a Runner,
         interactive: &'a InteractiveSession<'a>,
         snapshot: &'a Snapshot,
-        intake: Intake<'a>,
+        intake: TreeExchange<'a>,
         agent: RunId,
         closed: Cancel,
     ) -> Self {
@@ -88,9 +90,9 @@ impl<'a> Server<'a> {
     }
 
     /// Answers calls until the agent has ended.
-    pub(super) fn serve<'s>(&'s self, mut door: Door, scope: &'s Scope<'s, '_>) -> Result<()> {
+    pub(super) fn serve<'s>(&'s self, mut listener: AgentListener, scope: &'s Scope<'s, '_>) -> Result<()> {
         let mut calls: Vec<ScopedJoinHandle<'_, ()>> = Vec::new();
-        while let Some(line) = door.accept(&self.closed)? {
+        while let Some(line) = listener.accept(&self.closed)? {
             let answer = move || self.answer(Call { line, json: false, quiet: false }, scope);
             match thread::Builder::new().spawn_scoped(scope, answer) {
                 Ok(call) => calls.push(call),

@@ -14,7 +14,7 @@ use jiff::Timestamp;
 use rustix::process::Signal;
 use terrarium_receipt::{ChangeSet, Ending, RunId, Tree, VerifiedReceipt};
 use terrarium_runner::{
-    Cancel, Context, Doorbell, Error, Result,
+    Cancel, CancelFifo, Context, Error, Result,
     job::Job,
     rules::Rules,
     run::{Observer, Order, Unobserved},
@@ -102,7 +102,7 @@ impl<'a> Loop<'a> {
         let cancel_runs = stop.child()?;
         let folder = self.runner.store.loop_folder(&self.stored.id);
         let stop_on_request = stop.clone();
-        let _stop_listener = Doorbell::hang(&folder, move || stop_on_request.cancel(Signal::TERM))?;
+        let _stop_listener = CancelFifo::listen(&folder, move || stop_on_request.cancel(Signal::TERM))?;
 
         for run in self.pending_run_ids() {
             self.runner.await_run(run)?;

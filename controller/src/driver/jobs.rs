@@ -5,7 +5,7 @@ use std::path::Path;
 use terrarium_receipt::{Digest, record::Command};
 use terrarium_runner::{
     Error, Result,
-    job::{Given, Job, Options, default_agent},
+    job::{Job, Options, TaskSource, default_agent},
     task::{Contract, Task},
 };
 
@@ -18,7 +18,7 @@ Begin your summary with `supported` or `doubtful`, and then say why.";
 impl Locking<'_> {
     fn prepare(&self, task: Task, path: &Path, options: &Options) -> Result<Job> {
         Job::prepare(
-            Given { task, path: Some(path.to_owned()) },
+            TaskSource { task, path: Some(path.to_owned()) },
             options,
             &self.runner.store,
             &self.runner.host,
@@ -47,10 +47,13 @@ impl Locking<'_> {
 
     /// A step's task, with what it omits taken from the contract.
     pub(super) fn step_job(&self, path: &Path, contract: &Contract, main: &Job) -> Result<Job> {
-        let (mut task, from) = (Task::read(path)?, &contract.task);
+        let mut task = Task::read(path)?;
+        let from = &contract.task;
         if task.run.is_none() && task.agent.is_none() {
-            (task.run, task.agent) = (from.run.clone(), from.agent.clone());
+            task.run.clone_from(&from.run);
+            task.agent.clone_from(&from.agent);
         }
+        let names_no_child = task.run.is_none() && task.agent.is_none();
         task.proof = task.proof.or(contract.check.clone()).or(main.record.proof.clone());
         task.scope = task.scope.or(main.record.scope.clone());
         task.setup = task.setup.or(from.setup.clone());
@@ -64,7 +67,7 @@ impl Locking<'_> {
         task.policy = task.policy.or(inherited).or(from.policy.clone());
         let options = Options {
             source: Some(main.setting.source.clone()),
-            agent: self.options.agent.clone().filter(|_| task.run.is_none() && task.agent.is_none()),
+            agent: if names_no_child { self.options.agent.clone() } else { None },
             proof: None,
             scope: Vec::new(),
             protect: Vec::new(),

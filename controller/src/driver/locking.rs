@@ -3,12 +3,10 @@
 use std::{collections::BTreeSet, path::Path, time::Duration};
 
 use jiff::Timestamp;
-use terrarium_policies::add_new;
 use terrarium_receipt::{Digest, Lock, Signable, Tree, TreePath, record::TaskRecord};
 use terrarium_runner::{
-    Cancel, Context, Error, Result,
+    Cancel, Context, Error, ProofTerms, Result,
     job::{Job, Options},
-    rules::through_links,
     run::{Observer, Runner},
     store::StoredLoop,
     task::Contract,
@@ -60,14 +58,11 @@ impl Locking<'_> {
     pub(crate) fn lock_driven(
         &self,
         contract: Contract,
-        mut main: Job,
+        main: Job,
         old: Option<&Loop<'_>>,
         cancel: &Cancel,
         observer: &dyn Observer,
     ) -> Result<StoredLoop> {
-        if let Some(old) = old {
-            protect_as(&mut main.record, &old.lock.task, true);
-        }
         self.sign(contract, main, Mode::Driven(old), cancel, observer)
     }
 
@@ -121,23 +116,25 @@ impl Locking<'_> {
             contract.backlog.as_deref().map(|name| self.backlog(name, &main, snapshot.tree())).transpose()?;
 
         // No worker may edit a file that the gate, the check or any step's proof depends on.
-        let mut rules = main.record.clone();
+        let mut locked = main.terms();
+        if let Mode::Driven(Some(old)) = mode {
+            locked.protect_all_of(&ProofTerms::of(&old.lock.task));
+        }
         if let Some(check) = &contract.check {
-            main.setting.protect_command(&mut rules, check);
+            locked.protect_command(check, &main.setting.source)?;
         }
         for step in &steps {
-            protect_as(&mut rules, &step.record, false);
+            locked.protect_proof_of(&step.terms());
         }
-        rules.always_protected.extend(backlog.clone());
+        if let Some(backlog) = &backlog {
+            locked.protect_path(backlog.clone());
+        }
         if driven {
             // The hook reads no tree, so the targets of protected links are added to the rules now.
-            through_links(&mut rules, &tree, runner.store.objects())?;
+            locked.protect_through_links(&tree, runner.store.objects())?;
         }
-        let part = |job: &Job| {
-            let mut part = Part::of(job, runner);
-            protect_as(&mut part.record, &rules, true);
-            part
-        };
+        let rules = locked.recorded_in(main.record.clone());
+        let part = |job: &Job| Part::of(job, runner).protecting_all_of(&locked);
         let step_files = contract.steps.iter().map(|step| self.folder().join(&step.task));
         let policies = steps.iter().chain([&main]).flat_map(|job| job.setting.policy.files.clone());
         let read: BTreeSet<_> = step_files.chain(policies).chain([path.to_owned()]).collect();
@@ -216,14 +213,5 @@ impl Locking<'_> {
             plan.max_ticks.get_or_insert(MAX_TICKS);
         }
         plan
-    }
-}
-
-/// Makes `record` protect what `other` does. One step's own `protect` is not another's.
-pub(crate) fn protect_as(record: &mut TaskRecord, other: &TaskRecord, with_protect: bool) {
-    add_new(&mut record.always_protected, other.always_protected.iter().cloned());
-    add_new(&mut record.steering, other.steering.iter().cloned());
-    if with_protect {
-        add_new(&mut record.protect, other.protect.iter().cloned());
     }
 }

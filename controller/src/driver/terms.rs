@@ -3,18 +3,16 @@
 use std::{
     ffi::OsString,
     path::{Path, PathBuf},
-    time::Duration,
 };
 
 use serde::{Deserialize, Serialize};
 use terrarium_receipt::{Digest, record::TaskRecord};
 use terrarium_runner::{
-    Context, Result,
+    Context, ProofTerms, Result,
     files::{self, Durability},
-    job::{Given, Job, Options},
+    job::{Job, JobBuilder, Options, SettledTask},
     run::Runner,
     sandbox::TierChoice,
-    task::Task,
 };
 
 use crate::machine::{Plan, Purpose, Unit};
@@ -75,93 +73,97 @@ impl Part {
             policy: job.setting.policy.to_toml(&runner.host),
         }
     }
+
+    /// This task, also protecting all that the `locked` terms do.
+    pub(crate) fn protecting_all_of(self, locked: &ProofTerms) -> Self {
+        let mut terms = ProofTerms::of(&self.record);
+        terms.protect_all_of(locked);
+        Self { record: terms.recorded_in(self.record), ..self }
+    }
 }
 
 impl Terms {
     /// The job for runs with this purpose. `folder` is the loop's own.
     pub(crate) fn job(&self, purpose: Purpose, runner: &Runner, folder: &Path) -> Result<Job> {
-        let unit = match purpose {
-            Purpose::Work(unit) | Purpose::Reprove(unit) | Purpose::Recheck(unit) => Some(unit),
-            Purpose::Gate | Purpose::Watch | Purpose::Screen => None,
-        };
-        let part = match unit {
-            Some(Unit::Step(place)) => self.steps.get(place),
-            _ => self.screen.as_ref().filter(|_| purpose == Purpose::Screen),
-        };
-        let mut record = part.unwrap_or(&self.contract).record.clone();
-        if part.is_none() {
-            // For a contract, this is said of the gate at lock time, and not of every step.
-            record.must_fail_first = false;
-            record.proof = unit.and(self.plan.check.clone()).or(record.proof);
+        let own_part = self.own_part(purpose);
+        let part = own_part.unwrap_or(&self.contract);
+        let mut record = self.proof_terms(purpose, own_part).recorded_in(part.record.clone());
+        if !has_child(purpose) {
+            record.run = None;
+            record.agent = None;
         }
-        if !matches!(purpose, Purpose::Work(_) | Purpose::Screen) {
-            (record.run, record.agent, record.must_fail_first) = (None, None, false);
-        }
-        if purpose == Purpose::Watch && !self.plan.driven {
-            // No worker made what differs from the first snapshot.
-            record.scope = None;
-        }
-        if let (Some(Unit::Planning), Some(backlog)) = (unit, &self.plan.backlog) {
-            record.proof = None;
-            record.always_protected.retain(|path| path != backlog);
-            record.scope.iter_mut().for_each(|scope| scope.push(backlog.to_string()));
-        }
-        let remote = self.remote.clone().filter(|_| matches!(purpose, Purpose::Work(_)));
-        remote.iter().try_for_each(|url| runner.connect(&url.parse()?, None).map(drop))?;
-        self.prepare((part.unwrap_or(&self.contract), record), remote, runner, folder)
-    }
+        let task = SettledTask::new("the locked contract", record)
+            .with_text(&part.text, Digest::of(&part.text), &part.body)
+            .carrying(part.carry.clone())
+            .settled_here();
 
-    fn prepare(
-        &self,
-        (part, record): (&Part, TaskRecord),
-        remote: Option<String>,
-        runner: &Runner,
-        folder: &Path,
-    ) -> Result<Job> {
-        let policy = part.policy_file(folder)?;
-        let users_agent =
-            record.agent.as_ref().filter(|_| record.from_flags.iter().any(|key| key == "agent"));
-        let task = Task {
-            text: part.text.clone(),
-            fingerprint: Digest::of(&part.text),
-            title: record.title.clone(),
-            body: part.body.clone(),
-            run: record.run.clone(),
-            agent: record.agent.clone().filter(|_| users_agent.is_none()),
-            model: record.model.clone(),
-            max_turns: record.max_turns,
-            proof: record.proof.clone(),
-            setup: record.setup.clone(),
-            carry: Some(part.carry.clone()),
-            outputs: record.outputs.clone(),
-            timeout: Some(Duration::from_millis(record.timeout_ms)),
-            ..Task::blank()
-        };
+        // Only workers run on other hosts.
+        let remote = if matches!(purpose, Purpose::Work(_)) { self.remote.clone() } else { None };
+        if let Some(url) = &remote {
+            runner.connect(&url.parse()?, None)?;
+        }
         let options = Options {
             cwd: self.source.clone().into(),
             source: Some(self.source.clone().into()),
-            agent: users_agent.map(command_line),
-            policy: Some(policy.to_string_lossy().into_owned()),
+            policy: Some(part.policy_file(folder)?.to_string_lossy().into_owned()),
             challenge: self.challenge.clone(),
             tier: self.tier,
             out: self.out.clone().map(Into::into),
-            without_child: record.run.is_none() && record.agent.is_none(),
             remote,
             ..Options::default()
         };
-        let given = Given { task, path: Some("the locked contract".into()) };
-        let mut job = Job::prepare(given, &options, &runner.store, &runner.host)?;
-        job.record = record;
-        self.steps.iter().chain([&self.contract]).for_each(|part| job.withhold_key_of(&part.record));
-        runner.withhold_drivers_key(&mut job);
-        job.setting.policy.name.clone_from(&part.policy_name);
-        Ok(job)
+        // Any run of the loop may execute code that one of its agents wrote.
+        let workers = self.steps.iter().chain([&self.contract]).map(|part| &part.record);
+        JobBuilder::of_settled(task, &options)
+            .with_policy_name(&part.policy_name)
+            .withholding_keys_of(workers.chain(runner.driving_agent()))
+            .prepare(&runner.store, &runner.host)
+    }
+
+    /// The step's or the screen's task, for a run that is not of the contract's own.
+    fn own_part(&self, purpose: Purpose) -> Option<&Part> {
+        match (purpose, unit_of(purpose)) {
+            (Purpose::Screen, _) => self.screen.as_ref(),
+            (_, Some(Unit::Step(index))) => self.steps.get(index),
+            _ => None,
+        }
+    }
+
+    /// What a run with this purpose is held to. These are all the ways in which that differs from the lock.
+    fn proof_terms(&self, purpose: Purpose, own_part: Option<&Part>) -> ProofTerms {
+        let unit = unit_of(purpose);
+        let mut terms = ProofTerms::of(&own_part.unwrap_or(&self.contract).record);
+        // A contract's `must_fail_first` is met once for the whole loop, and a step's before its worker.
+        if own_part.is_none() || !has_child(purpose) {
+            terms.drop_baseline();
+        }
+        // Work on the contract's own goal or on a backlog item is proved by `check`, where there is one.
+        if own_part.is_none()
+            && unit.is_some()
+            && let Some(check) = &self.plan.check
+        {
+            terms.replace_proof(check.clone());
+        }
+        // In a plain watch, it is the user and no worker who made the changes.
+        if purpose == Purpose::Watch && !self.plan.driven {
+            terms.drop_scope();
+        }
+        // A planner writes the backlog, which no proof can judge.
+        if let (Some(Unit::Planning), Some(backlog)) = (unit, &self.plan.backlog) {
+            terms.drop_proof();
+            terms.free_path(backlog);
+        }
+        terms
     }
 }
 
-/// An agent as `--agent` would name it. A bare word would be taken for a preset, so an argv's is quoted.
-fn command_line(agent: &terrarium_receipt::record::Command) -> String {
-    let line = agent.to_string();
-    let is_argv = matches!(agent, terrarium_receipt::record::Command::Argv(_));
-    if is_argv && !line.contains([' ', '\'']) { format!("'{line}'") } else { line }
+fn unit_of(purpose: Purpose) -> Option<Unit> {
+    match purpose {
+        Purpose::Work(unit) | Purpose::Reprove(unit) | Purpose::Recheck(unit) => Some(unit),
+        Purpose::Gate | Purpose::Watch | Purpose::Screen => None,
+    }
+}
+
+fn has_child(purpose: Purpose) -> bool {
+    matches!(purpose, Purpose::Work(_) | Purpose::Screen)
 }

@@ -1,24 +1,34 @@
 //! The children of a driving agent: what they inherit, and how their work is taken.
 
-use terrarium_receipt::{RunId, VerifiedReceipt};
+use terrarium_receipt::{RunId, VerifiedReceipt, record::TaskRecord};
 use terrarium_runner::{
-    Error, Result,
-    job::{Given, Job, Options, resolve_source},
+    Error, ProofTerms, Result,
+    job::{Job, JobBuilder, Options, TaskSource, resolve_source},
     rules::Rules,
     run::Runner,
     verify::Verifier,
 };
 
 use super::{Gate, Guard, Operation, State, narrowing};
-use crate::driver::protect_as;
 
 /// The job of any task that the user or an agent starts: narrowed if a gate is on for its source
 /// or for the current folder, and otherwise as it is.
-pub fn prepare(given: Given, options: &Options, runner: &Runner) -> Result<Job> {
-    let source = resolve_source(Some(&given), options, &runner.host)?;
-    match Guard::around(&runner.store, &runner.host, &[&options.cwd, &source])? {
-        Some(guard) => Gate { runner, project: guard.project }.narrow(given, options),
-        None => Job::prepare(given, options, &runner.store, &runner.host),
+pub fn prepare(given: TaskSource, options: &Options, runner: &Runner) -> Result<Job> {
+    prepare_without_keys_of(&[], given, options, runner)
+}
+
+/// As [`prepare`], for a job that may run the code of these `agents`, and so must not get their keys.
+pub(crate) fn prepare_without_keys_of(
+    agents: &[TaskRecord],
+    given: TaskSource,
+    options: &Options,
+    runner: &Runner,
+) -> Result<Job> {
+    let Runner { store, host, .. } = runner;
+    let source = resolve_source(Some(&given), options, host)?;
+    match Guard::around(store, host, &[&options.cwd, &source])? {
+        Some(guard) => Gate { runner, project: guard.project }.narrow(agents, given, options),
+        None => JobBuilder::of_task(given, options).withholding_keys_of(agents).prepare(store, host),
     }
 }
 
@@ -30,31 +40,35 @@ pub(super) fn mark(loop_id: &str) -> String {
 impl Gate<'_> {
     /// The job of a child. It inherits the locked scope, protected paths and policy, and a task or a
     /// flag that would widen them is bad input. With the gate off, it is the ordinary job.
-    pub(crate) fn narrow(&self, given: Given, options: &Options) -> Result<Job> {
+    ///
+    /// The job does not get the keys of `agents`.
+    pub(crate) fn narrow(&self, agents: &[TaskRecord], given: TaskSource, options: &Options) -> Result<Job> {
         let Runner { store, host, .. } = self.runner;
         let guard = self.guard()?;
         let locked = guard.as_ref().map(Guard::verified_lock).transpose()?.flatten();
         guard.as_ref().map_or(State::Off, |guard| guard.state).allows(Operation::Spawn)?;
-        let Some(locked) = locked else { return Job::prepare(given, options, store, host) };
-        let (rules, mut options) = (&locked.lock.task, self.at_home(&given, options)?);
-        let (file, policy) = narrowing::policy(self.runner, &locked.lock, &locked.terms)?;
-        let inherits = given.task.policy.is_none() && options.policy.is_none();
-        if inherits {
-            options.policy = Some(file);
+        let Some(locked) = locked else {
+            return JobBuilder::of_task(given, options).withholding_keys_of(agents).prepare(store, host);
+        };
+        let lock = &locked.lock;
+        let (policy_file, policy) = narrowing::policy(self.runner, lock, &locked.terms)?;
+        let mut options = self.at_home(&given, options)?;
+        let inherits_policy = given.task.policy.is_none() && options.policy.is_none();
+        if inherits_policy {
+            options.policy = Some(policy_file);
         }
         options.tier = narrowing::tier(locked.terms.tier, options.tier)?;
-        let mut job = Job::prepare(given, &options, store, host)?;
-        if inherits {
-            job.setting.policy.name.clone_from(&locked.lock.policy.name);
+
+        let mut builder = JobBuilder::of_task(given, &options)
+            .under_lock(ProofTerms::of(&lock.task), mark(&lock.loop_id))
+            .requiring(&policy.require)
+            .withholding_keys_of(agents);
+        if inherits_policy {
+            builder = builder.with_policy_name(&lock.policy.name);
         }
-        job.record.scope = job.record.scope.take().or(rules.scope.clone());
-        narrowing::scope(rules, &job.record)?;
+        let job = builder.prepare(store, host)?;
+        narrowing::scope(&lock.task, &job.record)?;
         narrowing::grants(self.runner, &policy, &job)?;
-        let required = &mut job.setting.policy.require;
-        required
-            .extend(policy.require.iter().filter(|one| !required.contains(one)).copied().collect::<Vec<_>>());
-        protect_as(&mut job.record, rules, true);
-        job.record.from_flags.push(mark(&locked.lock.loop_id));
         Ok(job)
     }
 
@@ -65,7 +79,8 @@ impl Gate<'_> {
         run: RunId,
         write: impl FnOnce(&VerifiedReceipt) -> Result<()>,
     ) -> Result<VerifiedReceipt> {
-        let (store, (_turn, this)) = (&self.runner.store, self.begin_locked(Operation::Accept)?);
+        let store = &self.runner.store;
+        let (_turn, this) = self.begin_locked(Operation::Accept)?;
         let stored = store.run(run)?.ok_or_else(|| Error::untrusted(format!("{run} has no ticket here")))?;
         if stored.verdict.is_none() {
             return Err(Error::input(format!("{run} is still running")).hint("wait for it to end"));

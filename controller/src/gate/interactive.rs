@@ -7,7 +7,7 @@ use terrarium_receipt::{Digest, RunId, Tree, VerifiedReceipt};
 use terrarium_runner::{
     Context, Error, Result,
     files::{self, Durability},
-    job::{Given, Job, Options},
+    job::{Job, Options, TaskSource},
     run::{Observer, Order},
     snapshot::Snapshot,
     store::StoredRun,
@@ -154,12 +154,11 @@ impl InteractiveSession<'_> {
         if task.run.is_none() && task.agent.is_none() {
             task.agent = agent.map(terrarium_receipt::record::Command::Shell);
         }
-        let given = Given { task, path: Some("the task".into()) };
+        let given = TaskSource { task, path: Some("the task".into()) };
         let cwd = self.gate.runner.store.loop_folder(&self.loop_id);
         let options =
             Options { cwd, model, proof, timeout, scope, protect, policy, challenge, ..Options::default() };
-        let mut job = self.gate()?.narrow(given, &options)?;
-        job.withhold_key_of(&self.job.record);
+        let job = self.gate()?.narrow(std::slice::from_ref(&self.job.record), given, &options)?;
         job.record.from_flags.contains(&mark(&self.loop_id)).then_some(job).ok_or_else(gone)
     }
 }

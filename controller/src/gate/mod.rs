@@ -16,6 +16,7 @@ use std::{
 };
 
 pub use children::prepare;
+pub(crate) use children::prepare_without_keys_of;
 pub use guard::Guard;
 pub use interactive::InteractiveSession;
 pub use status::{Checked, Offer, Status, Stop};
@@ -24,7 +25,7 @@ use terrarium_receipt::{MAX_RECEIPT_BYTES, Tree, is_receipt};
 use terrarium_runner::{
     Cancel, Context, Error, ErrorKind, Result,
     files::{self, Durability},
-    job::{Given, Job, Options, resolve_source},
+    job::{Job, Options, TaskSource, resolve_source},
     run::{Observer, Runner},
     task::Contract,
 };
@@ -214,7 +215,7 @@ impl<'a> Gate<'a> {
             return Err(Error::input("the contract has no gate that can be run")
                 .hint("add `proof: COMMAND` to its front matter, or a fenced block under `## Stop gate`"));
         }
-        let given = Given { task: task.clone(), path: Some(path.to_owned()) };
+        let given = TaskSource { task: task.clone(), path: Some(path.to_owned()) };
         let out = self.receipt_place(old);
         let options = Options { out, without_child: true, ..self.at_home(&given, options)? };
         let job = Job::prepare(given, &options, &self.runner.store, &self.runner.host)?;
@@ -222,7 +223,7 @@ impl<'a> Gate<'a> {
     }
 
     /// `options` with the project as the source. Another that they or the task name is refused.
-    fn at_home(&self, given: &Given, options: &Options) -> Result<Options> {
+    fn at_home(&self, given: &TaskSource, options: &Options) -> Result<Options> {
         if given.task.source.is_some() || options.source.is_some() {
             let source = resolve_source(Some(given), options, &self.runner.host)?;
             if source != self.project {

@@ -84,12 +84,12 @@ impl Sources {
             title: "Check a source".to_owned(),
             proof: Some(Command::Shell(command.to_owned())),
             timeout: Some(setting.time_left().min(LONGEST_COMMAND)),
+            written_by: setting.agents.to_vec(),
             ..InternalTask::default()
         };
         let options =
             Options { without_child: true, offline: true, read_only: true, ..setting.options.clone() };
-        let mut job = task.job(&options, setting.runner)?;
-        setting.agents.iter().for_each(|agent| job.withhold_key_of(agent));
+        let job = task.job(&options, setting.runner)?;
         let receipt = setting.run(&job)?;
         let result = receipt.result();
         self.runs.push(result.run_id);

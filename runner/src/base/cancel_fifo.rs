@@ -66,17 +66,17 @@ impl CancelFifo {
         open_for_writing(folder).is_some()
     }
 
-    // DEPRECATE listen
+    #[deprecated(note = "use `listen`")]
     pub fn hang(folder: &Path, answer: impl FnOnce() + Send + 'static) -> Result<Self> {
         Self::listen(folder, answer)
     }
 
-    // DEPRECATE send
+    #[deprecated(note = "use `send`")]
     pub fn ring(folder: &Path) -> bool {
         Self::send(folder)
     }
 
-    // DEPRECATE has_listener
+    #[deprecated(note = "use `has_listener`")]
     pub fn is_answered(folder: &Path) -> bool {
         Self::has_listener(folder)
     }

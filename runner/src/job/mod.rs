@@ -99,10 +99,10 @@ impl TaskSource {
     }
 }
 
-// DEPRECATE TaskSource
+#[deprecated(note = "use `TaskSource`")]
 pub type Given = TaskSource;
 
-// DEPRECATE FsAccess
+#[deprecated(note = "use `FsAccess`")]
 pub type Reach = FsAccess;
 
 /// A task that is ready to run. It was checked as a whole, so it is not to be edited.
@@ -158,17 +158,17 @@ impl Job {
         &self.fs_access[stage as usize]
     }
 
-    // DEPRECATE fs_access
+    #[deprecated(note = "use `fs_access`")]
     pub fn reach(&self, stage: Stage) -> &FsAccess {
         self.fs_access(stage)
     }
 
-    // DEPRECATE exec_diagnosis
+    #[deprecated(note = "use `exec_diagnosis`")]
     pub fn obstacle(&self, stage: Stage, root: &Path) -> Option<Error> {
         self.exec_diagnosis(stage, root)
     }
 
-    // DEPRECATE JobBuilder::withholding_keys_of
+    #[deprecated(note = "use `JobBuilder::withholding_keys_of`")]
     pub fn withhold_key_of(&mut self, worker: &TaskRecord) {
         self.withhold_key(worker);
     }

@@ -53,7 +53,7 @@ impl Setting {
     }
 
     /// As [`ProofTerms::protect_command`]. It cannot refuse, so where that fails it protects every path.
-    // DEPRECATE ProofTerms::protect_command
+    #[deprecated(note = "use `ProofTerms::protect_command`")]
     pub fn protect_command(&self, record: &mut TaskRecord, command: &Command) {
         let mut terms = ProofTerms::of(record);
         if terms.protect_command(command, &self.source).is_err() {

@@ -26,7 +26,7 @@ impl Runner {
         self.driving_agent.get()
     }
 
-    // DEPRECATE JobBuilder::withholding_keys_of
+    #[deprecated(note = "use `JobBuilder::withholding_keys_of`")]
     pub fn withhold_drivers_key(&self, job: &mut Job) {
         if let Some(agent) = self.driving_agent() {
             job.withhold_key(agent);
@@ -35,7 +35,7 @@ impl Runner {
 }
 
 impl<'a> Begun<'a> {
-    // DEPRECATE open_agent_channel
+    #[deprecated(note = "use `open_agent_channel`")]
     pub fn open_door(&self) -> Result<(AgentListener, TreeExchange<'a>)> {
         self.open_agent_channel()
     }

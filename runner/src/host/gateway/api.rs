@@ -1,4 +1,4 @@
-//! The door to the agent's API: the run's token goes in, and the real key goes out.
+//! The endpoint for the agent's API: the run's token goes in, and the real key goes out.
 
 use std::{
     fmt, io,

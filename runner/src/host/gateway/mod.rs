@@ -1,6 +1,6 @@
-//! A sandbox's one way out: an HTTP proxy for the allowed hosts, and a door to the agent's API.
+//! A sandbox's one way out: an HTTP proxy for the allowed hosts, and an endpoint for the agent's API.
 //!
-//! Both are served on one loopback port. The child asks the door with a token that is good for this
+//! Both are served on one loopback port. The child calls that endpoint with a token that is good for this
 //! run only; the real key is added here, outside the sandbox.
 
 mod addresses;

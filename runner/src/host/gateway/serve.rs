@@ -35,15 +35,15 @@ const OF_ONE_HOP: [&str; 8] = [
 
 pub(super) type Answer = Response<BoxBody<Bytes, hyper::Error>>;
 /// Held for as long as a connection, or the tunnel that it became, is open.
-type Seat = Arc<tokio::sync::OwnedSemaphorePermit>;
+type Permit = Arc<tokio::sync::OwnedSemaphorePermit>;
 
 pub(super) async fn accept(listener: TcpListener, shared: Arc<Shared>) {
-    let seats = Arc::new(Semaphore::new(MOST_CONNECTIONS));
-    while let Ok(seat) = seats.clone().acquire_owned().await {
+    let permits = Arc::new(Semaphore::new(MOST_CONNECTIONS));
+    while let Ok(permit) = permits.clone().acquire_owned().await {
         match listener.accept().await {
             Ok((stream, _)) => {
                 let _ = stream.set_nodelay(true);
-                tokio::spawn(serve(Box::new(stream), shared.clone(), Arc::new(seat), false));
+                tokio::spawn(serve(Box::new(stream), shared.clone(), Arc::new(permit), false));
             }
             Err(_) => tokio::time::sleep(Duration::from_millis(50)).await,
         }
@@ -53,11 +53,11 @@ pub(super) async fn accept(listener: TcpListener, shared: Arc<Shared>) {
 fn serve(
     connection: Connection,
     shared: Arc<Shared>,
-    seat: Seat,
+    permit: Permit,
     is_inside: bool,
 ) -> Pin<Box<dyn Future<Output = ()> + Send>> {
     let service = service_fn(move |request| {
-        let answer = answer(request, shared.clone(), seat.clone(), is_inside);
+        let answer = answer(request, shared.clone(), permit.clone(), is_inside);
         async { Ok::<_, Infallible>(answer.await) }
     });
     Box::pin(async {
@@ -67,7 +67,7 @@ fn serve(
 }
 
 /// `is_inside` says that the request came through a tunnel to this very port.
-async fn answer(request: Request<Incoming>, shared: Arc<Shared>, seat: Seat, is_inside: bool) -> Answer {
+async fn answer(request: Request<Incoming>, shared: Arc<Shared>, permit: Permit, is_inside: bool) -> Answer {
     let is_tunnel = request.method() == Method::CONNECT;
     // Each tunnel in a tunnel deepens the stack of every read.
     if is_tunnel && is_inside {
@@ -80,11 +80,11 @@ async fn answer(request: Request<Incoming>, shared: Arc<Shared>, seat: Seat, is_
     if !is_unambiguous(request.uri()) {
         return plain(StatusCode::BAD_REQUEST, "the request's port is not a number up to 65535");
     }
-    // An agent may ask for the API's door through the proxy, which is the same port.
+    // An agent may ask for the API's endpoint through the proxy, which is the same port.
     let is_elsewhere = |target: &Target| (target.host.as_str(), target.port) != ("127.0.0.1", shared.port);
     let Some(target) = Target::of(request.uri()).filter(is_elsewhere) else {
         return match &shared.allowed.api {
-            Some(_) if is_tunnel => tunnel(request, move |inside| serve(inside, shared, seat, true)),
+            Some(_) if is_tunnel => tunnel(request, move |inside| serve(inside, shared, permit, true)),
             Some(api) => api.answer(request, &shared).await,
             None => plain(StatusCode::BAD_REQUEST, "this is a proxy, and the request names no host"),
         };
@@ -105,7 +105,7 @@ async fn answer(request: Request<Incoming>, shared: Arc<Shared>, seat: Seat, is_
     let passed_on = match opened.inspect(|_| shared.record(true, &target.host, target.port)) {
         Ok(Line { mut connection, .. }) if is_tunnel => Ok(tunnel(request, move |mut inside| async move {
             let _ = tokio::io::copy_bidirectional(&mut inside, &mut connection).await;
-            drop(seat);
+            drop(permit);
         })),
         Ok(line) => forward(request, line).await.map(|response| response.map(BodyExt::boxed)),
         Err(error) => Err(error),

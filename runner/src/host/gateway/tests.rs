@@ -154,7 +154,7 @@ fn the_token_becomes_the_key_on_the_way_out_and_the_key_never_comes_back() {
 
     let port = gateway.port();
     assert!(!gateway.stop().key_was_rejected);
-    assert!(TcpListener::bind(("127.0.0.1", port)).is_ok(), "the door is still open");
+    assert!(TcpListener::bind(("127.0.0.1", port)).is_ok(), "the port is still open");
 }
 
 #[test]

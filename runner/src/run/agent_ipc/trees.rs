@@ -1,4 +1,4 @@
-//! Trees through the door. The controller never touches the live workspace, where processes race it:
+//! Passing trees through the channel. The controller never touches the live workspace, where processes race it:
 //! the sandbox reads and writes its own files, and the controller believes nothing but their bytes.
 
 use std::{
@@ -160,7 +160,7 @@ pub struct AgentClient {
 }
 
 impl AgentClient {
-    /// The door, if this process is under `drive`.
+    /// The agent's end of the channel, if this process is under `drive`.
     pub fn find() -> Option<Self> {
         let folder = std::env::var_os(super::VARIABLE).filter(|folder| !folder.is_empty())?;
         Some(Self { folder: folder.into() })
