@@ -27,6 +27,7 @@ mod mcp;
 mod mistakes;
 mod receipts;
 mod refine;
+mod released;
 mod report;
 mod run;
 mod schemas;
