@@ -5,7 +5,11 @@
 mod action;
 mod agents;
 mod c;
+// `debian_kernel` runs these in its guest.
+#[path = "../confinement/mod.rs"]
+mod confinement;
 mod contracts;
+mod debian_kernel;
 mod git;
 mod go;
 mod mcp;
