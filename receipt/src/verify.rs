@@ -61,20 +61,29 @@ impl Check {
 impl Refusal {
     /// The refusal as a list of checks, like that of [`Correlation::checks`].
     pub fn checks(&self) -> Vec<Check> {
-        let (name, signed) = match self {
-            Self::Unreadable(_) => ("format", false),
-            Self::Signature(_) => ("signature", false),
-            Self::Untrusted(_) => ("trust", false),
-            Self::Type(_) => ("type", true),
-            Self::Header(_) => ("header", true),
-            Self::Chain(_) => ("chain", true),
+        let failed = self.failed_check();
+        match self {
+            Self::Signature(_) => vec![failed],
+            Self::Unreadable(_) | Self::Untrusted(_) => {
+                vec![Check::skipped("signature", "it could not be reached"), failed]
+            }
+            // These are found only after the signature has been verified.
+            Self::Type(_) | Self::Header(_) | Self::Chain(_) => {
+                vec![Check::made("signature", Ok("made by a trusted key".to_owned())), failed]
+            }
+        }
+    }
+
+    fn failed_check(&self) -> Check {
+        let name = match self {
+            Self::Unreadable(_) => "format",
+            Self::Signature(_) => "signature",
+            Self::Untrusted(_) => "trust",
+            Self::Type(_) => "type",
+            Self::Header(_) => "header",
+            Self::Chain(_) => "chain",
         };
-        let signature = match signed {
-            true => Check::made("signature", Ok("made by a trusted key".to_owned())),
-            false => Check::skipped("signature", "it could not be reached"),
-        };
-        let failed = Check::made(name, Err(self.to_string()));
-        if name == signature.name { vec![failed] } else { vec![signature, failed] }
+        Check::made(name, Err(self.to_string()))
     }
 }
 
@@ -271,6 +280,15 @@ impl Correlation {
 pub struct VerifiedReceipt(Authentic);
 
 impl VerifiedReceipt {
+    /// Opens the receipt in `bytes`, which a `trusted` key must have signed as the answer to `ticket`.
+    ///
+    /// This is [`Authentic::open`] followed by [`Authentic::correlate`], for a caller who expects
+    /// nothing else. The error is the first check that failed.
+    pub fn open_against(bytes: &[u8], trusted: &[PublicKey], ticket: &Ticket) -> Result<Self, Check> {
+        let authentic = Authentic::open(bytes, trusted).map_err(|refusal| refusal.failed_check())?;
+        authentic.correlate(&Expect::ticket(ticket.clone())).verified()
+    }
+
     /// What was signed.
     pub fn result(&self) -> &RunResult {
         &self.0.result

@@ -80,3 +80,26 @@ fn a_failed_check_of_the_callers_own_counts() {
     correlation.add(Check::made("tree", Err("src/a differs".to_owned())));
     assert_eq!(correlation.verified().unwrap_err().name, "tree");
 }
+
+#[test]
+fn a_receipt_opens_against_its_own_ticket_and_a_trusted_key_only() {
+    let key = SigningKey::generate().unwrap();
+    let bytes = sign(&passed(), &key).unwrap().into_bytes();
+    let failed_check = |bytes: &[u8], key: &SigningKey, ticket| {
+        let opened = terrarium_receipt::VerifiedReceipt::open_against(bytes, &[key.public()], &ticket);
+        opened.err().map(|check| check.name)
+    };
+    assert_eq!(failed_check(&bytes, &key, passed().ticket()), None);
+    assert_eq!(failed_check(b"{}", &key, passed().ticket()), Some("format"));
+    assert_eq!(failed_check(&bytes, &SigningKey::generate().unwrap(), passed().ticket()), Some("trust"));
+    let faults: [Fault; 3] = [
+        |result| result.run_id = RunId::mint(),
+        |result| result.task_fingerprint = Digest::of("another task"),
+        |result| result.nonce = Nonce::mint().unwrap(),
+    ];
+    for fault in faults {
+        let mut other = passed();
+        fault(&mut other);
+        assert_eq!(failed_check(&bytes, &key, other.ticket()), Some("ticket"));
+    }
+}

@@ -9,7 +9,7 @@ use std::{
 };
 
 use terrarium_policies::Host;
-use terrarium_receipt::{Authentic, Expect, Reason, RunId, RunResult};
+use terrarium_receipt::{Reason, RunId, RunResult, VerifiedReceipt};
 
 use super::{Runner, facts::Facts, progress_file};
 use crate::{
@@ -74,9 +74,8 @@ impl Runner {
         let scratch = store.scratch(id, &run.source);
         if let Ok(receipt) = fs::read(store.receipt_path(id)) {
             // The runner died between writing the receipt and saying so. A run has one receipt only.
-            let signed = Authentic::open(&receipt, &store.trusted_keys(&self.host)?).ok();
-            let verified =
-                signed.and_then(|s| s.correlate(&Expect::ticket(run.ticket.clone())).verified().ok());
+            let trusted = store.trusted_keys(&self.host)?;
+            let verified = VerifiedReceipt::open_against(&receipt, &trusted, &run.ticket);
             store.end_run(verified.as_ref().map_or(&draft, |verified| verified.result()))?;
         } else if store.run(id)?.is_some_and(|run| run.queued) && !progress_file::exists(store, id) {
             self.seal(draft, &Facts::cancelled())?;

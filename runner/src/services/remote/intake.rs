@@ -2,9 +2,7 @@
 
 use std::{collections::HashSet, path::PathBuf};
 
-use terrarium_receipt::{
-    Authentic, Digest, Expect, PublicKey, RunId, RunResult, Ticket, Verdict, VerifiedReceipt, record::Phase,
-};
+use terrarium_receipt::{Digest, RunId, RunResult, Verdict, VerifiedReceipt, record::Phase};
 
 use super::{
     Remote,
@@ -23,11 +21,6 @@ use crate::{
 
 /// Room for the line that marks a cut in a log.
 const CUT_MARK: u64 = 100;
-
-pub(super) fn open(bytes: &[u8], ticket: &Ticket, trusted: &[PublicKey]) -> Result<VerifiedReceipt, String> {
-    let authentic = Authentic::open(bytes, trusted).map_err(|refusal| refusal.to_string())?;
-    authentic.correlate(&Expect::ticket(ticket.clone())).verified().map_err(|check| check.detail)
-}
 
 /// The new content in a run's change set.
 pub(super) fn written(result: &RunResult) -> HashSet<Digest> {
@@ -116,7 +109,7 @@ impl Remote {
             let (id, shelf) = (run.ticket.run_id, Shelf::of_run(link, run.ticket.run_id, &go_on));
             let bytes = shelf.unpack(&answer.payload).unwrap_or_default();
             let is_late = std::fs::read(store.receipt_path(id)).is_ok_and(|accepted| accepted != bytes);
-            if let Some(late) = is_late.then(|| open(&bytes, &run.ticket, &trusted).ok()).flatten() {
+            if is_late && let Ok(late) = VerifiedReceipt::open_against(&bytes, &trusted, &run.ticket) {
                 let _objects = store.hold_objects()?;
                 match shelf.download(written(late.result()), store.objects()) {
                     // The answer stays on the server for the next command.

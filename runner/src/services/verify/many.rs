@@ -53,7 +53,7 @@ impl Verifier<'_> {
         // Proofs would compete for the machine, and of two copies the first must be the one consumed.
         let at_once = paths.len() > BATCH && self.rerun.is_none() && !self.consume;
         let batch =
-            |paths: &[PathBuf]| self.judge_all(paths.iter().map(|path| self.open_file(path)).collect());
+            |paths: &[PathBuf]| self.judge_all(paths.iter().map(|path| self.open_file(path)).collect(), None);
         let batches = parallel::spread(at_once, || parallel::map(paths.chunks(BATCH).collect(), batch))?;
         Ok(batches.into_iter().flatten().collect())
     }

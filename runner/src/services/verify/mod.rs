@@ -105,13 +105,21 @@ impl<'a> Verifier<'a> {
         verifier.file(&path)?.or_error(&path)
     }
 
+    /// Reads the store's receipt of the run that `ticket` names, and verifies that it answers `ticket`.
+    /// All of this verifier's other checks are made too.
+    pub fn stored_against(&self, ticket: &Ticket) -> Result<VerifiedReceipt> {
+        let no_store = || Error::host(format!("there is no store to read {} from", ticket.run_id));
+        let path = self.store.ok_or_else(no_store)?.receipt_path(ticket.run_id);
+        self.judge_one(self.open_file(&path), Some(ticket))?.or_error(&path)
+    }
+
     /// Verifies the receipt at `path`. An error is the host's failure, never the receipt's.
     pub fn file(&self, path: &Path) -> Result<Verification> {
-        self.judge_one(self.open_file(path))
+        self.judge_one(self.open_file(path), None)
     }
 
     pub fn bytes(&self, bytes: &[u8]) -> Result<Verification> {
-        self.judge_one(self.open(bytes))
+        self.judge_one(self.open(bytes), None)
     }
 
     fn open_file(&self, path: &Path) -> Result<Authentic, Refusal> {
@@ -123,24 +131,33 @@ impl<'a> Verifier<'a> {
         Authentic::open(bytes, &self.keys).map_err(|refusal| mistaken_for_a_receipt(bytes).unwrap_or(refusal))
     }
 
-    fn judge_one(&self, opened: Result<Authentic, Refusal>) -> Result<Verification> {
-        self.judge_all(vec![opened])?.pop().ok_or_else(|| Error::host("the receipt was not judged"))
+    fn judge_one(&self, opened: Result<Authentic, Refusal>, asked: Option<&Ticket>) -> Result<Verification> {
+        self.judge_all(vec![opened], asked)?.pop().ok_or_else(|| Error::host("the receipt was not judged"))
     }
 
-    fn judge_all(&self, opened: Vec<Result<Authentic, Refusal>>) -> Result<Vec<Verification>> {
+    fn judge_all(
+        &self,
+        opened: Vec<Result<Authentic, Refusal>>,
+        asked: Option<&Ticket>,
+    ) -> Result<Vec<Verification>> {
         let ids = opened.iter().flatten().map(|authentic| authentic.result().run_id);
         let store = self.store.filter(|_| self.expect.ticket.is_none());
         let mut tickets = store.map(|store| store.tickets(ids)).transpose()?.unwrap_or_default().into_iter();
         let judge = |opened| match opened {
-            Ok(authentic) => self.judge(authentic, tickets.next().flatten()),
+            Ok(authentic) => self.judge(authentic, tickets.next().flatten(), asked),
             Err(refusal) => Ok(Verification::refused(&refusal)),
         };
         opened.into_iter().map(judge).collect()
     }
 
-    fn judge(&self, authentic: Authentic, ticket: Option<(Ticket, bool)>) -> Result<Verification> {
+    fn judge(
+        &self,
+        authentic: Authentic,
+        ticket: Option<(Ticket, bool)>,
+        asked: Option<&Ticket>,
+    ) -> Result<Verification> {
         let RunResult { run_id, verdict, reason, .. } = *authentic.result();
-        let correlation = self.correlate(authentic, ticket)?;
+        let correlation = self.correlate(authentic, ticket, asked)?;
         let mut checks = correlation.checks().to_vec();
         let mut verified = correlation.verified().ok();
         // This comes last, so that a receipt which fails another check is not used up.
@@ -159,13 +176,23 @@ impl<'a> Verifier<'a> {
         Ok(Verification { checks, authentic: Some(Signed { run_id, verdict, reason }), verified })
     }
 
-    fn correlate(&self, authentic: Authentic, stored: Option<(Ticket, bool)>) -> Result<Correlation> {
+    fn correlate(
+        &self,
+        authentic: Authentic,
+        stored: Option<(Ticket, bool)>,
+        asked: Option<&Ticket>,
+    ) -> Result<Correlation> {
         let mut expect = self.expect.clone();
         let first = stored
             .as_ref()
             .filter(|(_, is_remote)| *is_remote && !self.allow_late)
             .map(|_| self.is_first(&authentic));
-        expect.ticket = expect.ticket.or(stored.map(|(ticket, _)| ticket));
+        // The receipt must answer every ticket at hand, so one that it does not answer is checked first.
+        let stored = stored.map(|(ticket, _)| ticket);
+        let tickets = [asked, self.expect.ticket.as_ref(), stored.as_ref()];
+        let answered = authentic.result().ticket();
+        let unanswered = tickets.into_iter().flatten().find(|ticket| **ticket != answered);
+        expect.ticket = unanswered.or(tickets.into_iter().flatten().next()).cloned();
         expect.task_fingerprint =
             self.task.as_ref().map(ExpectedTask::fingerprint).or(expect.task_fingerprint);
         let mut correlation = authentic.correlate(&expect);

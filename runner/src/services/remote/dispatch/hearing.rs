@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use async_nats::{Message, jetstream::message::StreamMessage};
-use terrarium_receipt::{Digest, PublicKey, Reason};
+use terrarium_receipt::{Digest, PublicKey, Reason, VerifiedReceipt};
 
 use super::{Answer, Dispatch, Unanswered};
 use crate::{
@@ -113,10 +113,10 @@ impl Dispatch<'_> {
                 _ => Err(Unanswered::Failed(Reason::CouldNotStart, error)),
             };
         }
-        let receipt = match intake::open(&bytes, &self.signed.ticket, &trusted) {
+        let receipt = match VerifiedReceipt::open_against(&bytes, &trusted, &self.signed.ticket) {
             Ok(receipt) => receipt,
-            Err(why) => {
-                self.note(format!("an answer was refused: {why}"));
+            Err(failed) => {
+                self.note(format!("an answer was refused: {}", failed.detail));
                 return Ok(None);
             }
         };
