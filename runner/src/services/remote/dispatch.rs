@@ -1,6 +1,6 @@
 //! The coordinator's side of one run: offer the order, and wait for the first answer that holds.
 
-mod hearing;
+mod messages;
 
 use std::{
     collections::HashSet,
