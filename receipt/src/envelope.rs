@@ -12,7 +12,7 @@ use crate::{Digest, PublicKey, SigningKey, json, text};
 
 /// The largest receipt that is read.
 pub const MAX_RECEIPT_BYTES: u64 = 64 << 20;
-/// Each signature is tried against each trusted key, so their number is bounded.
+/// The most signatures that an envelope may have. There is a limit because each is tried with every key.
 pub(crate) const MAX_SIGNATURES: usize = 32;
 pub(crate) const PAYLOAD_TYPE: &str = "application/vnd.in-toto+json";
 
@@ -20,7 +20,7 @@ pub(crate) const PAYLOAD_TYPE: &str = "application/vnd.in-toto+json";
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Refusal {
-    /// They are not a DSSE envelope.
+    /// The bytes are not a DSSE envelope.
     #[error("not a receipt: {0}")]
     Unreadable(String),
     /// The signature that names a trusted key does not verify, or there is none at all.
@@ -90,40 +90,58 @@ impl Envelope {
         json::parse(&text).map_err(|error| Refusal::Unreadable(error.to_string()))
     }
 
-    /// The payload and its signer's id, if one of `keys` signed it. There is no other way to it.
+    /// Returns the payload and its signer's id, if one of `keys` signed it.
+    ///
+    /// The `payload` field is private, so this is the only way to read it.
     pub(crate) fn open(&self, keys: &[PublicKey]) -> Result<(Vec<u8>, Digest), Refusal> {
-        if !(1..=MAX_SIGNATURES).contains(&self.signatures.len()) {
-            let count = self.signatures.len();
+        let count = self.signatures.len();
+        if !(1..=MAX_SIGNATURES).contains(&count) {
             return Err(Refusal::Signature(format!("it has {count} signatures, not 1 to {MAX_SIGNATURES}")));
         }
         let payload = decode(&self.payload)
             .ok_or_else(|| Refusal::Unreadable("the payload is not base64".to_owned()))?;
         let message = signed_bytes(&self.payload_type, &payload);
-        let hints: Vec<Digest> =
-            self.signatures.iter().filter_map(|s| s.keyid.as_ref()?.parse().ok()).collect();
-        let signatures: Vec<Vec<u8>> = self.signatures.iter().filter_map(|s| decode(&s.sig)).collect();
-        let (named, others): (Vec<_>, Vec<_>) = keys.iter().partition(|key| hints.contains(&key.id()));
-        let signed = |key: &&&PublicKey| signatures.iter().any(|sig| key.verifies(&message, sig));
-        match (named.iter().chain(&others).find(signed), named.first(), hints.first()) {
-            (Some(key), ..) => Ok((payload, key.id())),
-            (None, Some(key), _) => Err(Refusal::Signature(format!(
+        let signatures: Vec<Vec<u8>> =
+            self.signatures.iter().filter_map(|signature| decode(&signature.sig)).collect();
+
+        // The key ids are not signed. They only choose which keys are tried first, and word the refusal.
+        let named_ids: Vec<Digest> = self.signatures.iter().filter_map(Signature::key_id).collect();
+        let (named_keys, other_keys): (Vec<_>, Vec<_>) =
+            keys.iter().partition(|key| named_ids.contains(&key.id()));
+        for key in named_keys.iter().chain(&other_keys) {
+            if signatures.iter().any(|signature| key.verifies(&message, signature)) {
+                return Ok((payload, key.id()));
+            }
+        }
+
+        if let Some(key) = named_keys.first() {
+            return Err(Refusal::Signature(format!(
                 "the signature of key {} does not match; the receipt was altered or forged",
                 key.id().short()
-            ))),
-            (None, None, Some(hint)) => Err(Refusal::Untrusted(format!("it names key {}", hint.short()))),
-            (None, None, None) => Err(Refusal::Untrusted("it names no key".to_owned())),
+            )));
+        }
+        match named_ids.first() {
+            Some(id) => Err(Refusal::Untrusted(format!("it names key {}", id.short()))),
+            None => Err(Refusal::Untrusted("it names no key".to_owned())),
         }
     }
 }
 
-/// DSSE's pre-authentication encoding.
+impl Signature {
+    /// The id of the key that the signature claims to be from, if it is well formed.
+    fn key_id(&self) -> Option<Digest> {
+        self.keyid.as_ref()?.parse().ok()
+    }
+}
+
+/// The bytes that a signature covers, in DSSE's pre-authentication encoding.
 fn signed_bytes(payload_type: &str, payload: &[u8]) -> Vec<u8> {
     let mut bytes = format!("DSSEv1 {} {payload_type} {} ", payload_type.len(), payload.len()).into_bytes();
     bytes.extend(payload);
     bytes
 }
 
-/// DSSE allows both alphabets, with or without padding.
+/// Decodes base64. DSSE allows both the standard and the URL-safe alphabet, with or without padding.
 fn decode(text: &str) -> Option<Vec<u8>> {
     let text = text.trim_end_matches('=');
     STANDARD_NO_PAD.decode(text).or_else(|_| URL_SAFE_NO_PAD.decode(text)).ok()

@@ -8,7 +8,8 @@ use crate::{
     statement::{self, Predicate},
 };
 
-/// A record that is signed in the same envelope as a receipt. Its type keeps it from passing for one.
+/// A record that is signed in the same kind of envelope as a receipt. Its `predicateType` is signed too,
+/// so it cannot be mistaken for a receipt.
 pub trait Signable: Serialize + DeserializeOwned {
     /// Its `predicateType`: a URI of its own. Those that begin `urn:terrarium:` are terrarium's.
     const TYPE: &str;
@@ -21,21 +22,22 @@ pub trait Signable: Serialize + DeserializeOwned {
         serde_json::to_string(&statement::seal(self, key)?)
     }
 
-    /// Reads one that a `trusted` key signed, and says which.
+    /// Reads a record that one of the `trusted` keys signed, and says which key that was.
     ///
-    /// Its fields may be repeated beside the envelope's, and must then be as they were signed.
+    /// The envelope's unsigned header may repeat the record's fields, but only with the signed values.
     fn open(bytes: &[u8], trusted: &[PublicKey]) -> Result<Signed<Self>, Refusal> {
         let envelope = Envelope::parse(bytes)?;
         let opened = statement::open::<Self>(&envelope, trusted)?;
         let signed = serde_json::to_value(&opened.predicate).unwrap_or_default();
-        let misleads = |name: &str, shown| {
-            let mut fields = signed.as_object().into_iter().flatten();
-            fields.any(|(known, value)| known.eq_ignore_ascii_case(name) && value != shown)
-        };
-        match envelope.header.iter().find(|(name, shown)| misleads(name, *shown)) {
-            Some((name, _)) => Err(Refusal::Header(name.clone())),
-            None => Ok(Signed { record: opened.predicate, signer: opened.signer }),
+        for (name, shown) in &envelope.header {
+            let mut signed_fields = signed.as_object().into_iter().flatten();
+            let contradicts =
+                signed_fields.any(|(field, value)| field.eq_ignore_ascii_case(name) && value != shown);
+            if contradicts {
+                return Err(Refusal::Header(name.clone()));
+            }
         }
+        Ok(Signed { record: opened.predicate, signer: opened.signer })
     }
 }
 

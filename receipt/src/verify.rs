@@ -1,4 +1,7 @@
 //! The verifier: the only way from bytes to a [`VerifiedReceipt`].
+//!
+//! [`Authentic::open`] checks who signed a receipt, and [`Authentic::correlate`] checks what it is about.
+//! [`Correlation::verified`] then accepts the receipt if no check has failed.
 
 use std::{fmt::Display, time::Duration};
 
@@ -11,30 +14,30 @@ use crate::{
     statement::{self, Opened},
 };
 
-/// How far ahead of the verifier's clock the signer's may be.
+/// How far the signer's clock may be ahead of the verifier's.
 const CLOCK_SKEW: SignedDuration = SignedDuration::from_mins(5);
 
 /// How a check came out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Status {
-    /// It was made, and held.
+    /// The check was made, and the receipt satisfied it.
     Held,
-    /// It was made, and the receipt cannot be trusted.
+    /// The check was made, and the receipt cannot be trusted.
     Failed,
-    /// It was not asked for, or could not be reached.
+    /// The check was not asked for, or an earlier failure kept it from being made.
     NotChecked,
 }
 
-/// One thing that a verifier looked at.
+/// One check of a receipt, and its result.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Check {
     /// A short, fixed name, such as `signature` or `nonce`.
     pub name: &'static str,
-    /// How it came out.
+    /// How the check came out.
     pub status: Status,
-    /// What was found.
+    /// What was found, in words for people.
     pub detail: String,
 }
 
@@ -54,7 +57,10 @@ impl Check {
 
     /// A check that is made only if the caller asked for it.
     pub fn if_asked(name: &'static str, found: Option<Result<String, String>>) -> Self {
-        found.map_or_else(|| Self::skipped(name, "not asked for"), |found| Self::made(name, found))
+        match found {
+            Some(found) => Self::made(name, found),
+            None => Self::skipped(name, "not asked for"),
+        }
     }
 }
 
@@ -87,7 +93,7 @@ impl Refusal {
     }
 }
 
-/// What the caller knows, and the receipt must agree with. What is `None` is not checked.
+/// The values that a receipt must agree with. A field that is `None` is not checked.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Expect {
@@ -108,7 +114,7 @@ pub struct Expect {
 }
 
 impl Expect {
-    /// Expects the answer to `ticket`.
+    /// Expects the receipt to have the run id, the fingerprint and the nonce of `ticket`.
     pub fn ticket(ticket: Ticket) -> Self {
         Self { ticket: Some(ticket), ..Self::default() }
     }
@@ -136,7 +142,7 @@ impl Authentic {
         self.result
     }
 
-    /// As [`open`](Self::open), but follows no chain.
+    /// Makes the checks of [`open`](Self::open), except for that of a loop's chain.
     pub(crate) fn of_run(envelope: &Envelope, trusted: &[PublicKey]) -> Result<Self, Refusal> {
         let Opened::<RunResult> { predicate: result, signer, payload } = statement::open(envelope, trusted)?;
         if let Some(why) = result.contradiction() {
@@ -154,36 +160,57 @@ impl Authentic {
     /// Compares the receipt with what the caller expects.
     pub fn correlate(self, expect: &Expect) -> Correlation {
         let result = &self.result;
+        let ticket = match &expect.ticket {
+            Some(ticket) => Check::made("ticket", answers_ticket(result, ticket)),
+            None => Check::skipped("ticket", "none is at hand"),
+        };
+        // Each of these is `None` if the caller did not ask for it.
+        let task = expect.task_fingerprint.map(|wanted| same(&result.task_fingerprint, &wanted));
+        let run_id = expect.run_id.as_ref().map(|wanted| same(&result.run_id.to_string(), wanted));
+        let nonce = expect.nonce.as_ref().map(|wanted| same(&result.nonce.to_string(), wanted));
+        let challenge = expect.challenge.as_ref().map(|wanted| has_challenge(result, wanted));
+        let age = expect.max_age.map(|(max_age, now)| is_fresh(result.finished_at, max_age, now));
+        let proof = expect.require_proof.then(|| rests_on_proof(result));
+
+        // `open` made the checks that are listed as held. Had one failed, there would be no `Authentic`.
         let held = |name, detail: &str| Check::made(name, Ok(detail.to_owned()));
-        let ticket = expect.ticket.as_ref().map(|ticket| match *ticket == result.ticket() {
-            true => Ok("the run id, fingerprint and nonce are the ticket's".to_owned()),
-            false => Err(format!("it does not answer the ticket of {}", ticket.run_id)),
-        });
-        let challenge = expect.challenge.as_ref().map(|wanted| match &result.challenge {
-            Some(found) => same(found, wanted),
-            None => Err("the run was given no challenge".to_owned()),
-        });
         let mut checks = vec![
             held("signature", "Ed25519, over the stored payload"),
             held("trust", &format!("signed by the trusted key {}", self.signer.short())),
             held("type", statement::Predicate::predicate_type(result)),
             held("header", "agrees with what was signed"),
-            ticket.map_or_else(|| Check::skipped("ticket", "none is at hand"), |t| Check::made("ticket", t)),
-            Check::if_asked("task", expect.task_fingerprint.map(|f| same(&result.task_fingerprint, &f))),
-            Check::if_asked("run-id", expect.run_id.as_ref().map(|id| same(&result.run_id.to_string(), id))),
-            Check::if_asked("nonce", expect.nonce.as_ref().map(|n| same(&result.nonce.to_string(), n))),
+            ticket,
+            Check::if_asked("task", task),
+            Check::if_asked("run-id", run_id),
+            Check::if_asked("nonce", nonce),
             Check::if_asked("challenge", challenge),
-            Check::if_asked("age", expect.max_age.map(|(most, now)| age(result.finished_at, most, now))),
-            Check::if_asked("proof", expect.require_proof.then(|| rests_on_proof(result))),
+            Check::if_asked("age", age),
+            Check::if_asked("proof", proof),
         ];
-        checks.extend(result.closes.as_ref().map(|record| {
-            held("chain", &format!("leads from the lock to the final tree; links: {}", record.chain.len()))
-        }));
+        if let Some(record) = &result.closes {
+            let links = record.chain.len();
+            checks.push(held("chain", &format!("leads from the lock to the final tree; links: {links}")));
+        }
         Correlation { receipt: self, checks }
     }
 }
 
-fn same<T: PartialEq + Display>(found: &T, wanted: &T) -> Result<String, String> {
+fn answers_ticket(result: &RunResult, ticket: &Ticket) -> Result<String, String> {
+    if result.ticket() == *ticket {
+        Ok("the run id, fingerprint and nonce are the ticket's".to_owned())
+    } else {
+        Err(format!("it does not answer the ticket of {}", ticket.run_id))
+    }
+}
+
+fn has_challenge(result: &RunResult, wanted: &str) -> Result<String, String> {
+    match &result.challenge {
+        Some(found) => same(found.as_str(), wanted),
+        None => Err("the run was given no challenge".to_owned()),
+    }
+}
+
+fn same<T: PartialEq + Display + ?Sized>(found: &T, wanted: &T) -> Result<String, String> {
     if found == wanted {
         Ok(found.to_string())
     } else {
@@ -191,19 +218,22 @@ fn same<T: PartialEq + Display>(found: &T, wanted: &T) -> Result<String, String>
     }
 }
 
-fn age(finished: Timestamp, most: Duration, now: Timestamp) -> Result<String, String> {
+/// Checks that a run ended at most `max_age` ago, and not in the future.
+fn is_fresh(finished: Timestamp, max_age: Duration, now: Timestamp) -> Result<String, String> {
     let age = now.duration_since(finished);
     let shown = SignedDuration::from_millis(i64::try_from(age.as_millis()).unwrap_or(i64::MAX));
     if age < -CLOCK_SKEW {
         Err(format!("it is dated {finished}, which is in the future"))
-    } else if age.is_positive() && age.unsigned_abs() > most {
+    } else if age.is_positive() && age.unsigned_abs() > max_age {
         Err(format!("it has expired: it is {shown:#} old"))
     } else {
         Ok(format!("{shown:#} old"))
     }
 }
 
-/// A run that has a proof and failed is an honest failure, not a receipt to distrust.
+/// Checks that the task has a proof, and that a pass rests on that proof.
+///
+/// A run that failed has no basis. It satisfies this check, since its receipt is a true record of a failure.
 fn rests_on_proof(result: &RunResult) -> Result<String, String> {
     match (&result.task.proof, result.basis) {
         (Some(proof), None | Some(Basis::Proof)) => Ok(proof.to_string()),
@@ -244,7 +274,7 @@ impl Correlation {
     }
 }
 
-/// A receipt that is authentic and agrees with all that its verifier expected.
+/// A receipt that is authentic and agrees with everything that its verifier expected.
 ///
 /// [`Correlation::verified`] is the only way to one:
 ///
