@@ -6,7 +6,7 @@ use terrarium_receipt::{Digest, TreePath, record::PolicyRecord};
 
 use super::{
     Worker,
-    blobs::{Shelf, Unfetched},
+    blobs::{BlobBucket, FetchError},
     lease::Lease,
     order::SignedOrder,
 };
@@ -28,17 +28,17 @@ impl Worker<'_> {
         signed: &SignedOrder,
         from: Digest,
         lease: &Lease<'_>,
-    ) -> Result<Finished, Unfetched> {
+    ) -> Result<Finished, FetchError> {
         let (runner, objects) = (self.runner, self.runner.store.objects());
         let job = self.job(signed, from, lease)?;
         let hold = runner.store.hold_objects()?;
         // Orders for one tree fetch it once, and none reads a file that another is still writing.
         let turn = runner.store.memo("fetching");
         let turn = File::create(&turn).and_then(|file| file.lock().map(|()| file)).at("lock", &turn)?;
-        let shelf = Shelf::of_day(&self.link, from, signed.issued_at, &lease.cancel);
-        let input = shelf.download_tree(signed.input.tree, objects)?;
-        let seed = signed.seed.map(|seed| shelf.download_tree(seed, objects)).transpose()?;
-        shelf.download([signed.ignores].into(), objects)?;
+        let bucket = BlobBucket::of_day(&self.link, from, signed.issued_at, &lease.cancel);
+        let input = bucket.download_tree(signed.input.tree, objects)?;
+        let seed = signed.seed.map(|seed| bucket.download_tree(seed, objects)).transpose()?;
+        bucket.download([signed.ignores].into(), objects)?;
         drop(turn);
         let rules = postcard::from_bytes(&objects.read(signed.ignores)?).map_err(Error::host)?;
         let excluded = Vec::from_iter(signed.input.receipt_path.clone());

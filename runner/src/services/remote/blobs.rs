@@ -12,7 +12,7 @@ use jiff::Timestamp;
 use terrarium_receipt::{Digest, Hasher, MAX_RECEIPT_BYTES, Node, RunId, Tree};
 
 use super::{
-    link::{BUCKET, Link, soon},
+    link::{BUCKET, Link, with_timeout},
     wire::Fault,
 };
 use crate::{Cancel, Context, Error, Result, content::objects::Objects, host::snapshot::MOST_BYTES};
@@ -24,50 +24,52 @@ const SMALL: u64 = 256 << 10;
 const POINTER: &[u8] = b"blob:";
 
 /// Why a blob was not fetched.
-pub(super) struct Unfetched(pub(super) Fault, pub(super) Error);
+pub(super) struct FetchError(pub(super) Fault, pub(super) Error);
 
-impl From<Error> for Unfetched {
+impl From<Error> for FetchError {
     fn from(error: Error) -> Self {
         Self(Fault::Other, error)
     }
 }
 
-impl From<terrarium_receipt::Malformed> for Unfetched {
+impl From<terrarium_receipt::Malformed> for FetchError {
     fn from(error: terrarium_receipt::Malformed) -> Self {
         Error::from(error).into()
     }
 }
 
-/// The blobs whose names begin alike.
-pub(super) struct Shelf<'a> {
+/// The part of the server's object store in which all names have one prefix.
+pub(super) struct BlobBucket<'a> {
     link: &'a Link,
     pub(super) prefix: String,
     stop: &'a Cancel,
 }
 
-impl<'a> Shelf<'a> {
-    /// A coordinator's inputs. Each day has its own, so that a tree never outlives the files below it.
+impl<'a> BlobBucket<'a> {
+    /// The bucket of a coordinator's inputs. Each day has its own, so that a tree never outlives the
+    /// files below it.
     pub(super) fn of_day(link: &'a Link, key: Digest, time: Timestamp, stop: &'a Cancel) -> Self {
         Self { link, prefix: format!("{}/{}", key.short(), time.as_second() / 86_400), stop }
     }
 
-    /// What belongs to one run alone.
+    /// The bucket of the blobs that belong to one run alone.
     pub(super) fn of_run(link: &'a Link, run: RunId, stop: &'a Cancel) -> Self {
         Self { link, prefix: run.to_string(), stop }
     }
 
-    /// A file may have the bytes of a manifest, and says nothing of what is below that.
+    /// The name of a blob. Files and trees are named apart, because a file that has the bytes of a tree's
+    /// manifest must not be taken as a sign that the tree's files are there.
     fn name(&self, kind: &str, digest: Digest) -> String {
         format!("{}/{kind}/{digest}", self.prefix)
     }
 
-    fn go_on(&self) -> Result<()> {
+    fn check_not_cancelled(&self) -> Result<()> {
         self.stop.signal().map_or(Ok(()), |_| Err(Error::host("it was cancelled")))
     }
 
     async fn has(&self, name: &str) -> Result<bool> {
-        self.go_on()?;
-        soon(async {
+        self.check_not_cancelled()?;
+        with_timeout(async {
             match self.link.blobs.info(name).await {
                 Err(error) if error.kind() == InfoErrorKind::NotFound => Ok(false),
                 info => info.map(|info| !info.deleted),
@@ -77,7 +79,7 @@ impl<'a> Shelf<'a> {
     }
 
     async fn put(&self, name: &str, mut content: impl tokio::io::AsyncRead + Unpin) -> Result<()> {
-        self.go_on()?;
+        self.check_not_cancelled()?;
         let blob = ObjectMetadata { chunk_size: Some(self.link.largest_message()), ..name.into() };
         let stored = self.link.blobs.put(blob, &mut content).await;
         stored.map(drop).map_err(|error| Error::host(format!("cannot upload to {}: {error}", self.link.name)))
@@ -150,14 +152,14 @@ impl<'a> Shelf<'a> {
         Ok([POINTER, digest.to_string().as_bytes()].concat())
     }
 
-    pub(super) fn unpack(&self, payload: &[u8]) -> Result<Vec<u8>, Unfetched> {
+    pub(super) fn unpack(&self, payload: &[u8]) -> Result<Vec<u8>, FetchError> {
         match payload.strip_prefix(POINTER).and_then(|digest| str::from_utf8(digest).ok()?.parse().ok()) {
             Some(digest) => self.read("file", digest),
             None => Ok(payload.to_vec()),
         }
     }
 
-    fn read(&self, kind: &str, digest: Digest) -> Result<Vec<u8>, Unfetched> {
+    fn read(&self, kind: &str, digest: Digest) -> Result<Vec<u8>, FetchError> {
         let mut bytes = Vec::new();
         self.link.run(self.get(kind, digest, MAX_RECEIPT_BYTES, &mut bytes)).map(|()| bytes)
     }
@@ -169,40 +171,40 @@ impl<'a> Shelf<'a> {
         digest: Digest,
         most: u64,
         out: &mut impl Write,
-    ) -> Result<(), Unfetched> {
-        self.go_on()?;
+    ) -> Result<(), FetchError> {
+        self.check_not_cancelled()?;
         let fault =
-            |fault, what| Unfetched(fault, Error::host(format!("the blob {} {what}", digest.short())));
+            |fault, what| FetchError(fault, Error::host(format!("the blob {} {what}", digest.short())));
         let missing = || fault(Fault::MissingBlob, "could not be fetched");
         let altered = || fault(Fault::AlteredBlob, "was altered: it does not match its digest");
-        let blob = soon(self.link.blobs.info(self.name(kind, digest))).await;
+        let blob = with_timeout(self.link.blobs.info(self.name(kind, digest))).await;
         let blob = blob.ok().filter(|blob| !blob.deleted).ok_or_else(missing)?;
         // The client's own reader makes a consumer for each blob, which costs far more than a small file.
         let (chunks, subject) = (&self.link.chunks, format!("$O.{BUCKET}.C.{}", blob.nuid));
         let (mut hasher, mut left, mut next) = (Hasher::default(), most, 1);
         for _ in 0..blob.chunks {
             let chunk = match blob.chunks {
-                1 => soon(chunks.get_last_raw_message_by_subject(&subject)).await,
-                _ => soon(chunks.get_first_raw_message_by_subject(&subject, next)).await,
+                1 => with_timeout(chunks.get_last_raw_message_by_subject(&subject)).await,
+                _ => with_timeout(chunks.get_first_raw_message_by_subject(&subject, next)).await,
             };
             let chunk = chunk.map_err(|_| missing())?;
             left = left.checked_sub(chunk.payload.len() as u64).ok_or_else(altered)?;
             next = chunk.sequence + 1;
             hasher.update(&chunk.payload);
             out.write_all(&chunk.payload).cannot("store a blob")?;
-            self.go_on()?;
+            self.check_not_cancelled()?;
         }
         if hasher.finish() == digest { Ok(()) } else { Err(altered()) }
     }
 
-    pub(super) fn download_log(&self, digest: Digest, most: u64, path: &Path) -> Result<(), Unfetched> {
+    pub(super) fn download_log(&self, digest: Digest, most: u64, path: &Path) -> Result<(), FetchError> {
         let mut file = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(path)).at("write", path)?;
         self.link.run(self.get("file", digest, most, &mut file))?;
         Ok(file.persist(path).map(drop).at("write", path)?)
     }
 
     /// Fetches those of `digests` that `objects` lacks.
-    pub(super) fn download(&self, mut digests: HashSet<Digest>, objects: &Objects) -> Result<(), Unfetched> {
+    pub(super) fn download(&self, mut digests: HashSet<Digest>, objects: &Objects) -> Result<(), FetchError> {
         digests.retain(|digest| !objects.has(*digest));
         let fetch = |digest| async move {
             let mut spool = tempfile::spooled_tempfile_in(SMALL as usize, objects.folder());
@@ -211,16 +213,16 @@ impl<'a> Shelf<'a> {
             objects
                 .put_file(&mut spool, size.cannot("store a blob")?, objects.folder())
                 .map_err(Error::from)?;
-            Result::<_, Unfetched>::Ok(())
+            Result::<_, FetchError>::Ok(())
         };
         self.link.run(each(digests, fetch)).map(drop)
     }
 
-    pub(super) fn download_tree(&self, digest: Digest, objects: &Objects) -> Result<Tree, Unfetched> {
+    pub(super) fn download_tree(&self, digest: Digest, objects: &Objects) -> Result<Tree, FetchError> {
         let tree = Tree::load(digest, Objects::MAX_TREE_NODES, &mut |digest| {
             objects.read(digest).or_else(|_| {
                 let manifest = self.read("tree", digest)?;
-                Result::<_, Unfetched>::Ok(objects.put(&manifest).map(|_| manifest)?)
+                Result::<_, FetchError>::Ok(objects.put(&manifest).map(|_| manifest)?)
             })
         })?;
         let files = Tree::default().diff(&tree).iter().filter_map(|file| Some(file.after?.digest)).collect();

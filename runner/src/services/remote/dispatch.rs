@@ -1,4 +1,4 @@
-//! The coordinator's side of one run: offer the order, and wait for the first answer that holds.
+//! The coordinator's side of one run: offer the order, and wait for the first answer that is accepted.
 
 mod messages;
 
@@ -15,7 +15,7 @@ use terrarium_receipt::{Digest, Nonce, PublicKey, Reason, RunResult, Signable, V
 
 use super::{
     Remote,
-    blobs::Shelf,
+    blobs::BlobBucket,
     link::{PAUSE, subject},
     order::SignedOrder,
 };
@@ -25,13 +25,15 @@ use crate::{
     run::{Dispatcher, Order, Runner, Unanswered},
 };
 
-/// A worker beats each second. After this long without, another may have its order.
-const SILENT: Duration = Duration::from_secs(5);
-/// After this long an order is queued anew, or given up if it may be delivered only once.
-const LOST: Duration = Duration::from_secs(15);
+/// A worker sends a heartbeat each second. After this long without one, another worker may have its order.
+const HEARTBEAT_TIMEOUT: Duration = Duration::from_secs(5);
+/// After this long without a heartbeat, an order is queued anew. If it may be delivered only once, it is
+/// given up instead.
+const WORKER_LOST_AFTER: Duration = Duration::from_secs(15);
 /// How long a worker has to sign a run that was cancelled.
-const TO_CANCEL: Duration = Duration::from_secs(15);
-const LOOK_EVERY: Duration = Duration::from_secs(1);
+const CANCEL_TIMEOUT: Duration = Duration::from_secs(15);
+/// How often the stream is read for answers that the subscription missed.
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
 
 /// A worker's receipt, and its text. Its changes and logs are in the store.
 pub(crate) type Answer = (VerifiedReceipt, String);
@@ -47,15 +49,16 @@ struct Dispatch<'a> {
     signed: SignedOrder,
     /// The deliveries that were told to go ahead.
     granted: Vec<Nonce>,
-    /// When a worker last showed that it is at it.
-    heard: Option<Instant>,
-    /// Answers come both as they are published and from the stream, where this is the next to read.
-    seen: HashSet<Digest>,
+    /// When a worker last showed that it is working on the order.
+    last_heartbeat: Option<Instant>,
+    /// The answers that have been handled. Each may arrive twice: by the subscription, and from the stream.
+    seen_answers: HashSet<Digest>,
+    /// The sequence number from which the stream of answers is read next.
     next_answer: u64,
     resends: u32,
     /// Since when a blob that a receipt names has been missing.
-    lacking: Option<Instant>,
-    told: HashSet<String>,
+    blob_missing_since: Option<Instant>,
+    notes_shown: HashSet<String>,
 }
 
 impl Dispatcher for Remote {
@@ -71,22 +74,21 @@ impl Dispatcher for Remote {
         cancel: &Cancel,
         observer: &dyn Observer,
     ) -> Result<Answer, Unanswered> {
-        let (granted, seen, told) = Default::default();
         let mut dispatch = Dispatch {
             remote: self,
             signed: SignedOrder::of(order, draft, runner, self.deadline)?,
-            heard: None,
+            last_heartbeat: None,
             next_answer: 1,
             resends: 0,
-            lacking: None,
+            blob_missing_since: None,
             runner,
             order,
             draft,
             observer,
             cancel,
-            granted,
-            seen,
-            told,
+            granted: Vec::new(),
+            seen_answers: HashSet::new(),
+            notes_shown: HashSet::new(),
         };
         let outcome = dispatch.wait();
         if outcome.is_err() || dispatch.granted.len() > 1 {
@@ -102,32 +104,34 @@ impl Dispatch<'_> {
     }
 
     fn note(&mut self, note: String) {
-        if self.told.insert(note.clone()) {
+        if self.notes_shown.insert(note.clone()) {
             self.observer.note(&note);
         }
     }
 
-    /// Read each time, as trust may be given or taken while an order waits.
+    /// Reads the trusted keys anew, because they may change while an order waits.
     fn trusted(&self) -> Result<Vec<PublicKey>> {
         self.runner.store.trusted_keys(&self.runner.host)
     }
 
-    fn is_taken(&self) -> bool {
-        self.heard.is_some_and(|heard| heard.elapsed() < SILENT)
+    fn has_live_worker(&self) -> bool {
+        self.last_heartbeat.is_some_and(|last| last.elapsed() < HEARTBEAT_TIMEOUT)
     }
 
     fn wait(&mut self) -> Result<Answer, Unanswered> {
         let link = &self.remote.link;
         let _context = link.enter();
         let mut messages =
-            link.persist(self.cancel, || link.ask(link.client.subscribe(self.subject("*"))))?;
-        let (mut next_look, mut next_offer) = (Instant::now() + LOOK_EVERY, Instant::now());
+            link.retry(self.cancel, || link.request(link.client.subscribe(self.subject("*"))))?;
+        let (mut next_poll, mut next_offer) = (Instant::now() + POLL_INTERVAL, Instant::now());
         let (mut cancelled, mut offers) = (None, 0);
         let (began, mut last_turn) = (Instant::now(), Instant::now());
         loop {
             // Silence says nothing of the worker if the server was away, or this process was stopped.
-            if std::mem::replace(&mut last_turn, Instant::now()).elapsed() > SILENT || !link.is_up() {
-                for since in [&mut self.heard, &mut self.lacking].into_iter().flatten() {
+            let was_stopped = last_turn.elapsed() > HEARTBEAT_TIMEOUT;
+            last_turn = Instant::now();
+            if was_stopped || !link.is_up() {
+                for since in [&mut self.last_heartbeat, &mut self.blob_missing_since].into_iter().flatten() {
                     *since = last_turn;
                 }
             }
@@ -135,55 +139,66 @@ impl Dispatch<'_> {
                 if cancelled.is_none() {
                     self.withdraw();
                 }
-                if !self.is_taken() || cancelled.get_or_insert_with(Instant::now).elapsed() > TO_CANCEL {
+                if !self.has_live_worker()
+                    || cancelled.get_or_insert_with(Instant::now).elapsed() > CANCEL_TIMEOUT
+                {
                     return Err(Unanswered::Cancelled);
                 }
             } else if Timestamp::now() >= self.signed.deadline {
                 return self.expire();
             } else if !link.is_up() {
                 self.note(format!("{} is out of reach; waiting for it", link.name));
-            } else if self.draft.task.at_most_once && self.heard.is_some_and(|heard| heard.elapsed() > LOST) {
+            } else if self.draft.task.at_most_once
+                && self.last_heartbeat.is_some_and(|last| last.elapsed() > WORKER_LOST_AFTER)
+            {
                 let error = Error::host("the worker was lost, and the task may be delivered only once");
                 return Err(Unanswered::Failed(Reason::WorkerLost, error));
-            } else if Instant::now() >= next_offer && !self.is_taken() {
-                if self.heard.unwrap_or(began).elapsed() > LOST {
+            } else if Instant::now() >= next_offer && !self.has_live_worker() {
+                if self.last_heartbeat.unwrap_or(began).elapsed() > WORKER_LOST_AFTER {
                     self.remote.dequeue_delivered(self.draft.run_id);
                 }
                 if !self.offer(false)? {
                     continue;
                 }
-                (next_offer, offers) = (Instant::now() + SILENT, offers + 1);
+                next_offer = Instant::now() + HEARTBEAT_TIMEOUT;
+                offers += 1;
+                // After the third offer, and each minute from then on, find out why no worker takes it.
                 if offers % 12 == 3
-                    && let Err(error) = self.remote.roll_call(self.runner, Duration::ZERO)
+                    && let Err(error) = self.remote.discover_workers(self.runner, Duration::ZERO)
                 {
                     self.note(format!("{}; waiting until {:.0}", error.message, self.signed.deadline));
                 }
             }
             let mut answers = Vec::new();
             if let Some(message) = link.within(Duration::from_millis(100), messages.next()).flatten() {
-                answers.extend(self.hear(message)?);
+                answers.extend(self.on_message(message)?);
             }
-            if Instant::now() >= next_look && link.is_up() {
-                cancelled.inspect(|_| self.withdraw());
-                answers.extend(self.look().map(|answer| answer.payload.to_vec()));
-                next_look = Instant::now() + LOOK_EVERY;
+            if Instant::now() >= next_poll && link.is_up() {
+                if cancelled.is_some() {
+                    self.withdraw();
+                }
+                answers.extend(self.next_stored_answer().map(|answer| answer.payload.to_vec()));
+                next_poll = Instant::now() + POLL_INTERVAL;
             }
             for payload in answers {
-                if let Some(answer) = self.judge(&payload)? {
+                if let Some(answer) = self.on_answer(&payload)? {
                     return Ok(answer);
                 }
             }
         }
     }
 
-    /// This host may have been asleep while the server took an answer in time, by its own clock.
+    /// Ends the wait at the deadline. This host may have been asleep, so an answer still counts if the
+    /// server received it before the deadline, by the server's clock.
     fn expire(&mut self) -> Result<Answer, Unanswered> {
         let (link, began) = (&self.remote.link, Instant::now());
-        while !link.is_up() && began.elapsed() < SILENT && !self.cancel.sleep(PAUSE) {}
+        while !link.is_up() && began.elapsed() < HEARTBEAT_TIMEOUT && !self.cancel.sleep(PAUSE) {}
         let deadline = self.signed.deadline.as_second();
-        while let Some(answer) = self.look().filter(|answer| answer.time.unix_timestamp() < deadline) {
+        while let Some(answer) =
+            self.next_stored_answer().filter(|answer| answer.time.unix_timestamp() < deadline)
+        {
             let next = self.next_answer;
-            if let Some(answer) = self.judge(&answer.payload)? {
+            if let Some(answer) = self.on_answer(&answer.payload)? {
                 return Ok(answer);
             }
             self.next_answer = next;
@@ -194,29 +209,30 @@ impl Dispatch<'_> {
 
     /// Puts the order in the queue, unless it is there. The server may have lost it, or a worker its answer.
     ///
-    /// `false` if the server went away.
+    /// Returns `false` if the server went away.
     fn offer(&self, upload_again: bool) -> Result<bool> {
         let Self { remote: Remote { link, key, uploaded, .. }, runner, order, signed, cancel, .. } = self;
-        let (shelf, objects) = (Shelf::of_day(link, *key, signed.issued_at, cancel), runner.store.objects());
+        let (bucket, objects) =
+            (BlobBucket::of_day(link, *key, signed.issued_at, cancel), runner.store.objects());
         let text = signed.sign(runner.key()).cannot("encode the order")?;
         let attempt = || {
             let mut uploaded = uploaded.lock().unwrap_or_else(PoisonError::into_inner);
             let mut once = |digest, upload: &dyn Fn() -> Result<()>| {
-                let name = (shelf.prefix.clone(), digest);
+                let name = (bucket.prefix.clone(), digest);
                 if upload_again || !uploaded.contains(&name) {
                     upload()?;
                     uploaded.insert(name);
                 }
                 Result::<()>::Ok(())
             };
-            once(signed.ignores, &|| shelf.upload([signed.ignores].into(), objects, upload_again))?;
+            once(signed.ignores, &|| bucket.upload([signed.ignores].into(), objects, upload_again))?;
             for tree in order.seed.iter().chain([&order.input]) {
-                once(tree.digest(), &|| shelf.upload_tree(tree, objects, upload_again))?;
+                once(tree.digest(), &|| bucket.upload_tree(tree, objects, upload_again))?;
             }
             drop(uploaded);
-            let payload = Shelf::of_run(link, signed.ticket.run_id, cancel).pack(text.as_bytes())?;
+            let payload = BlobBucket::of_run(link, signed.ticket.run_id, cancel).pack(text.as_bytes())?;
             let message = PublishMessage::build().payload(payload.into()).expected_last_subject_sequence(0);
-            link.ask(async {
+            link.request(async {
                 match link
                     .jetstream
                     .send_publish(subject::order(key, signed.ticket.run_id), message)
@@ -229,7 +245,7 @@ impl Dispatch<'_> {
             })
         };
         // A server that is down is waited for by the caller, who also keeps the deadline.
-        link.persist(cancel, || {
+        link.retry(cancel, || {
             attempt().map(|()| true).or_else(|error| if link.is_up() { Err(error) } else { Ok(false) })
         })
     }

@@ -1,12 +1,16 @@
-//! What a worker's receipt must satisfy, and taking in what it names.
+//! Deciding whether a worker's receipt is accepted, and storing the changes and logs that it names.
+//!
+//! The signature and the ticket have been checked by then. This file checks that the run was the one
+//! that was ordered, and that a success kept to the task's rules. That the proof passed is taken on the
+//! word of the worker's key.
 
-use std::{collections::HashSet, path::PathBuf};
+use std::{collections::HashSet, fs, path::PathBuf};
 
-use terrarium_receipt::{Digest, RunId, RunResult, Verdict, VerifiedReceipt, record::Phase};
+use terrarium_receipt::{Digest, RunId, RunResult, Tree, Verdict, VerifiedReceipt, record::Phase};
 
 use super::{
     Remote,
-    blobs::{Shelf, Unfetched},
+    blobs::{BlobBucket, FetchError},
     link::subject,
     wire::Fault,
 };
@@ -19,106 +23,178 @@ use crate::{
     store::Store,
 };
 
-/// Room for the line that marks a cut in a log.
-const CUT_MARK: u64 = 100;
+/// How many bytes a log may have beyond the output limit, for the line that marks where it was cut.
+const CUT_MARK_BYTES: u64 = 100;
 
-/// The new content in a run's change set.
-pub(super) fn written(result: &RunResult) -> HashSet<Digest> {
-    result.changes.iter().filter_map(|change| Some(change.after?.digest)).collect()
+/// What the coordinator decided about a worker's receipt.
+pub(super) enum Decision {
+    /// The receipt is the run's. Its changes and logs are in the store.
+    Accepted,
+    /// The receipt does not answer the order, for this reason.
+    Refused(String),
 }
 
-/// The digest and the place of each of a run's logs that is not empty.
-pub(super) fn logs(result: &RunResult, store: &Store) -> Vec<(Digest, PathBuf)> {
-    let has_child = result.task.run.is_some() || result.task.agent.is_some();
-    let setups = [
-        (Step::BaselineSetup, result.task.must_fail_first),
-        (Step::Setup, has_child),
-        (Step::ProofSetup, true),
-    ];
-    let setups = setups.into_iter().filter(|step| step.1).map(|step| step.0).zip(&result.setup);
-    let steps =
-        [(Step::Baseline, &result.baseline), (Step::Child, &result.child), (Step::Proof, &result.proof)];
-    let steps = steps.into_iter().filter_map(|(step, phase)| Some((step, phase.as_ref()?))).chain(setups);
-    let both = |(step, phase): (Step, &Phase)| {
-        let streams = [(Stream::Stdout, &phase.stdout), (Stream::Stderr, &phase.stderr)];
-        streams.map(|(stream, log)| {
-            (log.bytes > 0).then(|| (log.sha256, log_path(store, result.run_id, step, stream)))
-        })
-    };
-    steps.flat_map(both).flatten().collect()
-}
-
-/// Stores the changes and the logs of a receipt that answers the order. If it does not, says why.
-pub(super) fn take(
+/// Checks a receipt against the order, and stores its changes and logs if it is accepted.
+///
+/// `draft` is the coordinator's own record of everything that was settled before the run.
+pub(super) fn check_and_store(
     receipt: &VerifiedReceipt,
-    (runner, order, draft): (&Runner, &Order<'_>, &RunResult),
-    shelf: &Shelf<'_>,
-) -> Result<Option<String>, Unfetched> {
-    let (result, objects) = (receipt.result(), runner.store.objects());
-    let output = order.input.apply(&result.changes).ok().filter(|tree| tree.digest() == result.output_tree);
-    let origin =
-        |run: &RunResult| (run.challenge.clone(), run.parent.clone(), run.from, run.closes.is_some());
+    runner: &Runner,
+    order: &Order<'_>,
+    draft: &RunResult,
+    bucket: &BlobBucket<'_>,
+) -> Result<Decision, FetchError> {
+    let result = receipt.result();
+    let output = match check_against_order(result, runner, order, draft) {
+        Ok(output) => output,
+        Err(why) => return Ok(Decision::Refused(why)),
+    };
+
+    // The changes are judged again here, with their content, by the coordinator's copy of the rules.
+    // A run that did not succeed may have broken them, and its receipt is still a true record.
+    let objects = runner.store.objects();
+    bucket.download(new_content(result), objects)?;
+    let violation = Rules::new(&draft.task)?.judge(&result.changes, Some(objects))?;
+    let claims_success = matches!(result.verdict, Verdict::Passed | Verdict::Unproven);
+    if claims_success && let Some(violation) = violation {
+        return Ok(Decision::Refused(format!("it says `{}`, but {}", result.verdict, violation.detail)));
+    }
+
+    objects.put_tree(&output, Some(&order.input))?;
+    let largest_log = draft.policy.limits.output.saturating_add(CUT_MARK_BYTES);
+    for (digest, path) in logs(result, &runner.store) {
+        bucket.download_log(digest, largest_log, &path)?;
+    }
+    Ok(Decision::Accepted)
+}
+
+/// Returns the tree that the run left, or the first way in which the run is not the one that was ordered.
+fn check_against_order(
+    result: &RunResult,
+    runner: &Runner,
+    order: &Order<'_>,
+    draft: &RunResult,
+) -> Result<Tree, String> {
+    if result.task != draft.task {
+        return Err("it ran another task".to_owned());
+    }
+    if result.input != draft.input {
+        return Err("it ran on another tree".to_owned());
+    }
+    let has_the_same_origin = result.challenge == draft.challenge
+        && result.parent == draft.parent
+        && result.from == draft.from
+        && result.closes.is_some() == draft.closes.is_some();
+    if !has_the_same_origin {
+        return Err("it is not the run that was ordered".to_owned());
+    }
+    if let TierChoice::Only(tier) = order.job.tier
+        && tier != result.sandbox.tier
+    {
+        return Err("it ran in another tier".to_owned());
+    }
+    let output = match order.input.apply(&result.changes) {
+        Ok(output) if output.digest() == result.output_tree => output,
+        _ => return Err("its changes do not lead from the input to its output".to_owned()),
+    };
     let looser = order.job.setting.policy.looser(&result.policy, &result.sandbox, &runner.host);
-    let faults = [
-        (result.task != draft.task, "it ran another task"),
-        (result.input != draft.input, "it ran on another tree"),
-        (origin(result) != origin(draft), "it is not the run that was ordered"),
-        (
-            matches!(order.job.tier, TierChoice::Only(tier) if tier != result.sandbox.tier),
-            "it ran in another tier",
-        ),
-        (output.is_none(), "its changes do not lead from the input to its output"),
-    ];
-    if let Some(why) =
-        faults.iter().find(|fault| fault.0).map(|fault| fault.1.to_owned()).or(looser.into_iter().next())
-    {
-        return Ok(Some(why));
+    match looser.into_iter().next() {
+        Some(finding) => Err(finding),
+        None => Ok(output),
     }
-    shelf.download(written(result), objects)?;
-    let succeeded = matches!(result.verdict, Verdict::Passed | Verdict::Unproven);
-    if let Some(violation) =
-        Rules::new(&draft.task)?.judge(&result.changes, Some(objects))?.filter(|_| succeeded)
-    {
-        return Ok(Some(format!("it says `{}`, but {}", result.verdict, violation.detail)));
+}
+
+/// The digests of the content that a run added or changed.
+pub(super) fn new_content(result: &RunResult) -> HashSet<Digest> {
+    result.changes.iter().filter_map(|change| change.after).map(|entry| entry.digest).collect()
+}
+
+/// The digest of each of a run's logs that is not empty, and its path in `store`.
+pub(super) fn logs(result: &RunResult, store: &Store) -> Vec<(Digest, PathBuf)> {
+    let mut logs = Vec::new();
+    for (step, phase) in steps_that_ran(result) {
+        for (stream, log) in [(Stream::Stdout, &phase.stdout), (Stream::Stderr, &phase.stderr)] {
+            if log.bytes > 0 {
+                logs.push((log.sha256, log_path(store, result.run_id, step, stream)));
+            }
+        }
     }
-    output.iter().try_for_each(|output| objects.put_tree(output, Some(&order.input)))?;
-    let most = draft.policy.limits.output.saturating_add(CUT_MARK);
-    logs(result, &runner.store)
-        .iter()
-        .try_for_each(|(digest, path)| shelf.download_log(*digest, most, path))
-        .map(|()| None)
+    logs
+}
+
+fn steps_that_ran(result: &RunResult) -> Vec<(Step, &Phase)> {
+    let main_steps =
+        [(Step::Baseline, &result.baseline), (Step::Child, &result.child), (Step::Proof, &result.proof)];
+    let mut steps = Vec::new();
+    for (step, phase) in main_steps {
+        if let Some(phase) = phase {
+            steps.push((step, phase));
+        }
+    }
+
+    // A receipt lists its setups in order and without names. One runs before each step that the task has.
+    let mut setups = Vec::new();
+    if result.task.must_fail_first {
+        setups.push(Step::BaselineSetup);
+    }
+    if result.task.run.is_some() || result.task.agent.is_some() {
+        setups.push(Step::Setup);
+    }
+    setups.push(Step::ProofSetup);
+    steps.extend(setups.into_iter().zip(&result.setup));
+    steps
 }
 
 impl Remote {
-    /// Clears the server of the answers to runs that have ended. One that came too late is kept
-    /// beside the run's receipt, with its changes, and counts for nothing.
+    /// Removes from the server the answers to runs that have ended.
+    ///
+    /// A receipt that came too late is first stored beside the run's own, with its changes, so that the
+    /// work is not lost. It does not change the run's verdict.
     pub(super) fn store_late_receipts(&self, runner: &Runner) -> Result<()> {
-        let (link, store, go_on) = (&self.link, &runner.store, Cancel::new()?);
-        let (all, trusted) = (subject::of_run(self.key, "*", "answer"), store.trusted_keys(&runner.host)?);
+        let link = &self.link;
+        let store = &runner.store;
+        let trusted = store.trusted_keys(&runner.host)?;
+        let never_cancelled = Cancel::new()?;
+        let all_answers = subject::of_run(self.key, "*", "answer");
         let mut next = 1;
-        while link.is_up()
-            && let Ok(answer) = link.ask(link.answers.get_first_raw_message_by_subject(&all, next))
-        {
+        while link.is_up() {
+            let request = link.answers.get_first_raw_message_by_subject(&all_answers, next);
+            let Ok(answer) = link.request(request) else { break };
             next = answer.sequence + 1;
-            let id = answer.subject.rsplit('.').nth(1).and_then(|id| id.parse::<RunId>().ok());
-            let Some(run) =
-                id.map(|id| store.run(id)).transpose()?.flatten().filter(|run| run.verdict.is_some())
-            else {
+            let Some(id) = run_of_answer(&answer.subject) else { continue };
+            let Some(run) = store.run(id)? else { continue };
+            let is_still_running = run.verdict.is_none();
+            if is_still_running {
                 continue;
-            };
-            let (id, shelf) = (run.ticket.run_id, Shelf::of_run(link, run.ticket.run_id, &go_on));
-            let bytes = shelf.unpack(&answer.payload).unwrap_or_default();
-            let is_late = std::fs::read(store.receipt_path(id)).is_ok_and(|accepted| accepted != bytes);
-            if is_late && let Ok(late) = VerifiedReceipt::open_against(&bytes, &trusted, &run.ticket) {
-                let _objects = store.hold_objects()?;
-                match shelf.download(written(late.result()), store.objects()) {
-                    // The answer stays on the server for the next command.
-                    Err(Unfetched(fault, _)) if fault == Fault::Other || !link.is_up() => continue,
-                    _ => store.record_late(&late, &bytes)?,
-                }
             }
-            link.ask(link.answers.purge().filter(answer.subject.to_string()).sequence(next))?;
+
+            let bucket = BlobBucket::of_run(link, id, &never_cancelled);
+            let bytes = bucket.unpack(&answer.payload).unwrap_or_else(|FetchError(_, error)| {
+                tracing::warn!("an answer to {id} could not be fetched: {error}");
+                Vec::new()
+            });
+            let is_late = fs::read(store.receipt_path(id)).is_ok_and(|accepted| accepted != bytes);
+            if is_late && let Ok(late) = VerifiedReceipt::open_against(&bytes, &trusted, &run.ticket) {
+                let _hold = store.hold_objects()?;
+                if let Err(FetchError(fault, error)) =
+                    bucket.download(new_content(late.result()), store.objects())
+                {
+                    tracing::warn!("the changes of a late receipt of {id} could not be fetched: {error}");
+                    let may_work_later = fault == Fault::Other || !link.is_up();
+                    if may_work_later {
+                        // The answer stays on the server, and the next command tries again.
+                        continue;
+                    }
+                }
+                store.record_late(&late, &bytes)?;
+            }
+            link.request(link.answers.purge().filter(answer.subject.to_string()).sequence(next))?;
         }
         Ok(())
     }
+}
+
+/// The run in an answer's subject, which ends in `.RUN.answer`.
+fn run_of_answer(subject: &str) -> Option<RunId> {
+    subject.rsplit('.').nth(1)?.parse().ok()
 }

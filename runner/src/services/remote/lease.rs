@@ -1,4 +1,4 @@
-//! A worker's hold on one order: it shows that it is alive, hears a cancel, and passes output on.
+//! A worker's hold on one order: it sends heartbeats, listens for a cancel, and passes output on.
 
 use std::{
     sync::{
@@ -18,7 +18,7 @@ use tokio::task::JoinHandle;
 use super::{
     link::{Link, subject},
     order::SignedOrder,
-    wire::Say,
+    wire::ControlMessage,
 };
 use crate::{
     Cancel, Result,
@@ -30,7 +30,7 @@ use crate::{
 
 /// An order is delivered again if its worker says nothing for this long.
 pub(super) const LEASE: Duration = Duration::from_secs(10);
-const BEAT: Duration = Duration::from_secs(1);
+const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(1);
 /// Of a run's output, no more is sent as it comes. The logs follow at the end.
 const MOST_LIVE: usize = 1 << 20;
 
@@ -38,16 +38,16 @@ pub(super) struct Lease<'a> {
     link: &'a Link,
     /// The run's subjects begin with this.
     prefix: String,
-    /// Thrown by the coordinator, by the deadline, or with the worker's own switch.
+    /// Set when the coordinator cancels the run, and whenever `give_up` is.
     pub(super) cancel: Cancel,
-    /// Thrown only by the last two, when no answer is wanted any more.
+    /// Set when the deadline passes or the worker is aborted. No answer is wanted after that.
     pub(super) give_up: Cancel,
     sent: AtomicUsize,
-    keeper: JoinHandle<()>,
+    renewal: JoinHandle<()>,
 }
 
 impl<'a> Lease<'a> {
-    pub(super) fn keep(
+    pub(super) fn hold(
         link: &'a Link,
         delivery: Arc<Message>,
         (order, coordinator, call): (&SignedOrder, PublicKey, &Nonce),
@@ -55,37 +55,49 @@ impl<'a> Lease<'a> {
     ) -> Result<Self> {
         let _context = link.enter();
         let prefix = subject::of_run(coordinator.id(), order.ticket.run_id, "");
-        let mut words = link.ask(link.client.subscribe(format!("{prefix}cancel")))?;
+        let mut cancel_messages = link.request(link.client.subscribe(format!("{prefix}cancel")))?;
         let give_up = abort.child()?;
         let cancel = give_up.child()?;
-        let (client, beat, call) = (link.client.clone(), format!("{prefix}beat"), call.to_string());
-        let (ticket, deadline, switches) =
-            (order.ticket.clone(), order.deadline, (cancel.clone(), give_up.clone()));
-        let keeper = tokio::spawn(async move {
-            let mut beats = tokio::time::interval_at(tokio::time::Instant::now() + BEAT, BEAT);
-            beats.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+        let client = link.client.clone();
+        let heartbeat_subject = format!("{prefix}beat");
+        let call = call.to_string();
+        let ticket = order.ticket.clone();
+        let deadline = order.deadline;
+        let on_cancel = cancel.clone();
+        let on_deadline = give_up.clone();
+        let renewal = tokio::spawn(async move {
+            let first = tokio::time::Instant::now() + HEARTBEAT_INTERVAL;
+            let mut heartbeats = tokio::time::interval_at(first, HEARTBEAT_INTERVAL);
+            heartbeats.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
             loop {
                 tokio::select! {
-                    _ = beats.tick() => {
+                    _ = heartbeats.tick() => {
                         if Timestamp::now() >= deadline {
-                            switches.1.cancel(Signal::TERM);
+                            on_deadline.cancel(Signal::TERM);
                         }
-                        // With the server away, these would fill the client's queue, and then wait.
-                        let _ = tokio::time::timeout(BEAT, async {
-                            let _ = delivery.ack_with(AckKind::Progress).await;
-                            client.publish(beat.clone(), call.clone().into()).await
-                        })
-                        .await;
+                        let renew = async {
+                            if let Err(error) = delivery.ack_with(AckKind::Progress).await {
+                                tracing::debug!("the lease was not renewed: {error}");
+                            }
+                            client.publish(heartbeat_subject.clone(), call.clone().into()).await
+                        };
+                        // While the server is away, these would fill the client's queue and then block.
+                        let sent = tokio::time::timeout(HEARTBEAT_INTERVAL, renew).await;
+                        if !matches!(sent, Ok(Ok(()))) {
+                            tracing::debug!("a heartbeat for {} was not sent", ticket.run_id);
+                        }
                     }
-                    Some(word) = words.next() => {
-                        if matches!(Say::open(&word.payload, &ticket, std::slice::from_ref(&coordinator)), Some((Say::Cancel, _))) {
-                            switches.0.cancel(Signal::TERM);
+                    Some(message) = cancel_messages.next() => {
+                        let trusted = std::slice::from_ref(&coordinator);
+                        let opened = ControlMessage::open(&message.payload, &ticket, trusted);
+                        if matches!(opened, Some((ControlMessage::Cancel, _))) {
+                            on_cancel.cancel(Signal::TERM);
                         }
                     }
                 }
             }
         });
-        Ok(Self { link, prefix, cancel, give_up, sent: AtomicUsize::new(0), keeper })
+        Ok(Self { link, prefix, cancel, give_up, sent: AtomicUsize::new(0), renewal })
     }
 
     pub(super) fn subject(&self, kind: &str) -> String {
@@ -95,14 +107,14 @@ impl<'a> Lease<'a> {
 
 impl Observer for Lease<'_> {
     fn step(&self, step: Step) {
-        self.link.tell(self.subject("step"), step.name().into());
+        self.link.publish_best_effort(self.subject("step"), step.name().into());
     }
 
     fn output(&self, stream: Stream, bytes: &[u8]) {
         let before = self.sent.fetch_add(bytes.len().min(MOST_LIVE), Relaxed);
         if before < MOST_LIVE && !bytes.is_empty() {
             for piece in bytes.chunks(self.link.largest_message()) {
-                self.link.tell(self.subject(stream.name()), piece.to_vec());
+                self.link.publish_best_effort(self.subject(stream.name()), piece.to_vec());
             }
             if before + bytes.len() >= MOST_LIVE {
                 self.note("no more output is shown; `terrarium logs` has it once the run has ended");
@@ -111,12 +123,12 @@ impl Observer for Lease<'_> {
     }
 
     fn note(&self, note: &str) {
-        self.link.tell(self.subject("note"), note.into());
+        self.link.publish_best_effort(self.subject("note"), note.into());
     }
 }
 
 impl Drop for Lease<'_> {
     fn drop(&mut self) {
-        self.keeper.abort();
+        self.renewal.abort();
     }
 }

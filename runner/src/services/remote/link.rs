@@ -1,9 +1,9 @@
 //! The connection, the streams, and calling them from threads that block.
 
-use std::{fmt::Display, time::Duration};
+use std::{error::Error as _, fmt::Display, io, time::Duration};
 
 use async_nats::{
-    Client, ConnectErrorKind,
+    Client, ConnectError, ConnectErrorKind,
     connection::State,
     jetstream::{
         self,
@@ -18,7 +18,7 @@ use super::Address;
 use crate::{Cancel, Context, Error, Result};
 
 /// How long one request to the server may take.
-const PATIENCE: Duration = Duration::from_secs(5);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
 /// The wait before a failed request, or a lost connection, is tried again.
 pub(super) const PAUSE: Duration = Duration::from_millis(250);
 /// An order's blobs may be a day older than it, and must outlast its deadline.
@@ -29,7 +29,7 @@ pub(super) const BUCKET: &str = "TERRARIUM_BLOBS";
 pub(super) mod subject {
     use std::fmt::Display;
 
-    pub(in crate::services::remote) fn roll_call(key: impl Display) -> String {
+    pub(in crate::services::remote) fn discovery(key: impl Display) -> String {
         format!("terrarium.workers.{key}")
     }
 
@@ -60,7 +60,7 @@ impl Link {
     pub(super) fn open(address: &Address, host: &Host) -> Result<Self> {
         let runtime =
             Builder::new_multi_thread().worker_threads(1).enable_all().build().cannot("start a thread")?;
-        let options = address.options(host)?.name("terrarium").connection_timeout(PATIENCE);
+        let options = address.options(host)?.name("terrarium").connection_timeout(REQUEST_TIMEOUT);
         let options =
             options.reconnect_delay_callback(|tries| if tries > 1 { PAUSE } else { Duration::ZERO });
         let name = address.to_string();
@@ -70,7 +70,7 @@ impl Link {
                     ConnectErrorKind::Authentication | ConnectErrorKind::AuthorizationViolation => {
                         "set NATS_CREDS, NATS_NKEY, NATS_TOKEN, or NATS_USER and NATS_PASSWORD"
                     }
-                    _ if error.to_string().to_lowercase().contains("certificate") || error.kind() == ConnectErrorKind::Tls => {
+                    _ if is_tls_failure(&error) => {
                         "name the server's authority in NATS_CA, and your own certificate in NATS_CERT and NATS_KEY"
                     }
                     _ => "check the URL, and that `nats-server -js` runs there",
@@ -83,7 +83,7 @@ impl Link {
             })?;
             Result::<_>::Ok((client, jetstream, streams))
         })?;
-        let chunks = runtime.block_on(soon(jetstream.get_stream_no_info(format!("OBJ_{BUCKET}"))))?;
+        let chunks = runtime.block_on(with_timeout(jetstream.get_stream_no_info(format!("OBJ_{BUCKET}"))))?;
         Ok(Self { name, client, jetstream, orders, answers, blobs, chunks, runtime })
     }
 
@@ -110,19 +110,26 @@ impl Link {
         self.run(async { tokio::time::timeout(time, work).await.ok() })
     }
 
-    pub(super) fn ask<T, E: Display>(&self, request: impl IntoFuture<Output = Result<T, E>>) -> Result<T> {
-        self.run(soon(request))
+    pub(super) fn request<T, E: Display>(
+        &self,
+        request: impl IntoFuture<Output = Result<T, E>>,
+    ) -> Result<T> {
+        self.run(with_timeout(request))
     }
 
-    /// Sends what may be lost.
-    pub(super) fn tell(&self, subject: String, payload: Vec<u8>) {
+    /// Publishes a message that may be lost without harm.
+    pub(super) fn publish_best_effort(&self, subject: String, payload: Vec<u8>) {
         if self.is_up() {
-            let _ = self.within(PAUSE, self.client.publish(subject, payload.into()));
+            let sent = self.within(PAUSE, self.client.publish(subject.clone(), payload.into()));
+            if !matches!(sent, Some(Ok(()))) {
+                tracing::debug!("a message on {subject} was not sent");
+            }
         }
     }
 
-    /// Tries until it works or `stop` is thrown. It outwaits a server that is down, but not one that refuses.
-    pub(super) fn persist<T>(&self, stop: &Cancel, mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
+    /// Repeats `attempt` until it works or `stop` is cancelled. It waits for as long as the server is down,
+    /// but gives up on a server that is up and keeps refusing.
+    pub(super) fn retry<T>(&self, stop: &Cancel, mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
         const MOST_REFUSALS: u32 = 6;
         let mut refusals = 0;
         loop {
@@ -135,40 +142,54 @@ impl Link {
             if refusals >= MOST_REFUSALS || stop.sleep(PAUSE) {
                 return Err(error);
             }
-            self.mend();
+            self.recreate_streams();
         }
     }
 
     /// Makes the streams again, for a server that has come back without them.
-    pub(super) fn mend(&self) {
-        if self.is_up() {
-            let _ = self.run(streams(&self.jetstream));
+    pub(super) fn recreate_streams(&self) {
+        if !self.is_up() {
+            return;
+        }
+        if let Err(error) = self.run(streams(&self.jetstream)) {
+            tracing::warn!("the streams on {} could not be made again: {error}", self.name);
         }
     }
 }
 
+/// Whether a connection failed in TLS. A certificate that either side refuses may come as an I/O error.
+fn is_tls_failure(error: &ConnectError) -> bool {
+    let io_error = error.source().and_then(|source| source.downcast_ref::<io::Error>());
+    let cause = io_error.and_then(io::Error::get_ref);
+    error.kind() == ConnectErrorKind::Tls
+        || cause.is_some_and(|cause| cause.is::<async_nats::rustls::Error>())
+}
+
 /// One request to the server, which fails if it takes too long.
-pub(super) async fn soon<T, E: Display>(request: impl IntoFuture<Output = Result<T, E>>) -> Result<T> {
-    match tokio::time::timeout(PATIENCE, request).await {
+pub(super) async fn with_timeout<T, E: Display>(
+    request: impl IntoFuture<Output = Result<T, E>>,
+) -> Result<T> {
+    match tokio::time::timeout(REQUEST_TIMEOUT, request).await {
         Ok(reply) => reply.map_err(|error| Error::host(format!("the NATS server failed: {error}"))),
         Err(_) => Err(Error::host("the NATS server did not answer in time")),
     }
 }
 
-/// One that exists is used as it is, so that an operator can give it replicas or a size.
+/// Opens or makes the streams. One that exists is used as it is, so that an operator can give it
+/// replicas or a size.
 async fn streams(jetstream: &jetstream::Context) -> Result<(Stream, Stream, ObjectStore)> {
     let stream = |name: &str, subject: String, retention| {
         let (name, subjects) = (name.to_owned(), vec![subject]);
         let config = stream::Config { name, subjects, retention, max_age: KEPT_FOR, ..Default::default() };
-        soon(jetstream.get_or_create_stream(config))
+        with_timeout(jetstream.get_or_create_stream(config))
     };
     let orders = stream("TERRARIUM_ORDERS", subject::order("*", "*"), RetentionPolicy::WorkQueue).await?;
     let answers =
         stream("TERRARIUM_ANSWERS", subject::of_run("*", "*", "answer"), RetentionPolicy::Limits).await?;
     let bucket = object_store::Config { bucket: BUCKET.to_owned(), max_age: KEPT_FOR, ..Default::default() };
-    let blobs = match soon(jetstream.get_object_store(BUCKET)).await {
+    let blobs = match with_timeout(jetstream.get_object_store(BUCKET)).await {
         Ok(blobs) => blobs,
-        Err(_) => soon(jetstream.create_object_store(bucket)).await?,
+        Err(_) => with_timeout(jetstream.create_object_store(bucket)).await?,
     };
     Ok((orders, answers, blobs))
 }

@@ -34,7 +34,7 @@ pub use address::Address;
 use futures_util::StreamExt;
 use link::{Link, subject};
 use terrarium_receipt::{Digest, RunId, Ticket};
-use wire::{Presence, Say};
+use wire::{ControlMessage, Presence};
 pub use worker::{Worker, WorkerEvent};
 
 use crate::{Error, Result, run::Runner};
@@ -49,7 +49,7 @@ pub struct Remote {
     /// The id of the coordinator's key, which names its queue.
     key: Digest,
     deadline: Option<Duration>,
-    /// The trees that are known to be on the server, with their shelf. Its lock makes runs take turns.
+    /// The trees that are known to be on the server, with their bucket. Its lock makes runs take turns.
     uploaded: Mutex<HashSet<(String, Digest)>>,
 }
 
@@ -79,15 +79,21 @@ impl Remote {
         let (link, key) = (Link::open(address, &runner.host)?, runner.key().public().id());
         let remote = Self { link, key, deadline, uploaded: Mutex::default() };
         remote.withdraw_ended(runner)?;
-        remote.roll_call(runner, Duration::ZERO).map(|_| remote)
+        remote.discover_workers(runner, Duration::ZERO).map(|_| remote)
     }
 
     /// Takes an order out of the queue, and stops whoever has it.
     fn withdraw(&self, ticket: &Ticket, runner: &Runner) {
         let (link, id) = (&self.link, ticket.run_id);
-        if let Some(word) = Say::Cancel.sign(ticket, runner.key()).ok().filter(|_| link.is_up()) {
-            link.tell(subject::of_run(self.key, id, "cancel"), word);
-            self.dequeue(id, u64::MAX);
+        if !link.is_up() {
+            return;
+        }
+        match ControlMessage::Cancel.sign(ticket, runner.key()) {
+            Ok(message) => {
+                link.publish_best_effort(subject::of_run(self.key, id, "cancel"), message);
+                self.dequeue(id, u64::MAX);
+            }
+            Err(error) => tracing::warn!("the order of {id} was not withdrawn: {error}"),
         }
     }
 
@@ -96,16 +102,19 @@ impl Remote {
     /// Not by a purge, at which nats-server 2.9 forgets the leases of all other orders.
     fn dequeue(&self, id: RunId, last: u64) {
         let link = &self.link;
-        let order = link.ask(link.orders.get_last_raw_message_by_subject(&subject::order(self.key, id)));
+        let order = link.request(link.orders.get_last_raw_message_by_subject(&subject::order(self.key, id)));
         if let Some(order) = order.ok().filter(|order| order.sequence <= last) {
-            let _ = link.ask(link.orders.delete_message(order.sequence));
+            let deleted = link.request(link.orders.delete_message(order.sequence));
+            if let Err(error) = deleted {
+                tracing::warn!("the order of {id} was not removed from the queue: {error}");
+            }
         }
     }
 
     /// Removes an order that the queue has handed out, so that it can be offered anew. A server that
     /// crashed may keep the order and lose its lease, and would then never deliver it.
     fn dequeue_delivered(&self, id: RunId) {
-        if let Ok(queue) = self.link.ask(self.link.orders.consumer_info(self.key.short())) {
+        if let Ok(queue) = self.link.request(self.link.orders.consumer_info(self.key.short())) {
             self.dequeue(id, queue.delivered.stream_sequence);
         }
     }
@@ -113,7 +122,7 @@ impl Remote {
     /// Frees the workers from orders whose coordinator was killed. To them, it might only be offline.
     fn withdraw_ended(&self, runner: &Runner) -> Result<()> {
         let (link, all, mut next) = (&self.link, subject::order(self.key, "*"), 1);
-        while let Ok(order) = link.ask(link.orders.get_first_raw_message_by_subject(&all, next)) {
+        while let Ok(order) = link.request(link.orders.get_first_raw_message_by_subject(&all, next)) {
             next = order.sequence + 1;
             let id = order.subject.rsplit('.').next().and_then(|id| id.parse::<RunId>().ok());
             let run = id.map(|id| runner.store.run(id)).transpose()?.flatten();
@@ -124,26 +133,29 @@ impl Remote {
 
     /// How many orders the workers can run at once.
     pub fn capacity(&self, runner: &Runner) -> usize {
-        self.roll_call(runner, Duration::from_millis(200)).unwrap_or(1)
+        self.discover_workers(runner, Duration::from_millis(200)).unwrap_or(1)
     }
 
-    /// Counts the jobs of the workers that would do, and listens for at least `linger`.
+    /// Asks which workers are connected. Counts the jobs of those that can be used, and listens
+    /// for at least `linger`.
     ///
     /// The replies are not signed. They decide only what the user is told.
-    fn roll_call(&self, runner: &Runner, linger: Duration) -> Result<usize> {
+    fn discover_workers(&self, runner: &Runner, linger: Duration) -> Result<usize> {
         let (link, trusted) = (&self.link, runner.store.trusted_keys(&runner.host)?);
         let _context = link.enter();
         let inbox = link.client.new_inbox();
-        let mut replies = link.ask(link.client.subscribe(inbox.clone()))?;
-        let (began, mut heard) = (Instant::now(), Vec::<Presence>::new());
+        let mut replies = link.request(link.client.subscribe(inbox.clone()))?;
+        let (began, mut workers) = (Instant::now(), Vec::<Presence>::new());
         let is_trusted = |worker: &Presence| trusted.iter().any(|key| key.id() == worker.key);
-        let will_do =
+        let is_usable =
             |worker: &&Presence| worker.takes_orders && is_trusted(worker) && worker.key != self.key;
         let mut next_call = began;
-        while began.elapsed() < if heard.iter().any(|it| will_do(&it)) { linger } else { WAIT_FOR_A_WORKER } {
+        while began.elapsed()
+            < if workers.iter().any(|it| is_usable(&it)) { linger } else { WAIT_FOR_A_WORKER }
+        {
             if Instant::now() >= next_call {
-                link.ask(link.client.publish_with_reply(
-                    subject::roll_call(self.key),
+                link.request(link.client.publish_with_reply(
+                    subject::discovery(self.key),
                     inbox.clone(),
                     "".into(),
                 ))?;
@@ -151,13 +163,13 @@ impl Remote {
             }
             let reply = link.within(Duration::from_millis(50), replies.next()).flatten();
             let worker = reply.and_then(|reply| serde_json::from_slice::<Presence>(&reply.payload).ok());
-            heard.extend(worker.filter(|new| heard.iter().all(|known| known.key != new.key)));
+            workers.extend(worker.filter(|new| workers.iter().all(|known| known.key != new.key)));
         }
-        let jobs = heard.iter().filter(will_do).map(|worker| usize::from(worker.jobs)).sum();
+        let jobs = workers.iter().filter(is_usable).map(|worker| usize::from(worker.jobs)).sum();
         let (name, own) = (&link.name, self.key.short());
-        let missing = match heard.iter().find(|worker| worker.key != self.key) {
+        let missing = match workers.iter().find(|worker| worker.key != self.key) {
             _ if jobs > 0 => return Ok(jobs),
-            None if heard.is_empty() => Error::host(format!("no worker is connected to {name}"))
+            None if workers.is_empty() => Error::host(format!("no worker is connected to {name}"))
                 .hint(format!("start one with `terrarium worker --remote {name}`")),
             None => Error::host(format!("the worker on {name} has this store's own key"))
                 .hint("give it a store of its own, with TERRARIUM_HOME"),

@@ -1,37 +1,31 @@
-//! What a coordinator and its workers say to each other, besides an order.
+//! The messages between a coordinator and its workers, other than orders and receipts.
 
 use serde::{Deserialize, Serialize};
 use terrarium_receipt::{Digest, Nonce, PublicKey, Signable, Signed, SigningKey, Ticket};
 
 use crate::{Context, Result};
 
-/// Something that either side says about one run.
+/// The record that is signed: a control message, and the ticket of the run that it is about.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Word {
+pub(super) struct SignedControl {
     ticket: Ticket,
-    says: Say,
+    #[serde(rename = "says")]
+    message: ControlMessage,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub(super) enum Say {
+pub(super) enum ControlMessage {
     /// A worker has the order, and asks whether to act on it. `call` is new for each delivery.
-    Ask {
-        call: Nonce,
-        has_receipt: bool,
-    },
-    /// The coordinator's replies to that call.
+    Ask { call: Nonce, has_receipt: bool },
+    /// The coordinator lets the delivery with this `call` go ahead.
     Go(Nonce),
+    /// The coordinator tells the delivery with this `call` not to start now.
     Wait(Nonce),
-    /// Its word to whoever is running the order.
+    /// The coordinator stops whichever worker is running the order.
     Cancel,
-    /// A worker has run nothing, because of this.
-    Refuse {
-        call: Nonce,
-        fault: Fault,
-        why: String,
-        hint: Option<String>,
-    },
+    /// A worker reports that it ran nothing, and why.
+    Refuse { call: Nonce, fault: Fault, why: String, hint: Option<String> },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -42,7 +36,7 @@ pub(super) enum Fault {
     Other,
 }
 
-impl Signable for Word {
+impl Signable for SignedControl {
     const TYPE: &str = "urn:terrarium:word:v1";
 
     fn subjects(&self) -> Vec<(&'static str, Digest)> {
@@ -50,22 +44,22 @@ impl Signable for Word {
     }
 }
 
-impl Say {
+impl ControlMessage {
     pub(super) fn sign(self, ticket: &Ticket, key: &SigningKey) -> Result<Vec<u8>> {
-        Word { ticket: ticket.clone(), says: self }
+        SignedControl { ticket: ticket.clone(), message: self }
             .sign(key)
             .map(String::into_bytes)
             .cannot("encode a message")
     }
 
-    /// What a trusted key said about this ticket, and which key.
+    /// Returns the message and its signer's id, if a trusted key signed it for this ticket.
     pub(super) fn open(bytes: &[u8], ticket: &Ticket, trusted: &[PublicKey]) -> Option<(Self, Digest)> {
-        let Signed { record: word, signer, .. } = Word::open(bytes, trusted).ok()?;
-        (word.ticket == *ticket).then_some((word.says, signer))
+        let Signed { record, signer, .. } = SignedControl::open(bytes, trusted).ok()?;
+        (record.ticket == *ticket).then_some((record.message, signer))
     }
 }
 
-/// A worker's reply to a roll call.
+/// A worker's reply to a coordinator that is discovering workers.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct Presence {

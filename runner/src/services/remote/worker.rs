@@ -20,21 +20,21 @@ use terrarium_receipt::{Digest, Nonce, PublicKey, Reason, RunId, RunResult, Sign
 
 use super::{
     Address,
-    blobs::{Shelf, Unfetched},
+    blobs::{BlobBucket, FetchError},
     intake,
     lease::{LEASE, Lease},
     link::{Link, PAUSE, subject},
     order::SignedOrder,
-    wire::{Presence, Say},
+    wire::{ControlMessage, Presence},
 };
 use crate::{
     Cancel, Context, Error, Result, host::launcher::TierChoice, run::Runner, services::verify::Verifier,
 };
 
-/// How long one look at all queues lasts.
+/// How long it takes to poll all queues once.
 const ROUND: Duration = Duration::from_secs(1);
 /// A coordinator that has been away for so many deliveries offers its order anew if it comes back.
-const MOST_UNHEARD: i64 = 3;
+const MOST_UNANSWERED_REQUESTS: i64 = 3;
 
 /// What a worker tells of itself. Titles and reasons are others' words.
 pub enum WorkerEvent<'a> {
@@ -57,14 +57,14 @@ pub struct Worker<'a> {
 }
 
 /// What is left to do with a delivery.
-enum Then {
+enum Disposition {
     Acknowledge,
     /// Another worker may have it, after this long.
     Return(Duration),
     Drop(String),
 }
 
-type Tell<'a> = &'a (dyn Fn(WorkerEvent<'_>) + Sync);
+type OnEvent<'a> = &'a (dyn Fn(WorkerEvent<'_>) + Sync);
 
 impl<'a> Worker<'a> {
     pub fn connect(runner: &'a Runner, address: &Address, cap: Policy, tier: TierChoice) -> Result<Self> {
@@ -90,39 +90,42 @@ impl<'a> Worker<'a> {
         })
     }
 
-    /// Takes orders until `drain` is thrown, and finishes those that it has. With `abort`, which must
-    /// throw that too, it stops them and gives them back.
-    pub fn serve(&self, jobs: u16, (drain, abort): (&Cancel, &Cancel), tell: Tell<'_>) -> Result<()> {
+    /// Takes orders until `drain` is cancelled, and finishes those that it has. With `abort`, which must
+    /// cancel `drain` too, it stops them and gives them back.
+    pub fn serve(&self, jobs: u16, (drain, abort): (&Cancel, &Cancel), on_event: OnEvent<'_>) -> Result<()> {
         let link = &self.link;
         let _context = link.enter();
-        let mut calls = link.ask(link.client.subscribe(subject::roll_call("*")))?;
-        link.ask(link.client.flush())?;
+        let mut calls = link.request(link.client.subscribe(subject::discovery("*")))?;
+        link.request(link.client.flush())?;
         thread::scope(|scope| {
-            let slot = || thread::Builder::new().spawn_scoped(scope, || self.work((drain, abort), tell));
+            let slot = || thread::Builder::new().spawn_scoped(scope, || self.work((drain, abort), on_event));
             let jobs = (0..jobs).take_while(|_| slot().is_ok()).count() as u16;
-            tell(WorkerEvent::Ready);
+            on_event(WorkerEvent::Ready);
             let mut was_up = true;
             while drain.signal().is_none() {
                 if std::mem::replace(&mut was_up, link.is_up()) != was_up {
                     let state = if was_up { "is back" } else { "is out of reach; waiting for it" };
-                    tell(WorkerEvent::Note(&format!("{} {state}", link.name)));
+                    on_event(WorkerEvent::Note(&format!("{} {state}", link.name)));
                 }
                 let Some(call) = link.within(PAUSE, calls.next()).flatten() else { continue };
                 let keys = self.runner.store.order_keys().unwrap_or_default();
-                let takes_orders = keys.iter().any(|key| *call.subject == subject::roll_call(key.id()));
+                let takes_orders = keys.iter().any(|key| *call.subject == subject::discovery(key.id()));
                 let presence = Presence { key: self.runner.key().public().id(), takes_orders, jobs };
                 call.reply.inspect(|to| {
-                    link.tell(to.to_string(), serde_json::to_vec(&presence).unwrap_or_default())
+                    link.publish_best_effort(
+                        to.to_string(),
+                        serde_json::to_vec(&presence).unwrap_or_default(),
+                    )
                 });
             }
-            tell(WorkerEvent::Note("taking no more orders"));
+            on_event(WorkerEvent::Note("taking no more orders"));
         });
         link.within(ROUND, link.client.flush());
         Ok(())
     }
 
     /// One job. Keys are read anew each time, so that trust can be given and taken while it runs.
-    fn work(&self, (drain, abort): (&Cancel, &Cancel), tell: Tell<'_>) {
+    fn work(&self, (drain, abort): (&Cancel, &Cancel), on_event: OnEvent<'_>) {
         let (link, mut queues) = (&self.link, HashMap::new());
         let _context = link.enter();
         while drain.signal().is_none() {
@@ -139,28 +142,31 @@ impl<'a> Worker<'a> {
                     Ok(None) => continue,
                     Err(_) => {
                         drain.sleep(PAUSE);
-                        link.mend();
+                        link.recreate_streams();
                         continue;
                     }
                 };
                 let run = delivery.subject.rsplit('.').next().unwrap_or_default();
-                let then = match drain.signal() {
-                    Some(_) => Ok(Then::Return(Duration::ZERO)),
-                    None => self.handle(&delivery, key, abort, tell),
+                let disposition = match drain.signal() {
+                    Some(_) => Ok(Disposition::Return(Duration::ZERO)),
+                    None => self.handle(&delivery, key, abort, on_event),
                 };
-                let then = then.unwrap_or_else(|error| {
-                    tell(WorkerEvent::Note(&format!("{run} is given back: {}", error.with_hint())));
-                    Then::Return(ROUND)
+                let disposition = disposition.unwrap_or_else(|error| {
+                    on_event(WorkerEvent::Note(&format!("{run} is given back: {}", error.with_hint())));
+                    Disposition::Return(ROUND)
                 });
-                let _ = match &then {
-                    Then::Acknowledge => link.ask(delivery.double_ack()),
-                    Then::Return(delay) => link.ask(delivery.ack_with(AckKind::Nak(Some(*delay)))),
-                    Then::Drop(why) => {
-                        tell(WorkerEvent::Refused { run, why });
-                        link.ask(delivery.double_ack())
+                let settled = match &disposition {
+                    Disposition::Acknowledge => link.request(delivery.double_ack()),
+                    Disposition::Return(delay) => link.request(delivery.ack_with(AckKind::Nak(Some(*delay)))),
+                    Disposition::Drop(why) => {
+                        on_event(WorkerEvent::Refused { run, why });
+                        link.request(delivery.double_ack())
                     }
                 };
-                if matches!(then, Then::Return(delay) if delay.is_zero()) {
+                if let Err(error) = settled {
+                    tracing::warn!("the queue was not told what became of {run}: {error}");
+                }
+                if matches!(disposition, Disposition::Return(delay) if delay.is_zero()) {
                     // Another worker should get it first.
                     drain.sleep(ROUND);
                 }
@@ -184,12 +190,12 @@ impl<'a> Worker<'a> {
         };
         let queue = queues
             .remove(&key)
-            .map_or_else(|| link.ask(link.orders.get_or_create_consumer(&name, config)), Ok)?;
-        let mut batch = link.ask(queue.batch().max_messages(1).expires(time).messages())?;
+            .map_or_else(|| link.request(link.orders.get_or_create_consumer(&name, config)), Ok)?;
+        let mut batch = link.request(queue.batch().max_messages(1).expires(time).messages())?;
         let next =
             link.within(time + ROUND, batch.next()).ok_or_else(|| Error::host("the queue is silent"))?;
         let delivery = next.transpose().map_err(Error::host)?;
-        // After a look that found nothing, it is made sure that the queue still exists.
+        // A queue that gave nothing is opened anew next time, in case the server has lost it.
         queues.extend(delivery.is_some().then_some((key, queue)));
         Ok(delivery)
     }
@@ -199,15 +205,15 @@ impl<'a> Worker<'a> {
         delivery: &Arc<Message>,
         key: PublicKey,
         abort: &Cancel,
-        tell: Tell<'_>,
-    ) -> Result<Then> {
-        let refuse = |why: &str| Ok(Then::Drop(why.to_owned()));
+        on_event: OnEvent<'_>,
+    ) -> Result<Disposition> {
+        let refuse = |why: &str| Ok(Disposition::Drop(why.to_owned()));
         let Some(id) = delivery.subject.rsplit('.').next().and_then(|id| id.parse::<RunId>().ok()) else {
             return refuse("its subject names no run");
         };
-        let bytes = match Shelf::of_run(&self.link, id, abort).unpack(&delivery.payload) {
+        let bytes = match BlobBucket::of_run(&self.link, id, abort).unpack(&delivery.payload) {
             Ok(bytes) => bytes,
-            Err(Unfetched(_, error)) => return refuse(&error.message),
+            Err(FetchError(_, error)) => return refuse(&error.message),
         };
         let order = match SignedOrder::open(&bytes, std::slice::from_ref(&key)).map(|signed| signed.record) {
             Ok(order) if order.ticket.run_id != id => return refuse("it is the order of another run"),
@@ -217,11 +223,11 @@ impl<'a> Worker<'a> {
         };
         let running = || self.running.lock().unwrap_or_else(PoisonError::into_inner);
         if !running().insert(id) {
-            return Ok(Then::Return(LEASE));
+            return Ok(Disposition::Return(LEASE));
         }
-        let then = self.answer(delivery, &order, key, abort, tell);
+        let disposition = self.answer(delivery, &order, key, abort, on_event);
         running().remove(&id);
-        then
+        disposition
     }
 
     fn answer(
@@ -230,70 +236,71 @@ impl<'a> Worker<'a> {
         order: &SignedOrder,
         key: PublicKey,
         abort: &Cancel,
-        tell: Tell<'_>,
-    ) -> Result<Then> {
+        on_event: OnEvent<'_>,
+    ) -> Result<Disposition> {
         let (Self { runner, link, .. }, ticket) = (self, &order.ticket);
         let (id, call, from) = (ticket.run_id, Nonce::mint().cannot("mint a nonce")?, key.id());
         // Another coordinator could otherwise name a run, to be sent its changes or to have it forgotten.
         if runner.store.run(id)?.is_some_and(|run| run.ticket != *ticket) {
-            return Ok(Then::Drop("another run here has its id".into()));
+            return Ok(Disposition::Drop("another run here has its id".into()));
         }
         let earlier = self.earlier(id)?;
-        let ask =
-            Say::Ask { call: call.clone(), has_receipt: earlier.is_some() }.sign(ticket, runner.key())?;
-        let reply = link.ask(link.client.request(subject::of_run(from, id, "ask"), ask.into()));
-        match reply.map(|reply| Say::open(&reply.payload, ticket, std::slice::from_ref(&key))) {
-            Ok(Some((Say::Go(named), _))) if named == call => {}
-            Ok(Some(_)) => return Ok(Then::Return(2 * ROUND)),
+        let ask = ControlMessage::Ask { call: call.clone(), has_receipt: earlier.is_some() }
+            .sign(ticket, runner.key())?;
+        let reply = link.request(link.client.request(subject::of_run(from, id, "ask"), ask.into()));
+        match reply.map(|reply| ControlMessage::open(&reply.payload, ticket, std::slice::from_ref(&key))) {
+            Ok(Some((ControlMessage::Go(named), _))) if named == call => {}
+            Ok(Some(_)) => return Ok(Disposition::Return(2 * ROUND)),
             Ok(None) => {
                 if self.turned_away.lock().unwrap_or_else(PoisonError::into_inner).insert(from) {
-                    tell(WorkerEvent::Note(&format!("key {} does not trust this worker", from.short())));
+                    on_event(WorkerEvent::Note(&format!("key {} does not trust this worker", from.short())));
                 }
-                return Ok(Then::Return(Duration::ZERO));
+                return Ok(Disposition::Return(Duration::ZERO));
             }
-            Err(_) if delivery.info().is_ok_and(|info| info.delivered < MOST_UNHEARD) => {
-                return Ok(Then::Return(ROUND));
+            Err(_) if delivery.info().is_ok_and(|info| info.delivered < MOST_UNANSWERED_REQUESTS) => {
+                return Ok(Disposition::Return(ROUND));
             }
             Err(_) => {
-                return Ok(Then::Drop(
+                return Ok(Disposition::Drop(
                     "its coordinator does not wait for it: it has ended, or is a replay".into(),
                 ));
             }
         }
-        let lease = Lease::keep(link, delivery.clone(), (order, key, &call), abort)?;
-        let shelf = Shelf::of_run(link, id, &lease.give_up);
+        let lease = Lease::hold(link, delivery.clone(), (order, key, &call), abort)?;
+        let bucket = BlobBucket::of_run(link, id, &lease.give_up);
         let publish = |message: &[u8]| {
-            let payload = shelf.pack(message)?.into();
-            link.ask(async { link.jetstream.publish(lease.subject("answer"), payload).await?.await })
+            let payload = bucket.pack(message)?.into();
+            link.request(async { link.jetstream.publish(lease.subject("answer"), payload).await?.await })
         };
         let objects = runner.store.hold_objects()?;
         let outcome = earlier.map(Ok).unwrap_or_else(|| {
-            tell(WorkerEvent::Took { run: id, title: &order.task.title, from });
+            on_event(WorkerEvent::Took { run: id, title: &order.task.title, from });
             runner.store.forget_run(id)?;
             self.carry_out(order, from, &lease).map(|finished| finished.result)
         });
         let result = match outcome {
-            _ if lease.give_up.signal().is_some() => return Ok(Then::Return(Duration::ZERO)),
+            _ if lease.give_up.signal().is_some() => return Ok(Disposition::Return(Duration::ZERO)),
             Ok(result) => result,
-            Err(Unfetched(fault, Error { message: why, hint, .. })) => {
-                let word = Say::Refuse { call, fault, why: why.clone(), hint }.sign(ticket, runner.key())?;
-                return link.persist(&lease.give_up, || publish(&word)).map(|_| Then::Drop(why));
+            Err(FetchError(fault, Error { message: why, hint, .. })) => {
+                let refusal = ControlMessage::Refuse { call, fault, why: why.clone(), hint }
+                    .sign(ticket, runner.key())?;
+                return link.retry(&lease.give_up, || publish(&refusal)).map(|_| Disposition::Drop(why));
             }
         };
         let path = runner.store.receipt_path(id);
         let receipt = std::fs::read(&path).at("read", &path)?;
-        link.persist(&lease.give_up, || {
-            shelf.upload(intake::written(&result), runner.store.objects(), true)?;
+        link.retry(&lease.give_up, || {
+            bucket.upload(intake::new_content(&result), runner.store.objects(), true)?;
             intake::logs(&result, &runner.store)
                 .iter()
-                .try_for_each(|(digest, path)| shelf.upload_log(*digest, path))?;
+                .try_for_each(|(digest, path)| bucket.upload_log(*digest, path))?;
             publish(&receipt)
         })?;
         // Its changes are the coordinator's to keep now.
         runner.store.mark_applied(id)?;
         drop(objects);
-        tell(WorkerEvent::Answered(&result));
-        Ok(Then::Acknowledge)
+        on_event(WorkerEvent::Answered(&result));
+        Ok(Disposition::Acknowledge)
     }
 
     /// The result of this worker's earlier run of an order, unless that was cut short.
@@ -303,7 +310,14 @@ impl<'a> Worker<'a> {
             return Ok(None);
         }
         self.runner.await_run(id)?;
-        let result = Verifier::stored(store, host, id).ok().map(|receipt| receipt.result().clone());
-        Ok(result.filter(|run| run.verdict != Verdict::Cancelled && run.reason != Some(Reason::Orphaned)))
+        let result = match Verifier::stored(store, host, id) {
+            Ok(receipt) => receipt.result().clone(),
+            Err(error) => {
+                tracing::warn!("the earlier receipt of {id} is not used: {error}");
+                return Ok(None);
+            }
+        };
+        let was_cut_short = result.verdict == Verdict::Cancelled || result.reason == Some(Reason::Orphaned);
+        Ok(if was_cut_short { None } else { Some(result) })
     }
 }

@@ -1,44 +1,45 @@
-//! What the coordinator makes of each thing that a worker says.
+//! How the coordinator handles each message from a worker, and which answer it accepts.
+//!
+//! Anyone who can reach the server can publish these messages. A request to start, a refusal and a
+//! receipt count only if a trusted key signed them for this run's ticket. The other messages are not
+//! signed, and have no effect on a verdict.
 
 use std::time::{Duration, Instant};
 
 use async_nats::{Message, jetstream::message::StreamMessage};
-use terrarium_receipt::{Digest, PublicKey, Reason, VerifiedReceipt};
+use terrarium_receipt::{Digest, Nonce, Reason, VerifiedReceipt};
 
 use super::{Answer, Dispatch, Unanswered};
 use crate::{
     Cancel, Error, Result,
     base::{progress::Stream, step::Step},
     services::remote::{
-        blobs::{Shelf, Unfetched},
-        intake,
-        wire::{Fault, Say},
+        blobs::{BlobBucket, FetchError},
+        intake::{self, Decision},
+        wire::{ControlMessage, Fault},
     },
 };
 
+/// How many times the input is sent again to workers that report a missing blob.
 const MOST_RESENDS: u32 = 3;
-/// How long a worker has to upload again what its receipt names.
-const TO_RESEND: Duration = Duration::from_secs(5 * 60);
+/// How long a worker has to upload again a blob that its receipt names.
+const REUPLOAD_TIMEOUT: Duration = Duration::from_secs(5 * 60);
 
 impl Dispatch<'_> {
-    /// Gives the payload of a message that is an answer. Only an `ask` is signed, so the rest is only shown.
-    pub(super) fn hear(&mut self, message: Message) -> Result<Option<Vec<u8>>> {
+    /// Handles one message on the run's subjects. If it is an answer, returns its payload unchecked,
+    /// for [`on_answer`](Self::on_answer).
+    pub(super) fn on_message(&mut self, message: Message) -> Result<Option<Vec<u8>>> {
         let text = || String::from_utf8_lossy(&message.payload);
-        match message.subject.rsplit('.').next().unwrap_or_default() {
+        let kind = message.subject.rsplit('.').next().unwrap_or_default();
+        match kind {
             "answer" => return Ok(Some(message.payload.to_vec())),
-            "ask" => {
-                let reply = self.reply(&message.payload, &self.trusted()?);
-                let reply = reply.map(|say| say.sign(&self.signed.ticket, self.runner.key()));
-                let reply = reply.transpose()?.unwrap_or_default();
-                message.reply.inspect(|to| self.remote.link.tell(to.to_string(), reply));
+            "ask" => self.on_start_request(&message)?,
+            "beat" => self.on_heartbeat(&text()),
+            "step" => {
+                if let Some(step) = Step::ALL.into_iter().find(|step| step.name() == text()) {
+                    self.observer.step(step);
+                }
             }
-            "beat" if self.granted.iter().any(|call| call.as_str() == text()) => {
-                self.heard = Some(Instant::now())
-            }
-            "step" => Step::ALL
-                .into_iter()
-                .filter(|step| step.name() == text())
-                .for_each(|it| self.observer.step(it)),
             "stdout" => self.observer.output(Stream::Stdout, &message.payload),
             "stderr" => self.observer.output(Stream::Stderr, &message.payload),
             "note" => self.observer.note(&text()),
@@ -47,71 +48,96 @@ impl Dispatch<'_> {
         Ok(None)
     }
 
-    /// The store is the authority on which orders are open, so a worker starts none without this word.
-    fn reply(&mut self, payload: &[u8], trusted: &[PublicKey]) -> Option<Say> {
-        let Some((Say::Ask { call, has_receipt }, _)) = Say::open(payload, &self.signed.ticket, trusted)
-        else {
-            self.note("a worker that is not trusted asked for the order, and was turned away".to_owned());
-            return None;
-        };
-        let is_spent = self.draft.task.at_most_once && !self.granted.is_empty();
-        let is_free = !(self.is_taken() || is_spent || self.cancel.signal().is_some());
-        if !self.granted.contains(&call) {
-            if !(is_free || has_receipt) {
-                return Some(Say::Wait(call));
+    /// A heartbeat counts only if it names a delivery that was told to go ahead.
+    fn on_heartbeat(&mut self, delivery: &str) {
+        if self.granted.iter().any(|granted| granted.as_str() == delivery) {
+            self.last_heartbeat = Some(Instant::now());
+        }
+    }
+
+    /// Replies to a worker that asks whether to start. The queue may deliver an order twice or after its
+    /// run has ended, so a worker starts nothing without the coordinator's signed reply.
+    fn on_start_request(&mut self, request: &Message) -> Result<()> {
+        let ticket = self.signed.ticket.clone();
+        let reply = match ControlMessage::open(&request.payload, &ticket, &self.trusted()?) {
+            Some((ControlMessage::Ask { call, has_receipt }, _)) => {
+                self.grant_or_defer(call, has_receipt).sign(&ticket, self.runner.key())?
             }
-            if !(self.granted.is_empty() || has_receipt) {
-                self.note("the worker was lost, so the order is run again".to_owned());
+            _ => {
+                self.note("a worker that is not trusted asked for the order, and was turned away".to_owned());
+                // An empty reply tells the worker that it is not trusted.
+                Vec::new()
+            }
+        };
+        if let Some(inbox) = &request.reply {
+            self.remote.link.publish_best_effort(inbox.to_string(), reply);
+        }
+        Ok(())
+    }
+
+    /// Decides whether the delivery `call` may go ahead.
+    fn grant_or_defer(&mut self, call: Nonce, has_receipt: bool) -> ControlMessage {
+        if !self.granted.contains(&call) {
+            // A worker that already has a receipt will run nothing, so it may always send that.
+            if !has_receipt {
+                let was_started = !self.granted.is_empty();
+                let may_not_repeat = self.draft.task.at_most_once && was_started;
+                let is_cancelled = self.cancel.signal().is_some();
+                if self.has_live_worker() || may_not_repeat || is_cancelled {
+                    return ControlMessage::Wait(call);
+                }
+                if was_started {
+                    self.note("the worker was lost, so the order is run again".to_owned());
+                }
             }
             self.granted.push(call.clone());
         }
-        self.heard = Some(Instant::now());
-        Some(Say::Go(call))
+        self.last_heartbeat = Some(Instant::now());
+        ControlMessage::Go(call)
     }
 
-    /// The next answer in the stream, in case it was published while we were not listening.
-    pub(super) fn look(&mut self) -> Option<StreamMessage> {
+    /// Reads the next answer from the stream, which also has those that the subscription missed.
+    pub(super) fn next_stored_answer(&mut self) -> Option<StreamMessage> {
         let link = &self.remote.link;
-        let found =
-            link.ask(link.answers.get_first_raw_message_by_subject(self.subject("answer"), self.next_answer));
-        found.ok().inspect(|found| self.next_answer = found.sequence + 1)
+        let request = link.answers.get_first_raw_message_by_subject(self.subject("answer"), self.next_answer);
+        // The server replies with an error when there is no further answer.
+        let answer = link.request(request).ok()?;
+        self.next_answer = answer.sequence + 1;
+        Some(answer)
     }
 
-    /// An error ends the run. Whatever no trusted key signed is passed over.
-    pub(super) fn judge(&mut self, payload: &[u8]) -> Result<Option<Answer>, Unanswered> {
-        if !self.seen.insert(Digest::of(payload)) {
+    /// Checks an answer, and returns its receipt if that is accepted as the run's.
+    ///
+    /// `Ok(None)` means that the coordinator goes on waiting, as it does after anything that no trusted
+    /// key signed for this ticket. An error ends the run without the worker's verdict.
+    pub(super) fn on_answer(&mut self, payload: &[u8]) -> Result<Option<Answer>, Unanswered> {
+        let payload_digest = Digest::of(payload);
+        let is_new = self.seen_answers.insert(payload_digest);
+        if !is_new {
             return Ok(None);
         }
-        // A receipt that says `cancelled` has work in it too.
-        let (link, go_on) = (&self.remote.link, Cancel::new()?);
-        let shelf = Shelf::of_run(
-            link,
-            self.draft.run_id,
-            if self.cancel.signal().is_some() { &go_on } else { self.cancel },
-        );
-        let Ok(bytes) = shelf.unpack(payload) else {
-            self.seen.remove(&Digest::of(payload));
-            return Ok(None);
-        };
-        let trusted = self.trusted()?;
-        if let Some((Say::Refuse { call, fault, why, hint }, worker)) =
-            Say::open(&bytes, &self.signed.ticket, &trusted)
-        {
-            self.granted.retain(|granted| *granted != call);
-            (self.heard, self.resends) = (None, self.resends + 1);
-            if fault != Fault::Other {
-                self.offer(true)?;
+
+        // The receipt of a cancelled run has the work done so far, so an earlier cancel must not stop
+        // its download.
+        let never_cancelled = Cancel::new()?;
+        let stop = if self.cancel.signal().is_some() { &never_cancelled } else { self.cancel };
+        let bucket = BlobBucket::of_run(&self.remote.link, self.draft.run_id, stop);
+        let bytes = match bucket.unpack(payload) {
+            Ok(bytes) => bytes,
+            Err(FetchError(_, error)) => {
+                tracing::debug!("an answer could not be fetched: {error}");
+                self.seen_answers.remove(&payload_digest);
+                return Ok(None);
             }
-            let error =
-                Error { hint, ..Error::host(format!("the worker {} ran nothing: {why}", worker.short())) };
-            return match fault {
-                Fault::MissingBlob if self.resends <= MOST_RESENDS => Ok(None),
-                Fault::AlteredBlob => Err(Unanswered::Failed(
-                    Reason::Refused,
-                    error.hint("it has been uploaded again; find out who else can write to the server"),
-                )),
-                _ => Err(Unanswered::Failed(Reason::CouldNotStart, error)),
-            };
+        };
+
+        let trusted = self.trusted()?;
+        let control = ControlMessage::open(&bytes, &self.signed.ticket, &trusted);
+        if let Some((ControlMessage::Refuse { call, fault, why, hint }, worker)) = control {
+            let mut error = Error::host(format!("the worker {} ran nothing: {why}", worker.short()));
+            error.hint = hint;
+            self.on_refusal(&call, fault, error)?;
+            return Ok(None);
         }
         let receipt = match VerifiedReceipt::open_against(&bytes, &trusted, &self.signed.ticket) {
             Ok(receipt) => receipt,
@@ -120,24 +146,50 @@ impl Dispatch<'_> {
                 return Ok(None);
             }
         };
-        let refuse = |why: &str| {
-            let error =
-                Error::host(format!("the receipt of worker {} was refused: {why}", receipt.signer().short()));
+
+        let refused = |why: &str| {
+            let worker = receipt.signer().short();
+            let error = Error::host(format!("the receipt of worker {worker} was refused: {why}"));
             Unanswered::Failed(Reason::Refused, error)
         };
-        match intake::take(&receipt, (self.runner, self.order, self.draft), &shelf) {
-            Ok(None) => Ok(Some((receipt, String::from_utf8(bytes).map_err(Error::host)?))),
-            Ok(Some(why)) => Err(refuse(&why)),
-            Err(Unfetched(Fault::AlteredBlob, error)) => Err(refuse(&error.message)),
-            // Offered again, the worker that has the receipt sends it all once more.
-            Err(Unfetched(Fault::MissingBlob, _))
-                if self.lacking.get_or_insert_with(Instant::now).elapsed() < TO_RESEND =>
-            {
-                self.seen.remove(&Digest::of(payload));
+        match intake::check_and_store(&receipt, self.runner, self.order, self.draft, &bucket) {
+            Ok(Decision::Accepted) => {
+                let text = String::from_utf8(bytes).map_err(Error::host)?;
+                Ok(Some((receipt, text)))
+            }
+            Ok(Decision::Refused(why)) => Err(refused(&why)),
+            Err(FetchError(Fault::AlteredBlob, error)) => Err(refused(&error.message)),
+            Err(FetchError(Fault::MissingBlob, error)) => {
+                let missing_since = *self.blob_missing_since.get_or_insert_with(Instant::now);
+                if missing_since.elapsed() >= REUPLOAD_TIMEOUT {
+                    return Err(error.into());
+                }
+                // When the order is offered again, the worker that has the receipt uploads its blobs
+                // again. This answer must then be read once more.
+                self.seen_answers.remove(&payload_digest);
                 self.next_answer = 1;
                 Ok(None)
             }
-            Err(Unfetched(_, error)) => Err(error.into()),
+            Err(FetchError(Fault::Other, error)) => Err(error.into()),
+        }
+    }
+
+    /// Handles a worker's signed report that it ran nothing. Returns `Ok` if the order gets another try.
+    fn on_refusal(&mut self, call: &Nonce, fault: Fault, error: Error) -> Result<(), Unanswered> {
+        self.granted.retain(|granted| granted != call);
+        self.last_heartbeat = None;
+        self.resends += 1;
+        if matches!(fault, Fault::MissingBlob | Fault::AlteredBlob) {
+            let upload_again = true;
+            self.offer(upload_again)?;
+        }
+        match fault {
+            Fault::MissingBlob if self.resends <= MOST_RESENDS => Ok(()),
+            Fault::AlteredBlob => Err(Unanswered::Failed(
+                Reason::Refused,
+                error.hint("it has been uploaded again; find out who else can write to the server"),
+            )),
+            _ => Err(Unanswered::Failed(Reason::CouldNotStart, error)),
         }
     }
 }
