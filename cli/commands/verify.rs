@@ -1,3 +1,5 @@
+//! `terrarium verify`: turns the flags into a [`Verifier`], and its findings into output and an exit code.
+
 use std::{
     fs,
     path::{Path, PathBuf},
@@ -27,8 +29,10 @@ use crate::{
     session::{Session, cancel_on_signals, failed},
 };
 
-/// More receipts than this get one line each.
-const MOST_SHEETS: usize = 3;
+/// Up to this many receipts are shown with all their checks. If there are more, each gets one line.
+const MOST_SHOWN_IN_FULL: usize = 3;
+/// The exit code of a shell that cannot find a program.
+const COMMAND_NOT_FOUND: i32 = 127;
 
 /// Check that receipts are authentic, are about what you think, and say `passed`
 #[derive(clap::Args)]
@@ -94,144 +98,216 @@ pub(crate) struct Args {
 
 impl Args {
     pub(crate) fn run(self, session: &Session) -> Result<Exit> {
-        self.junit.iter().chain(&self.markdown).try_for_each(|report| self.check_report(report))?;
-        let cancel = self.rerun.then(cancel_on_signals).transpose()?;
-        let (paths, found) = match self.verify(session, cancel.as_ref()) {
+        for report in self.junit.iter().chain(&self.markdown) {
+            self.check_report_path(report)?;
+        }
+        let cancel = if self.rerun { Some(cancel_on_signals()?) } else { None };
+        let (paths, verifications) = match self.verify(session, cancel.as_ref()) {
             Ok(verified) => verified,
             Err(error) => {
-                // An earlier report must not be taken for this one's.
-                let _ = self.write_reports(&[Row::of_error(&error)]);
-                return cancel.and_then(|cancel| cancel.signal()).map(Exit::Cancelled).ok_or(error);
+                // The reports are overwritten, so that an earlier one is not taken for this command's.
+                if let Err(unwritten) = self.write_reports(&[Row::of_error(&error)]) {
+                    tracing::warn!("an earlier report may still be in place: {unwritten}");
+                }
+                return match cancel.and_then(|cancel| cancel.signal()) {
+                    Some(signal) => Ok(Exit::Cancelled(signal)),
+                    None => Err(error),
+                };
             }
         };
-        let each = || paths.iter().zip(&found);
-        let exit = found.iter().map(|found| self.exit(found)).max_by_key(|exit| exit.code());
-        let exit = exit.unwrap_or(Exit::Untrusted);
-        let rows: Vec<_> = each().map(|(path, found)| Row::of(path, found, self.exit(found))).collect();
-        self.write_reports(&rows)?;
-        let paint = Paint::stdout();
-        if session.json {
-            let receipts: Vec<_> = each().map(|(path, found)| verification::value(path, found)).collect();
-            let mut document = json!({ "ok": exit == Exit::Success, "exitCode": exit.code() });
-            document["receipts"] = receipts.into();
-            output::document(&document)?;
-        } else if !session.quiet && rows.len() > MOST_SHEETS {
-            output::print(reports::lines(&rows, paint))?;
-        } else if !session.quiet {
-            each().try_for_each(|(path, found)| output::print(verification::sheet(path, found, paint)))?;
+
+        // The worst receipt decides the exit code. Having no receipt at all is never a success.
+        let exits = verifications.iter().map(|found| self.exit_for(found));
+        let exit = exits.max_by_key(|exit| exit.code()).unwrap_or(Exit::Untrusted);
+
+        self.report(session, &paths, &verifications, exit)?;
+        if !session.quiet {
+            self.print_hints(&verifications);
         }
-        if !session.quiet && self.key.is_empty() && found.iter().any(|found| failed(found, "trust")) {
-            output::hint(
-                "if another machine signed it, run `terrarium key export` there, and give that file as --key",
-            );
-        }
-        if !session.quiet && found.iter().any(lacked_a_program) {
-            output::hint(
-                "--rerun takes ignored folders such as .venv from this checkout: install them first",
-            );
-        }
-        // The process is about to end, which frees them all at once.
-        std::mem::forget(found);
+        // The process is about to end, which frees the receipts faster than dropping each would.
+        std::mem::forget(verifications);
         Ok(exit)
     }
 
+    /// The exit code for one receipt. It is a success only if no check failed and the verdict is
+    /// `passed`, or is `unproven` under `--allow-unproven`.
+    fn exit_for(&self, found: &Verification) -> Exit {
+        let Some(receipt) = &found.verified else { return Exit::Untrusted };
+        match receipt.result().verdict {
+            Verdict::Passed => Exit::Success,
+            Verdict::Unproven if self.allow_unproven => Exit::Success,
+            _ => Exit::NotPassed,
+        }
+    }
+
+    /// Returns the path of each receipt that the arguments name, and what was found about each.
     fn verify(
         &self,
         session: &Session,
         cancel: Option<&Cancel>,
     ) -> Result<(Vec<PathBuf>, Vec<Verification>)> {
-        let Session { host, cwd, .. } = session;
-        let named: Vec<_> = self.receipts.iter().map(|name| file_of(session, name)).collect::<Result<_>>()?;
+        let mut named = Vec::new();
+        for name in &self.receipts {
+            named.push(path_of(session, name)?);
+        }
         let paths = receipts_in(&named)?;
+        // A CI job may have no store, and gets one only if it must record what it has consumed.
         let store =
             if self.consume { Some(Store::open(&session.host)?) } else { Store::existing(&session.host)? };
-        let mut expect = Expect::default();
-        expect.run_id.clone_from(&self.run_id);
-        expect.nonce.clone_from(&self.nonce);
-        expect.challenge.clone_from(&self.challenge);
-        expect.max_age = self.max_age.map(|most| (most, Timestamp::now()));
-        expect.require_proof = self.require_proof;
-        let keys = session.keys(&self.key, store.as_ref())?;
-        let task = self.task.as_ref().map(|task| ExpectedTask::read(task, self.proof.clone())).transpose()?;
-        let tree = self.tree.as_ref().map(|tree| ExpectedTree::read(tree, host)).transpose()?;
-        let base = self.base.as_ref().zip(task.as_ref());
-        let verifier = Verifier {
-            base: base
-                .map(|(name, task)| ExpectedBase::read(name, task, tree.as_ref(), cwd, host))
-                .transpose()?,
-            policy: self.policy.as_ref().map(|name| ExpectedPolicy::read(name, cwd, host)).transpose()?,
-            rerun: cancel.map(|cancel| Rerun {
+        let verifier = self.verifier(session, store.as_ref(), cancel)?;
+        let verifications = verifier.files(&paths)?;
+        Ok((paths, verifications))
+    }
+
+    /// Builds the verifier that the flags ask for. There is a `cancel` if `--rerun` was given.
+    fn verifier<'a>(
+        &self,
+        session: &Session,
+        store: Option<&'a Store>,
+        cancel: Option<&Cancel>,
+    ) -> Result<Verifier<'a>> {
+        let Session { host, cwd, .. } = session;
+        let mut verifier = Verifier::trusting(session.keys(&self.key, store)?, store);
+        verifier.expect = self.expectations();
+        verifier.consume = self.consume;
+        if let Some(file) = &self.task {
+            verifier.task = Some(ExpectedTask::read(file, self.proof.clone())?);
+        }
+        if let Some(folder) = &self.tree {
+            verifier.tree = Some(ExpectedTree::read(folder, host)?);
+        }
+        // clap refuses `--base` without `--task`.
+        if let (Some(revision), Some(task)) = (&self.base, &verifier.task) {
+            verifier.base = Some(ExpectedBase::read(revision, task, verifier.tree.as_ref(), cwd, host)?);
+        }
+        if let Some(name) = &self.policy {
+            verifier.policy = Some(ExpectedPolicy::read(name, cwd, host)?);
+        }
+        if let Some(cancel) = cancel {
+            verifier.rerun = Some(Rerun {
                 policy: self.policy.clone().unwrap_or_else(|| "default".to_owned()),
                 cwd: cwd.clone(),
                 tier: self.tier.into(),
                 host: host.clone(),
                 cancel: cancel.clone(),
-            }),
-            store: store.as_ref(),
-            consume: self.consume,
-            allow_late: false,
-            keys,
-            task,
-            tree,
-            expect,
-        };
-        verifier.files(&paths).map(|found| (paths, found))
+            });
+        }
+        Ok(verifier)
     }
 
-    /// A slip such as `--junit *.json` must not cost a receipt, a task or a key.
-    fn check_report(&self, report: &Path) -> Result<()> {
+    fn expectations(&self) -> Expect {
+        let mut expect = Expect::default();
+        expect.run_id.clone_from(&self.run_id);
+        expect.nonce.clone_from(&self.nonce);
+        expect.challenge.clone_from(&self.challenge);
+        expect.max_age = self.max_age.map(|max_age| (max_age, Timestamp::now()));
+        expect.require_proof = self.require_proof;
+        expect
+    }
+
+    /// Writes the report files, and prints what was found.
+    fn report(
+        &self,
+        session: &Session,
+        paths: &[PathBuf],
+        verifications: &[Verification],
+        exit: Exit,
+    ) -> Result<()> {
+        let receipts = || paths.iter().zip(verifications);
+        let rows: Vec<_> =
+            receipts().map(|(path, found)| Row::of(path, found, self.exit_for(found))).collect();
+        self.write_reports(&rows)?;
+        if session.json {
+            let values: Vec<_> = receipts().map(|(path, found)| verification::value(path, found)).collect();
+            let mut document = json!({ "ok": exit == Exit::Success, "exitCode": exit.code() });
+            document["receipts"] = values.into();
+            return output::document(&document);
+        }
+        if session.quiet {
+            return Ok(());
+        }
+        let paint = Paint::stdout();
+        if rows.len() > MOST_SHOWN_IN_FULL {
+            return output::print(reports::lines(&rows, paint));
+        }
+        for (path, found) in receipts() {
+            output::print(verification::sheet(path, found, paint))?;
+        }
+        Ok(())
+    }
+
+    fn print_hints(&self, verifications: &[Verification]) {
+        let has_unknown_signer = verifications.iter().any(|found| failed(found, "trust"));
+        if has_unknown_signer && self.key.is_empty() {
+            output::hint(
+                "if another machine signed it, run `terrarium key export` there, and give that file as --key",
+            );
+        }
+        let lacked_a_program =
+            verifications.iter().any(|found| found.rerun_exit_code == Some(COMMAND_NOT_FOUND));
+        if lacked_a_program {
+            output::hint(
+                "--rerun takes ignored folders such as .venv from this checkout: install them first",
+            );
+        }
+    }
+
+    /// Refuses a path for a report that cannot be written, or that holds a receipt, the task, a key or
+    /// the policy. A slip such as `--junit *.json` must not overwrite one of those.
+    fn check_report_path(&self, report: &Path) -> Result<()> {
         let refuse = |why: &str| {
             Err(Error::input(format!("cannot write a report to {}: {why}", report.display()))
                 .hint("name another file"))
         };
-        let Ok(real) = report.canonicalize() else {
+        let Ok(existing) = report.canonicalize() else {
+            // The parent of a bare file name is empty, so it is joined to the current folder.
             let has_folder = report.parent().is_some_and(|folder| Path::new(".").join(folder).is_dir());
             return if has_folder { Ok(()) } else { refuse("its folder does not exist") };
         };
-        let mut inputs =
-            self.task.iter().chain(&self.key).map(PathBuf::as_path).chain(self.policy.iter().map(Path::new));
-        if real.is_dir() {
-            refuse("it is a folder")
-        } else if inputs.any(|input| input.canonicalize().is_ok_and(|input| input == real)) {
-            refuse("`verify` reads that file")
-        } else if real.is_file()
-            && files::read_bounded(&real, MAX_RECEIPT_BYTES).is_ok_and(|bytes| is_receipt(&bytes))
-        {
-            refuse("a receipt is there")
-        } else {
-            Ok(())
+        if existing.is_dir() {
+            return refuse("it is a folder");
         }
+        let task_and_keys = self.task.iter().chain(&self.key).map(PathBuf::as_path);
+        let mut inputs = task_and_keys.chain(self.policy.iter().map(Path::new));
+        let is_an_input = inputs.any(|input| input.canonicalize().is_ok_and(|input| input == existing));
+        if is_an_input {
+            return refuse("`verify` reads that file");
+        }
+        let holds_a_receipt = existing.is_file()
+            && files::read_bounded(&existing, MAX_RECEIPT_BYTES).is_ok_and(|bytes| is_receipt(&bytes));
+        if holds_a_receipt {
+            return refuse("a receipt is there");
+        }
+        Ok(())
     }
 
     fn write_reports(&self, rows: &[Row<'_>]) -> Result<()> {
-        self.junit.iter().try_for_each(|path| fs::write(path, reports::junit(rows)).at("write", path))?;
-        self.markdown.iter().try_for_each(|path| fs::write(path, reports::markdown(rows)).at("write", path))
-    }
-
-    fn exit(&self, found: &Verification) -> Exit {
-        match found.verified.as_ref().map(|receipt| receipt.result().verdict) {
-            None => Exit::Untrusted,
-            Some(Verdict::Passed) => Exit::Success,
-            Some(Verdict::Unproven) if self.allow_unproven => Exit::Success,
-            Some(_) => Exit::NotPassed,
+        if let Some(path) = &self.junit {
+            fs::write(path, reports::junit(rows)).at("write", path)?;
         }
+        if let Some(path) = &self.markdown {
+            fs::write(path, reports::markdown(rows)).at("write", path)?;
+        }
+        Ok(())
     }
 }
 
-/// The stored receipt, if `name` is no file and has the form of a run's name.
-fn file_of(session: &Session, name: &Path) -> Result<PathBuf> {
-    let is_id =
-        |name: &str| (name.starts_with("ter_") || name.starts_with("loop_")) && !name.contains(['.', '/']);
-    match name.to_str().filter(|run| (*run == "last" || is_id(run)) && !name.exists()) {
-        Some(run) => {
+/// The path that an argument stands for. The name of a run or a loop stands for that run's place in the
+/// store, where the verifier accepts only a receipt that answers the run's stored ticket.
+fn path_of(session: &Session, argument: &Path) -> Result<PathBuf> {
+    match argument.to_str() {
+        Some(name) if names_a_run(name) && !argument.exists() => {
             let store = session.store()?;
-            Ok(store.receipt_path(session.stored_run(&store, run)?.ticket.run_id))
+            let run = session.stored_run(&store, name)?;
+            Ok(store.receipt_path(run.ticket.run_id))
         }
-        None => Ok(name.to_owned()),
+        _ => Ok(argument.to_owned()),
     }
 }
 
-/// Whether the proof, when it was run again, ended as a shell does that finds no such program.
-fn lacked_a_program(found: &Verification) -> bool {
-    found.checks.iter().any(|check| check.name == "rerun" && check.detail.contains("status 127"))
+/// Whether `name` is `last`, or has the form of a run's or a loop's id or of the beginning of one.
+fn names_a_run(name: &str) -> bool {
+    let begins_as_an_id = name.starts_with("ter_") || name.starts_with("loop_");
+    let looks_like_a_path = name.contains(['.', '/']);
+    name == "last" || (begins_as_an_id && !looks_like_a_path)
 }

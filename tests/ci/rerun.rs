@@ -48,3 +48,19 @@ fn only_a_pass_on_a_proof_can_be_confirmed() {
     f.cli("run -- true").code(0);
     f.cli("verify receipt.json --rerun").code(3).says("no proof to run again");
 }
+
+#[test]
+fn the_hint_to_install_a_program_follows_the_exit_code_and_not_the_output() {
+    const HINT: &str = "install them first";
+    for (proof, is_hinted) in [
+        ("proof: test -n \"$WIDE\" || no-such-program", true),
+        ("proof: test -n \"$WIDE\" || { echo status 127; exit 1; }", false),
+    ] {
+        let f = project(&format!("run: exit 0\n{proof}\npolicy: wide.toml"));
+        f.write("wide.toml", "[env]\nset = { WIDE = \"yes\" }\n");
+        f.cli("policy allow task.md").code(0);
+        work(&f);
+        let verify = f.cli("verify receipt.json --rerun");
+        assert_eq!(verify.code(3).stderr.contains(HINT), is_hinted, "{verify}");
+    }
+}

@@ -3,5 +3,6 @@
 pub(crate) mod forgery;
 mod gc;
 mod keys;
+mod places;
 mod store;
 mod verify;

@@ -1,4 +1,7 @@
-//! Holding a run's input to a git revision: nothing that judges the work was weakened beforehand.
+//! The `base` check: the run began with its task and its protected files as they are in a git revision.
+//!
+//! A run cannot change what its task protects, but someone could have weakened those files before it
+//! began. So the difference between the revision and the run's input is judged by the task's rules.
 
 use std::path::{Path, PathBuf};
 
@@ -9,7 +12,7 @@ use terrarium_receipt::{
     record::TaskRecord,
 };
 
-use super::{ExpectedTask, ExpectedTree, Verifier, first_few, revision};
+use super::{ExpectedTask, ExpectedTree, Verifier, first_few, policy::looser, revision, short_commit};
 use crate::{
     Context, Error, Result,
     base::files,
@@ -23,39 +26,45 @@ use crate::{
     spec::task::Contract,
 };
 
-/// No larger file is parsed for one key.
+/// The largest file that is parsed to compare one protected key in it.
 const LARGEST_KEYED: u64 = 4 << 20;
 
 /// A revision, and what the task protects in it.
 #[derive(Debug)]
 pub struct ExpectedBase {
     commit: String,
-    /// Or why no receipt can agree with the revision.
+    /// The task's terms in the revision, or the reason why no receipt can agree with the revision.
     terms: Result<Terms, String>,
+    /// Holds the content of links, and of files in which only some keys are protected.
     objects: Objects,
     _scratch: TempDir,
 }
 
+/// What a run of the task would have been held to, had it begun from the revision.
 #[derive(Debug)]
 struct Terms {
-    /// The revision's copy of the source.
+    /// The source folder in the temporary copy of the revision.
     source: PathBuf,
     tree: Tree,
     rules: TaskRecord,
-    /// The task, and then each step of a contract.
+    /// The task file, followed by the task file of each step if it is a loop's contract.
     parts: Vec<Part>,
     host: Host,
 }
 
+/// One task file in the revision.
 #[derive(Debug)]
 struct Part {
+    /// The name of the step, or `None` for the task file that the verifier was given.
     step: Option<String>,
     fingerprint: Digest,
-    /// A policy with a file outside the source, which the input cannot vouch for.
+    /// The task's policy, if one of its files is outside the source and so is not in the run's input.
     outer_policy: Option<Policy>,
 }
 
 impl ExpectedBase {
+    /// Reads the revision `name` from the git repository around the source.
+    ///
     /// The source is the folder of `tree`, or else the one that a run from `cwd` would have.
     pub fn read(
         name: &str,
@@ -74,110 +83,146 @@ impl ExpectedBase {
         let repository = Repository::around(&source).ok_or_else(|| {
             Error::input(format!("--base: {} is not in a git repository", source.display()))
         })?;
-        let file = cwd.join(&task.path);
-        let file = file.parent().and_then(|folder| Some(folder.canonicalize().ok()?.join(file.file_name()?)));
-        let inside = |path: &Path| path.strip_prefix(&repository.top).ok().map(Path::to_owned);
-        let (file, source) = file.as_deref().and_then(inside).zip(inside(&source)).ok_or_else(|| {
+        let outside = || {
             Error::input(format!("--base: {} is not in {}", task.path.display(), repository.top.display()))
                 .hint("give --task the task file of the checkout")
-        })?;
+        };
+        // From here on, `file` and `source` are relative to the top of the repository.
+        let file = with_canonical_folder(&cwd.join(&task.path)).ok_or_else(outside)?;
+        let file = file.strip_prefix(&repository.top).map_err(|_| outside())?;
+        let source = source.strip_prefix(&repository.top).map_err(|_| outside())?;
+
         let commit = revision::resolve(&repository, name)?;
         let scratch = super::scratch()?;
         let root = scratch.path().canonicalize().at("open", scratch.path())?;
-        let (top, objects) = (root.join("tree"), Objects::new(root.join("objects")));
+        let top = root.join("tree");
+        let objects = Objects::new(root.join("objects"));
         let whole = revision::write_out(&repository, &commit, &top, &objects)?;
-        let tree =
-            if source.as_os_str().is_empty() { Some(&whole) } else { whole.folder(files::bytes(&source)) };
-        let terms = match (Contract::read(&top.join(&file)).ok().map(|found| found.task.fingerprint), tree) {
-            (None, _) => Err(format!("it has no task {}", file.display())),
-            (Some(found), _) if found != task.fingerprint() => Err(format!("{} was edited", file.display())),
-            (_, None) => Err(format!("it has no folder {}", source.display())),
-            (_, Some(tree)) => {
+
+        let is_at_the_top = source.as_os_str().is_empty();
+        let source_tree = if is_at_the_top { Some(&whole) } else { whole.folder(files::bytes(source)) };
+        let task_in_revision = Contract::read(&top.join(file));
+        let terms = match (task_in_revision, source_tree) {
+            (Err(error), _) => {
+                tracing::debug!("the task cannot be read in commit {commit}: {error}");
+                Err(format!("it has no task {}", file.display()))
+            }
+            (Ok(found), _) if found.task.fingerprint != task.fingerprint() => {
+                Err(format!("{} was edited", file.display()))
+            }
+            (Ok(_), None) => Err(format!("it has no folder {}", source.display())),
+            (Ok(_), Some(tree)) => {
+                // The temporary folder means nothing to the reader, so it is cut from the message.
+                let temporary = format!("{}/", top.display());
                 Terms::work_out(task, &top.join(file), &top.join(source), tree, &objects, host)
-                    .map_err(|error| error.message.replace(&format!("{}/", top.display()), ""))
+                    .map_err(|error| error.message.replace(&temporary, ""))
             }
         };
         Ok(Self { commit, terms, objects, _scratch: scratch })
     }
 
+    /// Compares the run's task files, policies and protected files with those of the revision.
     pub(super) fn holds(&self, result: &RunResult, verifier: &Verifier<'_>) -> Result<String, String> {
-        let commit = self.commit.get(..12).unwrap_or(&self.commit);
+        let commit = short_commit(&self.commit);
         let differs = |why: &str| format!("the run did not begin from what commit {commit} holds: {why}");
         let terms = self.terms.as_ref().map_err(|why| differs(why))?;
         let input = verifier.input_of(result).ok_or(
             "the run's input is not at hand: it takes a --tree that matches, or the store that made the run",
         )?;
-        let mut found = terms.unlike_its_parts(result, verifier)?;
-        found.extend(self.weakened(terms, &input, result, verifier).map_err(|error| error.message)?);
-        match found.is_empty() {
-            true => Ok(format!("the task and what it protects were as in commit {commit}")),
-            false => Err(differs(&first_few(found))),
+        let mut findings = terms.task_and_policy_differences(result, verifier)?;
+        let changed =
+            self.protected_changes(terms, &input, result, verifier).map_err(|error| error.message)?;
+        findings.extend(changed);
+        if findings.is_empty() {
+            Ok(format!("the task and what it protects were as in commit {commit}"))
+        } else {
+            Err(differs(&first_few(findings)))
         }
     }
 
-    fn weakened(
+    /// Lists the protected paths that differ between the revision and the run's `input`.
+    fn protected_changes(
         &self,
         terms: &Terms,
         input: &Tree,
         result: &RunResult,
         verifier: &Verifier<'_>,
     ) -> Result<Vec<String>> {
-        // The receipt can add to what is protected, and can free nothing.
+        // The receipt can add to what the revision protects, but can never take anything away.
         let mut rules = terms.rules.clone();
         rules.protect.extend_from_slice(&result.task.protect);
         rules.always_protected.extend_from_slice(&result.task.always_protected);
         rules.steering.extend_from_slice(&result.task.steering);
         let keyed = rules.steering.iter().filter_map(|entry| Some(entry.split_once('#')?.0.to_owned()));
         let keyed = Patterns::new(&keyed.collect::<Vec<_>>())?;
-        let in_base = |change: &Change, most| {
-            let file = terms.source.join(files::path(change.path.as_bytes()));
-            change
-                .before
-                .filter(|entry| entry.kind != EntryKind::Link)
-                .and_then(|_| files::read_bounded(&file, most).ok())
-        };
-        let (rules, mut found) = (Rules::new(&rules)?, Vec::new());
-        let (mut whole, mut partial) = (Vec::new(), Vec::new());
+        let rules = Rules::new(&rules)?;
+
+        // Every change is judged by its path. A change to a file in which some keys are protected is
+        // also judged by its content, for which both versions must be in `self.objects`.
+        let mut by_path = Vec::new();
+        let mut by_content = Vec::new();
         for change in terms.tree.diff(input).iter() {
-            if result.input.receipt_path.as_ref() == Some(&change.path)
-                && in_base(change, MAX_RECEIPT_BYTES).is_some_and(|bytes| is_receipt(&bytes))
-            {
+            if terms.is_earlier_receipt(change, result) {
                 continue;
             }
-            whole.push(change.clone());
+            by_path.push(change.clone());
             if keyed.covers(change.path.as_bytes()) {
-                in_base(change, LARGEST_KEYED).map(|bytes| self.objects.put(&bytes)).transpose()?;
-                partial.push(Change { after: self.fetch(change, result, verifier)?, ..change.clone() });
+                if let Some(bytes) = terms.read_before(change, LARGEST_KEYED) {
+                    self.objects.put(&bytes)?;
+                }
+                let after = self.load_input_version(change, result, verifier)?;
+                if change.before != after {
+                    by_content.push(Change { after, ..change.clone() });
+                }
             }
         }
-        partial.retain(|change| change.before != change.after);
-        for (changes, objects) in [(whole, None), (partial, Some(&self.objects))] {
-            for change in rules.protected(&ChangeSet::try_from(changes)?, objects)? {
-                let line = format!("{} was {}", change.path, change.verb());
-                found.extend((!found.contains(&line)).then_some(line));
+
+        let mut findings = Vec::new();
+        for (changes, objects) in [(by_path, None), (by_content, Some(&self.objects))] {
+            let changes = ChangeSet::try_from(changes)?;
+            for change in rules.protected(&changes, objects)? {
+                let finding = format!("{} was {}", change.path, change.verb());
+                if !findings.contains(&finding) {
+                    findings.push(finding);
+                }
             }
         }
-        Ok(found)
+        Ok(findings)
     }
 
-    /// Stores the content by which one key of an input's file is judged, and gives its entry.
+    /// Puts the input's version of a changed file in `self.objects`, and returns its entry.
     ///
-    /// A folder holds only what the run left. That stands in, as a run may not change the key.
-    fn fetch(&self, change: &Change, result: &RunResult, verifier: &Verifier<'_>) -> Result<Option<Entry>> {
-        let bytes = match verifier.tree.as_ref().filter(|tree| tree.signed(result).is_some()) {
-            Some(tree) => {
-                let left = tree.tree.entry(change.path.as_bytes());
-                if left.is_some_and(|entry| entry.kind != EntryKind::Link) {
-                    let file = tree.root.join(files::path(change.path.as_bytes()));
-                    self.objects.put(&files::read_bounded(&file, LARGEST_KEYED).at("read", &file)?)?;
-                }
-                return Ok(left);
+    /// A folder from `--tree` has only the version that the run left. That version is used instead,
+    /// because the run was not allowed to change the protected keys.
+    fn load_input_version(
+        &self,
+        change: &Change,
+        result: &RunResult,
+        verifier: &Verifier<'_>,
+    ) -> Result<Option<Entry>> {
+        if let Some(folder) = &verifier.tree
+            && folder.signed(result).is_some()
+        {
+            let entry = folder.tree.entry(change.path.as_bytes());
+            if entry.is_some_and(|entry| entry.kind != EntryKind::Link) {
+                let file = folder.root.join(files::path(change.path.as_bytes()));
+                let bytes = files::read_bounded(&file, LARGEST_KEYED).at("read", &file)?;
+                self.objects.put(&bytes)?;
             }
-            None => verifier.store.zip(change.after).map(|(store, entry)| store.objects().read(entry.digest)),
-        };
-        bytes.map(|bytes| self.objects.put(&bytes?)).transpose()?;
+            return Ok(entry);
+        }
+        if let (Some(store), Some(entry)) = (verifier.store, change.after) {
+            let bytes = store.objects().read(entry.digest)?;
+            self.objects.put(&bytes)?;
+        }
         Ok(change.after)
     }
+}
+
+/// Resolves the links in the folder of `file`, but not `file` itself if it is one.
+fn with_canonical_folder(file: &Path) -> Option<PathBuf> {
+    let folder = file.parent()?.canonicalize().ok()?;
+    Some(folder.join(file.file_name()?))
 }
 
 impl Terms {
@@ -190,7 +235,8 @@ impl Terms {
         objects: &Objects,
         host: &Host,
     ) -> Result<Self> {
-        let (contract, folder) = (&task.contract, file.parent().unwrap_or(source));
+        let contract = &task.contract;
+        let folder = file.parent().unwrap_or(source);
         let mut tasks = vec![(None, TaskSource { task: contract.task.clone(), path: Some(file.to_owned()) })];
         for step in &contract.steps {
             tasks.push((Some(step.name.clone()), TaskSource::read(&folder.join(&step.task))?));
@@ -225,19 +271,49 @@ impl Terms {
         Ok(Self { source: source.to_owned(), tree: tree.clone(), rules, parts, host: host.clone() })
     }
 
-    /// Task and policy files may lie outside the source, so what was signed of them is compared too.
-    fn unlike_its_parts(&self, result: &RunResult, verifier: &Verifier<'_>) -> Result<Vec<String>, String> {
-        let (steps, mut found) = (verifier.embedded(result)?, Vec::new());
+    /// Reads the revision's version of a changed file, unless it is a link or has more than `most` bytes.
+    fn read_before(&self, change: &Change, most: u64) -> Option<Vec<u8>> {
+        if change.before?.kind == EntryKind::Link {
+            return None;
+        }
+        let file = self.source.join(files::path(change.path.as_bytes()));
+        files::read_bounded(&file, most)
+            .inspect_err(|error| tracing::debug!("cannot read {} in the revision: {error}", change.path))
+            .ok()
+    }
+
+    /// Whether the revision has a receipt at the path that the run kept for its own receipt. That path
+    /// is left out of a run's input, so the file only seems to have been deleted.
+    fn is_earlier_receipt(&self, change: &Change, result: &RunResult) -> bool {
+        let is_at_receipt_path = result.input.receipt_path.as_ref() == Some(&change.path);
+        is_at_receipt_path
+            && self.read_before(change, MAX_RECEIPT_BYTES).is_some_and(|bytes| is_receipt(&bytes))
+    }
+
+    /// Compares the signed fingerprints and policies with the revision's task and policy files. Those
+    /// files may be outside the source, where a comparison of trees would not see them.
+    fn task_and_policy_differences(
+        &self,
+        result: &RunResult,
+        verifier: &Verifier<'_>,
+    ) -> Result<Vec<String>, String> {
+        let embedded = verifier.embedded(result)?;
+        let mut findings = Vec::new();
         for part in &self.parts {
-            let of_step = steps.iter().filter(|run| run.step.is_some() && run.step == part.step);
-            for run in of_step.map(|run| &run.result).chain(part.step.is_none().then_some(result)) {
+            let runs: Vec<&RunResult> = if part.step.is_some() {
+                embedded.iter().filter(|run| run.step == part.step).map(|run| &run.result).collect()
+            } else {
+                vec![result]
+            };
+            for run in runs {
                 if run.task_fingerprint != part.fingerprint {
-                    found.push(format!("{} ran another task file", part.step.as_deref().unwrap_or("it")));
+                    findings.push(format!("{} ran another task file", part.step.as_deref().unwrap_or("it")));
                 }
-                let looser = |policy| super::policy::looser(policy, run, &self.host);
-                found.extend(part.outer_policy.iter().flat_map(looser));
+                if let Some(policy) = &part.outer_policy {
+                    findings.extend(looser(policy, run, &self.host));
+                }
             }
         }
-        Ok(found)
+        Ok(findings)
     }
 }

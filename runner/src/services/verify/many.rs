@@ -1,4 +1,4 @@
-//! Many receipts at once.
+//! Finding and verifying many receipts at once.
 
 use std::{
     fs,
@@ -8,53 +8,61 @@ use std::{
 use super::{Verification, Verifier};
 use crate::{Context, Error, ErrorKind, Result, base::parallel};
 
-/// So many receipts share one prepared look-up of their tickets, and one thread.
+/// The number of receipts that share one thread, and one prepared query for their tickets.
 const BATCH: usize = 32;
 
 /// The files in `paths`, with each folder replaced by the `.json` files below it, in byte order.
 pub fn receipts_in(paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
-    let mut found = Vec::new();
+    let mut receipts = Vec::new();
     for path in paths {
-        let before = found.len();
-        if path.is_dir() {
-            below(path, &mut found).map_err(|error| error.blame(ErrorKind::Input))?;
-        } else {
-            found.push(path.clone());
+        if !path.is_dir() {
+            receipts.push(path.clone());
+            continue;
         }
-        if found.len() == before {
+        let found = json_files_below(path).map_err(|error| error.blame(ErrorKind::Input))?;
+        if found.is_empty() {
             return Err(Error::input(format!("there is no receipt in {}", path.display()))
                 .hint("a folder is searched for files whose names end in .json"));
+        }
+        receipts.extend(found);
+    }
+    Ok(receipts)
+}
+
+/// Searches `folder` and the folders below it. A link to a folder is not followed.
+fn json_files_below(folder: &Path) -> Result<Vec<PathBuf>> {
+    let mut entries = Vec::new();
+    for entry in fs::read_dir(folder).at("read", folder)? {
+        let entry = entry.at("read", folder)?;
+        let is_folder = entry.file_type().at("read", folder)?.is_dir();
+        entries.push((entry.file_name(), is_folder));
+    }
+    entries.sort_unstable();
+
+    let mut found = Vec::new();
+    for (name, is_folder) in entries {
+        let path = folder.join(name);
+        if is_folder {
+            found.extend(json_files_below(&path)?);
+        } else if path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("json")) {
+            found.push(path);
         }
     }
     Ok(found)
 }
 
-fn below(folder: &Path, found: &mut Vec<PathBuf>) -> Result<()> {
-    let list = fs::read_dir(folder).and_then(|list| {
-        list.map(|entry| entry.and_then(|entry| Ok((entry.file_name(), entry.file_type()?.is_dir()))))
-            .collect()
-    });
-    let mut list: Vec<_> = list.at("read", folder)?;
-    list.sort_unstable();
-    for (name, is_folder) in list {
-        let path = folder.join(name);
-        if is_folder {
-            below(&path, found)?;
-        } else if path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("json")) {
-            found.push(path);
-        }
-    }
-    Ok(())
-}
-
 impl Verifier<'_> {
-    /// Verifies each of `paths`, and answers in their order.
+    /// Verifies each of `paths` as [`file`](Self::file) does, and returns the results in the same order.
     pub fn files(&self, paths: &[PathBuf]) -> Result<Vec<Verification>> {
-        // Proofs would compete for the machine, and of two copies the first must be the one consumed.
-        let at_once = paths.len() > BATCH && self.rerun.is_none() && !self.consume;
-        let batch =
-            |paths: &[PathBuf]| self.judge_all(paths.iter().map(|path| self.open_file(path)).collect(), None);
-        let batches = parallel::spread(at_once, || parallel::map(paths.chunks(BATCH).collect(), batch))?;
-        Ok(batches.into_iter().flatten().collect())
+        // Proofs that ran in parallel would compete for the machine. And when receipts are consumed,
+        // the first of two copies must be the one that is accepted.
+        let in_parallel = paths.len() > BATCH && self.rerun.is_none() && !self.consume;
+        let verify_batch = |batch: &[PathBuf]| {
+            let opened = batch.iter().map(|path| self.open_file(path)).collect();
+            self.judge_all(opened)
+        };
+        let batches = paths.chunks(BATCH).collect();
+        let verified = parallel::spread(in_parallel, || parallel::map(batches, verify_batch))?;
+        Ok(verified.into_iter().flatten().collect())
     }
 }

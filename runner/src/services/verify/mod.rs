@@ -1,19 +1,34 @@
-//! Verifying with what a host has at hand: its keys, its stored tickets, a task file and a checkout.
+//! Verifying receipts with what a host has: its keys, its stored tickets, a task file and a checkout.
+//!
+//! A receipt is accepted if none of its checks fails. [`Verifier::file`] makes them in this order:
+//!
+//! 1. `terrarium_receipt` checks the signature, and compares the receipt with the run's ticket and
+//!    with the rest of [`Verifier::expect`].
+//! 2. The check `first` is made if the store sent the run to a remote worker.
+//! 3. The checks `rules`, `tree`, `base` and `policy` are made if they were asked for. They are in
+//!    `task.rs`, `tree.rs`, `base.rs` and `policy.rs`.
+//! 4. If nothing has failed, `rerun.rs` runs the proof again, and then the receipt is consumed. Each
+//!    of these is also done only if it was asked for.
+//!
+//! An accepted receipt is a true record of a run, which may have failed. The caller reads the verdict.
 
 mod base;
 mod many;
+mod mistakes;
+mod place;
 mod policy;
 mod rerun;
 mod revision;
 mod task;
 mod tree;
 
-use std::path::Path;
+use std::{fs::Permissions, os::unix::fs::PermissionsExt, path::Path};
 
 pub use base::ExpectedBase;
 pub use many::receipts_in;
 pub use policy::ExpectedPolicy;
 pub use rerun::Rerun;
+use rerun::RerunOutcome;
 pub use task::ExpectedTask;
 use terrarium_policies::Host;
 use terrarium_receipt::{
@@ -24,36 +39,46 @@ pub use tree::ExpectedTree;
 
 use crate::{Context, Error, Result, base::files, store::Store};
 
-/// What a receipt must satisfy.
+/// The conditions that a receipt must satisfy. A condition that is `None` is not checked.
 pub struct Verifier<'a> {
     /// The only keys that are trusted.
     pub keys: Vec<PublicKey>,
-    /// Where tickets are looked up, and receipts are consumed.
+    /// The store in which tickets are looked up and receipts are consumed.
     pub store: Option<&'a Store>,
+    /// The values that the receipt must have. A ticket here is used in place of the store's.
     pub expect: Expect,
+    /// The task file that the run must have been of.
     pub task: Option<ExpectedTask>,
+    /// The folder that must hold exactly the tree that the run left.
     pub tree: Option<ExpectedTree>,
+    /// The git revision whose task and protected files the run must have begun with.
     pub base: Option<ExpectedBase>,
+    /// The loosest policy that the run may have had.
     pub policy: Option<ExpectedPolicy>,
+    /// How to run the proof again. It must then pass again.
     pub rerun: Option<Rerun>,
     /// Whether a receipt is accepted only once.
     pub consume: bool,
-    /// Whether a worker's receipt will do that the coordinator did not take, as it may for a draft.
+    /// Whether to accept a remote worker's receipt that the coordinator did not take as the run's
+    /// answer. This is for callers that use only the receipt's changes.
     pub allow_late: bool,
 }
 
-/// All that was found out about one receipt.
+/// Everything that was found out about one receipt.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Verification {
+    /// The checks, in the order in which they were made.
     pub checks: Vec<Check>,
-    /// What was signed, if a trusted key signed it. It may be about something else.
+    /// What was signed, if a trusted key signed it. It may be about another run or another task.
     pub authentic: Option<Signed>,
     /// The receipt, if no check failed.
     pub verified: Option<VerifiedReceipt>,
+    /// The exit code of the proof, if it was run again and the `rerun` check failed.
+    pub rerun_exit_code: Option<i32>,
 }
 
-/// The gist of what a trusted key signed.
+/// A summary of what a trusted key signed.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Signed {
@@ -64,24 +89,50 @@ pub struct Signed {
 
 impl Verification {
     fn refused(refusal: &Refusal) -> Self {
-        Self { checks: refusal.checks(), authentic: None, verified: None }
+        Self { checks: refusal.checks(), authentic: None, verified: None, rerun_exit_code: None }
     }
 
-    /// The receipt, or an error that names the first check that failed.
+    /// Returns the receipt, or an error that names the first check that failed.
     pub fn or_error(self, name: &Path) -> Result<VerifiedReceipt> {
+        if let Some(receipt) = self.verified {
+            return Ok(receipt);
+        }
         let failed = self.checks.into_iter().find(|check| check.status == Status::Failed);
         let why = failed.map(|check| check.detail).unwrap_or_default();
-        self.verified.ok_or_else(|| Error::untrusted(format!("{} cannot be trusted: {why}", name.display())))
+        Err(Error::untrusted(format!("{} cannot be trusted: {why}", name.display())))
     }
 }
 
+/// A receipt whose signature has been checked, and nothing else yet.
+struct Candidate<'t> {
+    authentic: Authentic,
+    /// The run whose place in the store the receipt was read from. It must be that run's receipt.
+    stored_as: Option<RunId>,
+    /// A ticket that the caller gave for this receipt alone.
+    ticket: Option<&'t Ticket>,
+}
+
+impl Candidate<'_> {
+    /// The run whose stored ticket the receipt must answer.
+    fn expected_run(&self) -> RunId {
+        self.stored_as.unwrap_or(self.authentic.result().run_id)
+    }
+}
+
+/// The ticket that the store recorded before a run began.
+struct StoredTicket {
+    ticket: Ticket,
+    /// Whether the run was offered to remote workers.
+    is_remote: bool,
+}
+
 impl<'a> Verifier<'a> {
-    /// Trusts the local keys, and expects the stored ticket.
+    /// A verifier that trusts the local keys, and expects the ticket that `store` has.
     pub fn local(store: &'a Store, host: &Host) -> Result<Self> {
         Ok(Self::trusting(store.trusted_keys(host)?, Some(store)))
     }
 
-    /// Trusts these keys alone, and expects the ticket that `store` has.
+    /// A verifier that trusts these keys alone, and expects the ticket that `store` has.
     pub fn trusting(keys: Vec<PublicKey>, store: Option<&'a Store>) -> Self {
         Self {
             keys,
@@ -110,180 +161,232 @@ impl<'a> Verifier<'a> {
     pub fn stored_against(&self, ticket: &Ticket) -> Result<VerifiedReceipt> {
         let no_store = || Error::host(format!("there is no store to read {} from", ticket.run_id));
         let path = self.store.ok_or_else(no_store)?.receipt_path(ticket.run_id);
-        self.judge_one(self.open_file(&path), Some(ticket))?.or_error(&path)
+        let opened = self.open_file(&path).map(|candidate| Candidate { ticket: Some(ticket), ..candidate });
+        self.judge_one(opened)?.or_error(&path)
     }
 
-    /// Verifies the receipt at `path`. An error is the host's failure, never the receipt's.
+    /// Verifies the receipt at `path`. If that is a run's place in the store, the receipt must be that run's.
+    ///
+    /// A bad receipt gives a [`Verification`] with a failed check. An error means that the host failed.
     pub fn file(&self, path: &Path) -> Result<Verification> {
-        self.judge_one(self.open_file(path), None)
+        self.judge_one(self.open_file(path))
     }
 
+    /// Verifies the receipt in `bytes`, as [`file`](Self::file) does.
     pub fn bytes(&self, bytes: &[u8]) -> Result<Verification> {
-        self.judge_one(self.open(bytes), None)
+        self.judge_one(self.open_bytes(bytes))
     }
 
-    fn open_file(&self, path: &Path) -> Result<Authentic, Refusal> {
-        let bytes = files::read_bounded(path, MAX_RECEIPT_BYTES);
-        self.open(&bytes.map_err(|error| Refusal::Unreadable(format!("it cannot be read: {error}")))?)
+    fn open_file(&self, path: &Path) -> Result<Candidate<'static>, Refusal> {
+        let bytes = files::read_bounded(path, MAX_RECEIPT_BYTES)
+            .map_err(|error| Refusal::Unreadable(format!("it cannot be read: {error}")))?;
+        let mut candidate = self.open_bytes(&bytes)?;
+        candidate.stored_as = self.store.and_then(|store| place::run_stored_at(store, path));
+        Ok(candidate)
     }
 
-    fn open(&self, bytes: &[u8]) -> Result<Authentic, Refusal> {
-        Authentic::open(bytes, &self.keys).map_err(|refusal| mistaken_for_a_receipt(bytes).unwrap_or(refusal))
+    fn open_bytes(&self, bytes: &[u8]) -> Result<Candidate<'static>, Refusal> {
+        match Authentic::open(bytes, &self.keys) {
+            Ok(authentic) => Ok(Candidate { authentic, stored_as: None, ticket: None }),
+            Err(refusal) => Err(mistakes::mistaken_for_a_receipt(bytes).unwrap_or(refusal)),
+        }
     }
 
-    fn judge_one(&self, opened: Result<Authentic, Refusal>, asked: Option<&Ticket>) -> Result<Verification> {
-        self.judge_all(vec![opened], asked)?.pop().ok_or_else(|| Error::host("the receipt was not judged"))
+    fn judge_one(&self, opened: Result<Candidate<'_>, Refusal>) -> Result<Verification> {
+        let mut verifications = self.judge_all(vec![opened])?;
+        verifications.pop().ok_or_else(|| Error::host("the receipt was not judged"))
     }
 
-    fn judge_all(
-        &self,
-        opened: Vec<Result<Authentic, Refusal>>,
-        asked: Option<&Ticket>,
-    ) -> Result<Vec<Verification>> {
-        let ids = opened.iter().flatten().map(|authentic| authentic.result().run_id);
-        let store = self.store.filter(|_| self.expect.ticket.is_none());
-        let mut tickets = store.map(|store| store.tickets(ids)).transpose()?.unwrap_or_default().into_iter();
-        let judge = |opened| match opened {
-            Ok(authentic) => self.judge(authentic, tickets.next().flatten(), asked),
-            Err(refusal) => Ok(Verification::refused(&refusal)),
+    /// Returns one verification for each of `opened`, in the same order.
+    fn judge_all(&self, opened: Vec<Result<Candidate<'_>, Refusal>>) -> Result<Vec<Verification>> {
+        let runs: Vec<RunId> = opened.iter().flatten().map(Candidate::expected_run).collect();
+        let mut tickets = self.stored_tickets(&runs)?.into_iter();
+        let mut verifications = Vec::new();
+        for receipt in opened {
+            let verification = match receipt {
+                Ok(candidate) => self.judge(candidate, tickets.next().flatten())?,
+                Err(refusal) => Verification::refused(&refusal),
+            };
+            verifications.push(verification);
+        }
+        Ok(verifications)
+    }
+
+    /// Looks up the ticket of each run. The store is not asked if the caller expects a ticket of its own.
+    fn stored_tickets(&self, runs: &[RunId]) -> Result<Vec<Option<StoredTicket>>> {
+        let (Some(store), None) = (self.store, &self.expect.ticket) else {
+            return Ok(runs.iter().map(|_| None).collect());
         };
-        opened.into_iter().map(judge).collect()
+        let rows = store.tickets(runs.iter().copied())?;
+        let named = |(ticket, is_remote)| StoredTicket { ticket, is_remote };
+        Ok(rows.into_iter().map(|row| row.map(named)).collect())
     }
 
-    fn judge(
-        &self,
-        authentic: Authentic,
-        ticket: Option<(Ticket, bool)>,
-        asked: Option<&Ticket>,
-    ) -> Result<Verification> {
-        let RunResult { run_id, verdict, reason, .. } = *authentic.result();
-        let correlation = self.correlate(authentic, ticket, asked)?;
-        let mut checks = correlation.checks().to_vec();
-        let mut verified = correlation.verified().ok();
+    /// Makes every check that follows the signature's.
+    fn judge(&self, candidate: Candidate<'_>, stored: Option<StoredTicket>) -> Result<Verification> {
+        let RunResult { run_id, verdict, reason, .. } = *candidate.authentic.result();
+        let expect = self.expectations(&candidate, stored.as_ref());
+        let mut correlation = candidate.authentic.correlate(&expect);
+
+        let is_remote = stored.is_some_and(|stored| stored.is_remote);
+        if is_remote && !self.allow_late {
+            correlation.add(self.check_first(correlation.result()));
+        }
+        for check in self.check_against_files(correlation.result()) {
+            correlation.add(check);
+        }
+        let rerun = self.check_rerun(&correlation)?;
+        correlation.add(rerun.check);
         // This comes last, so that a receipt which fails another check is not used up.
-        checks.push(match (&verified, self.store.filter(|_| self.consume)) {
-            (Some(receipt), Some(store)) if store.consume(receipt)? => {
-                Check::made("consume", Ok("its first use".to_owned()))
-            }
-            (Some(_), _) if self.consume => {
-                verified = None;
-                Check::made("consume", Err("it has already been consumed".to_owned()))
-            }
-            _ => {
-                Check::skipped("consume", if self.consume { "another check failed" } else { "not asked for" })
-            }
-        });
-        Ok(Verification { checks, authentic: Some(Signed { run_id, verdict, reason }), verified })
+        correlation.add(self.check_consume(&correlation)?);
+
+        Ok(Verification {
+            checks: correlation.checks().to_vec(),
+            authentic: Some(Signed { run_id, verdict, reason }),
+            verified: correlation.verified().ok(),
+            rerun_exit_code: rerun.exit_code,
+        })
     }
 
-    fn correlate(
-        &self,
-        authentic: Authentic,
-        stored: Option<(Ticket, bool)>,
-        asked: Option<&Ticket>,
-    ) -> Result<Correlation> {
+    /// The caller's expectations, with what the store and the task file add for this receipt.
+    fn expectations(&self, candidate: &Candidate<'_>, stored: Option<&StoredTicket>) -> Expect {
+        let answered = candidate.authentic.result().ticket();
         let mut expect = self.expect.clone();
-        let first = stored
-            .as_ref()
-            .filter(|(_, is_remote)| *is_remote && !self.allow_late)
-            .map(|_| self.is_first(&authentic));
-        // The receipt must answer every ticket at hand, so one that it does not answer is checked first.
-        let stored = stored.map(|(ticket, _)| ticket);
-        let tickets = [asked, self.expect.ticket.as_ref(), stored.as_ref()];
-        let answered = authentic.result().ticket();
-        let unanswered = tickets.into_iter().flatten().find(|ticket| **ticket != answered);
-        expect.ticket = unanswered.or(tickets.into_iter().flatten().next()).cloned();
-        expect.task_fingerprint =
-            self.task.as_ref().map(ExpectedTask::fingerprint).or(expect.task_fingerprint);
-        let mut correlation = authentic.correlate(&expect);
-        first.into_iter().for_each(|check| correlation.add(check));
-        let rules = self.task.as_ref().map(|task| task.holds(correlation.result()));
-        correlation.add(Check::if_asked("rules", rules));
-        let tree = self.tree.as_ref().map(|tree| tree.holds(correlation.result(), self.store));
-        correlation.add(Check::if_asked("tree", tree));
-        let base = self.base.as_ref().map(|base| base.holds(correlation.result(), self));
-        correlation.add(Check::if_asked("base", base));
-        let policy = self.policy.as_ref().map(|policy| policy.holds(correlation.result(), self));
-        correlation.add(Check::if_asked("policy", policy));
+
+        // The receipt must answer every ticket at hand. `Expect` holds one, so it is given one that
+        // the receipt does not answer, if there is any.
+        let stored = stored.map(|stored| &stored.ticket);
+        let tickets = [candidate.ticket, self.expect.ticket.as_ref(), stored];
+        let tickets: Vec<&Ticket> = tickets.into_iter().flatten().collect();
+        let unanswered = tickets.iter().find(|ticket| ***ticket != answered);
+        expect.ticket = unanswered.or(tickets.first()).copied().cloned();
+
+        // A receipt in another run's place is refused even if that run's ticket is not at hand.
+        if candidate.expected_run() != answered.run_id {
+            expect.run_id = Some(candidate.expected_run().to_string());
+        }
+        if let Some(task) = &self.task {
+            expect.task_fingerprint = Some(task.fingerprint());
+        }
+        expect
+    }
+
+    /// Remote workers may answer one order twice, or too late. Only the receipt that the coordinator
+    /// stored counts as the run's.
+    fn check_first(&self, result: &RunResult) -> Check {
+        let id = result.run_id;
+        let path = self.store.map(|store| store.receipt_path(id));
+        let stored = path.and_then(|path| self.open_file(&path).ok());
+        let is_the_stored_one = stored.is_some_and(|stored| stored.authentic.result() == result);
+        let found = if is_the_stored_one {
+            Ok("it is the answer that the coordinator took".to_owned())
+        } else {
+            Err(format!(
+                "the coordinator did not take it as the answer to {id}; only `diff` and `run --from` do"
+            ))
+        };
+        Check::made("first", found)
+    }
+
+    /// Compares the run with the task file, the folder, the revision and the policy that were given.
+    fn check_against_files(&self, result: &RunResult) -> [Check; 4] {
+        let rules = self.task.as_ref().map(|task| task.holds(result));
+        let tree = self.tree.as_ref().map(|tree| tree.holds(result, self.store));
+        let base = self.base.as_ref().map(|base| base.holds(result, self));
+        let policy = self.policy.as_ref().map(|policy| policy.holds(result, self));
+        [
+            Check::if_asked("rules", rules),
+            Check::if_asked("tree", tree),
+            Check::if_asked("base", base),
+            Check::if_asked("policy", policy),
+        ]
+    }
+
+    fn check_rerun(&self, so_far: &Correlation) -> Result<RerunOutcome> {
+        let Some(rerun) = &self.rerun else {
+            return Ok(RerunOutcome::skipped("not asked for"));
+        };
         // No command is run for a receipt that is already refused.
-        let refused = correlation.checks().iter().any(|check| check.status == Status::Failed);
-        correlation.add(match &self.rerun {
-            None => Check::if_asked("rerun", None),
-            Some(_) if refused => Check::skipped("rerun", "another check failed"),
-            Some(rerun) => rerun.check(correlation.result(), self)?,
-        });
-        Ok(correlation)
+        if so_far.checks().iter().any(|check| check.status == Status::Failed) {
+            return Ok(RerunOutcome::skipped("another check failed"));
+        }
+        rerun.check(so_far.result(), self)
     }
 
-    /// An order may be answered twice, or too late. Its nonce is spent on the receipt that the store took.
-    fn is_first(&self, authentic: &Authentic) -> Check {
-        let id = authentic.result().run_id;
-        let taken = self.store.and_then(|store| self.open_file(&store.receipt_path(id)).ok());
-        Check::made(
-            "first",
-            match taken.is_some_and(|taken| taken.result() == authentic.result()) {
-                true => Ok("it is the answer that the coordinator took".to_owned()),
-                false => Err(format!(
-                    "the coordinator did not take it as the answer to {id}; only `diff` and `run --from` do"
-                )),
-            },
-        )
+    /// Records the receipt as used. The check fails if it was used before.
+    fn check_consume(&self, so_far: &Correlation) -> Result<Check> {
+        if !self.consume {
+            return Ok(Check::skipped("consume", "not asked for"));
+        }
+        let Ok(receipt) = so_far.clone().verified() else {
+            return Ok(Check::skipped("consume", "another check failed"));
+        };
+        let Some(store) = self.store else {
+            return Ok(Check::made("consume", Err("there is no store to record its use in".to_owned())));
+        };
+        let is_first_use = store.consume(&receipt)?;
+        let found = if is_first_use {
+            Ok("its first use".to_owned())
+        } else {
+            Err("it has already been consumed".to_owned())
+        };
+        Ok(Check::made("consume", found))
     }
 
-    /// The tree that the run left, from the folder or the store. Its digest is the signed one.
+    /// The tree that the run left, read from the expected folder or else from the store.
+    /// Its digest is the signed one.
     fn output_of(&self, result: &RunResult) -> Option<Tree> {
-        let folder = self.tree.as_ref().and_then(|tree| tree.signed(result));
-        folder.or_else(|| self.store?.objects().tree(result.output_tree).ok())
+        let from_folder = self.tree.as_ref().and_then(|tree| tree.signed(result));
+        if from_folder.is_some() {
+            return from_folder;
+        }
+        let from_store = self.store?.objects().tree(result.output_tree);
+        from_store.inspect_err(|error| tracing::debug!("the store has no signed tree: {error}")).ok()
     }
 
-    /// The tree that the run began from. Its digest is the signed one.
+    /// The tree that the run began from, made by undoing the run's changes. Its digest is the signed one.
     fn input_of(&self, result: &RunResult) -> Option<Tree> {
         let undo = |change: &Change| Change {
             path: change.path.clone(),
             before: change.after,
             after: change.before,
         };
-        let undone = ChangeSet::try_from(result.changes.iter().map(undo).collect::<Vec<_>>()).ok()?;
+        let undone: Vec<Change> = result.changes.iter().map(undo).collect();
+        let undone = ChangeSet::try_from(undone).ok()?;
         let input = self.output_of(result)?.apply(&undone).ok()?;
         (input.digest() == result.input.tree).then_some(input)
     }
 
-    /// The runs inside a loop's closing receipt: each step with its name, and the gate.
+    /// The runs inside a loop's closing receipt: its steps and its gate. Any other receipt has none.
     fn embedded(&self, result: &RunResult) -> Result<Vec<LoopRun>, String> {
-        result.closes.as_ref().map_or(Ok(Vec::new()), |record| record.runs(&self.keys))
+        match &result.closes {
+            Some(record) => record.runs(&self.keys),
+            None => Ok(Vec::new()),
+        }
     }
 }
 
-/// A private folder that is removed when it is dropped.
+/// Makes a private folder that is removed when it is dropped.
 fn scratch() -> Result<tempfile::TempDir> {
-    let private = std::os::unix::fs::PermissionsExt::from_mode(0o700);
     tempfile::Builder::new()
         .prefix("terrarium-")
-        .permissions(private)
+        .permissions(Permissions::from_mode(0o700))
         .tempdir()
         .cannot("make a temporary folder")
 }
 
-/// The beginning of a list of findings, on one line.
-fn first_few(mut found: Vec<String>) -> String {
+/// Joins the first few findings into one line, and counts the rest.
+fn first_few(mut findings: Vec<String>) -> String {
     const MOST_NAMED: usize = 5;
-    let more = found.len().saturating_sub(MOST_NAMED);
-    found.truncate(MOST_NAMED);
-    found.extend((more > 0).then(|| format!("and {more} more")));
-    found.join("; ")
+    if findings.len() > MOST_NAMED {
+        let more = findings.len() - MOST_NAMED;
+        findings.truncate(MOST_NAMED);
+        findings.push(format!("and {more} more"));
+    }
+    findings.join("; ")
 }
 
-/// Recognises what `run` prints, which people take for the receipt, and says where that is.
-fn mistaken_for_a_receipt(bytes: &[u8]) -> Option<Refusal> {
-    let text = terrarium_receipt::text::decode(bytes).ok()?;
-    let line = text.lines().rev().find_map(|line| line.strip_prefix(crate::spec::claim::CLAIM));
-    let printed: serde_json::Value = serde_json::from_str(line.unwrap_or(&text)).ok()?;
-    if printed.get("investigationId").is_some() {
-        let hint = "this is an investigation's report; `terrarium investigate --verify` checks it";
-        return Some(Refusal::Unreadable(hint.to_owned()));
-    }
-    let path = printed.get("receipt").filter(|_| printed.get("payload").is_none())?.as_str()?;
-    Some(Refusal::Unreadable(format!(
-        "this is the result that `terrarium run` prints, which is not signed; it says that the receipt is at {path}"
-    )))
+/// The beginning of a commit's id, for a message.
+fn short_commit(id: &str) -> &str {
+    id.get(..12).unwrap_or(id)
 }

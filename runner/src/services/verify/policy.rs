@@ -1,4 +1,4 @@
-//! Holding a receipt to the verifier's policy.
+//! The `policy` check: the run's sandbox was no looser than the verifier's policy.
 
 use std::path::Path;
 
@@ -16,31 +16,38 @@ pub struct ExpectedPolicy {
 }
 
 impl ExpectedPolicy {
-    /// Loads a built-in by its name, or a file relative to `cwd`.
+    /// Loads a built-in policy by its name, or a policy file relative to `cwd`.
     pub fn read(name: &str, cwd: &Path, host: &Host) -> Result<Self> {
         Ok(Self { policy: Policy::load(name, cwd, host)?, host: host.clone() })
     }
 
+    /// Compares the run with the policy. For a loop's closing receipt, each run inside it is compared too.
     pub(super) fn holds(&self, result: &RunResult, verifier: &Verifier<'_>) -> Result<String, String> {
-        let mut found = looser(&self.policy, result, &self.host);
+        let mut findings = looser(&self.policy, result, &self.host);
         for LoopRun { step, result: run, .. } in verifier.embedded(result)? {
-            let place = step.map_or("the gate".to_owned(), |name| format!("the step {name}"));
-            found.extend(
-                looser(&self.policy, &run, &self.host).iter().map(|line| format!("in {place}, {line}")),
-            );
+            let place = match step {
+                Some(name) => format!("the step {name}"),
+                None => "the gate".to_owned(),
+            };
+            for finding in looser(&self.policy, &run, &self.host) {
+                findings.push(format!("in {place}, {finding}"));
+            }
         }
-        match found.is_empty() {
-            true => Ok(format!("no looser than {}", self.policy.name)),
-            false => Err(format!("looser than {}: {}", self.policy.name, first_few(found))),
+        if findings.is_empty() {
+            Ok(format!("no looser than {}", self.policy.name))
+        } else {
+            Err(format!("looser than {}: {}", self.policy.name, first_few(findings)))
         }
     }
 }
 
-/// Each way in which `run` was looser than `policy`.
+/// Lists each way in which `run` was looser than `policy`.
 pub(super) fn looser(policy: &Policy, run: &RunResult, host: &Host) -> Vec<String> {
-    let mut found = policy.looser(&run.policy, &run.sandbox, host);
-    if policy.read_only && run.task.scope.as_ref().is_none_or(|scope| !scope.is_empty()) {
-        found.push("the run could change files".to_owned());
+    let mut findings = policy.looser(&run.policy, &run.sandbox, host);
+    // Only an empty scope forbids every change. A task with no scope may change any file.
+    let was_read_only = run.task.scope.as_ref().is_some_and(|scope| scope.is_empty());
+    if policy.read_only && !was_read_only {
+        findings.push("the run could change files".to_owned());
     }
-    found
+    findings
 }

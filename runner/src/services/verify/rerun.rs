@@ -1,4 +1,4 @@
-//! Running a receipt's proof again, on the tree that it signed and under the verifier's policy.
+//! The `rerun` check: the proof passes again, on the signed tree and under the verifier's policy.
 
 use std::{
     fs::{self, File},
@@ -22,11 +22,12 @@ use crate::{
 
 const NAME: &str = "rerun";
 const SETUP_TIMEOUT_MS: u64 = 30 * 60 * 1000;
+/// How many lines of a failed step's output are shown.
 const TAIL_LINES: usize = 3;
 
-/// How proofs are run again. Nothing in a receipt widens it.
+/// The sandbox in which proofs are run again. Nothing in a receipt can widen it.
 pub struct Rerun {
-    /// A built-in's name, or a file relative to `cwd`.
+    /// The name of a built-in policy, or a policy file relative to `cwd`.
     pub policy: String,
     pub cwd: PathBuf,
     pub tier: TierChoice,
@@ -34,46 +35,71 @@ pub struct Rerun {
     pub cancel: Cancel,
 }
 
+/// The `rerun` check of one receipt.
+pub(super) struct RerunOutcome {
+    pub(super) check: Check,
+    /// The exit code of the proof, if it ran and the check failed.
+    pub(super) exit_code: Option<i32>,
+}
+
+impl RerunOutcome {
+    pub(super) fn skipped(why: &str) -> Self {
+        Self { check: Check::skipped(NAME, why), exit_code: None }
+    }
+
+    fn held(detail: String) -> Self {
+        Self { check: Check::made(NAME, Ok(detail)), exit_code: None }
+    }
+
+    fn failed(why: &str, exit_code: Option<i32>) -> Self {
+        Self { check: Check::made(NAME, Err(why.to_owned())), exit_code }
+    }
+}
+
 impl Rerun {
-    /// An error means that the proof could not be run, which says nothing of the receipt.
-    pub(super) fn check(&self, result: &RunResult, verifier: &Verifier<'_>) -> Result<Check> {
-        let failed = |why: &str| Ok(Check::made(NAME, Err(why.to_owned())));
+    /// Runs the proof of a run that passed, in a temporary store of its own.
+    ///
+    /// An error means that the proof could not be run, which says nothing about the receipt.
+    pub(super) fn check(&self, result: &RunResult, verifier: &Verifier<'_>) -> Result<RerunOutcome> {
         if result.verdict != Verdict::Passed {
-            return Ok(Check::skipped(NAME, "the run did not pass"));
+            return Ok(RerunOutcome::skipped("the run did not pass"));
         }
         let stated = stated_terms(result, verifier);
         if stated.proof.is_none() {
-            return failed("the task has no proof to run again");
+            return Ok(RerunOutcome::failed("the task has no proof to run again", None));
         }
+        // While this is held, `gc` removes none of the signed tree's files from the store.
         let _hold = verifier.store.map(Store::hold_objects).transpose()?;
         let Some(tree) = verifier.output_of(result) else {
-            return failed("the signed tree is not at hand: it takes --tree, or the store that made the run");
+            let why = "the signed tree is not at hand: it takes --tree, or the store that made the run";
+            return Ok(RerunOutcome::failed(why, None));
         };
         let scratch = super::scratch()?;
         let mut host = self.host.clone();
-        // The second run is nobody's record, so a key that is trusted must not sign it.
+        // The second run's receipt is thrown away. It must not be signed by a key that anyone trusts.
         host.vars.retain(|name, _| name != "TERRARIUM_SIGNING_KEY");
         host.vars.insert("TERRARIUM_HOME".into(), scratch.path().join("store").into());
         let runner = Runner::open(host)?;
         let job = self.job(stated, result, verifier, &runner, scratch.path())?;
         let snapshot = runner.snapshot(&job, &self.cancel, &Unobserved)?;
-        supply(&tree, runner.store.objects(), verifier.store.map(Store::objects))?;
+        copy_missing_files(&tree, runner.store.objects(), verifier.store.map(Store::objects))?;
         runner.store.objects().put_tree(&tree, None)?;
         let order = Order { input: tree, ..Order::new(&job, &snapshot)? };
         let again = runner.begin(order)?.finish(&self.cancel, &Unobserved)?.result;
-        let tail =
-            failed_step(&again).map(|step| failure_output(again.run_id, step, &runner.store, TAIL_LINES));
-        let tail =
-            tail.filter(|tail| !tail.is_empty()).map(|tail| format!(": {}", tail.replace('\n', " / ")));
-        let why = format!("{}{}", again.detail, tail.unwrap_or_default());
         match again.verdict {
             Verdict::Passed => {
-                Ok(Check::made(NAME, Ok(format!("the proof passed again, under {}", self.policy))))
+                Ok(RerunOutcome::held(format!("the proof passed again, under {}", self.policy)))
             }
             Verdict::Error | Verdict::Cancelled => {
+                let why = describe_failure(&again, &runner.store);
                 Err(Error::host(format!("the proof of {} could not be run again: {why}", result.run_id)))
             }
-            _ => failed(&format!("run again under {}, {why}", self.policy)),
+            _ => {
+                let why =
+                    format!("run again under {}, {}", self.policy, describe_failure(&again, &runner.store));
+                let exit_code = again.proof.and_then(|proof| proof.exit_code);
+                Ok(RerunOutcome::failed(&why, exit_code))
+            }
         }
     }
 
@@ -140,22 +166,34 @@ fn stated_terms(result: &RunResult, verifier: &Verifier<'_>) -> StatedTerms {
     StatedTerms { proof, setup: file.setup.clone(), timeout: file.proof_timeout, ..rules }
 }
 
-/// Copies the files of `tree` that `objects` lacks from `stored`.
-fn supply(tree: &Tree, objects: &Objects, stored: Option<&Objects>) -> Result<()> {
+/// Says on one line why `run` did not pass, with the last lines of the failed step's output.
+fn describe_failure(run: &RunResult, store: &Store) -> String {
+    let output = match failed_step(run) {
+        Some(step) => failure_output(run.run_id, step, store, TAIL_LINES),
+        None => String::new(),
+    };
+    if output.is_empty() {
+        run.detail.clone()
+    } else {
+        format!("{}: {}", run.detail, output.replace('\n', " / "))
+    }
+}
+
+/// Copies each file of `tree` that `objects` lacks from `stored`, and checks its digest.
+fn copy_missing_files(tree: &Tree, objects: &Objects, stored: Option<&Objects>) -> Result<()> {
     for (name, node) in tree.nodes() {
         match node {
-            Node::Folder(folder) => supply(folder, objects, stored)?,
+            Node::Folder(folder) => copy_missing_files(folder, objects, stored)?,
             Node::Leaf(entry) if objects.has(entry.digest) => {}
             Node::Leaf(entry) => {
-                let lost = || {
-                    Error::host(format!(
-                        "the signed content of {} is not at hand",
-                        files::path(name).display()
-                    ))
-                };
+                let name = files::path(name).display();
+                let lost = || Error::host(format!("the signed content of {name} is not at hand"));
                 let stored = stored.ok_or_else(lost)?;
-                let (path, size) = (stored.path(entry.digest), stored.size(entry.digest).ok_or_else(lost)?);
-                if objects.put_file(&mut File::open(&path).at("open", &path)?, size, &path)? != entry.digest {
+                let size = stored.size(entry.digest).ok_or_else(lost)?;
+                let path = stored.path(entry.digest);
+                let mut file = File::open(&path).at("open", &path)?;
+                let copied = objects.put_file(&mut file, size, &path)?;
+                if copied != entry.digest {
                     return Err(lost());
                 }
             }
