@@ -68,11 +68,17 @@ impl<'a> Lab<'a> {
         vars.insert("TERRARIUM_HOME".into(), at("store").into());
         let runner = Runner::open(Host { home: Some(at("home")), vars })?;
 
-        let tcp = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).ok();
-        let by_path = UnixListener::bind(format!("/proc/self/fd/{}/{SOCKET}", folder.as_raw_fd())).ok();
+        let not_bound = |error: &std::io::Error| tracing::warn!("a probe will have no listener: {error}");
+        let tcp = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).inspect_err(not_bound).ok();
+        let by_path = UnixListener::bind(format!("/proc/self/fd/{}/{SOCKET}", folder.as_raw_fd()))
+            .inspect_err(not_bound)
+            .ok();
         let folder = text(&outside)?;
         let name = format!("terrarium-doctor-{}", Digest::of(&folder).short());
-        let by_name = SocketAddr::from_abstract_name(&name).and_then(|at| UnixListener::bind_addr(&at)).ok();
+        let by_name = SocketAddr::from_abstract_name(&name)
+            .and_then(|at| UnixListener::bind_addr(&at))
+            .inspect_err(not_bound)
+            .ok();
         let process =
             Probe::Idle.command().stdin(Stdio::piped()).spawn().cannot("start a process to aim at")?;
         let targets = Targets {

@@ -108,7 +108,7 @@ impl<'a> Worker<'a> {
                     on_event(WorkerEvent::Note(&format!("{} {state}", link.name)));
                 }
                 let Some(call) = link.within(PAUSE, calls.next()).flatten() else { continue };
-                let keys = self.runner.store.order_keys().unwrap_or_default();
+                let keys = self.order_keys();
                 let takes_orders = keys.iter().any(|key| *call.subject == subject::discovery(key.id()));
                 let presence = Presence { key: self.runner.key().public().id(), takes_orders, jobs };
                 call.reply.inspect(|to| {
@@ -124,12 +124,20 @@ impl<'a> Worker<'a> {
         Ok(())
     }
 
+    /// The keys that may give orders. If they cannot be read, no order is taken.
+    fn order_keys(&self) -> Vec<PublicKey> {
+        self.runner.store.order_keys().unwrap_or_else(|error| {
+            tracing::warn!("the keys that may give orders cannot be read: {error}");
+            Vec::new()
+        })
+    }
+
     /// One job. Keys are read anew each time, so that trust can be given and taken while it runs.
     fn work(&self, (drain, abort): (&Cancel, &Cancel), on_event: OnEvent<'_>) {
         let (link, mut queues) = (&self.link, HashMap::new());
         let _context = link.enter();
         while drain.signal().is_none() {
-            let mut keys = self.runner.store.order_keys().unwrap_or_default();
+            let mut keys = self.order_keys();
             keys.retain(|key| key.id() != self.runner.key().public().id());
             if keys.is_empty() || !link.is_up() {
                 drain.sleep(PAUSE);
