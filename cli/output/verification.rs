@@ -3,16 +3,10 @@
 use std::{fmt::Write, path::Path};
 
 use serde_json::{Value, json};
-use terrarium_receipt::{Check, Status};
+use terrarium_receipt::Status;
 use terrarium_runner::verify::Verification;
 
 use super::{Paint, summary, text};
-
-/// The verifier's checks, and for a loop under `must_fail_first`, whether its receipt shows the failure.
-fn checks(found: &Verification) -> Vec<Check> {
-    let baseline = found.verified.as_ref().and_then(|receipt| receipt.result().baseline_check());
-    found.checks.iter().cloned().chain(baseline).collect()
-}
 
 /// Says what a receipt that verifies does not show, although its task demands it.
 pub(crate) fn caveat(found: &Verification) -> Option<String> {
@@ -30,13 +24,13 @@ pub(crate) fn value(path: &Path, found: &Verification) -> Value {
         "runId": result.map(|result| result.run_id),
         "verdict": result.map(|result| result.verdict),
         "reason": result.and_then(|result| result.reason),
-        "checks": checks(found),
+        "checks": found.checks,
     })
 }
 
 pub(crate) fn sheet(path: &Path, found: &Verification, paint: Paint) -> String {
     let mut out = format!("{}\n", paint.strong(&text::line(&path.to_string_lossy())));
-    for check in &checks(found) {
+    for check in &found.checks {
         let (status, detail) = match check.status {
             Status::Held => (paint.good("held       "), check.detail.as_str()),
             Status::Failed => (paint.bad("failed     "), check.detail.as_str()),

@@ -78,9 +78,8 @@ impl<'a> Batch<'a> {
                     // Nothing else would sign the run while this batch is alive.
                     runner.cancel_run(ticket.run_id).and(Err(panic))
                 });
-                let receipt = finished.and_then(|()| {
-                    read(&mut Verifier::local(&runner.store, &runner.host)?, &runner.store, &ticket)
-                });
+                let receipt = finished
+                    .and_then(|()| Verifier::local(&runner.store, &runner.host)?.stored_against(&ticket));
                 let mut join = join.lock().unwrap_or_else(PoisonError::into_inner);
                 match &receipt {
                     Ok(receipt) => join.on_receipt(receipt),
@@ -118,17 +117,6 @@ fn finish(runner: &Runner, run: Queued<'_>, stop: &Cancel, observer: &dyn BatchO
     }
 }
 
-/// Reads the answer to `ticket` back from disk.
-fn read(verifier: &mut Verifier<'_>, store: &Store, ticket: &Ticket) -> Result<VerifiedReceipt> {
-    let path = store.receipt_path(ticket.run_id);
-    verifier.expect.run_id = Some(ticket.run_id.to_string());
-    let receipt = verifier.file(&path)?.or_error(&path)?;
-    match receipt.result().ticket() == *ticket {
-        true => Ok(receipt),
-        false => Err(Error::untrusted(format!("{} does not answer the batch's ticket", path.display()))),
-    }
-}
-
 /// Sleeps until every run of a batch is signed, and signs those that its process left.
 pub fn await_batch(runner: &Runner, batch: &StoredBatch) -> Result<()> {
     if let Ok(folder) = File::open(runner.store.batch_folder(&batch.id)) {
@@ -157,11 +145,11 @@ pub struct BatchStatus {
 impl BatchStatus {
     /// Verifies every receipt, and plays them through the join in the order of their signed times.
     pub fn of(batch: &StoredBatch, store: &Store, host: &terrarium_policies::Host) -> Result<Self> {
-        let mut verifier = Verifier::local(store, host)?;
+        let verifier = Verifier::local(store, host)?;
         let member = |ticket: &Ticket| {
             Ok(match store.run(ticket.run_id)?.filter(|run| run.verdict.is_none()) {
                 Some(run) => Member::Unfinished(run),
-                None => match read(&mut verifier, store, ticket) {
+                None => match verifier.stored_against(ticket) {
                     Ok(receipt) => Member::Ended(Box::new(receipt)),
                     Err(error) => Member::Lost(ticket.clone(), error),
                 },

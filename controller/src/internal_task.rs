@@ -60,14 +60,14 @@ pub(crate) fn run_and_consume(
     cancel: &Cancel,
     observer: &dyn Observer,
 ) -> Result<VerifiedReceipt> {
-    let mut verifier = Verifier::local(&runner.store, &runner.host)?;
-    verifier.expect.ticket = Some(order.ticket.clone());
+    let ticket = order.ticket.clone();
     let path = runner.begin(order)?.finish(cancel, observer)?.path;
-    let receipt = verifier.file(&path)?.or_error(&path)?;
-    match runner.store.consume(&receipt)? {
-        true => Ok(receipt),
-        false => Err(Error::untrusted(format!("{} has already been consumed", path.display()))),
+    let receipt = Verifier::local(&runner.store, &runner.host)?.stored_against(&ticket)?;
+    let is_first_use = runner.store.consume(&receipt)?;
+    if !is_first_use {
+        return Err(Error::untrusted(format!("{} has already been consumed", path.display())));
     }
+    Ok(receipt)
 }
 
 /// Whether the child kept to its rules and its claim correlates, so that its handoff may be read.

@@ -191,6 +191,7 @@ impl Authentic {
             let links = record.chain.len();
             checks.push(held("chain", &format!("leads from the lock to the final tree; links: {links}")));
         }
+        checks.extend(result.baseline_check());
         Correlation { receipt: self, checks }
     }
 }

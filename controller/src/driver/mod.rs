@@ -237,10 +237,7 @@ impl<'a> Loop<'a> {
         let Some((ticket, _)) = self.pending_run(run) else {
             return Err(Error::untrusted(format!("the journal has a receipt of {run}, but no ticket")));
         };
-        let mut verifier = Verifier::local(&self.runner.store, &self.runner.host)?;
-        verifier.expect.ticket = Some(ticket.clone());
-        let path = self.runner.store.receipt_path(run);
-        verifier.file(&path)?.or_error(&path)
+        Verifier::local(&self.runner.store, &self.runner.host)?.stored_against(ticket)
     }
 
     /// Consumes the receipt of a run that has ended, and gives it to the machine. Gives `None` if it did not

@@ -85,10 +85,7 @@ impl Gate<'_> {
         if stored.verdict.is_none() {
             return Err(Error::input(format!("{run} is still running")).hint("wait for it to end"));
         }
-        let mut verifier = Verifier::local(store, &self.runner.host)?;
-        verifier.expect.ticket = Some(stored.ticket);
-        let path = store.receipt_path(run);
-        let receipt = verifier.file(&path)?.or_error(&path)?;
+        let receipt = Verifier::local(store, &self.runner.host)?.stored_against(&stored.ticket)?;
         let result = receipt.result();
         if !result.task.from_flags.contains(&mark(&this.lock.loop_id)) {
             return Err(Error::untrusted(format!("{run} is no child of this lock"))
