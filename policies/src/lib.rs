@@ -20,6 +20,7 @@ mod host_rule;
 mod list;
 mod load;
 mod policy;
+pub mod shell;
 mod size;
 #[cfg(test)]
 mod tests;

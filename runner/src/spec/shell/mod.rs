@@ -1,13 +1,12 @@
 //! Turning a [`Command`] into a program to start, and reading what it would run.
 
-mod calls;
-mod syntax;
 #[cfg(test)]
 mod tests;
 
+use terrarium_policies::shell::command_ends;
 use terrarium_receipt::record::Command;
 
-pub(crate) use calls::{scripts, simple_commands};
+pub(crate) use terrarium_policies::shell::{scripts, simple_commands};
 
 /// Ends the shell with the last command's status, unless that is 0. It starts no process, and
 /// holds no newline, so bash's line numbers stay those of the proof.
@@ -30,13 +29,13 @@ pub fn argv(command: &Command) -> Vec<String> {
 /// That includes `a && b` and `! a`, which `-e` lets through, and commands after `set +e`.
 pub(crate) fn proof_argv(command: &Command) -> Vec<String> {
     let Command::Shell(text) = command else { return argv(command) };
-    let script = syntax::parse(text);
-    if let Some(flaw) = script.flaw {
+    let ends = match command_ends(text) {
+        Ok(ends) => ends,
         // Bash only warns of an open here-document, and drops the commands that it swallowed.
-        return bash(format!("echo 'syntax error in the proof: {flaw}' >&2; exit 2"));
-    }
+        Err(flaw) => return bash(format!("echo 'syntax error in the proof: {flaw}' >&2; exit 2")),
+    };
     let mut checked = String::new();
-    let mut joints = script.joints.into_iter().peekable();
+    let mut joints = ends.into_iter().peekable();
     for (at, character) in text.char_indices() {
         if joints.next_if(|joint| *joint <= at).is_some() {
             checked.push_str(CHECK);

@@ -155,13 +155,13 @@ fn read_call(words: &[String], stdin: Option<String>, layer: usize, found: &mut 
 ///
 /// Assignments and wrappers such as `env` and `timeout` are dropped, and `bash -c` is looked into.
 /// A launcher gives two entries: `uv run pytest`, then `pytest`.
-pub(crate) fn simple_commands(command: &Command) -> Vec<Vec<String>> {
+pub fn simple_commands(command: &Command) -> Vec<Vec<String>> {
     let words = |item| if let Item::Command(simple) = item { Some(simple.words) } else { None };
     items(command).into_iter().filter_map(words).collect()
 }
 
 /// The paths, from the root, of the scripts that `command` runs directly. They need not exist.
-pub(crate) fn scripts(command: &Command) -> Vec<String> {
+pub fn scripts(command: &Command) -> Vec<String> {
     // The working folder is last, after those that `cd -` and `popd` go back to. `None` is a
     // folder outside the tree.
     let mut folders = vec![Some(String::new())];
