@@ -71,7 +71,7 @@ pub fn task(data: &[u8]) {
     let Ok(contract) = task::Contract::parse("task.md", data) else { return };
     assert_eq!(task::Contract::parse("task.md", contract.task.text.as_bytes()).as_ref(), Ok(&contract));
     for command in contract.task.proof.iter().chain(&contract.task.run) {
-        let _ = (shell::proof_argv(command), shell::simple_commands(command), shell::scripts(command));
+        let _ = (shell::proof_argv(command), shell::simple_commands(command));
     }
 }
 

@@ -7,20 +7,27 @@ use std::path::{Component, Path, PathBuf};
 use rustix::fs::{Mode, OFlags};
 use terrarium_receipt::text::decode;
 
-const MAX_BYTES: u64 = 1 << 20;
+const MAX_BYTES: usize = 1 << 20;
 
 /// Reads a regular file of at most 1 MiB, and never waits on a FIFO or a device.
 pub(crate) fn read(path: &Path) -> io::Result<Vec<u8>> {
+    let bytes = read_start(path, MAX_BYTES + 1)?;
+    if bytes.len() > MAX_BYTES {
+        return Err(io::Error::other("it is larger than 1 MiB"));
+    }
+    Ok(bytes)
+}
+
+/// Reads up to `most` bytes from the start of a regular file, and never waits on a FIFO or a device.
+pub(crate) fn read_start(path: &Path, most: usize) -> io::Result<Vec<u8>> {
     let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
     let file = File::from(rustix::fs::open(path, flags, Mode::empty())?);
     let metadata = file.metadata()?;
     if !metadata.is_file() {
         return Err(io::Error::other("it is not a regular file"));
     }
-    let mut bytes = Vec::with_capacity(metadata.len().min(MAX_BYTES) as usize + 1);
-    if file.take(MAX_BYTES + 1).read_to_end(&mut bytes)? as u64 > MAX_BYTES {
-        return Err(io::Error::other("it is larger than 1 MiB"));
-    }
+    let mut bytes = Vec::with_capacity(metadata.len().min(most as u64) as usize + 1);
+    file.take(most as u64).read_to_end(&mut bytes)?;
     Ok(bytes)
 }
 

@@ -22,6 +22,7 @@ mod load;
 mod policy;
 pub mod shell;
 mod size;
+pub mod steering_entry;
 #[cfg(test)]
 mod tests;
 mod tools;
@@ -33,4 +34,4 @@ pub use host_rule::HostRule;
 pub use list::add_new;
 pub use policy::{Grants, Policy, Stage};
 pub use size::{parse as parse_size, show_size};
-pub use tools::{Carry, Readable, Starter, Tools};
+pub use tools::{Carry, ProofFiles, Readable, Starter, Tools};

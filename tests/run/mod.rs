@@ -8,5 +8,6 @@ mod like_git;
 mod output;
 mod scope_flag;
 mod stale_builds;
+mod steering_files;
 mod verdicts;
 mod workspace;

@@ -1,18 +1,26 @@
 use globset::GlobBuilder;
+use terrarium_receipt::record::Command;
 
 use super::Machine;
-use crate::Tools;
+use crate::{PolicyError, ProofFiles, Tools, steering_entry};
+
+fn project(files: &[(&str, impl AsRef<[u8]>)]) -> Machine {
+    let machine = Machine::new();
+    files.iter().for_each(|(path, text)| machine.write(&format!("project/{path}"), text));
+    machine
+}
+
+fn proof_files(files: &[(&str, impl AsRef<[u8]>)], proof: &str) -> Result<ProofFiles, PolicyError> {
+    Tools::proof_files(&Command::Shell(proof.to_owned()), &project(files).at("project"))
+}
 
 /// Asserts that each path or `path#key` of `steers` is covered, and that none of `free` is.
 #[track_caller]
 fn check(files: &[(&str, &str)], proof: &[&str], steers: &str, free: &str) {
-    let machine = Machine::new();
-    files.iter().for_each(|(path, text)| machine.write(&format!("project/{path}"), text));
-    let commands: Vec<Vec<String>> =
-        proof.iter().map(|line| line.split(' ').map(str::to_owned).collect()).collect();
-    let entries = Tools::steering(&commands, &machine.at("project"));
+    let entries = proof_files(files, &proof.join("\n")).unwrap().steering;
     let split = |entry: &'_ str| {
-        entry.split_once('#').map_or((entry.to_owned(), None), |(a, b)| (a.to_owned(), Some(b.to_owned())))
+        let (glob, key) = steering_entry::split(entry);
+        (glob.to_owned(), key.map(str::to_owned))
     };
     let compile = |(glob, key): (String, _)| {
         (GlobBuilder::new(&glob).literal_separator(true).build().unwrap().compile_matcher(), key)
@@ -112,9 +120,182 @@ fn make_goals_and_their_scripts_are_followed() {
 fn files_that_refer_to_themselves_end() {
     let makefile = "A = $(A)$(A)$(A)$(A)$(A)$(A)$(A)$(A)\ninclude Makefile\nt: t\n\t$(MAKE) t $(A)\n";
     check(
-        &[("Makefile", makefile), ("package.json", "[")],
+        &[("Makefile", makefile), ("package.json", r#"{"scripts":{"test":"npm test"}}"#)],
         &["make", "npm test", "", "python -m", "sh"],
         "t",
         "a.c",
     );
+}
+
+#[test]
+#[expect(deprecated)]
+fn the_infallible_function_covers_everything_where_it_cannot_read() {
+    let steering = |manifest: &str| {
+        let machine = project(&[("package.json", manifest)]);
+        Tools::steering(&[vec!["npm".to_owned(), "test".to_owned()]], &machine.at("project"))
+    };
+    let entries = steering(r#"{"scripts":{"test":"go test"}}"#);
+    assert!(entries.contains(&"go.work".to_owned()) && !entries.contains(&"**".to_owned()));
+    assert_eq!(steering("["), ["**"]);
+}
+
+#[test]
+fn how_a_file_was_saved_does_not_change_what_is_protected() {
+    let files = [
+        ("check", "#!/bin/sh\n# René\nif true; then\n  make \\\n    test\nfi\n"),
+        ("Makefile", "include rules.cfg\n# René\n"),
+        ("rules.cfg", "test:\n\tnpm \\\n\ttest\n# René\n"),
+        ("package.json", "{\"author\": \"René\",\n\"scripts\": {\"test\": \"./inner\"}}\n"),
+        ("inner", "#!/bin/sh\n# René\npnpm -r unit\n"),
+        ("pnpm-workspace.yaml", "packages:\n  - p/* # René\n"),
+        ("p/a/package.json", "{\"author\": \"René\",\n\"scripts\": {\"unit\": \"python3 test.py\"}}\n"),
+        ("p/a/test.py", "# René\nimport pytest\n"),
+    ];
+    check(&files, &["./check"], "rules.cfg inner p/a/test.py conftest.py", "a.c");
+    let clean = proof_files(&files, "./check").unwrap();
+    let savers: [fn(&str) -> Vec<u8>; 4] = [
+        |text| text.chars().map(|c| u8::try_from(c).unwrap()).collect(),
+        |text| format!("\u{feff}{text}").into(),
+        |text| text.replace('\n', "\r\n").into(),
+        |text| format!("{text}{}\n", " ".repeat(1 << 20)).into(),
+    ];
+    for (number, save) in savers.iter().enumerate() {
+        let saved = files.map(|(path, text)| (path, save(text)));
+        assert_eq!(proof_files(&saved, "./check").unwrap(), clean, "way {number}");
+    }
+}
+
+#[test]
+fn what_cannot_be_followed_is_an_error_that_names_the_file() {
+    let utf16: Vec<u8> = "\u{feff}\nmake\n".encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let huge = "# ".to_owned() + &"a".repeat(32 << 20);
+    let deep = format!("{}a{}", "$(a ".repeat(70), ")".repeat(70));
+    let chain: String = (0..70).map(|n| format!("V{n} = $(V{})\n", n + 1)).collect();
+    let doubling = format!("A := {}\n{}", "a".repeat(1000), "A := $(A)$(A)\n".repeat(40));
+    let goals: String = (0..70).map(|n| format!("t{n}:\n\tmake t{}\n", n + 1)).collect();
+    let cases: [(&str, &str, Vec<u8>, &str); 12] = [
+        ("sh t.sh", "t.sh", utf16.clone(), "UTF-16"),
+        ("make", "Makefile", utf16, "UTF-16"),
+        ("./t.sh", "t.sh", huge.clone().into(), "larger than 32 MiB"),
+        ("make", "Makefile", huge.into(), "larger than 32 MiB"),
+        ("./t.sh", "t.sh", "true\necho 'a\nmake".into(), "t.sh:2: "),
+        ("./t.sh", "t.sh", deep.into(), "nested too deeply"),
+        ("make", "Makefile", format!("{chain}t:\n\t$(V0)").into(), "levels deep"),
+        ("make", "Makefile", doubling.into(), "expand to more than"),
+        ("make", "Makefile", goals.into(), "levels deep"),
+        ("npm test", "package.json", "{".into(), "not JSON"),
+        ("npm test", "package.json", r#"{"workspaces":["{a/b,c}"]}"#.into(), "{a"),
+        ("pnpm test", "pnpm-workspace.yaml", "packages: [".into(), "cannot be parsed"),
+    ];
+    for (proof, file, bytes, cause) in cases {
+        let error = proof_files(&[(file, bytes)], proof).expect_err(cause);
+        assert!(error.message.starts_with(file) && error.message.contains(cause), "{error}");
+        assert!(error.hint.is_some(), "{error}");
+    }
+}
+
+#[test]
+fn large_programs_and_files_that_do_not_exist_yet_are_no_error() {
+    let data = "\0)'\n".repeat(9 << 20);
+    let launcher = format!("#!/bin/sh\ngo vet\nexec java -jar \"$0\"\n{data}");
+    let files = [
+        ("bin/tool", data.as_str()),
+        ("launcher", &launcher),
+        ("other", "#!/bin/zsh\nfor x (a b) echo $x\ncargo test\n"),
+        ("cli", "console.log(`it's`))\n"),
+        ("pnpm-workspace.yaml", "# none yet\n"),
+    ];
+    let proof = ["bin/tool", "./launcher", "./other", "node cli", "./new.sh", "make -C build", "pnpm test"];
+    check(&files, &proof, "go.work .cargo/config new.sh build/Makefile", "a.c");
+    // The task may be to mend a script that the proof's script runs.
+    check(&[("t.sh", "./broken.sh\n"), ("broken.sh", "echo 'a\ngo test\n")], &["./t.sh"], "go.work", "a.c");
+}
+
+#[test]
+fn nothing_is_dropped_for_being_the_last_of_many() {
+    let mut files: Vec<_> = (0..40).map(|n| (format!("s{n}"), format!("./s{}\n", n + 1))).collect();
+    files.push(("s40".to_owned(), "cargo test\n".to_owned()));
+    files.extend((0..40).map(|n| (format!("d{n}/a"), String::new())));
+    files.extend((0..300).map(|n| (format!("m{n}.mk"), format!("include m{}.mk\n", n + 1))));
+    let targets: String = (0..100).map(|n| format!("t{n} ")).collect();
+    let chain: String = (0..10).map(|n| format!("V{n} = $(V{})\n", n + 1)).collect();
+    let long = "a ".repeat(20_000);
+    files.push(("m300.mk".to_owned(), format!("{chain}V10 = mypy {long}\nall:\n{targets}:\n\t$(V0)\n")));
+    let files: Vec<_> = files.iter().map(|(path, text)| (path.as_str(), text.as_str())).collect();
+    let folders: String = (0..40).map(|n| format!("(cd d{n})\n")).collect();
+    let commands: String = (0..21_000).map(|n| format!("echo {n}\n")).collect();
+    check(&files, &["./s0"], ".cargo/config", "a.c");
+    check(&files, &[&folders, "go test"], "d39/go.work", "a.c");
+    check(&files, &[&commands, "go test"], "go.work", "a.c");
+    check(&files, &["make -f m0.mk t99"], "mypy.ini", "a.c");
+}
+
+#[test]
+fn globs_lead_to_every_workspace_and_included_makefile() {
+    let files = [
+        ("pnpm-workspace.yaml", "packages: ['p/**', '{x,y}', '!**/fixtures/**']\n"),
+        ("p/a/b/package.json", r#"{"scripts":{"test":"jest"}}"#),
+        ("p/a/fixtures/package.json", "{"),
+        ("p/a/node_modules/c/package.json", "{"),
+        ("y/package.json", r#"{"scripts":{"test":"ava"}}"#),
+        ("Makefile", "include $(wildcard mk/*.cfg)\n"),
+        ("mk/a.cfg", "t:\n\tgo test\n"),
+    ];
+    check(
+        &files,
+        &["pnpm -r test", "make"],
+        "jest.config.js ava.config.js go.work mk/a.cfg mk/new.cfg",
+        "mk/a.c",
+    );
+}
+
+/// Checks shell text as the recipe of a makefile and as a script of `package.json`.
+#[track_caller]
+fn check_in_tools(text: &str, steers: &str, free: &str) {
+    let makefile = format!("t:\n\t{}\n", text.replace('$', "$$"));
+    let manifest = serde_json::json!({"scripts": {"test": text}}).to_string();
+    let mut files =
+        vec![("Makefile", makefile.as_str()), ("package.json", &manifest), ("test_all", "\x7fELF\0")];
+    files.extend(["check.sh", "check.php", "checkout.php", "add.sh", "checkout.sh"].map(|name| (name, "")));
+    check(&files, &["make"], steers, free);
+    check(&files, &["npm test"], steers, free);
+}
+
+#[test]
+fn recipes_and_package_scripts_are_read_as_the_shell_reads_them() {
+    for text in ["test \"$(go test)\" = ok", "eval 'go test'", ">log go test", "setsid go test", "$'go' test"]
+    {
+        check_in_tools(text, "go.work", "a.c");
+    }
+    for text in ["\"$PWD/check.sh\"", "sh < check.sh", "bash -o errexit check.sh", "x=\"$(./check.sh)\""] {
+        check_in_tools(text, "check.sh", "a.c");
+    }
+    check_in_tools("php check.php", "check.php", "a.c");
+    check_in_tools("run=(go test); \"${run[@]}\"", "go.work", "a.c");
+    check_in_tools("timeout $FLAGS 5 go test", "go.work", "a.c");
+    check_in_tools("case $1 in go) echo;; esac", "", "go.work");
+}
+
+#[test]
+fn the_program_that_a_recipe_tests_stays_free() {
+    check_in_tools("test \"$(./add.sh 1 2)\" = 3 && test \"$(sh checkout.sh)\"", "", "add.sh checkout.sh");
+    check_in_tools("php checkout.php; \"$PWD/add.sh\"", "", "checkout.php add.sh");
+    check_in_tools("./test_all && ./build/tests", "", "test_all build/tests");
+}
+
+#[test]
+fn make_syntax_hides_no_command() {
+    for recipe in [
+        "$(QUIET)go test",
+        "$(AT)go test",
+        "$(UNSET) go test",
+        "$(foreach d,a b,cd . && go test;)",
+        "echo $(shell go test)",
+        "$(error it's) go test",
+        "fi; go test",
+        "$(RUN_$(MODE))",
+    ] {
+        let makefile = format!("AT = @\nMODE = a\nRUN_a = go\nRUN_a := $(RUN_a) test\nt:\n\t{recipe}\n");
+        check(&[("Makefile", &makefile)], &["make"], "go.work", "a.c");
+    }
 }

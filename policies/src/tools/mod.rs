@@ -1,17 +1,17 @@
 //! What the system and the installed toolchains need in a sandbox.
 
 mod detect;
-mod makefile;
 mod pattern;
 mod preset;
 mod resolve;
 mod starter;
 mod steering;
-mod words;
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::PathBuf;
+
+pub use steering::ProofFiles;
 
 /// A path that every sandbox may read.
 #[derive(Clone, Debug, PartialEq, Eq)]

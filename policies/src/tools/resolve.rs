@@ -49,7 +49,7 @@ impl Resolver {
             if at.as_os_str() == self.source.as_os_str() {
                 return None;
             }
-            match self.look(&at) {
+            match self.read_link_once(&at) {
                 Found::Other => {}
                 Found::Link(target) if *links < MAX_LINKS => {
                     *links += 1;
@@ -62,7 +62,8 @@ impl Resolver {
         Some(at)
     }
 
-    fn look(&mut self, path: &Path) -> Found {
+    /// What is at `path`. The disk is asked only the first time.
+    fn read_link_once(&mut self, path: &Path) -> Found {
         if let Some(found) = self.seen.get(path.as_os_str()) {
             return found.clone();
         }

@@ -5,42 +5,61 @@ mod words;
 use std::{mem, ops::Range};
 
 /// Why text cannot be a whole script.
-pub(super) type Flaw = &'static str;
+pub(crate) type Flaw = &'static str;
+
+const TOO_DEEP: Flaw = "it is nested too deeply";
 
 const MAX_DEPTH: usize = 64;
+/// How many times the length of a text may be read again, in going on after its flaws.
+const MAX_REREADS: usize = 64;
 
 /// A simple command. Quotes are removed from its words, and expansions stay as they were typed.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Simple {
+pub(crate) struct Simple {
     pub(crate) words: Vec<String>,
     /// The file after `<`.
     pub(crate) stdin: Option<String>,
+    /// Whether its output becomes part of a quoted string, as in `test "$(./program)" = 1`.
+    pub(crate) is_captured: bool,
 }
 
 #[derive(Clone, Debug)]
-pub(super) enum Item {
+pub(crate) enum Item {
     Command(Simple),
+    /// The `NAME=value` words before a command.
+    Assignments(Simple),
+    /// Words that may hold a command: those of an array, or a wrapper with all its arguments.
+    Candidate(Simple),
+    /// The text of a here-document.
+    Heredoc(String),
     EnterSubshell,
     LeaveSubshell,
 }
 
+/// What a text runs.
 #[derive(Debug, Default)]
-pub(super) struct Script {
-    /// What it runs, up to any flaw.
+pub(crate) struct Reading {
     pub(crate) items: Vec<Item>,
-    /// The end of each top-level foreground command that has another command after it.
-    pub(crate) joints: Vec<usize>,
-    pub(crate) flaw: Option<Flaw>,
+    /// The first syntax error that a shell could reach, and its line.
+    pub(crate) flaw: Option<(usize, Flaw)>,
+    /// Whether a top-level `exit` or `exec` comes before any flaw.
+    pub(crate) exits: bool,
 }
 
-pub(super) fn parse(text: &str) -> Script {
-    parse_at(text.as_bytes(), 0)
+/// The text was not read to its end.
+#[derive(Debug, thiserror::Error)]
+#[error("its shell text is nested too deeply, or has too many syntax errors, to be read")]
+pub(crate) struct TooComplex;
+
+pub(super) fn command_ends(text: &str) -> Result<Vec<usize>, Flaw> {
+    let mut parser = Parser::new(text.as_bytes(), 0, false);
+    parser.list(false)?;
+    Ok(parser.command_ends)
 }
 
-fn parse_at(text: &[u8], depth: usize) -> Script {
-    let mut parser = Parser { text, at: 0, depth, heredocs: Vec::new(), script: Script::default() };
-    parser.script.flaw = parser.list(false).err();
-    parser.script
+/// Reads all of `text`. It goes on after a flaw, which therefore hides no later command.
+pub(super) fn read(text: &str, is_captured: bool) -> Result<Reading, TooComplex> {
+    Parser::new(text.as_bytes(), 0, is_captured).read()
 }
 
 struct Heredoc {
@@ -49,20 +68,73 @@ struct Heredoc {
     quoted: bool,
 }
 
+#[derive(Default)]
 struct Parser<'a> {
     text: &'a [u8],
     at: usize,
     depth: usize,
     /// Those whose text begins after the next newline.
     heredocs: Vec<Heredoc>,
-    script: Script,
+    items: Vec<Item>,
+    /// The end of each top-level foreground command that has another command after it.
+    command_ends: Vec<usize>,
+    /// Where the last token outside any parentheses began.
+    token_start: usize,
+    is_captured: bool,
+    has_exited: bool,
+    is_too_deep: bool,
 }
 
 fn is_operator(byte: u8) -> bool {
     b"\n;&|()<>".contains(&byte)
 }
 
+/// Whether the shell reads nothing after this command.
+fn ends_the_shell(command: &Simple) -> bool {
+    match command.words.as_slice() {
+        [program, ..] if program == "exit" => true,
+        // `exec "$@"` may have nothing to run, and `exec {log}>file` only opens a file.
+        [program, other, ..] if program == "exec" => other != "$@" && !other.starts_with('{'),
+        _ => false,
+    }
+}
+
 impl<'a> Parser<'a> {
+    fn new(text: &'a [u8], depth: usize, is_captured: bool) -> Self {
+        Self { text, depth, is_captured, ..Self::default() }
+    }
+
+    fn read(mut self) -> Result<Reading, TooComplex> {
+        let mut first_flaw = None;
+        let mut reread = 0;
+        while let Err(flaw) = self.list(false) {
+            if self.has_exited && first_flaw.is_none() {
+                // What follows is not for the shell: an archive, or a program in another language.
+                break;
+            }
+            reread += self.at.saturating_sub(self.token_start);
+            if self.is_too_deep || reread > MAX_REREADS * self.text.len() {
+                return Err(TooComplex);
+            }
+            first_flaw.get_or_insert_with(|| (self.line_of_token(), flaw));
+            self.skip_flaw();
+        }
+        let exits = self.has_exited && first_flaw.is_none();
+        Ok(Reading { items: self.items, flaw: first_flaw, exits })
+    }
+
+    fn line_of_token(&self) -> usize {
+        1 + memchr::memchr_iter(b'\n', self.slice(0..self.token_start)).count()
+    }
+
+    /// Goes back into the token that could not be read, to just after its first quote, bracket or space.
+    fn skip_flaw(&mut self) {
+        self.at = self.token_start;
+        let is_plain = |byte: &&u8| !is_operator(**byte) && !b" \t'\"`{}[]".contains(byte);
+        self.at += self.rest().iter().take_while(is_plain).count() + 1;
+        self.heredocs.clear();
+    }
+
     fn rest(&self) -> &'a [u8] {
         self.text.get(self.at..).unwrap_or_default()
     }
@@ -118,8 +190,10 @@ impl<'a> Parser<'a> {
 
     fn skip_heredocs(&mut self) -> Result<(), Flaw> {
         for heredoc in mem::take(&mut self.heredocs) {
+            let start = self.at;
             let mut continued = false;
-            loop {
+            let body = loop {
+                let body = self.slice(start..self.at);
                 self.peek().ok_or("a here-document has no closing line")?;
                 let mut line = self.rest_of_line();
                 self.eat("\n");
@@ -127,44 +201,60 @@ impl<'a> Parser<'a> {
                     line = tail;
                 }
                 if !continued && line == heredoc.delimiter.as_bytes() {
-                    break;
+                    break body;
                 }
                 let backslashes = line.iter().rev().take_while(|byte| **byte == b'\\').count();
                 continued = !heredoc.quoted && backslashes % 2 == 1;
+            };
+            if !heredoc.quoted {
+                self.substitutions_in(body)?;
             }
+            self.items.push(Item::Heredoc(String::from_utf8_lossy(body).into()));
         }
         Ok(())
     }
 
     fn deeper(&mut self, parse: impl FnOnce(&mut Self) -> Result<(), Flaw>) -> Result<(), Flaw> {
         if self.depth >= MAX_DEPTH {
-            return Err("it is nested too deeply");
+            self.is_too_deep = true;
+            return Err(TOO_DEEP);
         }
         self.depth += 1;
-        parse(self)?;
+        let parsed = parse(self);
         self.depth -= 1;
-        Ok(())
+        parsed
     }
 
     fn flush(&mut self, command: &mut Simple) {
         let command = mem::take(command);
         if !command.words.is_empty() {
-            self.script.items.push(Item::Command(command));
+            self.items.push(Item::Command(Simple { is_captured: self.is_captured, ..command }));
         }
     }
 
     /// Reads commands up to the end of the text or, in a subshell, through its `)`.
     fn list(&mut self, subshell: bool) -> Result<(), Flaw> {
+        let mut command = Simple::default();
+        let parsed = self.commands(subshell, &mut command);
+        self.flush(&mut command);
+        parsed
+    }
+
+    /// Does the work of [`Self::list`], and leaves the command that it was reading in `command`.
+    fn commands(&mut self, subshell: bool, command: &mut Simple) -> Result<(), Flaw> {
         // The words that close the open compound commands.
         let mut open = Vec::new();
-        let mut command = Simple::default();
+        let mut follows_operator = false;
         // Where the last token ends, if a command may end with it.
         let mut end = None;
-        let mut joint = None;
+        // The end of the last top-level command, until another is known to follow it.
+        let mut last_end = None;
         loop {
             self.skip_blanks();
+            if !subshell {
+                self.token_start = self.at;
+            }
             let Some(byte) = self.peek() else {
-                self.flush(&mut command);
                 return match (subshell, open.is_empty(), self.heredocs.is_empty()) {
                     (true, ..) => Err("a `(` is not closed"),
                     (_, false, _) => Err("an `if`, a loop, a `case` or a `{` is not closed"),
@@ -173,30 +263,38 @@ impl<'a> Parser<'a> {
                 };
             };
             if byte != b'\n' {
-                self.script.joints.extend(joint.take());
+                self.command_ends.extend(last_end.take());
             }
-            if self.redirection(&mut command)? {
+            if self.redirection(command)? {
                 end = Some(self.at);
             } else if self.eat(";;&") || self.eat(";;") || self.eat(";&") {
-                self.flush(&mut command);
+                self.flush(command);
                 self.case_pattern()?;
             } else if self.eat(";") || self.eat("\n") {
-                self.flush(&mut command);
-                joint = joint.or(end.take().filter(|_| !subshell && open.is_empty()));
+                if let Some(end) = end.take() {
+                    if !subshell && open.is_empty() {
+                        last_end.get_or_insert(end);
+                        self.has_exited |= !follows_operator && ends_the_shell(command);
+                    }
+                    follows_operator = false;
+                }
+                self.flush(command);
                 if byte == b'\n' {
                     self.skip_heredocs()?;
                 }
             } else if self.eat("&") || self.eat("|") {
-                self.flush(&mut command);
+                self.flush(command);
                 end = None;
+                follows_operator = true;
             } else if self.eat(")") {
-                self.flush(&mut command);
                 return if subshell && open.is_empty() { Ok(()) } else { Err("a `)` closes nothing") };
             } else if byte == b'(' && !command.words.is_empty() {
                 if !self.empty_parentheses() {
                     return Err("a `(` stands among the words of a command");
                 }
-                (command, end) = (Simple::default(), None);
+                // The words were a function's name.
+                *command = Simple::default();
+                end = None;
             } else if byte == b'(' {
                 self.parentheses(false)?;
                 end = Some(self.at);

@@ -2,11 +2,11 @@
 
 use std::mem;
 
-use super::{Flaw, Item, Parser, is_operator, parse_at};
+use super::{Flaw, Item, Parser, Simple, TOO_DEEP, TooComplex, is_operator};
 
 const OPEN_QUOTE: Flaw = "a quote is not closed";
 
-impl Parser<'_> {
+impl<'a> Parser<'a> {
     /// Takes one word, and gives it without its quotes.
     pub(super) fn word(&mut self) -> Result<String, Flaw> {
         let begin = self.at;
@@ -47,15 +47,52 @@ impl Parser<'_> {
         } else if self.eat("$'") {
             word.extend(self.escaped_through("'")?);
         } else if self.eat("\"") {
-            while !self.eat("\"") {
-                if let [b'\\', b'"' | b'\\' | b'$' | b'`' | b'\n', ..] = self.rest() {
-                    self.part(word)?;
-                } else {
-                    self.expansion_or_byte(word)?;
-                }
-            }
+            let was_captured = mem::replace(&mut self.is_captured, true);
+            let parsed = self.rest_of_string(word);
+            self.is_captured = was_captured;
+            parsed?;
         } else {
             self.expansion_or_byte(word)?;
+        }
+        Ok(())
+    }
+
+    /// Takes a double-quoted string, from after its opening quote.
+    fn rest_of_string(&mut self, word: &mut Vec<u8>) -> Result<(), Flaw> {
+        while !self.eat("\"") {
+            if let [b'\\', b'"' | b'\\' | b'$' | b'`' | b'\n', ..] = self.rest() {
+                self.part(word)?;
+            } else {
+                self.expansion_or_byte(word)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Reads the commands that the text of a here-document substitutes.
+    pub(super) fn substitutions_in(&mut self, body: &'a [u8]) -> Result<(), Flaw> {
+        let mut inner = Parser::new(body, self.depth, self.is_captured);
+        while let Some(byte) = inner.peek() {
+            if byte == b'\\' {
+                inner.at += 2;
+            } else if inner.expansion_or_byte(&mut Vec::new()).is_err() {
+                // Bash also stops expanding here, but goes on with the script.
+                break;
+            }
+        }
+        self.items.append(&mut inner.items);
+        self.is_too_deep |= inner.is_too_deep;
+        if self.is_too_deep { Err(TOO_DEEP) } else { Ok(()) }
+    }
+
+    /// Reads the text between backquotes. Bash finds a flaw in it only when it runs it.
+    fn backquoted(&mut self, text: &[u8]) -> Result<(), Flaw> {
+        match Parser::new(text, self.depth, self.is_captured).read() {
+            Ok(reading) => self.items.extend(reading.items),
+            Err(TooComplex) => {
+                self.is_too_deep = true;
+                return Err(TOO_DEEP);
+            }
         }
         Ok(())
     }
@@ -71,10 +108,7 @@ impl Parser<'_> {
             self.skip_through(b']')?;
         } else if self.eat("`") {
             let inner = self.escaped_through("`")?;
-            self.in_subshell(|parser| {
-                parser.script.items.extend(parse_at(&inner, parser.depth).items);
-                Ok(())
-            })?;
+            self.in_subshell(|parser| parser.backquoted(&inner))?;
         } else if !self.eat("$$") {
             self.next(OPEN_QUOTE)?;
         }
@@ -113,10 +147,12 @@ impl Parser<'_> {
     fn array(&mut self) -> Result<(), Flaw> {
         self.eat("(");
         self.skip_lines()?;
+        let mut words = Vec::new();
         while !self.eat(")") {
-            self.word()?;
+            words.push(self.word()?);
             self.skip_lines()?;
         }
+        self.items.push(Item::Candidate(Simple { words, stdin: None, is_captured: self.is_captured }));
         Ok(())
     }
 
@@ -140,9 +176,9 @@ impl Parser<'_> {
     }
 
     fn in_subshell(&mut self, parse: impl FnOnce(&mut Self) -> Result<(), Flaw>) -> Result<(), Flaw> {
-        self.script.items.push(Item::EnterSubshell);
-        self.deeper(parse)?;
-        self.script.items.push(Item::LeaveSubshell);
-        Ok(())
+        self.items.push(Item::EnterSubshell);
+        let parsed = self.deeper(parse);
+        self.items.push(Item::LeaveSubshell);
+        parsed
     }
 }

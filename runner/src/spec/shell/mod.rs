@@ -1,4 +1,4 @@
-//! Turning a [`Command`] into a program to start, and reading what it would run.
+//! Turning a [`Command`] into a program to start.
 
 #[cfg(test)]
 mod tests;
@@ -6,7 +6,7 @@ mod tests;
 use terrarium_policies::shell::command_ends;
 use terrarium_receipt::record::Command;
 
-pub(crate) use terrarium_policies::shell::{scripts, simple_commands};
+pub(crate) use terrarium_policies::shell::simple_commands;
 
 /// Ends the shell with the last command's status, unless that is 0. It starts no process, and
 /// holds no newline, so bash's line numbers stay those of the proof.
@@ -35,9 +35,9 @@ pub(crate) fn proof_argv(command: &Command) -> Vec<String> {
         Err(flaw) => return bash(format!("echo 'syntax error in the proof: {flaw}' >&2; exit 2")),
     };
     let mut checked = String::new();
-    let mut joints = ends.into_iter().peekable();
+    let mut ends = ends.into_iter().peekable();
     for (at, character) in text.char_indices() {
-        if joints.next_if(|joint| *joint <= at).is_some() {
+        if ends.next_if(|end| *end <= at).is_some() {
             checked.push_str(CHECK);
         }
         checked.push(character);

@@ -1,0 +1,145 @@
+//! A rough reading of a makefile: enough to see what a goal runs.
+
+mod variables;
+
+use std::collections::{BTreeMap, BTreeSet, btree_map};
+
+pub(super) use variables::TooLarge;
+use variables::Variables;
+
+#[derive(Default)]
+struct Rule {
+    needs: Vec<String>,
+    recipe: Vec<String>,
+}
+
+/// The rules and variables of a makefile. Both arms of a conditional count.
+#[derive(Default)]
+pub(super) struct Makefile {
+    variables: Variables,
+    rules: Vec<Rule>,
+    /// For each target, the places of its rules in `rules`.
+    targets: BTreeMap<String, Vec<usize>>,
+    first_target: Option<String>,
+}
+
+/// What making some goals involves.
+#[derive(Default)]
+pub(super) struct Plan {
+    /// The lines of the recipes, as shell text.
+    pub(super) lines: Vec<String>,
+    /// What the recipes pass to functions such as `shell` and `foreach`, which may be shell text.
+    pub(super) function_arguments: Vec<String>,
+    /// Targets that are neither phony nor built. A file of that name stops the recipe from running.
+    pub(super) skippable: Vec<String>,
+}
+
+impl Makefile {
+    /// Adds the text of one file, and gives the names of those that it includes.
+    pub(super) fn read(&mut self, text: &str) -> Result<Vec<String>, TooLarge> {
+        let mut includes = Vec::new();
+        for whole_line in text.replace("\\\n", " ").lines() {
+            if let Some(command) = whole_line.strip_prefix('\t') {
+                self.add_to_recipe(command);
+                continue;
+            }
+            let line = without_comment(whole_line);
+            let line = line.trim();
+            if let Some(("include" | "-include" | "sinclude", files)) = line.split_once([' ', '\t']) {
+                includes.extend(self.variables.expand_to_names(files)?);
+            } else if let Some((left, value)) = line.split_once('=')
+                && !left.trim_end_matches(':').contains(':')
+            {
+                self.variables.assign(left, value)?;
+            } else if let Some((targets, rest)) = line.split_once(':') {
+                let needs = rest.trim_start_matches(':').split(';').next().unwrap_or_default();
+                self.add_rule(targets, needs)?;
+                // A `#` in a recipe is the shell's, also in one that follows a `;`.
+                if let Some((_, command)) = whole_line.split_once(';')
+                    && rest.contains(';')
+                {
+                    self.add_to_recipe(command);
+                }
+            }
+        }
+        Ok(includes)
+    }
+
+    fn add_rule(&mut self, targets: &str, needs: &str) -> Result<(), TooLarge> {
+        for target in self.variables.expand_to_names(targets)? {
+            if !target.starts_with('.') && !target.contains('%') {
+                self.first_target.get_or_insert_with(|| target.clone());
+            }
+            self.targets.entry(target).or_default().push(self.rules.len());
+        }
+        let needs = self.variables.expand_to_names(needs)?;
+        self.rules.push(Rule { needs, recipe: Vec::new() });
+        Ok(())
+    }
+
+    fn add_to_recipe(&mut self, command: &str) {
+        if let Some(rule) = self.rules.last_mut()
+            && !command.trim().is_empty()
+        {
+            rule.recipe.push(command.to_owned());
+        }
+    }
+
+    /// Follows those of `arguments` that are goals, or else the default goal.
+    pub(super) fn plan(self, arguments: &[String]) -> Result<Plan, TooLarge> {
+        let Self { mut variables, rules, targets, first_target } = self;
+        let places = |target: &str| targets.get(target).into_iter().flatten().copied();
+        let phony: BTreeSet<_> = places(".PHONY").flat_map(|place| &rules[place].needs).collect();
+        let default_goal = variables.get(".DEFAULT_GOAL").map(str::to_owned).or(first_target);
+        let mut pending: Vec<_> = arguments.iter().filter(|word| targets.contains_key(*word)).collect();
+        if pending.is_empty() {
+            pending.extend(&default_goal);
+        }
+
+        let mut plan = Plan::default();
+        let mut seen = BTreeSet::new();
+        // Several targets may share a rule, whose recipe is expanded only once.
+        let mut recipes = BTreeMap::new();
+        while let Some(target) = pending.pop() {
+            let is_new = seen.insert(target);
+            if !is_new {
+                continue;
+            }
+            for place in places(target) {
+                if let btree_map::Entry::Vacant(slot) = recipes.entry(place) {
+                    pending.extend(&rules[place].needs);
+                    let start = plan.lines.len();
+                    for line in &rules[place].recipe {
+                        let line = variables.expand_recipe(line, &mut plan.function_arguments)?;
+                        plan.lines.push(line.trim_start_matches(['@', '-', '+', ' ', '\t']).to_owned());
+                    }
+                    slot.insert(start..plan.lines.len());
+                }
+            }
+            let recipe: Vec<_> =
+                places(target).flat_map(|place| &plan.lines[recipes[&place].clone()]).collect();
+            let is_built = recipe.iter().any(|line| builds(line, target));
+            if !recipe.is_empty() && !is_built && !phony.contains(target) {
+                plan.skippable.push(target.clone());
+            }
+        }
+        Ok(plan)
+    }
+}
+
+/// Whether a line of a recipe seems to write `target`.
+fn builds(line: &str, target: &str) -> bool {
+    let line = format!("{line} ");
+    let writes = |how: &&str| line.contains(&format!("{how} {target} "));
+    line.contains("$@") || ["-o", ">", "touch", "mkdir", "mkdir -p", "rcs"].iter().any(writes)
+}
+
+/// The line up to its first `#`. A `\#` is a plain `#`.
+fn without_comment(line: &str) -> String {
+    let mut kept = String::new();
+    for part in line.split('#') {
+        let Some(before) = part.strip_suffix('\\') else { return kept + part };
+        kept.extend([before, "#"]);
+    }
+    kept
+}
