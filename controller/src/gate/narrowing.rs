@@ -1,6 +1,6 @@
 //! Whether a child's terms, or those of a second lock, lie within what is locked.
 
-use terrarium_policies::Policy;
+use terrarium_policies::{Policy, steering_entry};
 use terrarium_receipt::{
     Lock,
     record::{TaskRecord, Tier},
@@ -41,7 +41,7 @@ pub(super) fn scope(locked: &TaskRecord, new: &TaskRecord) -> Result<()> {
     let Some(scope) = &new.scope else {
         return locked.scope.as_ref().map_or(Ok(()), |_| Err(wider("with no `scope` everything may change")));
     };
-    let files = locked.steering.iter().map(|entry| entry.split_once('#').map_or(&**entry, |(file, _)| file));
+    let files = locked.steering.iter().map(|entry| steering_entry::split(entry).0);
     let steering = Patterns::new(&files.map(str::to_owned).collect::<Vec<_>>())?;
     for pattern in scope.iter().filter(|pattern| !locked.scope.iter().flatten().any(|old| old == *pattern)) {
         if locked.scope.as_ref().map(|outer| is_within(pattern, outer)).transpose()? == Some(false) {

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use terrarium_policies::steering_entry;
 use terrarium_receipt::{Digest, Ending, Reason, RunId, RunResult, Verdict, VerifiedReceipt, record::Limit};
 use terrarium_runner::rules::{Patterns, Rules};
 
@@ -68,7 +69,7 @@ impl Machine {
         // An entry `FILE#KEY` protects one key of a file. Judging that takes the file's content, which only
         // the runner has. Where the runner did not judge the key, the whole file is protected.
         for entry in &mut rules.steering {
-            let Some((glob, _key)) = entry.split_once('#') else { continue };
+            let Some(glob) = steering_entry::keyed_glob(entry) else { continue };
             let runner_judged_the_key = result.task.steering.contains(entry) && !scope_frees(result, glob);
             if !runner_judged_the_key {
                 *entry = glob.to_owned();

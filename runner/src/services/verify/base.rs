@@ -6,7 +6,7 @@
 use std::path::{Path, PathBuf};
 
 use tempfile::TempDir;
-use terrarium_policies::{Host, Policy};
+use terrarium_policies::{Host, Policy, steering_entry};
 use terrarium_receipt::{
     Change, ChangeSet, Digest, Entry, EntryKind, MAX_RECEIPT_BYTES, RunResult, Tree, is_receipt,
     record::TaskRecord,
@@ -153,7 +153,8 @@ impl ExpectedBase {
         rules.protect.extend_from_slice(&result.task.protect);
         rules.always_protected.extend_from_slice(&result.task.always_protected);
         rules.steering.extend_from_slice(&result.task.steering);
-        let keyed = rules.steering.iter().filter_map(|entry| Some(entry.split_once('#')?.0.to_owned()));
+        let keyed =
+            rules.steering.iter().filter_map(|entry| steering_entry::keyed_glob(entry).map(str::to_owned));
         let keyed = Patterns::new(&keyed.collect::<Vec<_>>())?;
         let rules = Rules::new(&rules)?;
 

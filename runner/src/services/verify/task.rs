@@ -5,6 +5,7 @@
 
 use std::path::{Path, PathBuf};
 
+use terrarium_policies::steering_entry;
 use terrarium_receipt::{
     ChangeSet, Digest, RunResult, Verdict,
     record::{Command, TaskRecord},
@@ -48,12 +49,13 @@ impl ExpectedTask {
         let mut steering = used.steering.clone();
         // An entry may protect just one key of a file. The verifier has no content to judge that key by, so
         // if a flag put such a file in scope, the whole file is protected.
-        let keyed = used.steering.iter().filter_map(|entry| Some(entry.split_once('#')?.0.to_owned()));
+        let keyed = used.steering.iter().filter_map(|entry| steering_entry::keyed_glob(entry).map(str::to_owned));
         let keyed = Patterns::new(&keyed.collect::<Vec<_>>())?;
         let scope_came_from_a_flag = self.contract.task.scope.is_none();
         if scope_came_from_a_flag {
             let in_scope = used.scope.iter().flatten();
-            steering.extend(in_scope.filter(|path| keyed.covers(path.as_bytes())).cloned());
+            let freed = in_scope.filter(|path| keyed.covers(path.as_bytes()));
+            steering.extend(freed.map(|path| steering_entry::for_path(path.as_bytes())));
         }
         Ok(steering)
     }
