@@ -1,22 +1,24 @@
 //! `scope` and `protect`: which changes a task allows.
 
+mod guards;
 mod keyed;
 mod links;
 mod patterns;
 #[cfg(test)]
 mod tests;
 
+use terrarium_policies::steering_entry;
 use terrarium_receipt::{Change, ChangeSet, EntryKind, Node, Reason, Tree, TreePath, record::TaskRecord};
 
 pub use links::through_links;
 pub use patterns::Patterns;
 
-use crate::{Result, content::objects::Objects};
-use patterns::lineage;
+use crate::{Result, base::files, content::objects::Objects};
+use guards::Guards;
 
 /// The most paths that a [`Violation`] lists.
 const MAX_PATHS: usize = 20;
-/// The most paths that its words name.
+/// The most paths that the `detail` of a [`Violation`] names.
 const MAX_NAMED: usize = 3;
 
 /// The changes that broke one kind of rule.
@@ -24,7 +26,7 @@ const MAX_NAMED: usize = 3;
 pub struct Violation {
     /// `protected-path` or `out-of-scope`.
     pub(crate) reason: Reason,
-    /// The first twenty.
+    /// The first twenty paths that broke the rule.
     pub(crate) paths: Vec<TreePath>,
     /// The files and the rule, in plain words.
     pub detail: String,
@@ -39,7 +41,15 @@ pub struct Rules {
     steering: Vec<String>,
 }
 
+/// A change that a rule does not allow.
+struct Breach<'a> {
+    change: &'a Change,
+    /// The end of a sentence that begins "PATH was edited, but".
+    why: String,
+}
+
 impl Rules {
+    /// The rules that `task` records.
     pub fn new(task: &TaskRecord) -> Result<Self> {
         Ok(Self {
             scope: task.scope.clone(),
@@ -53,19 +63,15 @@ impl Rules {
     ///
     /// Without `objects`, steering entries that protect one key of a file are not judged.
     pub fn judge(&self, changes: &ChangeSet, objects: Option<&Objects>) -> Result<Option<Violation>> {
-        let breaches = self.breaches(changes, objects)?;
-        if !breaches.is_empty() {
-            return Ok(Some(violation(Reason::ProtectedPath, &breaches)));
+        let protected = self.protection_breaches(changes, objects)?;
+        if !protected.is_empty() {
+            return Ok(Some(Violation::new(Reason::ProtectedPath, &protected)));
         }
-        let Some(scope) = self.scope.as_ref().filter(|_| !changes.is_empty()) else { return Ok(None) };
-        let allowed = Patterns::new(scope)?;
-        let why = match scope.is_empty() {
-            true => "`scope` is empty, so nothing may change".to_owned(),
-            false => format!("it is outside `scope` ({})", scope.join(", ")),
-        };
-        let outside = changes.iter().filter(|change| !allowed.covers(change.path.as_bytes()));
-        let outside: Vec<_> = outside.map(|change| (change, why.as_str())).collect();
-        Ok((!outside.is_empty()).then(|| violation(Reason::OutOfScope, &outside)))
+        let out_of_scope = self.scope_breaches(changes)?;
+        if !out_of_scope.is_empty() {
+            return Ok(Some(Violation::new(Reason::OutOfScope, &out_of_scope)));
+        }
+        Ok(None)
     }
 
     /// The changes that touch a protected path.
@@ -74,143 +80,88 @@ impl Rules {
         changes: &'a ChangeSet,
         objects: Option<&Objects>,
     ) -> Result<Vec<&'a Change>> {
-        Ok(self.breaches(changes, objects)?.into_iter().map(|(change, _)| change).collect())
+        let breaches = self.protection_breaches(changes, objects)?;
+        Ok(breaches.into_iter().map(|breach| breach.change).collect())
     }
 
-    /// The part of `tree` at which a change could be a breach: every link, and what any rule covers.
+    /// The part of `tree` in which a change could touch a protected path.
     pub(crate) fn guarded(&self, tree: &Tree) -> Result<Tree> {
-        fn within(tree: &Tree, folder: &[u8], patterns: &Patterns) -> Result<Tree> {
-            let mut nodes = Vec::new();
-            for (name, node) in tree.nodes() {
-                let path = crate::base::files::join(folder, name);
-                match node {
-                    _ if patterns.covers(&path) => nodes.push((name.into(), node.clone())),
-                    Node::Leaf(entry) if entry.kind == EntryKind::Link => {
-                        nodes.push((name.into(), node.clone()))
-                    }
-                    Node::Folder(inner) if patterns.may_cover_below(&path) => {
-                        nodes.push((name.into(), Node::Folder(within(inner, &path, patterns)?)));
-                    }
-                    _ => {}
-                }
-            }
-            Ok(Tree::from_nodes(nodes)?)
+        let steering = self.steering.iter().map(|entry| steering_entry::split(entry).0.to_owned());
+        let always = self.always.iter().map(|path| steering_entry::for_path(path.as_bytes()));
+        let mut globs: Vec<_> = steering.chain(self.protect.iter().cloned()).chain(always).collect();
+        globs.dedup();
+        match Patterns::new(&globs) {
+            Ok(patterns) => covered_part(tree, b"", &patterns),
+            // Guarding too much only costs time. The bad pattern is reported when a change is judged.
+            Err(_) => Ok(tree.clone()),
         }
-        // A steering entry may name one key of its file, after a `#`. A file's name may have one too.
-        let files = self.steering.iter().flat_map(|entry| {
-            [entry.as_str(), entry.rsplit_once('#').map_or(entry.as_str(), |(file, _)| file)]
-        });
-        let mut patterns: Vec<_> = files.map(str::to_owned).chain(self.protect.iter().cloned()).collect();
-        for path in &self.always {
-            let Ok(path) = str::from_utf8(path.as_bytes()) else { return Ok(tree.clone()) };
-            patterns.push(globset::escape(path));
-        }
-        patterns.dedup();
-        Patterns::new(&patterns).map_or_else(|_| Ok(tree.clone()), |patterns| within(tree, b"", &patterns))
     }
 
-    fn breaches<'a>(
+    fn protection_breaches<'a>(
         &self,
         changes: &'a ChangeSet,
         objects: Option<&Objects>,
-    ) -> Result<Vec<(&'a Change, String)>> {
+    ) -> Result<Vec<Breach<'a>>> {
+        if changes.is_empty() {
+            return Ok(Vec::new());
+        }
+        let guards = Guards::new(self)?;
         let mut breaches = Vec::new();
-        if !changes.is_empty() {
-            let guards = Guards::new(self)?;
-            for change in changes.iter() {
-                breaches.extend(guards.objection(change, objects)?.map(|why| (change, why)));
+        for change in changes.iter() {
+            if let Some(why) = guards.why_forbidden(change, objects)? {
+                breaches.push(Breach { change, why });
             }
         }
         Ok(breaches)
     }
 
-    /// Whether `scope` names exactly this path.
-    fn frees(&self, path: &[u8]) -> bool {
+    fn scope_breaches<'a>(&self, changes: &'a ChangeSet) -> Result<Vec<Breach<'a>>> {
+        let Some(scope) = &self.scope else { return Ok(Vec::new()) };
+        if changes.is_empty() {
+            return Ok(Vec::new());
+        }
+        let allowed = Patterns::new(scope)?;
+        let why = if scope.is_empty() {
+            "`scope` is empty, so nothing may change".to_owned()
+        } else {
+            format!("it is outside `scope` ({})", scope.join(", "))
+        };
+        let outside = changes.iter().filter(|change| !allowed.covers(change.path.as_bytes()));
+        Ok(outside.map(|change| Breach { change, why: why.clone() }).collect())
+    }
+
+    /// Whether `scope` names exactly this path, which frees it if it only steers the proof.
+    fn scope_names(&self, path: &[u8]) -> bool {
         self.scope.iter().flatten().any(|named| named.as_bytes() == path)
     }
 }
 
-/// The protecting rules, compiled.
-struct Guards<'a> {
-    rules: &'a Rules,
-    always: Patterns,
-    protect: Patterns,
-    steering: Patterns,
-    /// Files of which one key is protected.
-    keyed: Vec<(Patterns, &'a str)>,
-}
-
-impl<'a> Guards<'a> {
-    fn new(rules: &'a Rules) -> Result<Self> {
-        let (mut whole, mut keyed) = (Vec::new(), Vec::new());
-        for entry in &rules.steering {
-            match entry.split_once('#') {
-                Some((glob, key)) => keyed.push((Patterns::new(&[glob.to_owned()])?, key)),
-                None => whole.push(entry.clone()),
-            }
+impl Violation {
+    fn new(reason: Reason, breaches: &[Breach<'_>]) -> Self {
+        let describe =
+            |Breach { change, why }: &Breach<'_>| format!("{} was {}, but {why}", change.path, change.verb());
+        let mut clauses: Vec<String> = breaches.iter().take(MAX_NAMED).map(describe).collect();
+        if breaches.len() > MAX_NAMED {
+            clauses.push(format!("and {} more", breaches.len() - MAX_NAMED));
         }
-        Ok(Self {
-            rules,
-            always: Patterns::literal(rules.always.iter().map(TreePath::as_bytes)),
-            protect: Patterns::new(&rules.protect)?,
-            steering: Patterns::new(&whole)?,
-            keyed,
-        })
-    }
-
-    /// Why `change` is not allowed, as the end of a sentence that begins "PATH was edited, but".
-    fn objection(&self, change: &Change, objects: Option<&Objects>) -> Result<Option<String>> {
-        const FREE_IT: &str = "naming it in `scope` frees it";
-        let path = change.path.as_bytes();
-        if self.always.covers(path) {
-            let what = "the task, its policy, the proof's script, and what a protected link leads to";
-            return Ok(Some(format!("it is always protected ({what})")));
-        }
-        if let Some(pattern) = self.protect.covering(path) {
-            return Ok(Some(format!("`protect` covers it ({})", String::from_utf8_lossy(pattern))));
-        }
-        let is_link = [change.before, change.after].iter().flatten().any(|side| side.kind == EntryKind::Link);
-        if is_link && (self.always.leads_through(path) || self.protect.leads_through(path)) {
-            return Ok(Some("it is a link on the way to a protected path".to_owned()));
-        }
-        if self.rules.frees(path) {
-            return Ok(None);
-        }
-        if self.steers(path) {
-            return Ok(Some(format!("it steers the proof's test runner; {FREE_IT}")));
-        }
-        if is_link && self.all_steering().any(|patterns| patterns.leads_through(path)) {
-            return Ok(Some(format!("it is a link on the way to a file that steers the proof; {FREE_IT}")));
-        }
-        let Some(objects) = objects else { return Ok(None) };
-        for (_, key) in self.keyed.iter().filter(|(files, _)| files.matching(path).is_some()) {
-            if let Some(what) = keyed::difference(change, key, objects)? {
-                return Ok(Some(format!(
-                    "its `{key}` steers the proof's test runner, and {what}; {FREE_IT}"
-                )));
-            }
-        }
-        Ok(None)
-    }
-
-    /// Whether `path` is, or lies in, something that steers as a whole and that `scope` does not name.
-    fn steers(&self, path: &[u8]) -> bool {
-        lineage(path).any(|part| self.steering.matching(part).is_some() && !self.rules.frees(part))
-    }
-
-    fn all_steering(&self) -> impl Iterator<Item = &Patterns> {
-        self.keyed.iter().map(|(files, _)| files).chain([&self.steering])
+        let paths = breaches.iter().take(MAX_PATHS).map(|breach| breach.change.path.clone()).collect();
+        Self { reason, paths, detail: clauses.join("; ") }
     }
 }
 
-fn violation(reason: Reason, broken: &[(&Change, impl AsRef<str>)]) -> Violation {
-    let tell = |(change, why): &(&Change, _)| {
-        format!("{} was {}, but {}", change.path, change.verb(), AsRef::<str>::as_ref(why))
-    };
-    let mut told: Vec<String> = broken.iter().take(MAX_NAMED).map(tell).collect();
-    if broken.len() > MAX_NAMED {
-        told.push(format!("and {} more", broken.len() - MAX_NAMED));
+/// What `patterns` cover of `tree`, which lies at `folder`, and the links in the folders on the way.
+fn covered_part(tree: &Tree, folder: &[u8], patterns: &Patterns) -> Result<Tree> {
+    let mut nodes = Vec::new();
+    for (name, node) in tree.nodes() {
+        let path = files::join(folder, name);
+        let is_link = matches!(node, Node::Leaf(entry) if entry.kind == EntryKind::Link);
+        if is_link || patterns.covers(&path) {
+            nodes.push((name.into(), node.clone()));
+        } else if let Node::Folder(inner) = node
+            && patterns.may_cover_below(&path)
+        {
+            nodes.push((name.into(), Node::Folder(covered_part(inner, &path, patterns)?)));
+        }
     }
-    let paths = broken.iter().take(MAX_PATHS).map(|(change, _)| change.path.clone()).collect();
-    Violation { reason, paths, detail: told.join("; ") }
+    Ok(Tree::from_nodes(nodes)?)
 }

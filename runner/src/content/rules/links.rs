@@ -24,45 +24,63 @@ pub fn through_links(task: &mut TaskRecord, input: &Tree, objects: &Objects) -> 
     let mut resolver = Resolver { links: &links, objects, targets: HashMap::new() };
     let mut pending = Vec::new();
     for link in links.keys() {
-        let keyed = || guards.keyed.iter().any(|(files, _)| files.matching(link).is_some());
-        let steers = !rules.frees(link) && (guards.steers(link) || keyed());
-        if steers || guards.always.covers(link) || guards.protect.covers(link) {
-            pending.push(link.clone());
-            continue;
-        }
-        let firm = [&guards.always, &guards.protect];
-        let steering = || guards.all_steering().filter(|_| !rules.frees(link));
-        let named = firm.into_iter().flat_map(|patterns| patterns.literals_below(link));
-        let steering_named = steering().flat_map(|patterns| patterns.literals_below(link));
-        if firm.into_iter().chain(steering()).any(|patterns| patterns.glob_leads_through(link))
-            && resolver.resolve(link)?.is_some_and(|found| input.entry(&found.target).is_none())
-        {
-            // A list of paths cannot hold the rest of a glob, so the whole folder is protected.
-            pending.push(link.clone());
-        } else {
-            pending.extend(named.chain(steering_named.filter(|path| !rules.frees(path))).map(<[u8]>::to_vec));
-        }
+        pending.extend(protected_paths_at(link, &guards, input, &mut resolver)?);
     }
 
     let mut added = BTreeSet::new();
     let mut seen = BTreeSet::new();
     while let Some(path) = pending.pop() {
-        if !seen.insert(path.clone()) {
+        let is_new = seen.insert(path.clone());
+        if !is_new {
             continue;
         }
         let Some(Resolved { passed, target }) = resolver.resolve(&path)? else { continue };
         added.extend(passed);
-        if added.insert(target.clone()) {
+        let is_new_target = added.insert(target.clone());
+        if is_new_target {
+            // The links inside a protected folder are protected too.
             pending.extend(links.range(below(&target)).map(|(link, _)| link.clone()));
         }
     }
     for known in &task.always_protected {
         added.remove(known.as_bytes());
     }
+    // The root, and what lies in `.git`, are no tree paths.
     task.always_protected.extend(added.into_iter().filter_map(|path| TreePath::new(path).ok()));
     Ok(())
 }
 
+/// The protected paths that are `link` or that pass through it.
+fn protected_paths_at(
+    link: &[u8],
+    guards: &Guards<'_>,
+    input: &Tree,
+    resolver: &mut Resolver<'_>,
+) -> Result<Vec<Vec<u8>>> {
+    let is_freed = guards.rules.scope_names(link);
+    let steers = guards.steers_as_a_whole(link) || guards.steering_keys(link).next().is_some();
+    if (steers && !is_freed) || guards.always.covers(link) || guards.protect.covers(link) {
+        return Ok(vec![link.to_vec()]);
+    }
+
+    let protecting = [&guards.always, &guards.protect];
+    let steering: Vec<_> = if is_freed { Vec::new() } else { guards.all_steering().collect() };
+    if protecting.iter().chain(&steering).any(|patterns| patterns.glob_leads_through(link)) {
+        let resolved = resolver.resolve(link)?;
+        let may_be_a_folder = resolved.is_some_and(|found| input.entry(&found.target).is_none());
+        if may_be_a_folder {
+            // A list of paths cannot hold the rest of a glob, so the whole folder is protected.
+            return Ok(vec![link.to_vec()]);
+        }
+    }
+
+    let protected = protecting.iter().flat_map(|patterns| patterns.literals_below(link));
+    let steering = steering.iter().flat_map(|patterns| patterns.literals_below(link));
+    let steering = steering.filter(|path| !guards.rules.scope_names(path));
+    Ok(protected.chain(steering).map(<[u8]>::to_vec).collect())
+}
+
+/// Adds the links of `tree`, which lies at `path`, each with the digest of its target.
 fn find_links(tree: &Tree, path: &mut Vec<u8>, links: &mut BTreeMap<Vec<u8>, Digest>) {
     for (name, node) in tree.nodes() {
         match node {
@@ -84,6 +102,7 @@ fn find_links(tree: &Tree, path: &mut Vec<u8>, links: &mut BTreeMap<Vec<u8>, Dig
 struct Resolver<'a> {
     links: &'a BTreeMap<Vec<u8>, Digest>,
     objects: &'a Objects,
+    /// The targets that have been read from `objects`.
     targets: HashMap<Digest, Vec<u8>>,
 }
 
@@ -97,17 +116,18 @@ struct Resolved {
 impl Resolver<'_> {
     /// Follows `path` as the kernel would. It is `None` if its first link leaves the tree.
     fn resolve(&mut self, path: &[u8]) -> Result<Option<Resolved>> {
-        let names = |path: &[u8]| path.rsplit(|byte| *byte == b'/').map(<[u8]>::to_vec).collect::<Vec<_>>();
-        // A way that loops or leaves ends at its last link, which a child could point elsewhere.
-        let cut_short = |mut passed: Vec<Vec<u8>>| {
-            passed.pop().filter(|_| !passed.is_empty()).map(|target| Resolved { passed, target })
-        };
-        let (mut ahead, mut here, mut passed) = (names(path), Vec::new(), Vec::new());
+        // The names still to follow, with the next one last.
+        let mut ahead = names_in_reverse(path);
+        let mut here = Vec::new();
+        let mut passed = Vec::new();
         while let Some(name) = ahead.pop() {
             match name.as_slice() {
                 b"" | b"." => continue,
-                b".." if here.pop().is_some() => continue,
-                b".." => return Ok(cut_short(passed)),
+                b".." if here.is_empty() => return Ok(end_at_last_link(passed)),
+                b".." => {
+                    here.pop();
+                    continue;
+                }
                 _ => here.push(name),
             }
             let joined = here.join(&b'/');
@@ -118,11 +138,21 @@ impl Resolver<'_> {
             };
             passed.push(joined);
             if target.starts_with(b"/") || passed.len() > MAX_HOPS {
-                return Ok(cut_short(passed));
+                return Ok(end_at_last_link(passed));
             }
             here.pop();
-            ahead.extend(names(target));
+            ahead.extend(names_in_reverse(target));
         }
         Ok(Some(Resolved { passed, target: here.join(&b'/') }))
     }
+}
+
+fn names_in_reverse(path: &[u8]) -> Vec<Vec<u8>> {
+    path.rsplit(|byte| *byte == b'/').map(<[u8]>::to_vec).collect()
+}
+
+/// Ends a way that loops or leaves the tree at its last link, which a child could point elsewhere.
+fn end_at_last_link(mut passed: Vec<Vec<u8>>) -> Option<Resolved> {
+    let target = passed.pop()?;
+    if passed.is_empty() { None } else { Some(Resolved { passed, target }) }
 }

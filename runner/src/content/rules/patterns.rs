@@ -9,12 +9,13 @@ use crate::{Error, Result};
 /// Patterns that match whole components. `*` stays in one, and each also matches its own text.
 #[derive(Clone, Debug, Default)]
 pub struct Patterns {
+    /// The text of every pattern, glob or not.
     literals: BTreeSet<Vec<u8>>,
     /// The text of each glob in `set`.
     globs: Vec<String>,
     set: Option<GlobSet>,
     /// The folders that a glob passes through. `None` if they cannot be told, so that any may be.
-    ways: OnceLock<Option<GlobSet>>,
+    folders: OnceLock<Option<GlobSet>>,
 }
 
 impl Patterns {
@@ -67,7 +68,7 @@ impl Patterns {
 
     /// The pattern that covers `path`.
     pub(super) fn covering(&self, path: &[u8]) -> Option<&[u8]> {
-        lineage(path).find_map(|part| self.matching(part))
+        prefixes(path).find_map(|part| self.matching(part))
     }
 
     /// The pattern that matches `path` itself.
@@ -91,15 +92,28 @@ impl Patterns {
         self.literals.range(below(path)).map(Vec::as_slice)
     }
 
+    /// Whether some glob passes through the folder `path`.
     pub(super) fn glob_leads_through(&self, path: &[u8]) -> bool {
-        let build = || {
-            let ways =
-                self.globs.iter().flat_map(|glob| glob.match_indices('/').map(|(end, _)| &glob[..end]));
-            let ways: Result<Vec<_>, _> = ways.filter(|way| *way != "**").map(compile).collect();
-            ways.and_then(GlobSet::new).ok()
-        };
-        self.set.is_some()
-            && self.ways.get_or_init(build).as_ref().is_none_or(|ways| ways.is_match(OsStr::from_bytes(path)))
+        if self.globs.is_empty() {
+            return false;
+        }
+        match self.folders.get_or_init(|| self.compile_folders()) {
+            Some(folders) => folders.is_match(OsStr::from_bytes(path)),
+            None => true,
+        }
+    }
+
+    /// Compiles each glob up to each of its slashes. That fails for a slash inside braces.
+    fn compile_folders(&self) -> Option<GlobSet> {
+        let mut folders = Vec::new();
+        for glob in &self.globs {
+            for (end, _) in glob.match_indices('/') {
+                if &glob[..end] != "**" {
+                    folders.push(compile(&glob[..end]).ok()?);
+                }
+            }
+        }
+        GlobSet::new(folders).ok()
     }
 }
 
@@ -108,8 +122,8 @@ fn compile(pattern: &str) -> Result<Glob, globset::Error> {
 }
 
 /// The folders above `path`, from the top, and then `path`.
-pub(super) fn lineage(path: &[u8]) -> impl Iterator<Item = &[u8]> {
-    (0..=path.len()).filter(|end| path.get(*end).is_none_or(|byte| *byte == b'/')).map(|end| &path[..end])
+pub(super) fn prefixes(path: &[u8]) -> impl Iterator<Item = &[u8]> {
+    memchr::memchr_iter(b'/', path).map(|slash| &path[..slash]).chain([path])
 }
 
 /// The paths in the folder `path`, as a range in byte order.

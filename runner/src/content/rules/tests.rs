@@ -9,7 +9,9 @@ fn strings(texts: &[&str]) -> Vec<String> {
 
 fn task(scope: Option<&[&str]>, protect: &[&str], steering: &[&str]) -> TaskRecord {
     let mut task = TaskRecord::default();
-    (task.scope, task.protect, task.steering) = (scope.map(strings), strings(protect), strings(steering));
+    task.scope = scope.map(strings);
+    task.protect = strings(protect);
+    task.steering = strings(steering);
     task
 }
 
@@ -42,7 +44,7 @@ fn patterns_match_whole_components_from_the_root() {
         let patterns = Patterns::new(&strings(&[pattern])).unwrap();
         for path in *covered {
             assert!(patterns.covers(path), "{pattern} {}", path.escape_ascii());
-            let mut above = lineage(path).filter(|part| part != path);
+            let mut above = patterns::prefixes(path).filter(|part| part != path);
             assert!(patterns.may_cover_below(b"") && above.all(|folder| patterns.may_cover_below(folder)));
         }
         assert!(!free.iter().any(|path| patterns.covers(path)), "{pattern}");
@@ -139,6 +141,26 @@ fn a_keyed_entry_protects_only_its_key() {
 
     let changes = Tree::default().diff(&Scene::new().tree(&[("package.json", r#"{"scripts": {}}"#)]));
     assert_eq!(Rules::new(&task).unwrap().judge(&changes, None), Ok(None));
+}
+
+#[test]
+fn an_entry_for_a_path_covers_it_whatever_it_holds() {
+    let paths: [&[u8]; 8] = [
+        b"c#/a#b",
+        b"a\\b",
+        b"[post-id]/{a,b}",
+        b"**/*?",
+        b"!a",
+        b"caf\xe9\xf0\x9f",
+        "é#".as_bytes(),
+        b"a\nb",
+    ];
+    for path in paths {
+        let entry = steering_entry::for_path(path);
+        assert_eq!(steering_entry::split(&entry), (entry.as_str(), None));
+        let patterns = Patterns::new(&[entry]).unwrap();
+        assert!(patterns.covers(path) && !patterns.covers(b"src/ab"), "{}", path.escape_ascii());
+    }
 }
 
 fn followed(mut task: TaskRecord, files: &[(&str, &str)]) -> Vec<String> {
