@@ -132,6 +132,10 @@ impl Reader {
             self.shell_awaits_text |= simple.stdin.is_none() && (operands.is_empty() || has("-s"));
         }
         self.found.push(Item::Command(of(words)));
+        if program == "find" {
+            let actions = args.split(|arg| among("-exec -execdir", arg)).skip(1);
+            self.found.extend(actions.map(|action| Item::Candidate(of(action))));
+        }
         match behind_launcher(program, args) {
             Some(launched) => self.call(&of(launched), layer + 1),
             None => Ok(()),

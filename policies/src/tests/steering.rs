@@ -270,6 +270,7 @@ fn recipes_and_package_scripts_are_read_as_the_shell_reads_them() {
     for text in ["\"$PWD/check.sh\"", "sh < check.sh", "bash -o errexit check.sh", "x=\"$(./check.sh)\""] {
         check_in_tools(text, "check.sh", "a.c");
     }
+    check_in_tools("find . -name go.mod -execdir sh -c 'go test' ';'", "go.work", "a.c");
     check_in_tools("php check.php", "check.php", "a.c");
     check_in_tools("run=(go test); \"${run[@]}\"", "go.work", "a.c");
     check_in_tools("timeout $FLAGS 5 go test", "go.work", "a.c");

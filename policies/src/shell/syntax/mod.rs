@@ -28,7 +28,7 @@ pub(crate) enum Item {
     Command(Simple),
     /// The `NAME=value` words before a command.
     Assignments(Simple),
-    /// Words that may hold a command: those of an array, or a wrapper with all its arguments.
+    /// Words that may hold a command: an array, a wrapper with its arguments, or what follows `-exec`.
     Candidate(Simple),
     /// The text of a here-document.
     Heredoc(String),

@@ -52,7 +52,7 @@ pub(super) fn find(project: Project<'_>, command: &Command) -> Result<Found> {
             }
         }
         found.calls.extend(items.into_iter().filter_map(|item| match item {
-            // How the proof's own scripts use a program's output does not change what is protected.
+            // Here a shell script is protected even if its output is captured, unlike in a recipe.
             Item::Command(call) | Item::Assignments(call) => Some(Simple { is_captured: false, ..call }),
             _ => None,
         }));
