@@ -6,6 +6,11 @@
 #[path = "../../runner/src/base/error.rs"]
 pub mod error;
 
+#[allow(dead_code, reason = "the rest of the runner uses more of it")]
+#[path = "../../runner/src/base/typed_error.rs"]
+mod typed_error;
+
+#[allow(dead_code, reason = "the rest of the runner uses more of it")]
 #[path = "../../runner/src/spec"]
 pub mod spec {
     pub(crate) mod claim;
