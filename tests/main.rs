@@ -5,6 +5,7 @@
 
 mod agents;
 mod apply;
+mod audit_list;
 mod ci;
 mod completions;
 mod confinement;

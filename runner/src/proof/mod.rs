@@ -1,5 +1,4 @@
 //! What a proof is held to, and what its output shows.
 
 pub mod evidence;
-pub(crate) mod scripts;
 pub(crate) mod terms;

@@ -2,13 +2,12 @@
 
 use std::{path::Path, time::Duration};
 
-use terrarium_policies::add_new;
+use terrarium_policies::{Tools, add_new};
 use terrarium_receipt::{
     ChangeSet, Tree, TreePath,
     record::{Command, TaskRecord},
 };
 
-use super::scripts;
 use crate::{
     Error, Result,
     base::files,
@@ -21,7 +20,7 @@ use crate::{
 
 /// All that a proof is held to.
 ///
-/// A receipt signs the terms as fields of its [`TaskRecord`]. Only this type writes those fields, so
+/// A receipt signs the terms as fields of its [`TaskRecord`]. Only this type writes those fields for a run, so
 /// its methods are every way in which terms are made stricter or looser.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ProofTerms {
@@ -123,8 +122,8 @@ impl ProofTerms {
     /// Protects the scripts that `command` runs in `source`, and the files that steer the tools which
     /// they call. It fails if one of them cannot be read, as what that one runs would go unprotected.
     pub fn protect_command(&mut self, command: &Command, source: &Path) -> Result<()> {
-        let found = scripts::protected_by(command, source)?;
-        add_new(&mut self.always_protected, found.always);
+        let found = Tools::proof_files(command, source)?;
+        add_new(&mut self.always_protected, found.scripts);
         add_new(&mut self.steering, found.steering);
         Ok(())
     }

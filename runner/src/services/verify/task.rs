@@ -49,7 +49,8 @@ impl ExpectedTask {
         let mut steering = used.steering.clone();
         // An entry may protect just one key of a file. The verifier has no content to judge that key by, so
         // if a flag put such a file in scope, the whole file is protected.
-        let keyed = used.steering.iter().filter_map(|entry| steering_entry::keyed_glob(entry).map(str::to_owned));
+        let keyed =
+            used.steering.iter().filter_map(|entry| steering_entry::keyed_glob(entry).map(str::to_owned));
         let keyed = Patterns::new(&keyed.collect::<Vec<_>>())?;
         let scope_came_from_a_flag = self.contract.task.scope.is_none();
         if scope_came_from_a_flag {
