@@ -64,3 +64,12 @@ fn the_hint_to_install_a_program_follows_the_exit_code_and_not_the_output() {
         assert_eq!(verify.code(3).stderr.contains(HINT), is_hinted, "{verify}");
     }
 }
+
+#[test]
+fn a_checkout_that_has_moved_on_does_not_stop_a_rerun() {
+    let f = project("run: exit 0\nproof: sh check.sh");
+    f.write("check.sh", "true\n");
+    f.cli("run task.md").code(0);
+    f.write("check.sh", "if true; then\n");
+    f.cli("verify last --rerun").code(0).says("passed again");
+}

@@ -1,7 +1,9 @@
 //! What another program does to a stored layer or a kept copy never reaches a verdict.
 
+use serde_json::Value;
+
 use super::{Project, projects, sharing::waiting};
-use crate::support::Run;
+use crate::support::{Run, changed_paths};
 
 const SUITE: &str = "for test in tests/*.sh; do sh $test; done";
 
@@ -49,18 +51,42 @@ fn damage_to_a_layer_while_the_child_runs_does_not_reach_the_proof() {
     }
 }
 
+/// Deletes the failing test while the child or the proof, whichever is `SLOW_SUITE`, waits to run the suite.
+fn lose_a_test_during(p: &Project, flags: &str, child: &str, proof: &str) -> Value {
+    let outside = p.f.absolute("../outside");
+    let flags = format!("{flags} {}", p.f.policy(&format!("[files]\nread = [{outside:?}]")));
+    let slow_suite = format!("echo waiting; until test -e {outside}/go; do sleep 0.05; done; {SUITE}");
+    let [child, proof] = [child, proof].map(|text| text.replace("SLOW_SUITE", &slow_suite));
+    let mut run = p.command(&flags, &child, &proof).background();
+    run.wait_for_line("waiting");
+    in_stored_tests(p, "rm fails.sh");
+    p.f.write("../outside/go", "");
+    run.finish().json()
+}
+
 #[test]
-fn a_protected_file_that_is_lost_while_the_proof_runs_is_no_pass() {
-    for p in failing_projects() {
-        let gate = p.f.absolute("../outside");
-        let flags = format!("--protect tests {}", p.f.policy(&format!("[files]\nread = [{gate:?}]")));
-        let proof = format!("echo waiting; until test -e {gate}/go; do sleep 0.05; done; {SUITE}");
-        let mut run = p.command(&flags, "echo fixed > state.txt", &proof).background();
-        run.wait_for_line("waiting");
-        in_stored_tests(&p, "rm fails.sh");
-        p.f.write("../outside/go", "");
-        let result = run.finish().json();
+fn a_proof_whose_layer_is_damaged_under_it_is_run_again() {
+    for p in failing_projects().filter(|p| p.kind == "overlay") {
+        let result = lose_a_test_during(&p, "", "echo fixed > state.txt", "SLOW_SUITE");
+        assert_eq!(result["reason"], "proof-failed");
+    }
+}
+
+#[test]
+fn a_command_whose_layer_is_damaged_under_it_does_not_pass_and_keeps_its_work() {
+    for p in failing_projects().filter(|p| p.kind == "overlay") {
+        let result = lose_a_test_during(&p, "", "echo fixed > state.txt; SLOW_SUITE", "");
+        assert_eq!(result["child"]["exitCode"], 0, "the command was to be fooled");
+        assert_eq!(result["reason"], "host-failed");
+        assert_eq!(changed_paths(&result), ["state.txt"]);
+    }
+}
+
+#[test]
+fn a_protected_file_that_a_copy_loses_while_the_proof_runs_is_no_pass() {
+    for p in failing_projects().filter(|p| p.kind == "kept") {
+        let result = lose_a_test_during(&p, "--protect tests", "echo fixed > state.txt", "SLOW_SUITE");
         assert_eq!(result["proof"]["exitCode"], 0, "the proof was to be fooled");
-        assert_eq!(result["reason"], if p.kind == "overlay" { "host-failed" } else { "protected-path" });
+        assert_eq!(result["reason"], "protected-path");
     }
 }

@@ -85,6 +85,30 @@ impl Part {
 impl Terms {
     /// The job for runs with this purpose. `folder` is the loop's own.
     pub(crate) fn job(&self, purpose: Purpose, runner: &Runner, folder: &Path) -> Result<Job> {
+        let part = self.own_part(purpose).unwrap_or(&self.contract);
+        let mut options = self.options(part, folder)?;
+        // Only workers run on other hosts.
+        if let (Purpose::Work(_), Some(url)) = (purpose, &self.remote) {
+            runner.connect(&url.parse()?, None)?;
+            options.remote = Some(url.clone());
+        }
+        // Any run of the loop may execute code that one of its agents wrote.
+        let workers = self.steps.iter().chain([&self.contract]).map(|part| &part.record);
+        JobBuilder::of_settled(self.task(purpose), &options)
+            .with_policy_name(&part.policy_name)
+            .withholding_keys_of(workers.chain(runner.driving_agent()))
+            .prepare(&runner.store, &runner.host)
+    }
+
+    /// The job of the user's own `agent`, which works under the contract's rules and policy.
+    pub(crate) fn interactive_job(&self, agent: &[String], runner: &Runner, folder: &Path) -> Result<Job> {
+        JobBuilder::of_settled(self.task(Purpose::Watch), &self.options(&self.contract, folder)?)
+            .with_policy_name(&self.contract.policy_name)
+            .interactive(agent, self.plan.max_time)
+            .prepare(&runner.store, &runner.host)
+    }
+
+    fn task(&self, purpose: Purpose) -> SettledTask {
         let own_part = self.own_part(purpose);
         let part = own_part.unwrap_or(&self.contract);
         let mut record = self.proof_terms(purpose, own_part).recorded_in(part.record.clone());
@@ -92,32 +116,22 @@ impl Terms {
             record.run = None;
             record.agent = None;
         }
-        let task = SettledTask::new("the locked contract", record)
+        SettledTask::new("the locked contract", record)
             .with_text(&part.text, Digest::of(&part.text), &part.body)
             .carrying(part.carry.clone())
-            .settled_here();
+            .settled_here()
+    }
 
-        // Only workers run on other hosts.
-        let remote = if matches!(purpose, Purpose::Work(_)) { self.remote.clone() } else { None };
-        if let Some(url) = &remote {
-            runner.connect(&url.parse()?, None)?;
-        }
-        let options = Options {
+    fn options(&self, part: &Part, folder: &Path) -> Result<Options> {
+        Ok(Options {
             cwd: self.source.clone().into(),
             source: Some(self.source.clone().into()),
             policy: Some(part.policy_file(folder)?.to_string_lossy().into_owned()),
             challenge: self.challenge.clone(),
             tier: self.tier,
             out: self.out.clone().map(Into::into),
-            remote,
             ..Options::default()
-        };
-        // Any run of the loop may execute code that one of its agents wrote.
-        let workers = self.steps.iter().chain([&self.contract]).map(|part| &part.record);
-        JobBuilder::of_settled(task, &options)
-            .with_policy_name(&part.policy_name)
-            .withholding_keys_of(workers.chain(runner.driving_agent()))
-            .prepare(&runner.store, &runner.host)
+        })
     }
 
     /// The step's or the screen's task, for a run that is not of the contract's own.

@@ -16,7 +16,7 @@ use terrarium_runner::{
 };
 
 use super::{Gate, Operation, Status, children::mark};
-use crate::{driver::LoopLease, machine::Purpose};
+use crate::driver::LoopLease;
 
 const BRIEFING: &str = "You work in a private copy of the project. `terrarium gate status` shows what you may \
 change. The work is done only when `terrarium gate check` passes. To hand a task to a child, use `terrarium run \
@@ -53,9 +53,9 @@ impl<'a> Gate<'a> {
         let lease = LoopLease::take(runner, &loop_id, false)?.ok_or_else(|| {
             Error::input("another `terrarium drive` is at this gate").hint("let its agent exit first")
         })?;
-        let job = terms.job(Purpose::Watch, runner, &runner.store.loop_folder(&loop_id))?;
+        let job = terms.interactive_job(agent, runner, &runner.store.loop_folder(&loop_id))?;
         Ok(InteractiveSession {
-            job: job.driven_by(agent, terms.plan.max_time, &runner.store)?,
+            job,
             locked: runner.store.objects().tree(this.lock.tree)?,
             carry: terms.contract.carry.clone(),
             policy: Contract::parse("the locked contract", terms.contract.text.as_bytes())?.task.policy,

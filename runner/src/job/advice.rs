@@ -1,7 +1,7 @@
 //! Reading a failed step's output for what the sandbox denied.
 //!
 //! The output is the child's text. It only says where to look: a path is named if the host has it
-//! and the stage cannot reach it, and [`remedy`] decides whether a grant is proposed.
+//! and the stage cannot reach it, and [`grant_suggestion`] decides whether a grant is proposed.
 
 use std::path::{Path, PathBuf};
 

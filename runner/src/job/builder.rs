@@ -1,9 +1,14 @@
 //! Making a [`Job`]. All that a caller adds to a task is given here, before the job is checked.
 
+use std::time::Duration;
+
 use terrarium_policies::{Host, add_new};
 use terrarium_receipt::record::{Protection, TaskRecord, Tier};
 
-use super::{Child, FsAccess, Job, Options, STAGES, Setting, SettledTask, TaskSource, approval, record};
+use super::{
+    Child, FsAccess, Job, Options, STAGES, Setting, SettledTask, TaskSource, approval,
+    interactive::InteractiveAgent, record,
+};
 use crate::{
     Error, Result,
     host::{
@@ -18,7 +23,7 @@ use crate::{
 /// How many runs may be inside one another.
 const DEEPEST: u32 = 3;
 
-/// A task on its way to being a [`Job`]. Nothing that is added here can loosen the task's terms.
+/// A task on its way to being a [`Job`]. Nothing that is added here makes a pass easier to get.
 #[must_use]
 pub struct JobBuilder<'a> {
     given: TaskSource,
@@ -32,6 +37,7 @@ pub struct JobBuilder<'a> {
     /// The tasks whose agents' keys the job must not get.
     other_agents: Vec<TaskRecord>,
     users_store: Option<&'a Store>,
+    interactive: Option<InteractiveAgent<'a>>,
 }
 
 impl<'a> JobBuilder<'a> {
@@ -46,6 +52,7 @@ impl<'a> JobBuilder<'a> {
             required: Vec::new(),
             other_agents: Vec::new(),
             users_store: None,
+            interactive: None,
         }
     }
 
@@ -76,6 +83,12 @@ impl<'a> JobBuilder<'a> {
     pub fn withholding_keys_of<'r>(mut self, tasks: impl IntoIterator<Item = &'r TaskRecord>) -> Self {
         self.other_agents.extend(tasks.into_iter().cloned());
         self
+    }
+
+    /// Runs the user's own `argv` in place of the task's child, for at most `time`, on a terminal and with
+    /// a channel to its controller. Such a job has no proof, and so can never pass.
+    pub fn interactive(self, argv: &'a [String], time: Duration) -> Self {
+        Self { interactive: Some(InteractiveAgent { argv, time }), ..self }
     }
 
     /// For a job in a scratch store: approvals are those of the user's own `store`, which stays closed to it.
@@ -127,7 +140,7 @@ impl<'a> JobBuilder<'a> {
             tier: options.tier,
             workspace: Preference::of(host)?,
             host: host.clone(),
-            is_interactive: false,
+            is_interactive: self.interactive.is_some(),
             is_remote,
             secrets,
             excluded,
@@ -157,6 +170,9 @@ impl<'a> JobBuilder<'a> {
     }
 
     fn child(&self, host: &Host, notes: &mut Vec<String>) -> Result<Option<Child>> {
+        if let Some(agent) = &self.interactive {
+            return agent.child(host).map(Some);
+        }
         match &self.settled {
             Some(settled) => Child::of_settled(&self.given, settled.agent_is_users, self.options, host),
             None if self.options.without_child => Ok(None),
@@ -178,6 +194,9 @@ impl<'a> JobBuilder<'a> {
             terms.protect_all_of(locked);
             record = terms.recorded_in(record);
             record.from_flags.push(mark.clone());
+        }
+        if let (Some(agent), Some(child)) = (&self.interactive, child) {
+            record = agent.record(record, child);
         }
         Ok(record)
     }

@@ -2,7 +2,7 @@
 
 use std::{path::Path, time::Duration};
 
-use terrarium_policies::{Tools, add_new};
+use terrarium_policies::{Tools, add_new, steering_entry};
 use terrarium_receipt::{
     ChangeSet, Tree, TreePath,
     record::{Command, TaskRecord},
@@ -20,7 +20,7 @@ use crate::{
 
 /// All that a proof is held to.
 ///
-/// A receipt signs the terms as fields of its [`TaskRecord`]. Only this type writes those fields for a run, so
+/// A receipt signs the terms as fields of its [`TaskRecord`]. Only this type writes those fields, so
 /// its methods are every way in which terms are made stricter or looser.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ProofTerms {
@@ -156,6 +156,11 @@ impl ProofTerms {
         add_new(&mut self.protect, other.protect.iter().cloned());
     }
 
+    /// Protects the whole of a file, unless `scope` names it.
+    pub(crate) fn protect_as_steering(&mut self, path: &[u8]) {
+        add_new(&mut self.steering, [steering_entry::for_path(path)]);
+    }
+
     /// Protects every path.
     pub(crate) fn protect_everything(&mut self) {
         add_new(&mut self.protect, ["**".to_owned()]);
@@ -212,8 +217,14 @@ impl ProofTerms {
     }
 
     /// The rule that a child's `changes` break, if any.
-    pub(crate) fn violation(&self, changes: &ChangeSet, objects: &Objects) -> Result<Option<Violation>> {
-        self.rules()?.judge(changes, Some(objects))
+    ///
+    /// Without `objects`, a file of which only one key is protected is not judged.
+    pub(crate) fn violation(
+        &self,
+        changes: &ChangeSet,
+        objects: Option<&Objects>,
+    ) -> Result<Option<Violation>> {
+        self.rules()?.judge(changes, objects)
     }
 
     /// The part of `tree` that must be read again after the proof.

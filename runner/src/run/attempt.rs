@@ -72,7 +72,7 @@ impl<'a> Attempt<'a> {
         }
         let output = if job.child.is_some() { self.run_child(start)? } else { start.clone() };
 
-        let violation = self.terms.violation(&self.result.changes, self.objects())?;
+        let violation = self.terms.violation(&self.result.changes, Some(self.objects()))?;
         self.facts.changes_allowed = Check::made(violation);
         self.stop_if_decided()?;
 
@@ -89,7 +89,7 @@ impl<'a> Attempt<'a> {
 
     /// Runs the proof on the input, where it must fail.
     fn run_baseline(&mut self, input: &Tree) -> Result<(), Stop> {
-        let baseline = self.run_step(Step::Baseline, input, None)?;
+        let baseline = self.run_proof_step(Step::Baseline, input)?;
         let failed = !baseline.succeeded() && !baseline.timed_out;
         self.result.baseline = Some(baseline);
         if failed { self.stop_if_decided() } else { Err(Stop::Decided) }
@@ -103,6 +103,9 @@ impl<'a> Attempt<'a> {
             let (phase, output) = self.run_child_once(start)?;
             if !exit_status_decides || !phase.succeeded() || self.is_decided() {
                 return Ok(output);
+            }
+            if !self.check_workspace() {
+                return Err(damaged_workspace());
             }
             self.withhold_changed_carried_paths();
             if self.facts.carried_unchanged.held() {
@@ -174,13 +177,36 @@ impl<'a> Attempt<'a> {
     /// Runs the proof on `output`, and again for as long as a carried path changes under it.
     fn run_proof(&mut self, output: &Tree) -> Result<(), Stop> {
         while !self.facts.carried_unchanged.held() {
-            self.result.proof = Some(self.run_step(Step::Proof, output, None)?);
+            self.result.proof = Some(self.run_proof_step(Step::Proof, output)?);
             if self.is_decided() {
                 break;
             }
             self.withhold_changed_carried_paths();
         }
         Ok(())
+    }
+
+    /// Runs the baseline or the proof. If its workspace turns out to be damaged, it is run once more.
+    fn run_proof_step(&mut self, step: Step, tree: &Tree) -> Result<Phase, Stop> {
+        const TRIES: usize = 2;
+        for _ in 0..TRIES {
+            let phase = self.run_step(step, tree, None)?;
+            if self.is_decided() || self.check_workspace() {
+                return Ok(phase);
+            }
+            self.launch
+                .observer
+                .note(&format!("another program changed the files that the {} ran on", step.name()));
+            self.workspace.discard_layer();
+        }
+        Err(damaged_workspace())
+    }
+
+    /// Notes, and says, whether the last step saw the files that it was meant to.
+    fn check_workspace(&mut self) -> bool {
+        self.facts.workspace_intact =
+            if self.workspace.is_intact() { Check::Held } else { Check::Failed(()) };
+        self.facts.workspace_intact.held()
     }
 
     /// Carried paths are not hashed. One that changed during the run may have been built from other
@@ -205,7 +231,6 @@ impl<'a> Attempt<'a> {
         let watched = self.terms.watched(output)?;
         let mut tampered = Vec::new();
         if !watched.is_empty() {
-            self.workspace.check_layer_at(&watched)?;
             let after = self.read_again(&watched)?;
             tampered = self.terms.tampered(&watched, &after, self.objects())?;
         }
@@ -235,6 +260,7 @@ impl<'a> Attempt<'a> {
         tree: &Tree,
         session: Option<&mut Session<'_>>,
     ) -> Result<Phase, Stop> {
+        self.facts.workspace_intact = Check::NotMade;
         let launcher = self.launch.start(step)?;
         // Where it can be, the first workspace is filled while its sandbox is built.
         let fills_late = !self.has_started && self.workspace.begin(&self.carried)?;
@@ -326,4 +352,11 @@ impl<'a> Attempt<'a> {
     fn objects(&self) -> &'a Objects {
         self.launch.runner.store.objects()
     }
+}
+
+fn damaged_workspace() -> Stop {
+    let error = Error::host("another program changed the workspace's files in the store during the run");
+    Stop::HostFailed(
+        error.hint("keep cleaners out of the store; `terrarium run TASK --from last` keeps the work"),
+    )
 }

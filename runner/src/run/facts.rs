@@ -55,6 +55,8 @@ pub(super) struct Facts {
     /// The carried paths that the deciding program saw did not change during the run. One that did is
     /// withheld and the program is run again, so this check has no failure.
     pub(super) carried_unchanged: Check<()>,
+    /// No other program changed the stored files that the last step ran on.
+    pub(super) workspace_intact: Check<()>,
     /// The protected files were the same after the proof as before it.
     pub(super) protected_unchanged: Check<Vec<TreePath>>,
 }
@@ -72,6 +74,7 @@ impl Facts {
             claim_valid: Check::NotMade,
             summary: None,
             carried_unchanged: Check::NotMade,
+            workspace_intact: Check::NotMade,
             protected_unchanged: Check::NotMade,
         }
     }

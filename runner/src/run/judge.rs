@@ -142,6 +142,7 @@ fn missing_evidence(result: &RunResult, facts: &Facts) -> Option<Ruling> {
         (has_proof, succeeded(proof), "the proof passed"),
         (has_proof, facts.protected_unchanged.held(), "the proof left the protected files alone"),
         (can_pass, facts.carried_unchanged.held(), "the carried paths did not change"),
+        (can_pass, facts.workspace_intact.held(), "the workspace was intact"),
         (true, facts.within_limits.held(), "the run kept to its limits"),
     ];
     let (.., what) = checks.into_iter().find(|(applies, held, _)| *applies && !held)?;

@@ -96,7 +96,7 @@ impl Store {
     /// Adds to a loop's journal. With a receipt, it consumes that in the same step, and does
     /// nothing and says `false` if it has been consumed before.
     pub fn append(&self, id: &str, entry: &str, consuming: Option<&VerifiedReceipt>) -> Result<bool> {
-        // The next ticket's sync makes this durable too, and until then the run is simply heard again.
+        // The next ticket's sync makes this durable too, and if it is lost before that, the receipt is read again.
         self.write(Durability::Process, |db| {
             let is_new = consuming.map_or(Ok(true), |receipt| runs::consume(db, receipt))?;
             Ok(is_new && db.execute("INSERT INTO journal (loop, entry) VALUES (?, ?)", [id, entry])? == 1)

@@ -1,7 +1,8 @@
 //! A layer: a snapshot written out once in the store, which all its runs see through overlays.
 //!
 //! No sandbox can write to a layer, but the user's other programs can, such as a disk cleaner. A run
-//! reads back only its upper folder and takes the layer on trust, so the layer is checked first.
+//! reads back only its upper folder and takes the layer on trust, so the layer is checked when
+//! a run takes it, and again after each step that decides the verdict.
 
 use std::{
     fs::{self, File},
@@ -10,7 +11,7 @@ use std::{
 };
 
 use rustix::fs::{CWD, fstat};
-use terrarium_receipt::{Hasher, Tree};
+use terrarium_receipt::Hasher;
 
 use super::{
     copy::stamps_hold,
@@ -22,7 +23,7 @@ use crate::{
         files::{self, Durability, Stamp},
         parallel,
     },
-    content::index::{self, Content, Folder, Index, Leaf},
+    content::index::{self, Content, Folder, Index, Item, Leaf},
     host::snapshot::Snapshot,
 };
 
@@ -87,64 +88,35 @@ impl Layer {
     }
 
     /// Keeps further runs from taking this layer until it has been written again.
-    pub(super) fn withdraw(&self) -> Result<()> {
+    fn withdraw(&self) -> Result<()> {
         let path = self.slot.join(LABEL);
         files::remove(&path).at("remove", &path)
     }
 
     /// Whether it has every file as it was written, and no other.
     pub(super) fn is_intact(&self) -> bool {
-        let is_large = self.stamps.files >= parallel::WORTH_THREADS;
-        parallel::spread(is_large, || self.check(None))
-    }
-
-    /// Whether those of its files that are at the paths of `part` are as they were written.
-    pub(super) fn is_intact_at(&self, part: &Tree) -> bool {
-        self.check(Some(part))
-    }
-
-    fn check(&self, part: Option<&Tree>) -> bool {
         // Stamps that were lost describe no tree at all, and so vouch for none.
         let has_stamps = self.stamps.fence.0 != 0;
-        let is_intact =
-            has_stamps && self.folder_is_intact(CWD, files::bytes(&self.root), &self.stamps.root, part);
+        let is_large = self.stamps.files >= parallel::WORTH_THREADS;
+        let check = || self.folder_is_intact(CWD, files::bytes(&self.root), &self.stamps.root);
+        let is_intact = has_stamps && parallel::spread(is_large, check);
         if !is_intact {
             tracing::warn!("the layer {} is not as it was written", self.root.display());
         }
         is_intact
     }
 
-    fn folder_is_intact(
-        &self,
-        parent: BorrowedFd<'_>,
-        name: &[u8],
-        known: &Folder,
-        part: Option<&Tree>,
-    ) -> bool {
+    fn folder_is_intact(&self, parent: BorrowedFd<'_>, name: &[u8], known: &Folder) -> bool {
         let Ok(folder) = files::open_folder(parent, name) else { return false };
-        if !fstat(&folder).is_ok_and(|stat| stat.st_mode & 0o777 == FOLDER_MODE) {
-            return false;
-        }
+        let has_its_mode = fstat(&folder).is_ok_and(|stat| stat.st_mode & 0o777 == FOLDER_MODE);
         let known_names = known.items.iter().map(|item| &item.name);
-        if part.is_none() && !files::names(&folder).is_ok_and(|names| names.iter().eq(known_names)) {
-            return false;
-        }
-        parallel::all(&known.items, |item| {
-            if part.is_some_and(|part| part.node(&item.name).is_none()) {
-                return true;
-            }
-            match &item.content {
-                Content::Leaf(leaf) => self.leaf_is_intact(folder.as_fd(), &item.name, leaf),
-                Content::Folder(inner) => match part.map(|part| part.folder(&item.name)) {
-                    // The part has a file in this folder's place, so it asks about nothing inside.
-                    Some(None) => true,
-                    inner_part => {
-                        self.folder_is_intact(folder.as_fd(), &item.name, inner, inner_part.flatten())
-                    }
-                },
-                Content::Unread { .. } => false,
-            }
-        })
+        let has_its_names = files::names(&folder).is_ok_and(|names| names.iter().eq(known_names));
+        let item_is_intact = |item: &Item| match &item.content {
+            Content::Leaf(leaf) => self.leaf_is_intact(folder.as_fd(), &item.name, leaf),
+            Content::Folder(inner) => self.folder_is_intact(folder.as_fd(), &item.name, inner),
+            Content::Unread { .. } => false,
+        };
+        has_its_mode && has_its_names && parallel::all(&known.items, item_is_intact)
     }
 
     fn leaf_is_intact(&self, folder: BorrowedFd<'_>, name: &[u8], known: &Leaf) -> bool {

@@ -185,8 +185,7 @@ impl<'a> Workspace<'a> {
             && !self.rebuild
             && carried.iter().all(has_parent);
         if fits && self.context.is_worth_an_overlay() {
-            // The layer may have been damaged while the last step ran.
-            let overlay = match self.overlay.take().filter(|overlay| overlay.layer.is_intact()) {
+            let overlay = match self.overlay.take() {
                 Some(overlay) => overlay,
                 None => Overlay::new(snapshot, &sync, &cache, scratch)?,
             };
@@ -324,17 +323,14 @@ impl<'a> Workspace<'a> {
         scan(self.found(), filter, self.context.store.objects())
     }
 
-    /// Fails unless the files at the paths of `part` that [`read`](Self::read) takes on trust are intact.
-    pub(crate) fn check_layer_at(&self, part: &Tree) -> Result<()> {
-        match &self.overlay {
-            Some(Overlay { layer, .. }) if !layer.is_intact_at(part) => {
-                let root = layer.root.display();
-                Err(Error::host(format!("another program changed the workspace's files in {root}")).hint(
-                    "keep cleaners out of the store, and run the task again, with `--from` to keep its work",
-                ))
-            }
-            _ => Ok(()),
-        }
+    /// Whether the files that [`read`](Self::read) takes on trust, those of a layer, are as they were written.
+    pub(crate) fn is_intact(&self) -> bool {
+        self.overlay.as_ref().is_none_or(|overlay| overlay.layer.is_intact())
+    }
+
+    /// Lets go of a damaged layer, so that the next [`fill`](Self::fill) writes it again.
+    pub(crate) fn discard_layer(&mut self) {
+        self.overlay = None;
     }
 
     /// As [`read`](Self::read), but what is too large is left out, and it says why.

@@ -66,6 +66,7 @@ fn whole_run() -> Run {
         claim_valid: Check::Held,
         summary: Some("done".to_owned()),
         carried_unchanged: Check::Held,
+        workspace_intact: Check::Held,
         protected_unchanged: Check::Held,
     };
     Run { result, facts }
@@ -180,7 +181,7 @@ fn each_fault_has_its_verdict_and_outranks_those_after_it() {
 
 #[test]
 fn a_check_that_was_skipped_is_an_error_and_never_a_pass() {
-    let rows: [(&[Edit], &str); 16] = [
+    let rows: [(&[Edit], &str); 18] = [
         (&[drop_child, drop_proof], "anything to run"),
         (&[|run| run.result.setup.truncate(2)], "the setup"),
         (&[|run| run.result.setup[1].exit_code = Some(1)], "the setup"),
@@ -196,6 +197,8 @@ fn a_check_that_was_skipped_is_an_error_and_never_a_pass() {
         (&[|run| run.facts.protected_unchanged = Check::NotMade], "protected files"),
         (&[|run| run.facts.carried_unchanged = Check::NotMade], "carried"),
         (&[run_a_command, drop_proof, |run| run.facts.carried_unchanged = Check::NotMade], "carried"),
+        (&[|run| run.facts.workspace_intact = Check::NotMade], "workspace"),
+        (&[|run| run.facts.workspace_intact = Check::Failed(())], "workspace"),
         (&[|run| run.facts.within_limits = Check::NotMade], "limits"),
     ];
     for (edits, named) in rows {

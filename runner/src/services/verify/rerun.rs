@@ -124,7 +124,10 @@ impl Rerun {
         let source = source.unwrap_or(empty);
 
         let mut terms = ProofTerms::new(stated);
-        terms.protect_own_commands(&source)?;
+        // Only the folder of `--tree` is known to hold the signed files. Any other may have moved on.
+        if verifier.tree.is_some() {
+            terms.protect_own_commands(&source)?;
+        }
         terms.protect_proof_of(&ProofTerms::of(&result.task));
         let mut record = terms.recorded_in(TaskRecord::default());
         record.timeout_ms = SETUP_TIMEOUT_MS;

@@ -13,7 +13,8 @@ use terrarium_receipt::{
 
 use crate::{
     Result,
-    content::rules::{Patterns, Rules},
+    content::rules::Patterns,
+    proof::terms::{ProofTerms, StatedTerms},
     spec::task::Contract,
 };
 
@@ -43,22 +44,25 @@ impl ExpectedTask {
         has_limit || check.is_some() || !steps.is_empty() || backlog.is_some() || screen.is_some()
     }
 
-    /// The paths that steer the proof, which the run must not have changed. Only the task file's own
-    /// `scope` can allow a change to one of them; a `--scope` flag cannot.
-    fn steering(&self, used: &TaskRecord) -> Result<Vec<String>> {
-        let mut steering = used.steering.clone();
-        // An entry may protect just one key of a file. The verifier has no content to judge that key by, so
-        // if a flag put such a file in scope, the whole file is protected.
-        let keyed =
-            used.steering.iter().filter_map(|entry| steering_entry::keyed_glob(entry).map(str::to_owned));
-        let keyed = Patterns::new(&keyed.collect::<Vec<_>>())?;
-        let scope_came_from_a_flag = self.contract.task.scope.is_none();
+    /// The terms that the file allows: its own `scope` and `protect`, with the files that the run protected.
+    fn terms(&self, used: &TaskRecord) -> Result<ProofTerms> {
+        let file = &self.contract.task;
+        let protect = file.protect.clone().unwrap_or_default();
+        let mut terms =
+            ProofTerms::new(StatedTerms { scope: file.scope.clone(), protect, ..StatedTerms::default() });
+        terms.protect_proof_of(&ProofTerms::of(used));
+
+        // Only the file's own `scope` can free a steering file; a `--scope` flag cannot. The verifier has no
+        // content by which to judge one key of a file, so if a flag freed such a file, all of it is protected.
+        let scope_came_from_a_flag = file.scope.is_none();
         if scope_came_from_a_flag {
-            let in_scope = used.scope.iter().flatten();
-            let freed = in_scope.filter(|path| keyed.covers(path.as_bytes()));
-            steering.extend(freed.map(|path| steering_entry::for_path(path.as_bytes())));
+            let keyed = used.steering.iter().filter_map(|entry| steering_entry::keyed_glob(entry));
+            let keyed = Patterns::new(&keyed.map(str::to_owned).collect::<Vec<_>>())?;
+            for path in used.scope.iter().flatten().filter(|path| keyed.covers(path.as_bytes())) {
+                terms.protect_as_steering(path.as_bytes());
+            }
         }
-        Ok(steering)
+        Ok(terms)
     }
 
     /// Compares the run's proof with the file's, and judges its changes again by the file's rules.
@@ -101,12 +105,6 @@ impl ExpectedTask {
     }
 
     fn check_changes(&self, result: &RunResult) -> Result<(), String> {
-        let mut rules = TaskRecord::default();
-        rules.scope.clone_from(&self.contract.task.scope);
-        rules.protect = self.contract.task.protect.clone().unwrap_or_default();
-        rules.always_protected.clone_from(&result.task.always_protected);
-        rules.steering = self.steering(&result.task).map_err(|error| error.message)?;
-
         // A loop's backlog is left out, because the `chain` check has shown that only the loop's
         // controller edited it.
         let backlog = result.closes.as_ref().and_then(|record| record.backlog.as_ref());
@@ -114,8 +112,8 @@ impl ExpectedTask {
             result.changes.iter().filter(|change| Some(&change.path) != backlog).cloned().collect();
         let changes = ChangeSet::try_from(changes).map_err(|error| error.to_string())?;
 
-        let rules = Rules::new(&rules).map_err(|error| error.message)?;
-        let violation = rules.judge(&changes, None).map_err(|error| error.message)?;
+        let terms = self.terms(&result.task).map_err(|error| error.message)?;
+        let violation = terms.violation(&changes, None).map_err(|error| error.message)?;
         match violation {
             Some(violation) => Err(violation.detail),
             None => Ok(()),
