@@ -154,7 +154,12 @@ fn the_token_becomes_the_key_on_the_way_out_and_the_key_never_comes_back() {
 
     let port = gateway.port();
     assert!(!gateway.stop().key_was_rejected);
-    assert!(TcpListener::bind(("127.0.0.1", port)).is_ok(), "the port is still open");
+    // A process that another test starts holds a copy of every descriptor until it has executed its program.
+    let is_free = |_| {
+        std::thread::sleep(std::time::Duration::from_millis(20));
+        TcpListener::bind(("127.0.0.1", port)).is_ok()
+    };
+    assert!((0..250).any(is_free), "the port is still open");
 }
 
 #[test]
