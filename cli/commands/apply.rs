@@ -4,7 +4,7 @@ use std::{
 };
 
 use serde_json::json;
-use terrarium_controller::gate::{Gate, Guard};
+use terrarium_controller::gate::Guard;
 use terrarium_policies::Host;
 use terrarium_receipt::{ChangeSet, VerifiedReceipt};
 use terrarium_runner::{
@@ -63,7 +63,7 @@ impl Args {
             &Options { cwd: session.cwd.clone(), source, ..Options::default() },
             &session.host,
         )?;
-        let done = write(&store, &session.host, &ended.receipt, Destination::Checkout(&root))?;
+        let done = write(&store, &session.host, &ended.receipt, &root)?;
         if session.json {
             output::document(
                 &json!({ "runId": result.run_id, "source": root.to_string_lossy(), "changes": result.changes }),
@@ -75,31 +75,11 @@ impl Args {
     }
 }
 
-/// Where changes are written, and on whose authority.
-#[derive(Clone, Copy)]
-pub(super) enum Destination<'a> {
-    /// A folder, by its canonical path. A gate that is armed or damaged refuses the write.
-    Checkout(&'a Path),
-    /// The project of a locked gate, which has itself just judged these changes by its lock.
-    ApprovedBy(&'a Gate<'a>),
-}
-
-/// Writes the changes of `receipt`, and says what was done. No other function applies a receipt to a
+/// Writes the changes of `receipt` to the canonical `root`, and says what was done. No other function applies a receipt to a
 /// checkout, so this is where a gate is consulted.
-pub(super) fn write(
-    store: &Store,
-    host: &Host,
-    receipt: &VerifiedReceipt,
-    to: Destination<'_>,
-) -> Result<String> {
+pub(super) fn write(store: &Store, host: &Host, receipt: &VerifiedReceipt, root: &Path) -> Result<String> {
     let result = receipt.result();
-    let root = match to {
-        Destination::Checkout(root) => {
-            refuse_if_gated(store, host, root, &result.changes)?;
-            root
-        }
-        Destination::ApprovedBy(gate) => gate.project(),
-    };
+    refuse_if_gated(store, host, root, &result.changes)?;
     let applied = apply(root, &result.changes, store.objects(), &store.applies())?;
     store.mark_applied(result.run_id)?;
     Ok(match (result.changes.len(), applied) {

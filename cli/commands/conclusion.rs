@@ -1,5 +1,7 @@
 //! How every command that ends in a receipt finishes: write it to `--out`, apply it, and print the result.
 
+use std::path::Path;
+
 use serde_json::Value;
 use terrarium_receipt::RunId;
 use terrarium_runner::{
@@ -8,10 +10,7 @@ use terrarium_runner::{
     verify::Verifier,
 };
 
-use super::{
-    apply::{self, Destination},
-    out_file::OutFile,
-};
+use super::{apply, out_file::OutFile};
 use crate::{exit::Exit, output, session::Session};
 
 /// What is to be done with a receipt.
@@ -21,7 +20,7 @@ pub(super) struct Conclusion<'a> {
     /// Whether the receipt goes to `out`. That of a failed check in gate mode does not.
     pub(super) writes_receipt: bool,
     /// Where the changes go, if the user asked for that and the result allows it.
-    pub(super) apply_to: Option<Destination<'a>>,
+    pub(super) apply_to: Option<&'a Path>,
     /// The exit code, unless applying fails.
     pub(super) exit: Exit,
 }

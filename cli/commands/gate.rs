@@ -13,7 +13,7 @@ use terrarium_runner::{
 };
 
 use super::{
-    apply::{self, Destination},
+    apply,
     conclusion::{Conclusion, Summary, Text, conclude, read_verified},
     gc,
     job_flags::TierFlag,
@@ -146,8 +146,7 @@ fn proposal(file: &Path) -> Result<Vec<u8>> {
 fn accept(session: &Session, runner: &Runner, gate: &Gate<'_>, name: &str) -> Result<Exit> {
     let (run, mut done) = (session.find_ended(&runner.store, name)?.receipt.result().run_id, String::new());
     let receipt = gate.accept(run, |receipt| {
-        apply::write(&runner.store, &runner.host, receipt, Destination::ApprovedBy(gate))
-            .map(|what| done = what)
+        apply::write(&runner.store, &runner.host, receipt, gate.project()).map(|what| done = what)
     })?;
     if session.json {
         let (source, changes) = (gate.project().to_string_lossy(), &receipt.result().changes);

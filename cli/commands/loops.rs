@@ -19,7 +19,6 @@ use terrarium_runner::{
 };
 
 use super::{
-    apply::Destination,
     conclusion::{Conclusion, Summary, Text, conclude, read_verified},
     gc,
     job_flags::{JobFlags, RemoteFlags},
@@ -247,7 +246,7 @@ impl Driving {
             finished: &finished,
             out: &out,
             writes_receipt: true,
-            apply_to: applies.then_some(Destination::Checkout(&source)),
+            apply_to: applies.then_some(source.as_path()),
             exit: exit(&report),
         };
         let exit = conclude(session, &runner, conclusion, |applied| {

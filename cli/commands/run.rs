@@ -11,7 +11,6 @@ use terrarium_runner::{
 };
 
 use super::{
-    apply::Destination,
     conclusion::{Conclusion, Summary, Text, conclude},
     dry_run, gc,
     job_flags::{self, JobFlags, RemoteFlags},
@@ -112,7 +111,7 @@ impl Args {
                 (verdict, _) => Exit::of_run(verdict, self.allow_unproven),
             };
             let applies = self.apply && exit == Exit::Success;
-            let apply_to = applies.then_some(Destination::Checkout(&job.setting.source));
+            let apply_to = applies.then_some(job.setting.source.as_path());
             let conclusion =
                 Conclusion { finished: &finished, out: &out, writes_receipt: true, apply_to, exit };
             conclude(session, &runner, conclusion, |applied| {

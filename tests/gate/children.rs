@@ -111,3 +111,13 @@ fn under_an_armed_gate_no_command_writes_the_checkout() {
     f.cli("gate off --yes").code(0);
     f.cli("apply last").code(0);
 }
+
+#[test]
+fn a_child_is_not_accepted_into_an_armed_project_inside_the_checkout() {
+    let f = driving("");
+    let child = f.run_shell("", "mkdir -p src/inner; echo new > src/inner/file").passed();
+    f.sh("mkdir -p src/inner");
+    f.cli("gate arm --source src/inner").code(0);
+    accept(&f, &child).refused(2).says("armed");
+    assert!(!f.exists("src/inner/file"));
+}

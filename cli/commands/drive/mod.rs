@@ -24,7 +24,6 @@ use terrarium_runner::{
 };
 
 use super::{
-    apply::Destination,
     conclusion::{Conclusion, Summary, Text, conclude, read_verified},
     job_flags::JobFlags,
     out_file::OutFile,
@@ -95,7 +94,7 @@ impl Args {
             finished: &finished,
             out: &out,
             writes_receipt: passed,
-            apply_to: (self.apply && passed).then_some(Destination::ApprovedBy(&gate)),
+            apply_to: (self.apply && passed).then_some(gate.project()),
             exit: exit_of(&checked),
         };
         let sheet = summary::sheet(&finished.result, &runner.store, out.summary_paint());
