@@ -38,9 +38,8 @@ fn a_latin_1_byte_in_package_json_protects_its_scripts_and_no_more() {
 #[test]
 fn a_file_that_cannot_be_followed_refuses_the_run() {
     let cases = [
-        ("sh check.sh", "check.sh", "echo 'a\nmake\n", "bash -n"),
         ("make", "Makefile", "t\0:\0\n\0", "UTF-8"),
-        ("npm test", "package.json", "{\"scripts\":", "mend the JSON"),
+        ("pnpm test", "pnpm-workspace.yaml", "packages: [", "mend the YAML"),
     ];
     for (proof, file, text, fix) in cases {
         let f = Fixture::new();
@@ -48,6 +47,15 @@ fn a_file_that_cannot_be_followed_refuses_the_run() {
         f.run_task(&format!("run: 'true'\nproof: {proof}")).refused(2).says(file).says(fix);
         f.assert_nothing_ran();
     }
+}
+
+#[test]
+fn a_broken_package_json_can_be_mended_only_by_a_task_whose_scope_names_it() {
+    let f = Fixture::new();
+    f.write("package.json", "{\"scripts\":");
+    let task = "run: echo {} > package.json\nproof: true || npm test";
+    f.run_task(task).ended("failed", "protected-path");
+    f.run_task(&format!("{task}\nscope: [package.json]")).passed();
 }
 
 #[test]

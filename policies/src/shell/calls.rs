@@ -19,6 +19,7 @@ const WRAPPERS: &[(&str, &str, usize)] = &[
     ("exec", "-a", 0),
     ("command", "", 0),
     ("builtin", "", 0),
+    ("flock", "-w --wait --timeout -E --conflict-exit-code", 1),
     ("nohup", "", 0),
     ("setsid", "", 0),
     ("stdbuf", "-i -o -e", 0),
@@ -83,6 +84,22 @@ impl Reader {
         Ok(())
     }
 
+    /// Reads a here-document that no shell was given, since it may be written to a file that is then run.
+    ///
+    /// More often it is data. So its commands are only candidates, and count as captured, which keeps a
+    /// program that a usage text names from being protected. Text that cannot be read is taken for data.
+    fn possible_script(&mut self, text: &str, layer: usize) {
+        let mut inner = Self::default();
+        if layer > MAX_LAYERS || inner.text(text, true, layer).is_err() {
+            return;
+        }
+        for item in inner.found {
+            if let Item::Command(simple) | Item::Candidate(simple) = item {
+                self.found.push(Item::Candidate(simple));
+            }
+        }
+    }
+
     fn items(&mut self, items: Vec<Item>, is_captured: bool, layer: usize) -> Result<(), TooComplex> {
         for item in items {
             match item {
@@ -91,7 +108,7 @@ impl Reader {
                     self.shell_awaits_text = false;
                     self.in_new_shell(&text, is_captured, layer + 1)?;
                 }
-                Item::Heredoc(_) => {}
+                Item::Heredoc(text) => self.possible_script(&text, layer + 1),
                 other => self.found.push(other),
             }
         }

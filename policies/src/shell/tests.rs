@@ -58,7 +58,8 @@ fn a_flaw_hides_no_later_command() {
     {
         assert_eq!(scripts(&shell(&format!("./before\n{flawed}\n./after"))), ["before", "after"], "{flawed}");
     }
-    assert_eq!(read_text("a\nb\necho it's\nfi", false).unwrap().flaw, Some((3, "a quote is not closed")));
+    assert_eq!(super::command_ends("a\nb\necho it's\nfi"), Err("a quote is not closed"));
+    assert_eq!(super::command_ends("[[ $o =~ status=(ok|done) ]]; b"), Ok(vec![28]));
 }
 
 #[test]
@@ -74,7 +75,7 @@ fn only_a_certain_exit_ends_the_script() {
         ("exec \"$@\"", false),
     ] {
         let reading = read_text(&format!("{text}\n)\n"), false).unwrap();
-        assert_eq!((reading.exits, reading.flaw.is_none()), (exits, exits), "{text}");
+        assert_eq!(reading.exits, exits, "{text}");
     }
 }
 

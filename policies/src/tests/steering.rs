@@ -136,7 +136,7 @@ fn the_infallible_function_covers_everything_where_it_cannot_read() {
     };
     let entries = steering(r#"{"scripts":{"test":"go test"}}"#);
     assert!(entries.contains(&"go.work".to_owned()) && !entries.contains(&"**".to_owned()));
-    assert_eq!(steering("["), ["**"]);
+    assert_eq!(steering(r#"{"workspaces":["{a/b,c}"]}"#), ["**"]);
 }
 
 #[test]
@@ -173,17 +173,15 @@ fn what_cannot_be_followed_is_an_error_that_names_the_file() {
     let chain: String = (0..70).map(|n| format!("V{n} = $(V{})\n", n + 1)).collect();
     let doubling = format!("A := {}\n{}", "a".repeat(1000), "A := $(A)$(A)\n".repeat(40));
     let goals: String = (0..70).map(|n| format!("t{n}:\n\tmake t{}\n", n + 1)).collect();
-    let cases: [(&str, &str, Vec<u8>, &str); 12] = [
+    let cases: [(&str, &str, Vec<u8>, &str); 10] = [
         ("sh t.sh", "t.sh", utf16.clone(), "UTF-16"),
         ("make", "Makefile", utf16, "UTF-16"),
         ("./t.sh", "t.sh", huge.clone().into(), "larger than 32 MiB"),
         ("make", "Makefile", huge.into(), "larger than 32 MiB"),
-        ("./t.sh", "t.sh", "true\necho 'a\nmake".into(), "t.sh:2: "),
         ("./t.sh", "t.sh", deep.into(), "nested too deeply"),
         ("make", "Makefile", format!("{chain}t:\n\t$(V0)").into(), "levels deep"),
         ("make", "Makefile", doubling.into(), "expand to more than"),
         ("make", "Makefile", goals.into(), "levels deep"),
-        ("npm test", "package.json", "{".into(), "not JSON"),
         ("npm test", "package.json", r#"{"workspaces":["{a/b,c}"]}"#.into(), "{a"),
         ("pnpm test", "pnpm-workspace.yaml", "packages: [".into(), "cannot be parsed"),
     ];
@@ -299,4 +297,74 @@ fn make_syntax_hides_no_command() {
         let makefile = format!("AT = @\nMODE = a\nRUN_a = go\nRUN_a := $(RUN_a) test\nt:\n\t{recipe}\n");
         check(&[("Makefile", &makefile)], &["make"], "go.work", "a.c");
     }
+}
+
+#[test]
+fn a_script_is_protected_behind_make_functions_and_unknown_wrappers() {
+    let definitions = "logged = ($(1)) 2>&1\nshort = $2\nLOCK := $(shell mktemp)\n\
+                       define canned\n@echo start\n@./ci/run.sh\nendef\n";
+    for recipe in [
+        "$(call logged,cd . && ./ci/run.sh)",
+        "$(call short,a,./ci/run.sh)",
+        "$(strip $(UNSET) ./ci/run.sh)",
+        "flock $(LOCK) ./ci/run.sh",
+        "flock -w 5 lock ./ci/run.sh",
+        "$(WRAPPER) run $(OPTIONS) ./ci/run.sh",
+        "$(canned)",
+    ] {
+        let makefile = format!("{definitions}t:\n\t{recipe}\n");
+        check(&[("Makefile", &makefile), ("ci/run.sh", "go test")], &["make"], "ci/run.sh go.work", "a.c");
+    }
+}
+
+#[test]
+fn a_rule_inside_a_definition_is_followed() {
+    let makefile = "define rules\ntest:\n\tgo test\nendef\n$(eval $(rules))\n";
+    check(&[("Makefile", makefile)], &["make test"], "go.work", "a.c");
+}
+
+#[test]
+fn a_macro_that_calls_itself_ends() {
+    check(
+        &[("Makefile", "f = $(call f,$(1)$(1))\nt:\n\t$(call f,a); go test\n")],
+        &["make"],
+        "go.work",
+        "a.c",
+    );
+}
+
+#[test]
+fn the_sources_of_generated_dependencies_stay_free() {
+    let makefile = "t:\n\ttrue\n-include $(patsubst %.c,%.d,$(wildcard src/*.c lib/*.c)) rules.inc\n";
+    check(&[("Makefile", makefile), ("src/a.c", "")], &["make"], "rules.inc", "src/a.c lib/b.c");
+}
+
+#[test]
+fn a_here_document_may_be_a_script_but_does_not_protect_the_program_that_it_names() {
+    let script = "cat > /tmp/r.sh <<EOF\npytest\n./add.sh 1 2\nEOF\nbash /tmp/r.sh\n";
+    check(&[("t.sh", script), ("add.sh", "echo 3")], &["sh t.sh"], "conftest.py", "add.sh");
+}
+
+#[test]
+fn syntax_that_the_reader_does_not_know_refuses_nothing_and_hides_no_later_command() {
+    for line in ["[[ $u =~ token=([^&]+) ]]", "a[(i+1)%2]=3", "x=$(cat <<EOF\nhi\nEOF)", "echo 'a"] {
+        check(&[("t.sh", &format!("{line}\ngo test\n"))], &["bash t.sh"], "go.work", "a.c");
+    }
+}
+
+#[test]
+fn a_manifest_may_have_comments_and_one_that_does_not_parse_is_protected_whole() {
+    let commented = "// bun reads this\n{\"scripts\": {\"test\": \"go test\",}}";
+    check(&[("package.json", commented)], &["bun run test"], "go.work", "package.json#dependencies");
+    check(&[("package.json", "<<<<<<< HEAD\n{")], &["npm test"], "package.json#dependencies", "a.js");
+}
+
+#[test]
+fn a_workspace_can_be_included_again() {
+    let files = [
+        ("package.json", r#"{"workspaces":["p/*","!p/*","p/a"]}"#),
+        ("p/a/package.json", r#"{"scripts":{"test":"jest"}}"#),
+        ("p/b/package.json", r#"{"scripts":{"test":"go test"}}"#),
+    ];
+    check(&files, &["npm test"], "p/a/jest.config.js", "p/b/go.work");
 }

@@ -40,8 +40,6 @@ pub(crate) enum Item {
 #[derive(Debug, Default)]
 pub(crate) struct Reading {
     pub(crate) items: Vec<Item>,
-    /// The first syntax error that a shell could reach, and its line.
-    pub(crate) flaw: Option<(usize, Flaw)>,
     /// Whether a top-level `exit` or `exec` comes before any flaw.
     pub(crate) exits: bool,
 }
@@ -81,6 +79,8 @@ struct Parser<'a> {
     /// Where the last token outside any parentheses began.
     token_start: usize,
     is_captured: bool,
+    /// Whether this is inside `[[ … ]]`, where `name=(` begins a group of a pattern and not an array.
+    is_in_conditional: bool,
     has_exited: bool,
     is_too_deep: bool,
 }
@@ -105,10 +105,10 @@ impl<'a> Parser<'a> {
     }
 
     fn read(mut self) -> Result<Reading, TooComplex> {
-        let mut first_flaw = None;
+        let mut has_flaw = false;
         let mut reread = 0;
-        while let Err(flaw) = self.list(false) {
-            if self.has_exited && first_flaw.is_none() {
+        while self.list(false).is_err() {
+            if self.has_exited && !has_flaw {
                 // What follows is not for the shell: an archive, or a program in another language.
                 break;
             }
@@ -116,15 +116,11 @@ impl<'a> Parser<'a> {
             if self.is_too_deep || reread > MAX_REREADS * self.text.len() {
                 return Err(TooComplex);
             }
-            first_flaw.get_or_insert_with(|| (self.line_of_token(), flaw));
+            has_flaw = true;
             self.skip_flaw();
         }
-        let exits = self.has_exited && first_flaw.is_none();
-        Ok(Reading { items: self.items, flaw: first_flaw, exits })
-    }
-
-    fn line_of_token(&self) -> usize {
-        1 + memchr::memchr_iter(b'\n', self.slice(0..self.token_start)).count()
+        let exits = self.has_exited && !has_flaw;
+        Ok(Reading { items: self.items, exits })
     }
 
     /// Goes back into the token that could not be read, to just after its first quote, bracket or space.
@@ -318,7 +314,12 @@ impl<'a> Parser<'a> {
             "fi" | "done" | "esac" | "}" if open.pop() == Some(word) => return Ok(Some(true)),
             "fi" | "done" | "esac" | "}" => return Err("a `fi`, `done`, `esac` or `}` closes nothing"),
             "!" => return Ok(Some(true)),
-            "[[" => return self.conditional().map(|()| Some(true)),
+            "[[" => {
+                let was_in_conditional = mem::replace(&mut self.is_in_conditional, true);
+                let parsed = self.conditional();
+                self.is_in_conditional = was_in_conditional;
+                return parsed.map(|()| Some(true));
+            }
             "if" => open.push("fi"),
             "{" => open.push("}"),
             "while" | "until" => open.push("do"),

@@ -18,7 +18,7 @@ impl<'a> Parser<'a> {
                     self.at += 1;
                     self.parentheses(true)?;
                 }
-                (Some(b'='), [b'(', ..]) => self.deeper(Self::array)?,
+                (Some(b'='), [b'(', ..]) if !self.is_in_conditional => self.deeper(Self::array)?,
                 (Some(b'?' | b'*' | b'+' | b'@' | b'!'), [b'(', ..]) => {
                     self.at += 1;
                     self.skip_through(b')')?;

@@ -34,11 +34,31 @@ pub(super) struct Plan {
     pub(super) skippable: Vec<String>,
 }
 
+impl Plan {
+    /// Adds a line of a recipe. A reference that cannot be expanded may be empty, or may be a wrapper that
+    /// runs the rest of the line, so the line is added with each reading.
+    fn add_line(&mut self, line: &str, variables: &mut Variables) -> Result<(), TooLarge> {
+        let mut readings = Vec::new();
+        for unknown in ["", "\n"] {
+            readings.push(variables.expand_recipe(line, unknown, &mut self.function_arguments)?);
+        }
+        readings.dedup();
+        for reading in readings {
+            // A variable from `define` has several lines, and each may have make's prefixes.
+            let lines = reading.lines().map(|line| line.trim_start_matches(['@', '-', '+', ' ', '\t']));
+            self.lines.push(lines.collect::<Vec<_>>().join("\n"));
+        }
+        Ok(())
+    }
+}
+
 impl Makefile {
     /// Adds the text of one file, and gives the names of those that it includes.
     pub(super) fn read(&mut self, text: &str) -> Result<Vec<String>, TooLarge> {
         let mut includes = Vec::new();
-        for whole_line in text.replace("\\\n", " ").lines() {
+        let text = text.replace("\\\n", " ");
+        let mut lines = text.lines();
+        while let Some(whole_line) = lines.next() {
             if let Some(command) = whole_line.strip_prefix('\t') {
                 self.add_to_recipe(command);
                 continue;
@@ -46,7 +66,12 @@ impl Makefile {
             let line = without_comment(whole_line);
             let line = line.trim();
             if let Some(("include" | "-include" | "sinclude", files)) = line.split_once([' ', '\t']) {
-                includes.extend(self.variables.expand_to_names(files)?);
+                includes.extend(without_function_arguments(self.variables.expand_to_names(files)?));
+            } else if let Some(("define", name)) = line.split_once([' ', '\t']) {
+                let body: Vec<_> =
+                    lines.by_ref().take_while(|line| without_comment(line).trim() != "endef").collect();
+                self.variables.assign(name.trim_end_matches([' ', '=']), &body.join("\n"))?;
+                self.read_definition(&body)?;
             } else if let Some((left, value)) = line.split_once('=')
                 && !left.trim_end_matches(':').contains(':')
             {
@@ -63,6 +88,24 @@ impl Makefile {
             }
         }
         Ok(includes)
+    }
+
+    /// The body of a `define` may hold rules, which `$(eval …)` then adds. So those count as rules too.
+    fn read_definition(&mut self, body: &[&str]) -> Result<(), TooLarge> {
+        let mut is_in_rule = false;
+        for line in body {
+            if let Some(command) = line.strip_prefix('\t') {
+                if is_in_rule {
+                    self.add_to_recipe(command);
+                }
+            } else if let Some((targets, needs)) = line.split_once(':') {
+                let default_goal = self.first_target.clone();
+                self.add_rule(targets, needs)?;
+                self.first_target = default_goal;
+                is_in_rule = true;
+            }
+        }
+        Ok(())
     }
 
     fn add_rule(&mut self, targets: &str, needs: &str) -> Result<(), TooLarge> {
@@ -110,8 +153,7 @@ impl Makefile {
                     pending.extend(&rules[place].needs);
                     let start = plan.lines.len();
                     for line in &rules[place].recipe {
-                        let line = variables.expand_recipe(line, &mut plan.function_arguments)?;
-                        plan.lines.push(line.trim_start_matches(['@', '-', '+', ' ', '\t']).to_owned());
+                        plan.add_line(line, &mut variables)?;
                     }
                     slot.insert(start..plan.lines.len());
                 }
@@ -125,6 +167,19 @@ impl Makefile {
         }
         Ok(plan)
     }
+}
+
+/// Drops the words that are only arguments of a function which could not be expanded, such as the sources in
+/// `$(patsubst %.c,%.d,$(wildcard src/*.c lib/*.c))`. Those that look like makefiles stay.
+fn without_function_arguments(mut words: Vec<String>) -> Vec<String> {
+    let mut open_brackets = 0_usize;
+    words.retain(|word| {
+        let is_argument = open_brackets > 0;
+        open_brackets += word.matches(['(', '{']).count();
+        open_brackets = open_brackets.saturating_sub(word.matches([')', '}']).count());
+        !is_argument || word.ends_with(".mk") || word.ends_with(".d") || word.ends_with(".d)")
+    });
+    words
 }
 
 /// Whether a line of a recipe seems to write `target`.

@@ -1,6 +1,7 @@
 //! Following the scripts of `package.json`, in a package and in its workspaces.
 
-use globset::{GlobBuilder, GlobSet};
+use globset::GlobBuilder;
+use jsonc_parser::ParseOptions;
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -19,7 +20,12 @@ impl Walk<'_> {
         }
         for package in [folder.to_owned()].into_iter().chain(workspaces(self.project, folder)?) {
             let file = as_prefix(&package) + "package.json";
-            let manifest = read_manifest(self.project, &file)?;
+            let Some(manifest) = read_manifest(self.project, &file)? else {
+                // No package manager can run it either, so the proof cannot pass until it is mended. That
+                // takes a `scope` which names it.
+                self.protect(&file);
+                continue;
+            };
             for (name, script) in manifest["scripts"].as_object().into_iter().flatten() {
                 if let Some(text) = script.as_str()
                     && is_called(name, arguments)
@@ -40,17 +46,18 @@ fn is_called(script: &str, arguments: &[String]) -> bool {
     wanted.any(|word| names.iter().flatten().any(|name| fits(word, name)))
 }
 
-/// The content of a `package.json`, or `null` if there is none.
-fn read_manifest(project: Project<'_>, file: &str) -> Result<Value> {
-    let Some(text) = project.text(file)? else { return Ok(Value::Null) };
-    serde_json::from_str(&text)
-        .map_err(|error| cannot_follow(file, format!("it is not JSON: {error}"), "mend the JSON"))
+/// The content of a `package.json`: `null` if there is none, and `None` if it does not parse.
+///
+/// It may have comments and trailing commas, as bun allows them.
+fn read_manifest(project: Project<'_>, file: &str) -> Result<Option<Value>> {
+    let Some(text) = project.text(file)? else { return Ok(Some(Value::Null)) };
+    Ok(jsonc_parser::parse_to_serde_value(&text, &ParseOptions::default()).ok())
 }
 
 /// The folders of the packages that `package.json` or `pnpm-workspace.yaml` lists in `folder`.
 fn workspaces(project: Project<'_>, folder: &str) -> Result<Vec<String>> {
     let file = as_prefix(folder) + "package.json";
-    let manifest = read_manifest(project, &file)?;
+    let manifest = read_manifest(project, &file)?.unwrap_or_default();
     let listed = manifest["workspaces"].get("packages").unwrap_or(&manifest["workspaces"]);
     let globs = listed.as_array().into_iter().flatten().filter_map(Value::as_str);
     let mut found = members(project, folder, &globs.map(str::to_owned).collect::<Vec<_>>(), &file)?;
@@ -71,25 +78,22 @@ fn pnpm_globs(project: Project<'_>, file: &str) -> Result<Vec<String>> {
     Ok(workspace.and_then(|workspace| workspace.packages).unwrap_or_default())
 }
 
-/// What the `globs` of `file` match from `folder`, less what those that begin with `!` match.
+/// What the `globs` of `file` match from `folder`. One that begins with `!` takes out what those before it matched.
 fn members(project: Project<'_>, folder: &str, globs: &[String], file: &str) -> Result<Vec<String>> {
-    let bad_glob = |error| cannot_follow(file, error, "write out the paths");
-    let mut found = Vec::new();
-    let mut excluded = Vec::new();
-    for glob in globs {
-        match glob.strip_prefix('!') {
-            Some(glob) => {
-                let mut glob = GlobBuilder::new(glob.trim_start_matches("./"));
-                excluded.push(glob.literal_separator(true).build().map_err(bad_glob)?);
-            }
-            None => found.extend(project.find(folder, glob, file)?),
-        }
-    }
-    let excluded = GlobSet::new(excluded).map_err(bad_glob)?;
     let prefix = as_prefix(folder);
-    found.retain(|member| {
-        let member = member.strip_prefix(&prefix).unwrap_or(member);
-        !excluded.is_match(member) && !excluded.is_match(format!("{member}/package.json"))
-    });
+    let mut found: Vec<String> = Vec::new();
+    for glob in globs {
+        let Some(negated) = glob.strip_prefix('!') else {
+            found.extend(project.find(folder, glob, file)?);
+            continue;
+        };
+        let excluded = GlobBuilder::new(negated.trim_start_matches("./")).literal_separator(true).build();
+        let excluded =
+            excluded.map_err(|error| cannot_follow(file, error, "write out the paths"))?.compile_matcher();
+        found.retain(|member| {
+            let member = member.strip_prefix(&prefix).unwrap_or(member);
+            !excluded.is_match(member) && !excluded.is_match(format!("{member}/package.json"))
+        });
+    }
     Ok(found)
 }

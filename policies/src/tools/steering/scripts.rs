@@ -1,15 +1,19 @@
 //! The scripts that a command runs, and those that its shell scripts run in turn.
 
-use std::collections::HashSet;
-use std::path::Path;
+use std::{collections::HashSet, path::Path};
 
 use terrarium_receipt::{TreePath, record::Command};
 
-use super::check_names::mentions_a_check;
-use super::project::{Language, Project, too_complex};
-use super::{Result, cannot_follow, raw_text};
-use crate::add_new;
-use crate::shell::{self, Item, Reading, RunBy, Simple};
+use super::{
+    Result,
+    check_names::mentions_a_check,
+    project::{Language, Project, too_complex},
+    raw_text,
+};
+use crate::{
+    add_new,
+    shell::{self, Item, RunBy, Simple},
+};
 
 #[derive(Default)]
 pub(super) struct Found {
@@ -43,11 +47,7 @@ pub(super) fn find(project: Project<'_>, command: &Command) -> Result<Found> {
                 found.freeable.push(file.clone());
             }
             if exists && !followed.contains(&file) && is_shell(project, &file, script.run_by)? {
-                let reading = project.shell_script(&file)?;
-                if is_direct {
-                    refuse_syntax_error(project, &file, &reading)?;
-                }
-                pending.push((reading.items, false));
+                pending.push((project.shell_script(&file)?.items, false));
                 followed.insert(file);
             }
         }
@@ -74,17 +74,4 @@ fn is_shell(project: Project<'_>, file: &str, run_by: RunBy) -> Result<bool> {
 
 fn has_shell_extension(file: &str) -> bool {
     file.ends_with(".sh") || file.ends_with(".bash")
-}
-
-/// No child may mend a script that the proof runs directly, so a syntax error in one is refused.
-///
-/// Any other script may be the broken program that the task is about, and another shell has a
-/// grammar of its own. Those are read past their flaws.
-fn refuse_syntax_error(project: Project<'_>, file: &str, reading: &Reading) -> Result<()> {
-    let Some((line, flaw)) = reading.flaw else { return Ok(()) };
-    let language = project.language(file)?;
-    if language == Language::Bash || (language == Language::Unstated && has_shell_extension(file)) {
-        return Err(cannot_follow(&format!("{file}:{line}"), flaw, "mend the script; `bash -n` checks it"));
-    }
-    Ok(())
 }
