@@ -114,10 +114,11 @@ fn under_an_armed_gate_no_command_writes_the_checkout() {
 
 #[test]
 fn a_child_is_not_accepted_into_an_armed_project_inside_the_checkout() {
-    let f = driving("");
-    let child = f.run_shell("", "mkdir -p src/inner; echo new > src/inner/file").passed();
-    f.sh("mkdir -p src/inner");
+    let f = project(TERMS);
+    f.write("src/inner/file", "old\n");
     f.cli("gate arm --source src/inner").code(0);
+    f.cli("gate lock gate.md --yes").code(0);
+    let child = f.run_shell("", "echo new > src/inner/file").passed();
     accept(&f, &child).refused(2).says("armed");
-    assert!(!f.exists("src/inner/file"));
+    assert_eq!(f.read("src/inner/file"), "old\n");
 }
