@@ -302,7 +302,8 @@ fn make_syntax_hides_no_command() {
 #[test]
 fn a_script_is_protected_behind_make_functions_and_unknown_wrappers() {
     let definitions = "logged = ($(1)) 2>&1\nshort = $2\nLOCK := $(shell mktemp)\n\
-                       define canned\n@echo start\n@./ci/run.sh\nendef\n";
+                       define canned\n@echo start\n@./ci/run.sh\nendef\n\
+                       export define exported\n./ci/run.sh\nendef\n";
     for recipe in [
         "$(call logged,cd . && ./ci/run.sh)",
         "$(call short,a,./ci/run.sh)",
@@ -311,6 +312,10 @@ fn a_script_is_protected_behind_make_functions_and_unknown_wrappers() {
         "flock -w 5 lock ./ci/run.sh",
         "$(WRAPPER) run $(OPTIONS) ./ci/run.sh",
         "$(canned)",
+        "$(exported)",
+        "$(subst X,Y,cd . && ./ci/run.sh)",
+        "$(foreach d,a,cd . && ./ci/run.sh;)",
+        "$(if a,cd . && ./ci/run.sh)",
     ] {
         let makefile = format!("{definitions}t:\n\t{recipe}\n");
         check(&[("Makefile", &makefile), ("ci/run.sh", "go test")], &["make"], "ci/run.sh go.work", "a.c");
@@ -321,6 +326,8 @@ fn a_script_is_protected_behind_make_functions_and_unknown_wrappers() {
 fn a_rule_inside_a_definition_is_followed() {
     let makefile = "define rules\ntest:\n\tgo test\nendef\n$(eval $(rules))\n";
     check(&[("Makefile", makefile)], &["make test"], "go.work", "a.c");
+    let computed = "define rules\n$(1):\n\tgo test\nendef\n$(eval $(call rules,test))\n";
+    check(&[("Makefile", computed)], &["make test"], "go.work", "a.c");
 }
 
 #[test]

@@ -21,6 +21,8 @@ pub(super) struct Makefile {
     /// For each target, the places of its rules in `rules`.
     targets: BTreeMap<String, Vec<usize>>,
     first_target: Option<String>,
+    /// The first target inside a `define`, which may be the default goal or stand for a computed one.
+    first_defined_target: Option<String>,
 }
 
 /// What making some goals involves.
@@ -67,10 +69,10 @@ impl Makefile {
             let line = line.trim();
             if let Some(("include" | "-include" | "sinclude", files)) = line.split_once([' ', '\t']) {
                 includes.extend(without_function_arguments(self.variables.expand_to_names(files)?));
-            } else if let Some(("define", name)) = line.split_once([' ', '\t']) {
+            } else if let Some(name) = defined_name(line) {
                 let body: Vec<_> =
                     lines.by_ref().take_while(|line| without_comment(line).trim() != "endef").collect();
-                self.variables.assign(name.trim_end_matches([' ', '=']), &body.join("\n"))?;
+                self.variables.assign(name, &body.join("\n"))?;
                 self.read_definition(&body)?;
             } else if let Some((left, value)) = line.split_once('=')
                 && !left.trim_end_matches(':').contains(':')
@@ -78,7 +80,8 @@ impl Makefile {
                 self.variables.assign(left, value)?;
             } else if let Some((targets, rest)) = line.split_once(':') {
                 let needs = rest.trim_start_matches(':').split(';').next().unwrap_or_default();
-                self.add_rule(targets, needs)?;
+                let target = self.add_rule(targets, needs)?;
+                self.first_target = self.first_target.take().or(target);
                 // A `#` in a recipe is the shell's, also in one that follows a `;`.
                 if let Some((_, command)) = whole_line.split_once(';')
                     && rest.contains(';')
@@ -99,25 +102,26 @@ impl Makefile {
                     self.add_to_recipe(command);
                 }
             } else if let Some((targets, needs)) = line.split_once(':') {
-                let default_goal = self.first_target.clone();
-                self.add_rule(targets, needs)?;
-                self.first_target = default_goal;
+                let target = self.add_rule(targets, needs)?;
+                self.first_defined_target = self.first_defined_target.take().or(target);
                 is_in_rule = true;
             }
         }
         Ok(())
     }
 
-    fn add_rule(&mut self, targets: &str, needs: &str) -> Result<(), TooLarge> {
+    /// Adds a rule, and gives the first of its targets that could be a default goal.
+    fn add_rule(&mut self, targets: &str, needs: &str) -> Result<Option<String>, TooLarge> {
+        let mut first = None;
         for target in self.variables.expand_to_names(targets)? {
             if !target.starts_with('.') && !target.contains('%') {
-                self.first_target.get_or_insert_with(|| target.clone());
+                first.get_or_insert_with(|| target.clone());
             }
             self.targets.entry(target).or_default().push(self.rules.len());
         }
         let needs = self.variables.expand_to_names(needs)?;
         self.rules.push(Rule { needs, recipe: Vec::new() });
-        Ok(())
+        Ok(first)
     }
 
     fn add_to_recipe(&mut self, command: &str) {
@@ -130,13 +134,13 @@ impl Makefile {
 
     /// Follows those of `arguments` that are goals, or else the default goal.
     pub(super) fn plan(self, arguments: &[String]) -> Result<Plan, TooLarge> {
-        let Self { mut variables, rules, targets, first_target } = self;
+        let Self { mut variables, rules, targets, first_target, first_defined_target } = self;
         let places = |target: &str| targets.get(target).into_iter().flatten().copied();
         let phony: BTreeSet<_> = places(".PHONY").flat_map(|place| &rules[place].needs).collect();
         let default_goal = variables.get(".DEFAULT_GOAL").map(str::to_owned).or(first_target);
         let mut pending: Vec<_> = arguments.iter().filter(|word| targets.contains_key(*word)).collect();
         if pending.is_empty() {
-            pending.extend(&default_goal);
+            pending.extend(default_goal.iter().chain(&first_defined_target));
         }
 
         let mut plan = Plan::default();
@@ -167,6 +171,15 @@ impl Makefile {
         }
         Ok(plan)
     }
+}
+
+/// The variable whose `define` begins on this line, if one does.
+fn defined_name(line: &str) -> Option<&str> {
+    let mut words = line.split_whitespace().skip_while(|word| ["export", "override"].contains(word));
+    if words.next() != Some("define") {
+        return None;
+    }
+    words.next().map(|name| name.trim_end_matches('='))
 }
 
 /// Drops the words that are only arguments of a function which could not be expanded, such as the sources in

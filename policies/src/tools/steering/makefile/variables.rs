@@ -135,7 +135,7 @@ impl<'a> Expansion<'a> {
             Some(("call", arguments)) => self.call(arguments)?,
             Some((function, arguments)) => {
                 self.note_function(function, arguments)?;
-                None
+                self.as_own_line(arguments)?
             }
             None => self.variable(inner)?,
         };
@@ -156,6 +156,16 @@ impl<'a> Expansion<'a> {
             ("CURDIR" | "PWD", None) => Ok(Some("${PWD}".to_owned())),
             (_, None) => Ok(None),
         }
+    }
+
+    /// What a function that is not worked out may give, in the reading where unknown text ends a line.
+    ///
+    /// Its arguments may reach the shell. They follow `:`, so that only a command after `;` or `&&` counts.
+    fn as_own_line(&mut self, arguments: &'a str) -> Result<Option<String>, TooLarge> {
+        if self.unknown.is_empty() {
+            return Ok(None);
+        }
+        Ok(Some(format!("\n: {}\n", self.text(arguments)?)))
     }
 
     /// The value of `$(call NAME,ARGUMENTS)`, if `NAME` is known.
