@@ -75,8 +75,9 @@ impl Args {
     }
 }
 
-/// Writes the changes of `receipt` to the canonical `root`, and says what was done. No other function applies a receipt to a
-/// checkout, so this is where a gate is consulted.
+/// Writes the changes of `receipt` to the canonical `root`, and says what was done.
+///
+/// No other function applies a receipt to a checkout, so this is where a gate is consulted.
 pub(super) fn write(store: &Store, host: &Host, receipt: &VerifiedReceipt, root: &Path) -> Result<String> {
     let result = receipt.result();
     refuse_if_gated(store, host, root, &result.changes)?;

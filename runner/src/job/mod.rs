@@ -29,6 +29,7 @@ pub use child::default_agent;
 pub(crate) use environment::Places;
 pub use explain::{Addition, Explanation};
 pub use fs_access::{FsAccess, Opening};
+pub(crate) use record::DEFAULT_TIMEOUT;
 pub use setting::Setting;
 pub use settled::SettledTask;
 pub use source::{project_around, resolve_source};

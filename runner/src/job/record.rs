@@ -15,7 +15,8 @@ use crate::{
     },
 };
 
-const TIMEOUT: Duration = Duration::from_secs(30 * 60);
+/// How long a child or a setup may run, unless the task says.
+pub(crate) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 /// Linux takes no longer argument.
 const LONGEST_ARGUMENT: usize = (128 << 10) - 1;
 
@@ -43,7 +44,7 @@ pub(super) fn resolve(
     record.title.clone_from(&task.title);
     record.outputs.clone_from(&task.outputs);
     record.at_most_once = task.at_most_once;
-    record.timeout_ms = milliseconds(options.timeout.or(task.timeout).unwrap_or(TIMEOUT));
+    record.timeout_ms = milliseconds(options.timeout.or(task.timeout).unwrap_or(DEFAULT_TIMEOUT));
     match child {
         Some(agent) if agent.is_agent => {
             record.agent = Some(agent.recorded());

@@ -14,14 +14,14 @@ use crate::{
     base::{files, progress::Unobserved},
     content::objects::Objects,
     host::launcher::TierChoice,
-    job::{Job, JobBuilder, Options, SettledTask},
+    job::{DEFAULT_TIMEOUT, Job, JobBuilder, Options, SettledTask},
     proof::terms::{ProofTerms, StatedTerms},
     run::{Order, Runner, failed_step, failure_output},
+    spec::task::milliseconds,
     store::Store,
 };
 
 const NAME: &str = "rerun";
-const SETUP_TIMEOUT_MS: u64 = 30 * 60 * 1000;
 /// How many lines of a failed step's output are shown.
 const TAIL_LINES: usize = 3;
 
@@ -130,7 +130,7 @@ impl Rerun {
         }
         terms.protect_proof_of(&ProofTerms::of(&result.task));
         let mut record = terms.recorded_in(TaskRecord::default());
-        record.timeout_ms = SETUP_TIMEOUT_MS;
+        record.timeout_ms = milliseconds(DEFAULT_TIMEOUT);
         let mut task = SettledTask::new("the signed task", record);
         if let Some(carry) = verifier.task.as_ref().and_then(|expected| expected.contract.task.carry.clone())
         {
