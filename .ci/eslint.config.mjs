@@ -16,4 +16,9 @@ export default [
     languageOptions: globals("terrarium"),
     rules: { "no-unused-vars": ["error", { varsIgnorePattern: "^(refusalOf|notePrompt)" }] },
   },
+  // The hooks that make a test runner write a report.
+  {
+    files: ["runner/hooks/*.cjs"],
+    languageOptions: { ecmaVersion: 2021, ...globals("process") },
+  },
 ];
