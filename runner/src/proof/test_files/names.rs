@@ -1,0 +1,53 @@
+//! The names that toolchains give to tests and their data.
+
+const FOLDERS: &[&[u8]] = &[
+    b"test",
+    b"tests",
+    b"__tests__",
+    b"testdata",
+    b"test_data",
+    b"test-data",
+    b"fixtures",
+    b"__fixtures__",
+    b"__snapshots__",
+    b"__file_snapshots__",
+    b"__image_snapshots__",
+    b"__mocks__",
+    b"golden",
+    b"goldens",
+];
+
+const SCRIPT_EXTENSIONS: &[&[u8]] = &[b"js", b"cjs", b"mjs", b"jsx", b"ts", b"cts", b"mts", b"tsx"];
+
+const SNAPSHOT_EXTENSIONS: &[&[u8]] = &[b"snap", b"snapshot", b"golden", b"ambr"];
+
+/// Whether `path` is a test by default.
+pub(super) fn is_test(path: &[u8]) -> bool {
+    let mut folders = path.split(|byte| *byte == b'/');
+    let name = folders.next_back().unwrap_or_default();
+    let dot = name.iter().rposition(|byte| *byte == b'.').unwrap_or(name.len());
+    let stem = &name[..dot];
+    let extension = name.get(dot + 1..).unwrap_or_default();
+    match extension {
+        b"go" => stem.ends_with(b"_test") || folders.any(|folder| folder == b"testdata"),
+        // Below `src`, a folder is a module, and its `cfg` decides.
+        b"rs" => folders.take_while(|folder| *folder != b"src").any(|folder| FOLDERS.contains(&folder)),
+        b"py" => is_python_test(stem) || folders.any(|folder| FOLDERS.contains(&folder)),
+        _ => {
+            let mut inner_parts = stem.split(|byte| *byte == b'.').skip(1);
+            folders.any(|folder| FOLDERS.contains(&folder) || folder == b"spec")
+                || inner_parts
+                    .any(|part| matches!(part, b"test" | b"spec" | b"snap" | b"golden" | b"approved"))
+                || SNAPSHOT_EXTENSIONS.contains(&extension)
+                || (SCRIPT_EXTENSIONS.contains(&extension) && is_script_test(stem))
+        }
+    }
+}
+
+fn is_python_test(stem: &[u8]) -> bool {
+    matches!(stem, b"tests" | b"conftest") || stem.starts_with(b"test_") || stem.ends_with(b"_test")
+}
+
+fn is_script_test(stem: &[u8]) -> bool {
+    stem == b"test" || stem.starts_with(b"test-") || stem.ends_with(b"-test") || stem.ends_with(b"_test")
+}
