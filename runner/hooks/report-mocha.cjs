@@ -14,6 +14,7 @@ class MochaRun {
     // The line of the latest test waits here, as a hook after the test may still fail it.
     this.latest = undefined;
     this.recorded = 0;
+    this.hasCrashed = false;
     mocha.suite.on("pre-require", (_, file) => {
       this.loadingFile = file;
     });
@@ -71,7 +72,10 @@ class MochaRun {
     // This is a hook, which stops the rest of its suite, or a late error from an earlier test.
     const belongsToTest = /^"(before|after) each" hook/.test(runnable.title);
     if (belongsToTest && this.latest) this.latest.status = "failed";
-    this.report.broken(runnable.file ?? runnable.parent?.file);
+    const file = runnable.file ?? runnable.parent?.file;
+    // An error outside all files makes mocha give up on the run.
+    this.hasCrashed ||= !file;
+    this.report.broken(file);
   }
 
   flush() {
@@ -86,7 +90,7 @@ class MochaRun {
     this.flush();
     const lacksResults = this.recorded < runner.grepTotal(runner.suite);
     if (this.report.hasFailure) {
-      const mayHaveStopped = Boolean(runner._abort || runner.suite.bail());
+      const mayHaveStopped = Boolean(this.hasCrashed || runner._abort || runner.suite.bail());
       // In parallel mode the main process does not know how many tests there are.
       this.report.end(mayHaveStopped && (lacksResults || runner.isParallelMode?.() === true));
     } else if (!lacksResults && !runner._abort) {

@@ -1,6 +1,8 @@
 // Records node's own runner, in each process that runs test files.
 "use strict";
 
+const { readFileSync } = require("fs");
+const { Readable } = require("stream");
 const { fileURLToPath } = require("url");
 const { resolve } = require("path");
 const { Report, around } = require("./report-file.cjs");
@@ -12,6 +14,14 @@ let current;
 
 function pathOf(file) {
   return file?.startsWith("file:") ? fileURLToPath(file) : file;
+}
+
+function textOf(file) {
+  try {
+    return readFileSync(file, "utf8");
+  } catch {
+    return "";
+  }
 }
 
 // Gives the file of each frame of the stack, innermost first.
@@ -76,7 +86,7 @@ class NodeRun {
     const chain = this.open.slice(0, data.nesting + 1).filter(Boolean);
     const { hasChildren } = this.open[data.nesting];
     this.open.length = data.nesting;
-    const file = this.script?.file ?? chain[0].file;
+    const file = this.script?.file ?? chain[0].file ?? resolve(chain[0].name);
     this.testFiles.add(file);
 
     const isExcused = [data.skip, data.todo, data.expectFailure && outcome === "passed"].some(
@@ -84,14 +94,30 @@ class NodeRun {
     );
     const status = isExcused ? "skipped" : outcome;
     const failedByItself = status === "failed" && data.details?.error?.failureType !== "subtestsFailed";
-    // Node names a result after the file when the file did not load, or a hook at its top failed.
-    const standsForFile = data.nesting === 0 && resolve(data.name) === pathOf(data.file);
-    if (standsForFile || data.details?.type === "suite") {
+    const standsForFile = this.standsForFile(data, file);
+    if (standsForFile && status === "passed" && !this.script) {
+      this.onFileWithoutTests(file, textOf(file));
+    } else if (standsForFile || data.details?.type === "suite") {
       if (failedByItself) this.report.broken(file);
     } else if (failedByItself || (!hasChildren && !DESELECTED.has(data.skip))) {
       const titles = chain.map((test) => test.name);
       this.report.test(file, titles, status);
     }
+  }
+
+  // Node names a result after the file when a hook at its top fails and, without isolation, when
+  // the file has no tests. A real test may bear that name too.
+  standsForFile({ name, nesting, line = 1, column = 1, details }, file) {
+    const isMadeUp = !this.script && line === 1 && column === 1;
+    const isHook = details?.error?.failureType === "hookFailed";
+    return nesting === 0 && resolve(name) === file && (isMadeUp || isHook);
+  }
+
+  // A plain script of assertions is a test too.
+  onFileWithoutTests(path, text) {
+    if (!text.includes("assert")) return;
+    const file = this.report.relative(path);
+    this.report.write({ event: "test", suite: "", name: file, file, status: "passed" });
   }
 
   // Tells whether something other than a test file is calling `process.exit`.
@@ -108,10 +134,7 @@ class NodeRun {
     const hasFailed = this.hasCrashed || Number(process.exitCode ?? 0) !== 0;
     if (hasFailed && !report.hasFailure) report.broken(script?.file);
     if (!this.hasPlan && this.isForeignExit()) return;
-    if (!hasFailed && !this.hasStream && script?.text.includes("assert")) {
-      const file = report.relative(script.file);
-      report.write({ event: "test", suite: "", name: file, file, status: "passed" });
-    }
+    if (!hasFailed && !this.hasStream && script) this.onFileWithoutTests(script.file, script.text);
     report.end(false);
   }
 }
@@ -121,12 +144,24 @@ function begin(script) {
   if (report) current = new NodeRun(report, script);
 }
 
+// Without isolation, Node may make its stream before it loads this hook. Its first event shows it.
+function beginForAllFiles() {
+  begin(undefined);
+  if (!current) return;
+  around(Readable.prototype, "emit", (stream, emit, [event]) => {
+    if (stream.constructor.name === "TestsStream" && String(event).startsWith("test:")) {
+      delete Readable.prototype.emit;
+      current.observe(stream);
+    }
+    return emit();
+  });
+}
+
 // Takes each new stream of test events. It comes from the first test, or from a call to `run`.
 function onStream(stream, script) {
-  if (current?.hasStream) return;
+  if (current && (current.hasStream || !current.script)) return;
   const startsOtherFiles = stackFiles().includes("node:internal/test_runner/runner");
-  const runsAllFilesHere = current && !current.script;
-  if (startsOtherFiles && !runsAllFilesHere) {
+  if (startsOtherFiles) {
     // The processes that `run` starts record for themselves, unless a test file made the call.
     if (!process.env.NODE_TEST_CONTEXT) {
       current?.report.end(false);
@@ -138,4 +173,4 @@ function onStream(stream, script) {
   current?.observe(stream);
 }
 
-module.exports = { begin, onStream };
+module.exports = { begin, beginForAllFiles, onStream };

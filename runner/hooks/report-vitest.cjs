@@ -98,16 +98,16 @@ function runFiles(_, original) {
 // Vitest 1 exports its class nowhere. Its plugin makes an instance, which this setter catches.
 function catchPrototype(plugin) {
   let prototype;
-  Object.defineProperty(Object.prototype, "packageInstaller", {
+  Object.defineProperty(Object.prototype, "mode", {
     configurable: true,
     set() {
-      prototype = Object.getPrototypeOf(this);
+      prototype ??= Object.getPrototypeOf(this);
     },
   });
   try {
     plugin().catch(() => {});
   } finally {
-    delete Object.prototype.packageInstaller;
+    delete Object.prototype.mode;
   }
   return prototype;
 }

@@ -53,7 +53,7 @@ function watchForNodeRunner(script) {
   const isParent = process.execArgv.includes("--test");
   const options = `${process.execArgv.join(" ")} ${process.env.NODE_OPTIONS}`;
   if (isParent && /-test-isolation[= ]none\b/.test(options)) {
-    require("./report-node.cjs").begin(undefined);
+    require("./report-node.cjs").beginForAllFiles();
   } else if (!isParent && (process.env.NODE_TEST_CONTEXT || IMPORTS_NODE_TEST.test(script.text))) {
     require("./report-node.cjs").begin(script);
   }

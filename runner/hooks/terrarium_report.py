@@ -142,6 +142,7 @@ class PytestPlugin:
         self.session: Any = None
         self.files: dict[str, str] = {}
         self.statuses: dict[str, str] = {}
+        self.failures: dict[str, Any] = {}
         self.retrying: set[str] = set()
         self.awaited: set[str] = set()
         self.reached_tests = False
@@ -167,6 +168,9 @@ class PytestPlugin:
             object.__setattr__(config.invocation_params, "args", tuple(args))
 
     def finish(self) -> None:
+        # When it stops early, xdist may drop the teardown of the test that failed.
+        for report in list(self.failures.values()):
+            self.record(report)
         if self.was_aborted:
             return
         stopped = self.was_interrupted or getattr(self.session, "shouldfail", False)
@@ -228,6 +232,7 @@ class PytestPlugin:
         nodeid = report.nodeid
         if report.outcome == "rerun":
             self.statuses.pop(nodeid, None)
+            self.failures.pop(nodeid, None)
             self.retrying.add(nodeid)
             return
         if report.when == "teardown" and nodeid in self.retrying:
@@ -235,6 +240,7 @@ class PytestPlugin:
         self.retrying.discard(nodeid)
         if report.failed:
             self.note_status(nodeid, "failed")
+            self.failures[nodeid] = report
         elif report.skipped or hasattr(report, "wasxfail"):
             self.note_status(nodeid, "skipped")
         elif report.when == "call":
@@ -255,6 +261,7 @@ class PytestPlugin:
             name = f"doc {name}"
         self.files[nodeid] = file
         self.awaited.discard(nodeid)
+        self.failures.pop(nodeid, None)
         self.report.test(file, name, file, self.statuses.pop(nodeid, "skipped"))
 
 
@@ -300,7 +307,8 @@ def hook_pytest(module: Any) -> None:
 def leaves(test: Any) -> Iterator[Any]:
     """Gives the test cases of a unittest suite."""
     if isinstance(test, sys.modules["unittest"].BaseTestSuite):
-        for child in test:
+        # Iterating over the suite itself would use up one that makes its tests lazily.
+        for child in vars(test).get("_tests", ()):
             yield from leaves(child)
     elif hasattr(test, "id"):
         yield test
@@ -586,9 +594,10 @@ def is_unittest_script() -> bool:
         return False
     try:
         with open(script, "rb") as file:
-            return b"unittest" in file.read()
+            text = file.read()
     except OSError:
         return False
+    return any(mark in text for mark in (b"TestCase", b"TestRunner", b"unittest.main"))
 
 
 def install() -> None:
