@@ -9,6 +9,7 @@ mod c;
 #[path = "../confinement/mod.rs"]
 mod confinement;
 mod contracts;
+mod corpus;
 mod debian_kernel;
 mod git;
 mod go;
