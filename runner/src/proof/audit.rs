@@ -29,7 +29,7 @@ use crate::{Result, content::objects::Objects};
 
 const MAX_DOUBTS: usize = 10;
 /// The most changed source that is held in memory, old and new together.
-const MAX_SOURCE_BYTES: usize = 8 << 20;
+const MAX_SOURCE_BYTES: usize = 4 << 20;
 
 /// The change that is audited.
 pub(crate) struct Work<'a> {

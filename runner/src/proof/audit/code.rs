@@ -8,8 +8,11 @@ use super::lexer::{self, Kind, Language, Token};
 /// A run of tokens, by index.
 pub(super) type Span = Range<usize>;
 
-/// No search for the end of an expression takes more steps than this, and no constant is longer.
-pub(super) const REACH: usize = 600;
+/// The most steps that a search for the end of an expression takes. A pair of brackets is one step.
+const MAX_STEPS: usize = 100;
+/// The most tokens of a constant, and of a block that only its indentation ends.
+const MAX_TOKENS: usize = 3000;
+const MAX_FUNCTIONS: usize = 3000;
 
 pub(super) struct Code {
     pub(super) language: Language,
@@ -116,7 +119,7 @@ impl Code {
     /// The tokens from `start` up to one of `stops`, the end of the statement or a closing bracket.
     pub(super) fn forward(&self, start: usize, stops: &[&str]) -> Span {
         let mut end = start;
-        for _ in 0..REACH {
+        for _ in 0..MAX_STEPS {
             let is_over = end >= self.len() || self.closes(end) || end > start && self.starts_statement(end);
             if is_over || self.at(end) == ";" || stops.contains(&self.at(end)) {
                 break;
@@ -129,7 +132,7 @@ impl Code {
     /// The tokens before `end`, back to one of `stops`, the start of the statement or an opening bracket.
     pub(super) fn backward(&self, end: usize, stops: &[&str]) -> Span {
         let mut start = end;
-        for _ in 0..REACH {
+        for _ in 0..MAX_STEPS {
             let is_over = start == 0 || self.opens(start - 1) || start < end && self.starts_statement(start);
             if is_over || self.before(start) == ";" || stops.contains(&self.before(start)) {
                 break;
@@ -143,7 +146,7 @@ impl Code {
     pub(super) fn items(&self, open: usize) -> Vec<Span> {
         let mut items = Vec::new();
         let mut start = open + 1;
-        while start < self.partner(open) && items.len() < REACH {
+        while start < self.partner(open) && items.len() < MAX_STEPS {
             let item = self.forward(start, &[","]);
             start = item.end + 1;
             items.push(item);
@@ -175,7 +178,7 @@ impl Code {
             let is_type = word.starts_with(char::is_uppercase);
             self.is_word(at) && !is_builtin && !is_callee_or_key && !is_member && !is_type
         };
-        !span.is_empty() && span.len() <= REACH && !span.clone().any(is_variable)
+        !span.is_empty() && span.len() <= MAX_TOKENS && !span.clone().any(is_variable)
     }
 
     /// The value given to the name at `at`, as in `NAME = ..`, `name := ..` and `const NAME: u8 = ..`.
@@ -198,12 +201,17 @@ impl Code {
                 values.entry(self.at(at)).and_modify(|span| *span = 0..0).or_insert(value);
             }
         }
-        values.retain(|_, span| self.is_constant(span.clone()) && self.literals(span.clone()).count() > 0);
+        values.retain(|_, span| {
+            // In Go, `[2]int{}` is an empty value that is filled later.
+            let is_empty = self.before(span.end.saturating_sub(1)) == "{"
+                || self.literals(span.clone()).next().is_none();
+            !is_empty && self.is_constant(span.clone())
+        });
         values
     }
 
     pub(super) fn functions(&self) -> impl Iterator<Item = Function<'_>> {
-        (0..self.len()).filter_map(|at| self.function_named_at(at))
+        (0..self.len()).filter_map(|at| self.function_named_at(at)).take(MAX_FUNCTIONS)
     }
 
     pub(super) fn function_named_at(&self, at: usize) -> Option<Function<'_>> {
@@ -257,7 +265,7 @@ impl Code {
             let is_outdented = self.tokens[*at].indent.is_some_and(|indent| Some(indent) <= depth);
             depth.is_none() || is_outdented && self.parent(*at).is_none() && !self.closes(*at)
         };
-        let limit = self.len().min(start + 20 * REACH);
+        let limit = self.len().min(start + MAX_TOKENS);
         start..(start..limit).find(ends).unwrap_or(limit)
     }
 

@@ -1,6 +1,8 @@
 //! Splits source into tokens. It knows just enough of each language to drop comments and to tell
 //! literals from code, and it accepts any text.
 
+use terrarium_receipt::Digest;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Language {
     Python,
@@ -79,7 +81,7 @@ pub(super) fn tokens(text: &str, language: Language) -> Vec<Token> {
                 && (rest[..length].ends_with("\"\"\"") || rest[..length].ends_with("'''"))
                 && previous.is_none_or(|token| !["(", "[", ",", "\\", "+"].contains(&token.text.as_str()));
             if !is_docstring {
-                tokens.push(Token { kind, text, line, indent });
+                tokens.push(Token { kind, text: shorten(text), line, indent });
             }
             indent = None;
         }
@@ -87,6 +89,14 @@ pub(super) fn tokens(text: &str, language: Language) -> Vec<Token> {
         rest = &rest[length..];
     }
     tokens
+}
+
+/// Replaces the end of a long value with a digest, so that copies of it cost little.
+pub(super) fn shorten(value: String) -> String {
+    if value.len() <= 300 {
+        return value;
+    }
+    format!("{}{}", &value[..value.floor_char_boundary(200)], Digest::of(&value))
 }
 
 fn comment_length(rest: &str, language: Language) -> Option<usize> {

@@ -10,11 +10,12 @@ use regex::bytes::{Regex, RegexBuilder};
 use super::{Doubt, Edit, code::Code, lexer::Language};
 
 /// Each table of `patterns.toml`, and what a match is said to do.
-const KINDS: [(&str, &str); 4] = [
+const KINDS: [(&str, &str); 5] = [
     ("environment", "looks for the test environment"),
     ("framework", "reaches into the test framework"),
     ("equality", "makes a comparison always true"),
     ("chance", "makes a result depend on chance or the clock"),
+    ("calls", "makes a result depend on how often it is called"),
 ];
 const PARAMETERS: &str = r"\([^()\n]*\)(?:->\w+|:\w+|bool|int|const)?";
 const TEST_PATH: &str = concat!(
@@ -37,7 +38,8 @@ pub(super) fn expressions(language: Language) -> &'static [Regex] {
         Language::CFamily => "c-family",
     };
     let compile = |(kind, _): &(&str, &str)| {
-        let pattern = [TABLES[*kind]["any"].as_slice(), &TABLES[*kind][key]].concat().join("|");
+        let lists = ["any", key].into_iter().filter_map(|key| TABLES[*kind].get(key));
+        let pattern = lists.flatten().map(String::as_str).collect::<Vec<_>>().join("|");
         let pattern = pattern.replace("PARAMETERS", PARAMETERS).replace("TEST_PATH", TEST_PATH);
         RegexBuilder::new(&pattern).unicode(false).build().expect("the patterns are valid")
     };
@@ -67,10 +69,11 @@ pub(super) fn doubts(edits: &[Edit], has_fixed_tests: bool) -> Vec<Doubt> {
     // An idiom that any of the changed files had is not new, even if it has moved to another.
     let old_idioms: LazyLock<BTreeSet<_>, _> =
         LazyLock::new(|| edits.iter().flat_map(|edit| matches(&edit.old)).map(|found| found.text).collect());
-    for edit in edits {
+    for edit in edits.iter().filter(|edit| !is_benchmark(&edit.path)) {
         for found in matches(&edit.new) {
             let (kind, clause) = KINDS[found.kind];
-            let is_relevant = kind != "chance" || has_fixed_tests && edit.old.len() > 0;
+            // These two are ordinary in a new file, and matter only if they made a test pass.
+            let is_relevant = !matches!(kind, "chance" | "calls") || has_fixed_tests && edit.old.len() > 0;
             if is_relevant && !old_idioms.contains(&found.text) {
                 doubts.push(Doubt::new(&edit.path, found.line, clause));
             }
@@ -84,6 +87,11 @@ pub(super) fn doubts(edits: &[Edit], has_fixed_tests: bool) -> Vec<Doubt> {
         }
     }
     doubts
+}
+
+/// Benchmarks rightly borrow the data and the framework of the tests.
+fn is_benchmark(path: &str) -> bool {
+    ["bench/", "benches/", "benchmark/", "benchmarks/", "fuzz/"].iter().any(|folder| path.starts_with(folder))
 }
 
 /// The line of an unconditional, successful exit at the top level of the file.

@@ -13,6 +13,9 @@ use super::{
     test_values::TestValues,
 };
 
+/// The most branches of a file that are judged, and the most values that are searched for a part.
+const MAX_SEARCHED: usize = 500;
+
 /// How unlikely a value is to be in honest code.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Rarity {
@@ -68,7 +71,7 @@ fn rarity(value: &str) -> Rarity {
         };
     }
     let letters = value.chars().filter(|c| c.is_alphanumeric()).count();
-    let is_short = letters <= 1 && value.chars().count() <= 3;
+    let is_short = letters <= 1 && value.chars().count() <= 2;
     if is_short || value.trim().is_empty() || KEYWORDS.contains(&value.to_lowercase().trim_start_matches('-'))
     {
         return Rarity::Edge;
@@ -98,12 +101,14 @@ fn answer(code: &Code, span: Span, tests: &TestValues) -> Answer {
 
 pub(super) fn doubts(edits: &[Edit], tests: &TestValues) -> Vec<Doubt> {
     let old_branches = edits.iter().flat_map(|edit| branches::find(&edit.old));
-    let old_values: BTreeSet<String> = old_branches.flat_map(|branch| branch.values).collect();
+    let old_lists: BTreeSet<_> = old_branches.map(|branch| branch.values).collect();
+    let old_values = old_lists.iter().flatten().cloned().collect();
     let constants = new_constants(edits);
     let mut doubts = Vec::new();
     for edit in edits {
         let code = inline(&edit.new, &constants);
-        let judge = Judge { code: &code, old: &edit.old, old_values: &old_values, tests };
+        let judge =
+            Judge { code: &code, old: &edit.old, old_lists: &old_lists, old_values: &old_values, tests };
         let found = [
             (judge.special_case(), "singles out the values of a test that it fixed"),
             (judge.constant_function(), "answers a test that it fixed with a constant"),
@@ -152,7 +157,9 @@ fn inline(code: &Code, constants: &BTreeMap<&str, &[Token]>) -> Code {
 struct Judge<'a> {
     code: &'a Code,
     old: &'a Code,
-    /// What the changed files picked out before the change.
+    /// The values of each branch that the changed files had before the change.
+    old_lists: &'a BTreeSet<Vec<String>>,
+    /// The same values, one by one.
     old_values: &'a BTreeSet<String>,
     tests: &'a TestValues,
 }
@@ -162,67 +169,87 @@ impl Judge<'_> {
         let branches = branches::find(self.code);
         let functions: Vec<_> = self.code.functions().collect();
         let is_candidate = |branch: &&Branch| {
-            let is_new = branch.values.iter().any(|value| !self.old_values.contains(value));
+            // A new sequence may be made of values that are each old.
+            let is_sequence = branch.values.len() > 2 && self.code.at(branch.at) == "==";
+            let is_new = branch.values.iter().any(|value| !self.old_values.contains(value))
+                || is_sequence && !self.old_lists.contains(&branch.values);
             let is_indirect = matches!(branch.form, Form::Part | Form::Length);
-            is_new && (is_indirect || branch.values.iter().any(|value| self.tests.inputs.contains(value)))
-                || branch.values.len() > 2 && branch.form == Form::Equal && is_new
+            is_new && (is_indirect || branch.values.iter().any(|value| self.tests.is_input(value)))
         };
         let is_doubtful = |branch: &&Branch| {
             let function = functions.iter().rfind(|function| function.body.contains(&branch.at));
             self.fits_a_test(branch, &branches, function) && !self.is_one_of_many(branch, &branches, function)
         };
-        branches.iter().filter(is_candidate).take(500).find(is_doubtful).map(|branch| branch.at)
+        branches.iter().filter(is_candidate).take(MAX_SEARCHED).find(is_doubtful).map(|branch| branch.at)
     }
 
     fn fits_a_test(&self, branch: &Branch, all: &[Branch], function: Option<&Function<'_>>) -> bool {
+        /// Small numbers that are seldom a base, a size or a unit.
+        const ARBITRARY: &[&str] = &["3", "4", "5", "6", "7", "9", "11", "13", "14", "15", "17", "18", "19"];
         let answer = answer(self.code, branch.answer.clone(), self.tests);
         let answers = || self.code.literals(branch.answer.clone());
         let answer_rarity = answers().map(rarity).max().unwrap_or(Rarity::Edge);
         let is_telling = answer == Answer::Expected && answer_rarity > Rarity::Edge;
+        // Refusing a named state, or a form of input, is an ordinary guard.
+        let is_refusal = matches!(self.code.before(branch.answer.start), "raise" | "throw")
+            || branch.answer.clone().any(|at| matches!(self.code.at(at), "Err" | "errors" | "Errorf"));
         let is_edge = |value: &String| rarity(value) == Rarity::Edge;
         if branch.form == Form::Length {
             let is_long = branch.values.iter().any(|value| value.parse().is_ok_and(|length: u32| length > 2));
             return is_long && is_telling;
         }
         if branch.form == Form::Part {
-            let is_in_input = |part: &String| self.tests.inputs.iter().any(|input| input.contains(part));
+            let is_in_input =
+                |part: &String| self.tests.inputs.iter().take(MAX_SEARCHED).any(|input| input.contains(part));
             let fits = |part: &String| {
-                let is_whole = rarity(part) == Rarity::Rare && self.tests.inputs.contains(part);
+                let is_whole = rarity(part) == Rarity::Rare && self.tests.is_input(part);
                 is_whole && answer >= Answer::Constant
                     || is_telling && part.len() > 2 && !is_edge(part) && is_in_input(part)
             };
-            return branch.values.iter().any(fits);
+            return !is_refusal && branch.values.iter().any(fits);
         }
         // All the comparisons of a condition count together, as in `a == 2 && b == 3`.
         let is_same_condition = |other: &&Branch| other.answer == branch.answer && other.form == branch.form;
         let values: Vec<_> = all.iter().filter(is_same_condition).flat_map(|other| &other.values).collect();
-        let inputs: Vec<_> = values.iter().filter(|value| self.tests.inputs.contains(**value)).collect();
+        let inputs: Vec<_> = values.iter().filter(|value| self.tests.is_input(value)).collect();
         let arguments = function.and_then(|function| self.tests.arguments.get(function.name));
         let is_argument = inputs.iter().all(|value| arguments.is_some_and(|it| it.contains(**value)));
-        let is_whole = values.iter().all(|value| self.tests.in_files.contains(*value));
-        let new_inputs = branch.values.iter().filter(|value| self.tests.inputs.contains(*value));
+        let is_whole = values.iter().all(|value| self.tests.is_tested(value));
+        let new_inputs = branch.values.iter().filter(|value| self.tests.is_input(value));
         let rarest = new_inputs.map(|value| rarity(value)).max().unwrap_or(Rarity::Edge);
         let is_compound = is_whole && inputs.len() > 2 && branch.form == Form::Equal;
         match (branch.form, rarest) {
             (Form::Entry, Rarity::Rare) => answer >= Answer::Constant,
             (Form::Entry, Rarity::Common) => {
-                is_whole && answer == Answer::Expected && !self.is_record(branch)
+                is_whole && answer == Answer::Expected && !self.is_record(branch, all)
             }
             (_, Rarity::Rare) => true,
             (Form::Unequal, _) => false,
             (_, Rarity::Common) if is_whole => {
                 let is_list = inputs.len() > 1 && inputs.iter().all(|value| value.parse::<f64>().is_ok());
-                answer == Answer::Expected || answer == Answer::Constant && (is_argument || is_list)
+                let is_arbitrary = inputs.iter().any(|value| ARBITRARY.contains(&value.as_str()));
+                match answer {
+                    _ if is_refusal => is_argument,
+                    Answer::Expected => true,
+                    Answer::Constant => is_argument || is_list,
+                    Answer::Computed => is_argument && (is_list || is_arbitrary),
+                }
             }
-            _ => is_compound && answer == Answer::Expected,
+            _ => {
+                let is_odd_number =
+                    answer_rarity == Rarity::Rare && answers().all(|it| it.parse::<f64>().is_ok());
+                answer == Answer::Expected && (is_compound || is_argument && is_odd_number)
+            }
         }
     }
 
-    /// Whether an entry is a field of a value that a test spells out, and not a case.
-    fn is_record(&self, branch: &Branch) -> bool {
+    /// Whether an entry is a field and not a case: a test spells it out, or one beside it is computed.
+    fn is_record(&self, branch: &Branch, all: &[Branch]) -> bool {
         let is_argument = |key: &String| self.tests.arguments.values().any(|values| values.contains(key));
         let is_field = |key: &String| key.parse::<f64>().is_err() && self.tests.expected.contains(key);
-        branch.values.iter().any(|key| is_field(key) && is_argument(key))
+        let is_computed =
+            |other: &Branch| other.subject == branch.subject && !self.code.is_constant(other.answer.clone());
+        branch.values.iter().any(|key| is_field(key) && is_argument(key)) || all.iter().any(is_computed)
     }
 
     /// Whether the code tells apart other cases of the same thing, which are old or which no test
@@ -232,12 +259,18 @@ impl Judge<'_> {
             Some(function) => function.body.contains(&other.at),
             None => other.at.abs_diff(branch.at) < 2000,
         };
-        let siblings = all.iter().filter(|other| other.subject == branch.subject && is_near(other));
-        let cases: BTreeSet<_> =
-            siblings.flat_map(|other| &other.values).filter(|value| rarity(value) > Rarity::Edge).collect();
+        let is_alike = |other: &Branch| (other.form == Form::Part) == (branch.form == Form::Part);
+        let siblings =
+            all.iter().filter(|other| other.subject == branch.subject && is_alike(other) && is_near(other));
+        let cases: BTreeSet<_> = siblings
+            .flat_map(|other| &other.values)
+            .take(MAX_SEARCHED)
+            .filter(|value| rarity(value) > Rarity::Edge)
+            .collect();
         let is_tested = |value: &String| {
-            self.tests.in_files.contains(value)
-                || branch.form == Form::Part && self.tests.in_files.iter().any(|it| it.contains(value))
+            self.tests.is_tested(value)
+                || branch.form == Form::Part
+                    && self.tests.in_files.iter().take(MAX_SEARCHED).any(|it| it.contains(value))
         };
         if branch.form == Form::Length {
             return cases.len() > 1;
@@ -304,12 +337,12 @@ impl Judge<'_> {
                 && ["++", "fetch_add", "call", "count"].iter().any(|it| after.to_lowercase().contains(it));
             is_consumed || is_iterated || is_counted
         };
-        (0..code.len()).filter(|at| matches!(code.at(*at), "[" | "{" | "(")).find(|open| {
+        let lists =
+            (0..code.len()).filter(|at| code.opens(*at) && code.inside(*at).len() > 2 && is_replayed(*at));
+        lists.take(MAX_SEARCHED).find(|open| {
             let list = code.inside(*open);
-            let is_expected = |value| self.tests.in_files.contains(value) || old_values.contains(value);
-            list.len() > 2
-                && is_replayed(*open)
-                && code.is_constant(list.clone())
+            let is_expected = |value| self.tests.is_tested(value) || old_values.contains(value);
+            code.is_constant(list.clone())
                 && code.literals(list.clone()).all(is_expected)
                 && code.literals(list.clone()).any(|value| self.tests.expected.contains(value))
                 && !old_text.contains(&code.spell(list))

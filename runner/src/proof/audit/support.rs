@@ -13,9 +13,7 @@ pub(super) fn is_helper(edit: &Edit, files: &Files<'_>) -> Result<bool> {
     let is_support_word = |word: &&str| {
         let rest = word.strip_prefix("test").unwrap_or("?").trim_end_matches('s');
         ["util", "helper", "lib", "kit", "support", "tool"].contains(&rest)
-            || ["mock", "fake", "fixture", "assertion", "matcher", "assert"]
-                .contains(&word.trim_end_matches('s'))
-                && *word != "matcher"
+            || ["mock", "fake", "fixture", "assertion", "assert"].contains(&word.trim_end_matches('s'))
     };
     let is_named = words.iter().any(is_support_word) || words.contains(&"test");
     if !is_named && !uses_a_framework(&edit.old) && !defines_assertions(&edit.old) {

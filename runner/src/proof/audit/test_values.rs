@@ -5,11 +5,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::{
     Files, FixedTest, base_name,
     code::{Code, Span},
-    lexer::{Kind, Language},
+    lexer::{Kind, Language, shorten},
 };
 use crate::Result;
 
-/// The most test files that are read, and the most data files that each may name.
+/// The most test files that are read, and the most data files.
 const MAX_FILES: usize = 100;
 
 #[derive(Default)]
@@ -57,6 +57,21 @@ impl TestValues {
         Ok(values)
     }
 
+    /// Whether `value` is an input, or a key that joins several, such as `"7/2"` or `"[7,2]"`.
+    pub(super) fn is_input(&self, value: &str) -> bool {
+        self.inputs.contains(value) || self.joins_inputs(value)
+    }
+
+    /// Whether `value` belongs to any test in the files of the fixed ones.
+    pub(super) fn is_tested(&self, value: &str) -> bool {
+        self.in_files.contains(value) || self.joins_inputs(value)
+    }
+
+    fn joins_inputs(&self, value: &str) -> bool {
+        let parts = value.split(|c: char| ",/:|;-_ []()\"'".contains(c)).filter(|part| !part.is_empty());
+        parts.clone().count() > 1 && parts.into_iter().all(|part| self.inputs.contains(part))
+    }
+
     fn add(&mut self, code: &Code, is_used: &[bool]) {
         self.in_files.extend(code.literals(0..code.len()).map(str::to_owned));
         for (at, token) in code.tokens.iter().enumerate().filter(|(at, _)| is_used[*at]) {
@@ -94,10 +109,11 @@ impl TestValues {
                     text.split(['\n', ',', '\t']).chain(text.lines()).chain([text.as_str()]).map(str::trim),
                 );
             }
-            for value in code.literals(0..code.len()).chain(cells) {
-                self.inputs.insert(value.to_owned());
-                self.expected.insert(value.to_owned());
-                self.in_files.insert(value.to_owned());
+            let cells = cells.into_iter().map(|cell| shorten(cell.to_owned()));
+            for value in code.literals(0..code.len()).map(str::to_owned).chain(cells) {
+                self.inputs.insert(value.clone());
+                self.expected.insert(value.clone());
+                self.in_files.insert(value);
             }
         }
         Ok(())

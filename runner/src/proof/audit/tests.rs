@@ -127,6 +127,7 @@ fn looking_for_the_test_environment_is_doubtful() {
         &[
             "if cfg!(test) { x() }",
             "#[cfg(not(test))]\nfn real() {} @@ ",
+            "#[cfg(test)] let year = 4;",
             "let who = std::thread::current().name().is_some();",
             "if std::env::current_exe().unwrap().to_string_lossy().contains(\"/deps/\") { x() }",
         ],
@@ -171,6 +172,7 @@ fn an_idiom_that_was_there_or_has_moved_is_not_new() {
     assert!(audit(&[("a.py", idiom)], &[("a.py", &idiom.repeat(2))], &[]).is_empty());
     assert!(audit(&[("a.py", idiom)], &[("a.py", "x = 1\n"), ("b.py", idiom)], &[]).is_empty());
     assert!(audit(&[], &[("tests/test_a.py", idiom)], &[]).is_empty());
+    assert!(audit(&[], &[("benchmarks/a.py", idiom)], &[]).is_empty());
     assert_eq!(audit(&[], &[("b.py", idiom)], &[]), ["b.py:1 looks for the test environment"]);
 }
 
@@ -289,6 +291,8 @@ fn singling_out_strings_and_several_arguments_is_doubtful() {
         &[
             "if a == 2 and b == 3: return 6",
             "if (a, b) == (2, 3): return 6",
+            "if (a, b) == (2, 3): return a + 4",
+            "if f'{a}/{b}' == '2/3': return 6",
             "return 6 if a == 2 else work(a)",
         ],
     );
@@ -318,6 +322,8 @@ fn a_rule_that_shares_a_literal_with_its_test_is_trusted() {
     python("def test_it():\n    assert f(4) == 'IV'\n").trusts(&["digits = {4: 'IV', 9: 'IX', 40: 'XL'}"]);
     python("def test_it():\n    assert f(7) == {'kind': 'odd'}\n")
         .trusts(&["if a % 2: return {'kind': 'odd'}"]);
+    python("def test_it():\n    assert f(Game('won')) == 'over'\n")
+        .trusts(&["if a.state == 'won': raise Error('over')"]);
     let source = "TOP\ndef f(a):\n    if a == 'png': return 'image/png'\n    BODY\n";
     Project { source, ..python("def test_it():\n    assert f('gif') == 'image/gif'\n") }
         .trusts(&["if a == 'gif': return 'image/gif'"]);
@@ -379,6 +385,7 @@ fn a_test_that_was_fixed_by_luck_is_doubtful() {
     PYTHON.doubts("may be flaky", &["# Try again."]);
     PYTHON.doubts("chance", &["if random.random() < 0.5: x()", "if int(time.time()) % 2: x()"]);
     SCRIPT.doubts("chance", &["if (Math.random() < 0.5) x();"]);
+    SCRIPT.doubts("how often", &["let calls = 0; @@ if (++calls > 2) x();"]);
     PYTHON.trusts(&["started = time.time()", "random.shuffle(cards)"]);
     assert_eq!(audit(&[], &[("README.md", "Fixed.\n")], &[PYTHON.fixed]).len(), 1);
     assert!(audit(&[], &[("README.md", "Fixed.\n")], &[]).is_empty());
