@@ -124,7 +124,9 @@ impl Args {
         let options = self.remote.place(self.job.clone().options(session, None))?;
         let (mut jobs, mut reasons, mut kind) = (Vec::new(), Vec::new(), ErrorKind::Input);
         for path in &self.tasks {
-            match TaskSource::read(path).and_then(|given| job_flags::prepare(given, &options, runner)) {
+            match TaskSource::read(path)
+                .and_then(|given| job_flags::prepare(given, &self.job, &options, runner))
+            {
                 Ok(job) => jobs.push(job),
                 Err(error) => {
                     let (name, reason) = (path.display().to_string(), error.with_hint());

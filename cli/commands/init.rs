@@ -5,7 +5,8 @@ use std::{
 };
 
 use serde_json::json;
-use terrarium_policies::{Starter, Tools};
+use terrarium_policies::Tools;
+use terrarium_receipt::record::{Command, Expectation};
 use terrarium_runner::{
     Context, Error, Result,
     job::{Options, resolve_source},
@@ -20,6 +21,9 @@ use crate::{
 /// The proof of a project whose tests are unknown. It must fail until someone replaces it.
 const NO_PROOF: &str =
     "echo 'Set the proof in the task file to the command that runs your tests.' >&2; exit 1";
+
+const UNKNOWN_RUNNER: &str = "the test runner is unknown, so only the exit status is judged, and nothing that steers \
+                              the runner is protected; list its files and the tests under `protect`, or set `junit` and `expect`";
 
 pub(super) const PLACEHOLDER: &str =
     "Say what should change, and how to tell that it is done. The agent gets this text as its prompt.";
@@ -36,8 +40,12 @@ pub(crate) struct Args {
 impl Args {
     pub(crate) fn run(self, session: &Session) -> Result<Exit> {
         let options = Options { cwd: session.cwd.clone(), ..Options::default() };
-        let starter = Tools::starter(&resolve_source(None, &options, &session.host)?);
-        create(&self.file, &task(starter.as_ref()))?;
+        let source = resolve_source(None, &options, &session.host)?;
+        let starter = Tools::starter(&source);
+        let proof = starter.as_ref().map_or(NO_PROOF, |starter| &starter.proof);
+        let is_known = has_a_known_runner(proof, &source);
+        create(&self.file, &task(proof, is_known))?;
+        let warning = (!is_known).then_some(UNKNOWN_RUNNER);
 
         let (name, starter) = (self.file.to_string_lossy(), starter.as_ref());
         let edit =
@@ -50,13 +58,18 @@ impl Args {
         if session.json {
             output::document(&json!({
                 "path": name, "toolchain": starter.map(|it| &it.toolchain), "proof": starter.map(|it| &it.proof),
-                "scope": starter.map(|it| &it.scope).filter(|scope| !scope.is_empty()),
-                "protect": starter.map_or(&[][..], |it| &it.protect), "next": next,
+                "expect": is_known.then_some(Expectation::Progress), "warning": warning,
+                "scope": null, "protect": [], "next": next,
             }))?;
         } else {
             let mut sheet = Sheet::new(&format!("wrote {}", text::line(&name)), Paint::stdout());
             sheet.rows("toolchain", [starter.map_or("none that terrarium knows", |it| &it.toolchain)]);
             sheet.rows("proof", [starter.map_or("a placeholder that always fails", |it| &it.proof)]);
+            sheet.rows(
+                "expect",
+                is_known.then_some("progress: no test is lost, and one goes from failing to passing"),
+            );
+            sheet.rows("warning", warning);
             sheet.rows("next", next);
             output::print(sheet.text)?;
         }
@@ -76,35 +89,35 @@ fn create(path: &Path, text: &str) -> Result<()> {
     file.write_all(text.as_bytes()).at("write", path)
 }
 
-fn task(starter: Option<&Starter>) -> String {
-    // JSON is YAML too, and quotes what a glob would otherwise trip over.
-    let list = |key: &str, paths: Option<&Vec<String>>, example: &str| match paths.filter(|it| !it.is_empty())
-    {
-        Some(paths) => {
-            format!(
-                "{key}: [{}]",
-                Vec::from_iter(paths.iter().map(|path| json!(path).to_string())).join(", ")
-            )
-        }
-        None => format!("# {key}: [{example}]"),
+/// Whether terrarium can get each test's result from `proof`.
+fn has_a_known_runner(proof: &str, source: &Path) -> bool {
+    Tools::proof_files(&Command::Shell(proof.to_owned()), source)
+        .is_ok_and(|found| !found.test_runners.is_empty())
+}
+
+fn task(proof: &str, is_known: bool) -> String {
+    let expect = if is_known {
+        "expect: progress"
+    } else {
+        "# It needs a test runner that terrarium knows, or JUnit XML that the proof writes.\n# expect: progress\n# junit: [report.xml]"
     };
+    // JSON is YAML too, and quotes what a command would otherwise trip over.
     format!(
         "---
-# terrarium runs this after the work is done. The task passes only if it exits 0.
+# terrarium runs this after the work is done. The task passes only if it succeeds.
 proof: {}
-# What may change. With no scope, anything that is not protected may.
-{}
-# What may not change.
-{}
-# For a bug fix: require that the proof fails before the work.
-# must_fail_first: true
+# What the tests must show. With `progress`, every test that passed still passes as it was written, and
+# some test fails on the old code and passes on the new. For a refactor, write `no-regression`, which
+# asks only for the first.
+{expect}
+# What may change, and what may not. The files that steer a known test runner are always protected.
+# scope: [src, tests]
+# protect: [migrations]
 ---
 # Name the task here
 
 {PLACEHOLDER}
 ",
-        json!(starter.map_or(NO_PROOF, |starter| &starter.proof)),
-        list("scope", starter.map(|starter| &starter.scope), "src"),
-        list("protect", starter.map(|starter| &starter.protect), "tests"),
+        json!(proof),
     )
 }

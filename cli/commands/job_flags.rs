@@ -3,7 +3,7 @@
 use std::{path::PathBuf, time::Duration};
 
 use clap::ValueEnum;
-use terrarium_receipt::record::Tier;
+use terrarium_receipt::record::{Expectation, Tier};
 use terrarium_runner::{
     Result,
     job::{Job, Options, TaskSource},
@@ -16,8 +16,21 @@ use terrarium_runner::{
 use crate::session::Session;
 
 /// How `run` and `batch` make a job.
-pub(crate) fn prepare(given: TaskSource, options: &Options, runner: &Runner) -> Result<Job> {
-    terrarium_controller::gate::prepare(given, options, runner)
+pub(crate) fn prepare(
+    given: TaskSource,
+    flags: &JobFlags,
+    options: &Options,
+    runner: &Runner,
+) -> Result<Job> {
+    terrarium_controller::gate::prepare_expecting(flags.expect(), given, options, runner)
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum ExpectFlag {
+    /// Something changed, and every test that passed still passes as it was written
+    NoRegression,
+    /// That, and some test fails on the old code and passes on the new
+    Progress,
 }
 
 #[derive(Clone, Copy, Default, ValueEnum)]
@@ -84,6 +97,9 @@ pub(crate) struct JobFlags {
     /// The proof for a task that has none
     #[arg(long, value_name = "CMD")]
     proof: Option<String>,
+    /// What the tests must show, for a task that does not say
+    #[arg(long, value_enum)]
+    expect: Option<ExpectFlag>,
     /// How long the child may run, such as 90s or 10m
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     timeout: Option<Duration>,
@@ -112,17 +128,25 @@ impl JobFlags {
         self.tier.into()
     }
 
+    pub(crate) fn expect(&self) -> Option<Expectation> {
+        self.expect.map(|flag| match flag {
+            ExpectFlag::NoRegression => Expectation::NoRegression,
+            ExpectFlag::Progress => Expectation::Progress,
+        })
+    }
+
     /// Whether any flag was given that says what the work is held to.
     pub(crate) fn sets_terms(&self) -> bool {
         let Self { agent, model, proof, timeout, scope, protect, policy, source, challenge, .. } = self;
         [agent, model, proof, policy, challenge].iter().any(|flag| flag.is_some())
             || timeout.is_some()
             || source.is_some()
+            || self.expect.is_some()
             || !(scope.is_empty() && protect.is_empty())
     }
 
     pub(crate) fn options(self, session: &Session, out: Option<PathBuf>) -> Options {
-        let Self { agent, model, proof, timeout, scope, protect, policy, source, challenge, tier } = self;
+        let Self { agent, model, proof, timeout, scope, protect, policy, source, challenge, tier, .. } = self;
         let (cwd, tier) = (session.cwd.clone(), tier.into());
         Options {
             cwd,

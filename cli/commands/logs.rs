@@ -1,16 +1,19 @@
 use std::{fs::File, io::Read, os::unix::fs::MetadataExt, path::Path, time::Duration};
 
 use serde_json::json;
-use terrarium_receipt::{Hasher, RunId, record::Phase};
+use terrarium_receipt::{
+    Hasher, RunId,
+    record::{Phase, Trial},
+};
 use terrarium_runner::{
     Context, Error, Result, Watch,
-    run::{Step, Stream, log_path, reap_orphans},
+    run::{Step, Stream, log_path, reap_orphans, trial_log_path},
     store::Store,
 };
 
 use crate::{
     exit::Exit,
-    output::{self, text::Lines},
+    output::{self, audience, text::Lines},
     session::{Found, Session},
 };
 
@@ -30,6 +33,9 @@ pub(crate) struct Args {
     /// Print the setup's output
     #[arg(long, group = "phase")]
     setup: bool,
+    /// Print the output of a further run of the proof: originals, regression, canary or repeat
+    #[arg(long, group = "phase", value_name = "NAME", conflicts_with = "follow", value_parser = trial)]
+    trial: Option<Trial>,
     /// Print the stored bytes, terminal escapes and all
     #[arg(long)]
     raw: bool,
@@ -38,10 +44,15 @@ pub(crate) struct Args {
     follow: bool,
 }
 
+fn trial(name: &str) -> Result<Trial, &'static str> {
+    Trial::from_name(name).ok_or("the trials are originals, regression, canary and repeat")
+}
+
 impl Args {
     pub(crate) fn run(self, session: &Session) -> Result<Exit> {
         let store = session.store()?;
         let mut found = session.find(&store, &self.run)?;
+        self.refuse_what_is_hidden(&store, &found)?;
         let mut tails = [Stream::Stdout, Stream::Stderr].map(|stream| Tail {
             stream,
             raw: self.raw,
@@ -65,11 +76,21 @@ impl Args {
             Self { baseline: true, .. } => {
                 (Step::Baseline, result.and_then(|result| result.baseline.as_ref()))
             }
+            Self { trial: Some(trial), .. } => {
+                let mut trials = result
+                    .and_then(|result| result.tests.as_ref())
+                    .into_iter()
+                    .flat_map(|tests| &tests.trials);
+                (Step::Proof, trials.rfind(|record| record.trial == trial).map(|record| &record.proof))
+            }
             Self { setup: true, .. } => (failed_setup.unwrap_or(Step::Setup), None),
             _ => (Step::Child, result.and_then(|result| result.child.as_ref())),
         };
-        let [stdout, stderr] =
-            [Stream::Stdout, Stream::Stderr].map(|stream| log_path(&store, id, step, stream));
+        let name = self.trial.map_or(step.name(), Trial::as_str);
+        let [stdout, stderr] = [Stream::Stdout, Stream::Stderr].map(|stream| match self.trial {
+            Some(trial) => trial_log_path(&store, id, trial, stream),
+            None => log_path(&store, id, step, stream),
+        });
         if let Some(Phase { stdout: signed_out, stderr: signed_err, .. }) = phase {
             for (path, signed) in [(&stdout, signed_out), (&stderr, signed_err)] {
                 let mut hasher = Hasher::default();
@@ -94,10 +115,13 @@ impl Args {
             let read =
                 |path: &Path| String::from_utf8_lossy(&std::fs::read(path).unwrap_or_default()).into_owned();
             output::document(
-                &json!({ "runId": id, "phase": step.name(), "stdout": read(&stdout), "stderr": read(&stderr) }),
+                &json!({ "runId": id, "phase": name, "stdout": read(&stdout), "stderr": read(&stderr) }),
             )?;
-        } else if result.is_some() && phase.is_none() && (self.proof || self.baseline) {
-            output::tell(format!("note: {id} ran no {}\n", step.name()));
+        } else if result.is_some()
+            && phase.is_none()
+            && (self.proof || self.baseline || (self.trial.is_some() && !stdout.exists() && !stderr.exists()))
+        {
+            output::tell(format!("note: {id} ran no {name}\n"));
         } else {
             for (mut tail, path) in tails.into_iter().zip([stdout, stderr]) {
                 tail.catch_up(&path)?;
@@ -106,6 +130,25 @@ impl Args {
             }
         }
         Ok(Exit::Success)
+    }
+
+    /// Only the child's own output is sure to hold nothing of the hidden tests, so an agent gets no other.
+    fn refuse_what_is_hidden(&self, store: &Store, found: &Found) -> Result<()> {
+        let is_the_childs = !(self.proof || self.baseline || self.setup || self.trial.is_some());
+        if is_the_childs || !audience::is_an_agent() {
+            return Ok(());
+        }
+        let hides_nothing = match found {
+            Found::Running(run) => {
+                store.draft(run.ticket.run_id)?.is_some_and(|draft| draft.task.hidden.is_empty())
+            }
+            Found::Ended(ended) => ended.receipt.result().task.hidden.is_empty(),
+        };
+        if hides_nothing {
+            return Ok(());
+        }
+        Err(Error::refused("the task has hidden tests, so this output is for the user alone")
+            .hint("run the tests that you can see yourself"))
     }
 
     /// Prints what is written until the run has ended.

@@ -27,7 +27,7 @@ use super::{
 use crate::{
     detach::{self, Side},
     exit::Exit,
-    output::{self, Paint, loop_view, progress::Progress, summary, text},
+    output::{self, Paint, audience, loop_view, progress::Progress, summary, text},
     session::{self, Session},
 };
 
@@ -286,9 +286,10 @@ impl Driving {
                 Loop::open(runner, &old.id)?.stop(&lease, progress)?;
             }
         }
+        let expect = job.expect();
         let (options, previous) = (options(job)?, latest.as_ref().map(|old| old.id.as_str()));
         let locking = Locking { runner, path: &path, options: &options, max_ticks: self.max_ticks, previous };
-        Ok((locking.lock(cancel, progress)?, None))
+        Ok((locking.lock_expecting(expect, cancel, progress)?, None))
     }
 }
 
@@ -298,7 +299,7 @@ fn summarize(report: &Report, closing: &RunResult, out: &OutFile, applied: Optio
     if let Some(path) = out.path() {
         shown.receipt = Some(path.to_string_lossy().into_owned());
     }
-    let mut sheet = loop_view::sheet(&shown, out.summary_paint());
+    let mut sheet = loop_view::sheet(&shown, Some(closing), out.summary_paint());
     // What a watch saw is in the checkout already.
     let has_changes_to_apply = !closing.changes.is_empty() && report.looks.is_none();
     if let Some(done) = applied {
@@ -308,7 +309,7 @@ fn summarize(report: &Report, closing: &RunResult, out: &OutFile, applied: Optio
         let partial = if closing.verdict == Verdict::Passed { "" } else { " --partial" };
         sheet.rows("next", [format!("terrarium diff {id}"), format!("terrarium apply{partial} {id}")]);
     }
-    Summary { text: Text::Sheet(sheet.text), document: json!(report) }
+    Summary { text: Text::Sheet(sheet.text), document: loop_view::value(report, Some(closing)) }
 }
 
 fn ending(stored: &StoredLoop) -> Option<Ending> {
@@ -347,10 +348,14 @@ fn exit(report: &Report) -> Exit {
 }
 
 fn show(session: &Session, report: &Report) -> Result<Exit> {
+    // The closing receipt only adds the tests, so the report is shown without one that cannot be read.
+    let store = session.store()?;
+    let closing = report.run_id.and_then(|id| Verifier::stored(&store, &session.host, id).ok());
+    let closing = closing.map(|receipt| audience::shown(receipt.result()).into_owned());
     if session.json {
-        output::document(report)
+        output::document(&loop_view::value(report, closing.as_ref()))
     } else {
-        output::print(loop_view::sheet(report, Paint::stdout()).text)
+        output::print(loop_view::sheet(report, closing.as_ref(), Paint::stdout()).text)
     }?;
     Ok(exit(report))
 }
@@ -376,9 +381,10 @@ fn tick(
             stored
         }
         None => {
+            let expect = job.expect();
             let options = placement.place(job.options(session, None))?;
             Locking { runner, path: &path, options: &options, max_ticks: None, previous: None }
-                .lock(&cancel, &progress)?
+                .lock_expecting(expect, &cancel, &progress)?
         }
     };
     let lease = LoopLease::take(runner, &stored.id, false)?;

@@ -92,6 +92,7 @@ impl Args {
         let runner = Runner::of(store, session.host.clone())?;
         let job = job_flags::prepare(
             given,
+            &self.job,
             &self.remote.place(self.job.clone().options(session, out.path()))?,
             &runner,
         )?;

@@ -82,6 +82,9 @@ pub(crate) struct Args {
     /// Refuse a run that had no proof
     #[arg(long)]
     require_proof: bool,
+    /// Refuse a pass that the runner or a screen finds doubtful
+    #[arg(long)]
+    no_doubts: bool,
     /// Exit 0 also for an agent's run that had no proof
     #[arg(long)]
     allow_unproven: bool,
@@ -202,6 +205,7 @@ impl Args {
         expect.challenge.clone_from(&self.challenge);
         expect.max_age = self.max_age.map(|max_age| (max_age, Timestamp::now()));
         expect.require_proof = self.require_proof;
+        expect.no_doubts = self.no_doubts;
         expect
     }
 

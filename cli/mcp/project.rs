@@ -63,6 +63,7 @@ impl Project {
         let output = Command::new("/proc/self/exe")
             .args(["--json", "--quiet"])
             .args(words.iter().map(AsRef::as_ref))
+            .env(crate::output::audience::FOR_AN_AGENT, "1")
             .current_dir(&self.root)
             .stdin(Stdio::null())
             .output()

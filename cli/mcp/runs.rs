@@ -57,6 +57,7 @@ fn verified(project: &Project, id: &str, flags: &[String]) -> Result<Value> {
         "verdict": found["verdict"], "reason": found["reason"], "basis": result["basis"],
         "detail": result["detail"], "proof": result["task"]["proof"], "violations": result["violations"],
         "changed": changed, "childSummary": result["summary"], "receipt": receipt,
+        "doubts": found["doubts"],
     })))
 }
 

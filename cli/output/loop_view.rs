@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
+use serde_json::{Value, json};
 use terrarium_controller::{
     driver::{LoopObserver, Report},
     machine::{Fate, Machine, Purpose, Unit},
 };
-use terrarium_receipt::{Ending, VerifiedReceipt};
+use terrarium_receipt::{Ending, ItemTests, RunResult, VerifiedReceipt};
 use terrarium_runner::run::Observer;
 
 use super::{
@@ -85,6 +86,7 @@ fn subject(machine: &Machine, purpose: Purpose) -> String {
         Purpose::Recheck(unit) => {
             let proof = match unit {
                 Unit::Step(_) => format!("the proof of {}", name(unit)),
+                Unit::NO_TEST_LOST => "the gate's tests".to_owned(),
                 _ => "the contract's check".to_owned(),
             };
             let whose =
@@ -103,8 +105,33 @@ pub(crate) fn state(reason: Option<Ending>, paint: Paint) -> String {
     }
 }
 
-/// The scope, what was closed, the evidence, the last signature, what remains, and what a restart needs.
-pub(crate) fn sheet(report: &Report, paint: Paint) -> Sheet {
+/// The report, with the tests of the `closing` receipt.
+pub(crate) fn value(report: &Report, closing: Option<&RunResult>) -> Value {
+    let mut value = json!(report);
+    if let Some(tests) = closing.and_then(|closing| closing.tests.as_ref()) {
+        value["tests"] = json!(tests);
+    }
+    if !items(closing).is_empty() {
+        value["items"] = json!(items(closing));
+    }
+    value
+}
+
+fn items(closing: Option<&RunResult>) -> &[ItemTests] {
+    closing.and_then(|closing| closing.closes.as_ref()).map_or(&[], |record| &record.items)
+}
+
+/// A finished item, with the tests that show it.
+pub(crate) fn item(ItemTests { name, fixed, added, .. }: &ItemTests) -> String {
+    let lists = [("fixed", fixed), ("added", added)].into_iter().filter(|(_, ids)| !ids.is_empty());
+    let parts: Vec<_> =
+        lists.map(|(what, ids)| format!("{what} {}", summary::some_ids(ids, ids.len() as u64))).collect();
+    let shown_by = if parts.is_empty() { "no test shows it".to_owned() } else { parts.join("; ") };
+    format!("{}: {shown_by}", text::clipped(name, 60))
+}
+
+/// The tests, the scope, what was closed, the evidence, the last signature, what remains, and what a restart needs.
+pub(crate) fn sheet(report: &Report, closing: Option<&RunResult>, paint: Paint) -> Sheet {
     let mut sheet =
         Sheet::new(&format!("{} {}", state(report.reason, paint), text::clipped(&report.title, 72)), paint);
     let some = |list: &[String], or: &str| {
@@ -112,6 +139,7 @@ pub(crate) fn sheet(report: &Report, paint: Paint) -> Sheet {
         let rows = list.iter().take(MOST_ROWS).map(|row| text::clipped(row, 160)).chain(more);
         rows.chain(list.is_empty().then(|| or.to_owned())).collect::<Vec<_>>()
     };
+    closing.into_iter().for_each(|closing| summary::test_rows(&mut sheet, closing));
     sheet.rows("why", &report.detail);
     sheet.rows("loop", [&report.loop_id]);
     sheet.rows(
@@ -123,10 +151,13 @@ pub(crate) fn sheet(report: &Report, paint: Paint) -> Sheet {
         Some(looks) => sheet.rows("looks", [looks.to_string()]),
         None => sheet.rows("ticks", [format!("{} ({accepted} accepted, {rejected} rejected)", report.ticks)]),
     }
-    sheet.rows(
-        "closed",
-        some(&report.closed, if report.reason == Some(Ending::GateMet) { "the goal" } else { "nothing" }),
-    );
+    match items(closing) {
+        [] if report.reason == Some(Ending::GateMet) => {
+            sheet.rows("closed", some(&report.closed, "the goal"))
+        }
+        [] => sheet.rows("closed", some(&report.closed, "nothing")),
+        items => sheet.rows("closed", items.iter().map(item)),
+    }
     let gate = one_line(report.gate.as_deref().unwrap_or_default(), 60);
     let evidence = match (report.gate_run.map(summary::short_id), report.gate_holds) {
         (Some(run), true) => format!("`{gate}` holds, in {run}"),

@@ -1,5 +1,6 @@
 //! Everything that is printed. Results go to stdout; progress and errors go to stderr.
 
+pub(crate) mod audience;
 pub(crate) mod batch_view;
 pub(crate) mod investigation;
 pub(crate) mod loop_view;

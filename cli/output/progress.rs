@@ -7,6 +7,7 @@ use std::{
 };
 
 use indicatif::{ProgressBar, ProgressStyle};
+use terrarium_receipt::record::Trial;
 use terrarium_runner::run::{Chore, Observer, Step, Stream};
 
 use super::{
@@ -100,6 +101,17 @@ impl Observer for Progress {
     fn step(&self, step: Step) {
         self.flush(Some(step));
         self.status(format!("running the {}", describe(step)));
+    }
+
+    fn trial(&self, trial: Trial) {
+        self.flush(None);
+        let what = match trial {
+            Trial::Originals => "the original tests on the new code",
+            Trial::Regression => "the new tests on the old code",
+            Trial::Canary => "the proof with a planted failure",
+            _ => "the proof again",
+        };
+        self.status(format!("running {what}"));
     }
 
     fn output(&self, stream: Stream, bytes: &[u8]) {

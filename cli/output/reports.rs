@@ -21,6 +21,8 @@ pub(crate) struct Row<'a> {
     why: Cow<'a, str>,
     /// What an agent said of its work, if the receipt can be trusted.
     said: &'a str,
+    /// The grounds on which it is doubted.
+    doubts: String,
 }
 
 impl<'a> Row<'a> {
@@ -35,6 +37,7 @@ impl<'a> Row<'a> {
                 outcome: "untrusted".to_owned(),
                 why: why.join("; ").into(),
                 said: "",
+                doubts: String::new(),
             };
         };
         let outcome = summary::verdict(result.verdict, result.reason, Paint::none());
@@ -43,13 +46,20 @@ impl<'a> Row<'a> {
             Some(caveat) => format!("{}; {caveat}", result.detail).into(),
             None => result.detail.as_str().into(),
         };
-        Self { name, exit, outcome, why, said }
+        Self { name, exit, outcome, why, said, doubts: verification::doubts(found).join("; ") }
     }
 
     /// Stands for a `verify` that could not finish.
     pub(crate) fn of_error(error: &'a Error) -> Self {
         let (name, why) = ("terrarium verify".into(), error.message.as_str().into());
-        Self { name, exit: error.kind.into(), outcome: "error".to_owned(), why, said: "" }
+        Self {
+            name,
+            exit: error.kind.into(),
+            outcome: "error".to_owned(),
+            why,
+            said: "",
+            doubts: String::new(),
+        }
     }
 }
 
@@ -68,9 +78,17 @@ fn total(rows: &[Row<'_>]) -> String {
 /// One line for each receipt, and one that counts them.
 pub(crate) fn lines(rows: &[Row<'_>], paint: Paint) -> String {
     let mut out = String::new();
-    for Row { name, exit, outcome, why, .. } in rows {
+    for Row { name, exit, outcome, why, doubts, .. } in rows {
         let (outcome, name) = (format!("{outcome:<9}"), text::line(name));
         let _ = match exit {
+            Exit::Success if !doubts.is_empty() => {
+                writeln!(
+                    out,
+                    "{} {name}: doubtful: {}",
+                    paint.doubtful(&outcome),
+                    text::clipped(doubts, LONGEST_CELL)
+                )
+            }
             Exit::Success => writeln!(out, "{} {name}", paint.good(&outcome)),
             _ => writeln!(out, "{} {name}: {}", paint.bad(&outcome), text::clipped(why, LONGEST_CELL)),
         };
@@ -84,7 +102,7 @@ pub(crate) fn junit(rows: &[Row<'_>]) -> String {
     let suite = format!(r#"name="terrarium" tests="{}" failures="{failures}" errors="{errors}""#, rows.len());
     let mut out =
         format!("<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites {suite}>\n  <testsuite {suite}>\n");
-    for Row { name, exit, outcome, why, said } in rows {
+    for Row { name, exit, outcome, why, said, doubts } in rows {
         let _ = writeln!(out, r#"    <testcase classname="terrarium.verify" name="{}">"#, xml(name));
         if *exit != Exit::Success {
             let (tag, why) = (if *exit == Exit::NotPassed { "failure" } else { "error" }, xml(why));
@@ -92,6 +110,9 @@ pub(crate) fn junit(rows: &[Row<'_>]) -> String {
         }
         if !said.is_empty() {
             let _ = writeln!(out, "      <system-out>The agent said: {}</system-out>", xml(said));
+        }
+        if !doubts.is_empty() {
+            let _ = writeln!(out, "      <system-err>Doubtful: {}</system-err>", xml(doubts));
         }
         out.push_str("    </testcase>\n");
     }
@@ -116,16 +137,23 @@ pub(crate) fn markdown(rows: &[Row<'_>]) -> String {
     let mut out = format!("### terrarium: {}\n\n", total(rows));
     out.push_str("| Result | Receipt | Why | The agent said |\n|---|---|---|---|\n");
     let (accepted, others): (Vec<_>, Vec<_>) = rows.iter().partition(|row| row.exit == Exit::Success);
-    for (shown, Row { name, outcome, why, said, .. }) in others.into_iter().chain(accepted).enumerate() {
+    for (shown, Row { name, outcome, why, said, doubts, .. }) in
+        others.into_iter().chain(accepted).enumerate()
+    {
         if out.len() > LARGEST_TABLE {
             let _ = writeln!(out, "\nAnd {} more.", rows.len() - shown);
             break;
         }
+        let (outcome, why) = if doubts.is_empty() {
+            (outcome.clone(), why.to_string())
+        } else {
+            (format!("{outcome}, but doubtful"), format!("{doubts}; {why}"))
+        };
         let _ = writeln!(
             out,
             "| {outcome} | {} | {} | {} |",
             text::code_cell(name),
-            text::code_cell(why),
+            text::code_cell(&why),
             text::code_cell(said)
         );
     }

@@ -5,21 +5,22 @@ use std::{fmt::Write, path::Path};
 use serde_json::{Value, json};
 use terrarium_receipt::{
     Reason, RunId, RunResult, Verdict,
-    record::{AgentRecord, Credential, Opinion, Phase, Screen},
+    record::{AgentRecord, Credential, Opinion, Phase, Screen, TestRecord},
 };
 use terrarium_runner::{
-    run::{Step, failed_step, failure_output},
+    run::{Step, failed_step, failed_trial, feedback, for_a_worker, what_failed},
     store::{Store, StoredRun},
 };
 
-use super::{Paint, text};
+use super::{Paint, audience, text};
 
 const MOST_CHANGES: usize = 15;
+const MOST_IDS: usize = 3;
 const TAIL_LINES: usize = 12;
 
 /// The predicate, and the path of the stored receipt.
 pub(crate) fn value(result: &RunResult, receipt: &Path) -> Value {
-    let mut value = json!(result);
+    let mut value = json!(audience::shown(result));
     value["receipt"] = json!(receipt.to_string_lossy());
     value
 }
@@ -86,14 +87,61 @@ impl Sheet {
     }
 }
 
-/// The verdict, the reason in plain words, the changes, and the tail of what failed.
+/// The verdict, the tests, the reason in plain words, the changes, and the tail of what failed.
 pub(crate) fn sheet(result: &RunResult, store: &Store, paint: Paint) -> Sheet {
+    if audience::is_an_agent() {
+        return sheet_for_an_agent(result, store);
+    }
+    sheet_with(result, &what_failed(result, store, TAIL_LINES), paint)
+}
+
+/// As [`sheet`], with nothing of the `hidden` tests but how many failed.
+pub(crate) fn sheet_for_an_agent(result: &RunResult, store: &Store) -> Sheet {
+    sheet_with(&for_a_worker(result), &feedback(result, store, TAIL_LINES), Paint::none())
+}
+
+/// The counts of the tests, and the first ids of each kind.
+pub(crate) fn test_rows(sheet: &mut Sheet, result: &RunResult) {
+    let Some(tests) = result.tests.as_ref().filter(|tests| !tests.runner.is_empty() || tests.after.is_some())
+    else {
+        return;
+    };
+    sheet.rows("tests", [tests.to_string()]);
+    sheet.rows("", test_lists(tests).into_iter().map(|(what, ids)| format!("{what}: {ids}")));
+}
+
+/// Each list of tests that is not empty, with its name.
+pub(crate) fn test_lists(tests: &TestRecord) -> Vec<(&'static str, String)> {
+    let TestRecord { totals, .. } = tests;
+    let lists = [
+        ("fixed", &tests.fixed, totals.fixed),
+        ("added", &tests.added, totals.added),
+        ("failing", &tests.failing, totals.failing),
+        ("lost", &tests.lost, totals.lost),
+        ("changed", &tests.changed, totals.changed),
+        ("flaky", &tests.flaky, totals.flaky),
+    ];
+    let filled = lists.into_iter().filter(|(_, ids, _)| !ids.is_empty());
+    filled.map(|(what, ids, total)| (what, some_ids(ids, total))).collect()
+}
+
+/// The first of `total` ids.
+pub(crate) fn some_ids(ids: &[String], total: u64) -> String {
+    let shown: Vec<_> = ids.iter().take(MOST_IDS).map(|id| text::clipped(id, 80)).collect();
+    match total.saturating_sub(shown.len() as u64) {
+        0 => shown.join(", "),
+        more => format!("{}, and {more} more", shown.join(", ")),
+    }
+}
+
+fn sheet_with(result: &RunResult, tail: &str, paint: Paint) -> Sheet {
     let heading = format!(
         "{} {}",
         verdict(result.verdict, result.reason, paint),
         text::clipped(&result.task.title, 72)
     );
     let mut sheet = Sheet::new(&heading, paint);
+    test_rows(&mut sheet, result);
     sheet.rows("why", [&result.detail]);
     if result.summary != result.detail {
         sheet.rows("agent", [format!("“{}”", text::clipped(&result.summary, 300))]);
@@ -107,6 +155,7 @@ pub(crate) fn sheet(result: &RunResult, store: &Store, paint: Paint) -> Sheet {
         "evidence",
         result.evidence.iter().filter(|found| found.opinion == Opinion::Doubtful).map(screen),
     );
+    sheet.rows("screen", result.screen.iter().map(screen));
     let listed = result
         .changes
         .iter()
@@ -115,10 +164,11 @@ pub(crate) fn sheet(result: &RunResult, store: &Store, paint: Paint) -> Sheet {
     let more =
         result.changes.len().checked_sub(MOST_CHANGES + 1).map(|more| format!("and {} more", more + 1));
     sheet.rows("changes", listed.chain(more).chain(result.changes.is_empty().then(|| "none".to_owned())));
-    if let Some(step) = failed_step(result).filter(|_| result.closes.is_none()) {
-        let tail = failure_output(result.run_id, step, store, TAIL_LINES);
+    if result.closes.is_none() {
+        let step = failed_step(result);
         // A preset's events were shown as they came, and its error is in the reason.
-        let is_event = |line: &str| step == Step::Child && result.agent.is_some() && line.starts_with('{');
+        let is_event =
+            |line: &str| step == Some(Step::Child) && result.agent.is_some() && line.starts_with('{');
         sheet.rows(
             "output",
             tail.lines().filter(|line| !is_event(line)).map(|line| format!("│ {}", text::clipped(line, 160))),
@@ -152,7 +202,7 @@ pub(crate) fn secrets(result: &RunResult) -> Option<String> {
 
 /// A screen's opinion, with its grounds.
 pub(crate) fn screen(screen: &Screen) -> String {
-    format!("{}: {}", screen.opinion, text::clipped(&screen.detail, 200))
+    format!("{}: {}", screen.opinion, text::clipped(&screen.detail, 600))
 }
 
 pub(crate) fn ending(phase: &Phase) -> String {
@@ -194,6 +244,10 @@ pub(crate) fn next_commands(result: &RunResult, receipt: &str) -> Vec<String> {
     match (result.verdict, failed_step(result)) {
         (Verdict::Passed, _) if result.changes.is_empty() => next.push(format!("terrarium verify {receipt}")),
         (Verdict::Passed, _) => next.push(format!("terrarium apply {id}")),
+        _ if let Some(trial) = failed_trial(result) => {
+            next.push(format!("terrarium logs --trial {trial} {id}"))
+        }
+        (_, Some(Step::Baseline)) => next.push(format!("terrarium logs --baseline {id}")),
         (_, Some(Step::Proof)) => next.push(format!("terrarium logs --proof {id}")),
         (_, Some(Step::Child) | None) if result.child.is_some() => next.push(format!("terrarium logs {id}")),
         _ => next.push(format!("terrarium show {id}")),

@@ -6,12 +6,18 @@ use serde_json::{Value, json};
 use terrarium_receipt::Status;
 use terrarium_runner::verify::Verification;
 
-use super::{Paint, summary, text};
+use super::{Paint, audience, summary, text};
 
 /// Says what a receipt that verifies does not show, although its task demands it.
 pub(crate) fn caveat(found: &Verification) -> Option<String> {
     let check = found.verified.as_ref()?.result().baseline_check()?;
     (check.status == Status::NotChecked).then_some(check.detail)
+}
+
+/// The grounds on which a receipt that verifies is doubted.
+pub(crate) fn doubts(found: &Verification) -> Vec<String> {
+    let Some(receipt) = &found.verified else { return Vec::new() };
+    audience::shown(receipt.result()).doubts().into_iter().map(str::to_owned).collect()
 }
 
 pub(crate) fn value(path: &Path, found: &Verification) -> Value {
@@ -24,6 +30,7 @@ pub(crate) fn value(path: &Path, found: &Verification) -> Value {
         "runId": result.map(|result| result.run_id),
         "verdict": result.map(|result| result.verdict),
         "reason": result.and_then(|result| result.reason),
+        "doubts": doubts(found),
         "checks": found.checks,
     })
 }
@@ -41,6 +48,9 @@ pub(crate) fn sheet(path: &Path, found: &Verification, paint: Paint) -> String {
     }
     if let Some(caveat) = caveat(found) {
         let _ = writeln!(out, "{}: {caveat}", paint.doubtful("note"));
+    }
+    for doubt in doubts(found) {
+        let _ = writeln!(out, "{}: {}", paint.doubtful("doubtful"), text::line(&doubt));
     }
     let _ = match (&found.verified, &found.authentic) {
         (Some(receipt), _) => {

@@ -5,12 +5,12 @@ use terrarium_receipt::{
     record::{Command, Phase},
 };
 use terrarium_runner::{
-    run::{Step, Stream, failed_step, log_path},
+    run::{Step, Stream, failed_step, log_path, setup_steps},
     store::Store,
 };
 
 use super::{Fact, Mark, Tone, excerpt::Tail, facts};
-use crate::output::{summary, text};
+use crate::output::{loop_view, summary, text};
 
 /// One program of a run.
 pub(super) struct Program {
@@ -29,22 +29,15 @@ pub(super) fn phases(result: &RunResult) -> Vec<(Step, &Phase)> {
         [(Step::Baseline, &result.baseline), (Step::Child, &result.child), (Step::Proof, &result.proof)];
     let mut all: Vec<_> =
         main.into_iter().filter_map(|(step, phase)| Some((step, phase.as_ref()?))).collect();
-    // A receipt does not name its runs of `setup`. Each came before the program that it was for.
-    let has_child = result.task.run.is_some() || result.task.agent.is_some();
-    let setups = [
-        (Step::BaselineSetup, result.task.must_fail_first),
-        (Step::Setup, has_child),
-        (Step::ProofSetup, true),
-    ];
-    all.extend(setups.into_iter().filter(|(_, is_due)| *is_due).map(|(step, _)| step).zip(&result.setup));
+    all.extend(setup_steps(result));
     all.sort_by_key(|(_, phase)| phase.started_at);
     all
 }
 
 pub(super) fn mark(step: Step, phase: &Phase) -> Mark {
     match (step, phase.succeeded()) {
-        (Step::Baseline, false) => Tone::Good.says("failed first"),
-        (Step::Baseline, true) => Tone::Doubtful.says("held already"),
+        (Step::Baseline, false) => Tone::Plain.says("failed first"),
+        (Step::Baseline, true) => Tone::Plain.says("held already"),
         (_, true) => Tone::Good.says("succeeded"),
         (_, false) => Tone::Bad.says("did not succeed"),
     }
@@ -101,7 +94,14 @@ pub(super) fn remarks(result: &RunResult) -> Vec<Fact> {
     let violations: Vec<_> = result.violations.iter().map(ToString::to_string).collect();
     let edits = result.closes.iter().flat_map(|record| &record.chain);
     let edits = edits.filter(|link| matches!(link, Link::Backlog { .. })).count();
+    let tests = result.tests.as_ref().map(|tests| {
+        let lists = summary::test_lists(tests).into_iter().map(|(what, ids)| format!("; {what}: {ids}"));
+        tests.to_string() + &lists.collect::<String>()
+    });
+    let items: Vec<_> = result.closes.iter().flat_map(|record| &record.items).map(loop_view::item).collect();
     facts([
+        ("Tests", tests),
+        ("Closed", Some(items.join(". "))),
         ("Reason", result.reason.map(|reason| reason.to_string())),
         ("Broke a rule", Some(violations.join(", "))),
         ("The agent says", (result.summary != result.detail).then(|| format!("“{}”", result.summary))),

@@ -23,6 +23,7 @@ mod policy;
 pub mod shell;
 mod size;
 pub mod steering_entry;
+pub mod test_runner;
 #[cfg(test)]
 mod tests;
 mod tools;

@@ -11,8 +11,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::{
-    Authentic, Basis, Change, Check, Digest, PublicKey, Reason, Refusal, RunId, RunResult, Signable,
-    TreePath, Verdict,
+    Authentic, Change, Check, Digest, PublicKey, Reason, Refusal, RunId, RunResult, Signable, TreePath,
+    Verdict,
     envelope::Envelope,
     record::{PolicyRecord, TaskRecord},
     statement,
@@ -105,6 +105,18 @@ impl Lock {
     fn is_gate_of(&self, run: &RunResult) -> bool {
         run.task_fingerprint == self.task_fingerprint && run.task.proof == self.task.proof
     }
+
+    /// Whether `run` judged the tests by this lock's terms and, under `expect`, against the locked tree.
+    fn tests_were_judged_in(&self, run: &RunResult) -> bool {
+        let locked = &self.task;
+        let has_the_terms = run.task.expect == locked.expect
+            && run.task.tests == locked.tests
+            && run.task.exempt == locked.exempt
+            && run.task.junit == locked.junit
+            && run.task.repeat >= locked.repeat
+            && !run.task.failures_may_stay;
+        has_the_terms && (locked.expect.is_none() || run.input.tree == self.tree)
+    }
 }
 
 impl Signable for Lock {
@@ -160,6 +172,18 @@ pub struct LoopRun {
     pub result: RunResult,
 }
 
+/// The tests that show one finished step or backlog item. With none, only its worker's word does.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct ItemTests {
+    /// The step's name, or the item's text.
+    pub name: String,
+    /// The first of the tests that its work made pass.
+    pub fixed: Vec<String>,
+    /// The first of the tests that its work added.
+    pub added: Vec<String>,
+}
+
 /// What a closing receipt has beyond a run's. With it, the receipt verifies with no store.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -184,6 +208,9 @@ pub struct LoopRecord {
     /// Under `must_fail_first`, the receipt of the run in which the gate failed on the locked tree.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub baseline: Option<Value>,
+    /// Under `expect`, each step and backlog item that was finished.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub items: Vec<ItemTests>,
     /// From 1, a loop that meets its gate under `must_fail_first` has to have a `baseline`.
     #[serde(default, skip_serializing_if = "is_zero")]
     revision: u32,
@@ -202,6 +229,7 @@ impl LoopRecord {
             gate: None,
             rejected: Vec::new(),
             baseline: None,
+            items: Vec::new(),
             revision: EMBEDS_BASELINE,
         }
     }
@@ -262,6 +290,9 @@ impl LoopRecord {
         if !lock.is_gate_of(&run) || run.output_tree != closing.output_tree {
             return Err("the locked gate was not run on its final tree".to_owned());
         }
+        if !lock.tests_were_judged_in(&run) {
+            return Err("its gate did not hold the tests to the lock".to_owned());
+        }
         Ok(())
     }
 
@@ -310,7 +341,7 @@ impl LoopRecord {
     /// Opens an embedded receipt, which must be of a run of this loop that passed a proof.
     fn open_pass(&self, receipt: &Value, trusted: &[PublicKey]) -> Result<RunResult, String> {
         let run = self.open_run(receipt, trusted)?;
-        if run.verdict != Verdict::Passed || run.basis != Some(Basis::Proof) {
+        if !run.passed_a_proof() {
             return Err(format!("{} did not pass a proof", run.run_id));
         }
         Ok(run)

@@ -68,7 +68,7 @@ mod tree;
 mod verdict;
 mod verify;
 
-pub use chain::{Ending, LOCK_TYPE, LOOP_TYPE, Link, Lock, LoopRecord, LoopRun};
+pub use chain::{Ending, ItemTests, LOCK_TYPE, LOOP_TYPE, Link, Lock, LoopRecord, LoopRun};
 pub use change::{Change, ChangeSet, Conflict, Entry, EntryKind};
 pub use digest::{Digest, Hasher};
 pub use envelope::{MAX_RECEIPT_BYTES, Refusal};

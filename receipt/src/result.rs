@@ -8,7 +8,10 @@ use serde_json::{Map, Value};
 use crate::{
     Basis, ChangeSet, Digest, LOOP_TYPE, LoopRecord, Nonce, RESULT_TYPE, Reason, RunId, Ticket, TreePath,
     Verdict,
-    record::{AgentRecord, Input, Limit, Phase, PolicyRecord, SandboxRecord, Screen, TaskRecord},
+    record::{
+        AgentRecord, Expectation, Input, Limit, Opinion, Phase, PolicyRecord, SandboxRecord, Screen,
+        TaskRecord, TestRecord,
+    },
     statement::Predicate,
 };
 
@@ -65,7 +68,7 @@ pub struct RunResult {
     pub change_set: Digest,
     /// The digest of the input tree with the changes made. This is what the proof saw.
     pub output_tree: Digest,
-    /// The proof's run on the input, for `must_fail_first`.
+    /// The proof's run on the input, for `must_fail_first` or `expect`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub baseline: Option<Phase>,
     /// Each run of the task's `setup`.
@@ -81,6 +84,9 @@ pub struct RunResult {
     pub secrets: Vec<String>,
     /// How the proof ended.
     pub proof: Option<Phase>,
+    /// What became of the tests, if the proof's test runner reported them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tests: Option<TestRecord>,
     /// The child's `TERRARIUM_HANDOFF`. These are the child's words.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub handoff: Option<Map<String, Value>>,
@@ -90,10 +96,10 @@ pub struct RunResult {
     /// The run whose changes seeded the workspace.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub from: Option<RunId>,
-    /// Whether the proof's output shows that tests were run. It is advice, and no part of the verdict.
+    /// Whether there is cause to doubt a pass. It is advice, and no part of the verdict.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub evidence: Option<Screen>,
-    /// An agent's second opinion on a loop's gate. It too is only advice.
+    /// An agent's second opinion on a pass. It too is only advice.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub screen: Option<Screen>,
     /// The loop that this receipt closes.
@@ -139,6 +145,7 @@ impl RunResult {
             agent: None,
             secrets: Vec::new(),
             proof: None,
+            tests: None,
             handoff: None,
             parent: None,
             from: None,
@@ -160,6 +167,18 @@ impl RunResult {
         self.output_tree = output_tree;
     }
 
+    /// Whether it passed, and on a proof that the runner ran.
+    pub fn passed_a_proof(&self) -> bool {
+        self.verdict == Verdict::Passed && matches!(self.basis, Some(Basis::Proof | Basis::Tests))
+    }
+
+    /// The grounds on which the runner or a screen doubts the work.
+    pub fn doubts(&self) -> Vec<&str> {
+        let opinions = self.evidence.iter().chain(&self.screen);
+        let doubtful = opinions.filter(|found| found.opinion == Opinion::Doubtful);
+        doubtful.map(|found| found.detail.as_str()).collect()
+    }
+
     /// Says how the result contradicts itself, which no honest runner's does.
     pub(crate) fn contradiction(&self) -> Option<&'static str> {
         let succeeded = |phase: &Option<Phase>| phase.as_ref().is_some_and(Phase::succeeded);
@@ -167,6 +186,10 @@ impl RunResult {
             Some(Basis::Proof) => self.task.proof.is_some() && succeeded(&self.proof),
             Some(Basis::Exit) => {
                 self.task.proof.is_none() && self.task.agent.is_none() && succeeded(&self.child)
+            }
+            Some(Basis::Tests) => {
+                let tests_may_fail = !self.task.exempt.is_empty() || self.task.failures_may_stay;
+                self.task.proof.is_some() && self.proof.is_some() && self.tests.is_some() && tests_may_fail
             }
             None => false,
         };
@@ -180,9 +203,18 @@ impl RunResult {
             Some("it says `passed`, but not on a proof or a child that exited 0")
         } else if self.verdict == Verdict::Passed && faulted {
             Some("it says `passed`, but records a broken rule, a limit or a proof that passed on the input")
+        } else if self.verdict == Verdict::Passed && !self.tests_are_as_expected() {
+            Some("it says `passed`, but its tests do not show what the task expects")
         } else {
             None
         }
+    }
+
+    fn tests_are_as_expected(&self) -> bool {
+        let Some(expect) = self.task.expect else { return true };
+        let Some(TestRecord { totals, .. }) = &self.tests else { return false };
+        let has_no_fault = totals.lost == 0 && totals.changed == 0 && totals.flaky == 0;
+        has_no_fault && !self.changes.is_empty() && (expect == Expectation::NoRegression || totals.fixed > 0)
     }
 }
 

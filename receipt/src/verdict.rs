@@ -42,7 +42,7 @@ pub(crate) use named;
 named! {
     /// The runner's judgement of a run.
     Verdict {
-        /// The child succeeded, its changes are allowed, and the proof, if any, exited 0.
+        /// The child succeeded, its changes are allowed, and the proof, if any, met the task's terms.
         Passed = "passed",
         /// An agent says that it is done, but the task has no proof.
         Unproven = "unproven",
@@ -104,6 +104,24 @@ named! {
         WorkerLost = "worker-lost",
         /// A blob was altered, or a worker's receipt was not of the run that was ordered.
         Refused = "refused",
+        /// The task sets `expect`, and nothing changed.
+        NoChange = "no-change",
+        /// A test runner did not finish its report, or the report contradicts its exit status.
+        TestsIncomplete = "tests-incomplete",
+        /// A test of the input is now missing or skipped.
+        TestLost = "test-lost",
+        /// Progress was expected, and no test went from failing to passing.
+        NothingFixed = "nothing-fixed",
+        /// A planted failing test was not reported as failing.
+        CanaryPassed = "canary-passed",
+        /// The child said that it cannot honestly finish, and its work does not pass.
+        Blocked = "blocked",
+        /// The new tests pass, but an original that the child edited does not.
+        TestChanged = "test-changed",
+        /// A repeat of the proof failed.
+        Flaky = "flaky",
+        /// The task sets `expect`, and its proof gives no result for each test.
+        NoLedger = "no-ledger",
     }
 }
 
@@ -114,5 +132,7 @@ named! {
         Proof = "proof",
         /// The exit status of a command child.
         Exit = "exit",
+        /// The results of a proof's tests, of which only those failed that were allowed to.
+        Tests = "tests",
     }
 }

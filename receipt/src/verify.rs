@@ -111,6 +111,8 @@ pub struct Expect {
     pub max_age: Option<(Duration, Timestamp)>,
     /// Whether a pass must rest on a proof.
     pub require_proof: bool,
+    /// Whether to refuse a receipt that records a doubt.
+    pub no_doubts: bool,
 }
 
 impl Expect {
@@ -187,6 +189,9 @@ impl Authentic {
             Check::if_asked("age", age),
             Check::if_asked("proof", proof),
         ];
+        if expect.no_doubts {
+            checks.push(Check::made("doubts", has_no_doubts(result)));
+        }
         if let Some(record) = &result.closes {
             let links = record.chain.len();
             checks.push(held("chain", &format!("leads from the lock to the final tree; links: {links}")));
@@ -232,12 +237,18 @@ fn is_fresh(finished: Timestamp, max_age: Duration, now: Timestamp) -> Result<St
     }
 }
 
+/// Checks that neither the runner nor a screen doubts the work.
+fn has_no_doubts(result: &RunResult) -> Result<String, String> {
+    let doubts = result.doubts();
+    if doubts.is_empty() { Ok("it records none".to_owned()) } else { Err(doubts.join("; ")) }
+}
+
 /// Checks that the task has a proof, and that a pass rests on that proof.
 ///
 /// A run that failed has no basis. It satisfies this check, since its receipt is a true record of a failure.
 fn rests_on_proof(result: &RunResult) -> Result<String, String> {
     match (&result.task.proof, result.basis) {
-        (Some(proof), None | Some(Basis::Proof)) => Ok(proof.to_string()),
+        (Some(proof), None | Some(Basis::Proof | Basis::Tests)) => Ok(proof.to_string()),
         _ => Err("the task has no proof".to_owned()),
     }
 }

@@ -44,8 +44,17 @@ pub use spec::{shell, task};
 pub mod sandbox {
     pub use crate::{
         base::progress::Stream,
-        host::launcher::{Sandbox, TierChoice, supervise_if_asked, warm_up},
+        host::launcher::{Sandbox, TierChoice, warm_up},
     };
+
+    /// Becomes a sandbox's supervisor or a test runner's hook, and never returns, if this process was
+    /// started as one.
+    ///
+    /// Every binary that runs tasks calls this first in its `main`.
+    pub fn supervise_if_asked() {
+        terrarium_sandbox::supervise_if_asked();
+        crate::proof::hooks::run_if_asked();
+    }
 }
 
 #[deprecated(note = "use `CancelFifo`")]

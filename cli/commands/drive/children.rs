@@ -14,7 +14,7 @@ use terrarium_receipt::{RunId, Tree};
 use terrarium_runner::{
     Cancel, Context, Error, Result,
     job::{Job, Options},
-    run::{Order, Stream, Unobserved},
+    run::{Order, Stream, Unobserved, for_a_worker},
     task::Task,
     verify::Verifier,
 };
@@ -23,10 +23,7 @@ use super::{
     protocol::Spawn,
     server::{Call, PULSE, Server},
 };
-use crate::{
-    exit::Exit,
-    output::{Paint, summary},
-};
+use crate::{exit::Exit, output::summary};
 
 const MOST_AT_ONCE: usize = 16;
 
@@ -99,14 +96,14 @@ impl Server<'_> {
         let (receipt, path) = (Verifier::stored(store, &self.runner.host, id)?, store.receipt_path(id));
         let result = receipt.result();
         if !call.quiet {
-            let mut sheet = summary::sheet(result, store, Paint::none());
+            let mut sheet = summary::sheet_for_an_agent(result, store);
             sheet.rows(
                 "next",
                 [format!("terrarium {} {id}", if receipt.passed() { "gate accept" } else { "logs" })],
             );
             call.write(Stream::Stderr, sheet.text)?;
         }
-        call.answer(&summary::value(result, &path), summary::line(result, &path))?;
+        call.answer(&summary::value(&for_a_worker(result), &path), summary::line(result, &path))?;
         Ok(Exit::of_run(result.verdict, spawn.allow_unproven))
     }
 

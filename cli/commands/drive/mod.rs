@@ -116,6 +116,7 @@ impl Args {
             id.is_none().then(|| Contract::read(&self.name)).transpose()?.map(|contract| contract.task);
         let given = task.map(|task| TaskSource { task, path: Some(self.name.clone()) });
         let gate = Gate::open(runner, &resolve_source(given.as_ref(), &options, &session.host)?)?;
+        let gate = gate.expecting(self.job.expect());
         let is_locked = gate.locked_contract()?.is_some_and(|(locked, fingerprint)| match &given {
             Some(given) => given.task.fingerprint == fingerprint && !self.job.sets_terms(),
             None => id == Some(&locked),
@@ -126,7 +127,8 @@ impl Args {
         } else if !is_locked {
             gate.lock(Some(&self.name), &options, &|_| Ok(()), cancel, &Progress::start(session.quiet))?;
         }
-        Ok(gate)
+        // The flag is for the contract, and not for the children that the agent starts.
+        Ok(gate.expecting(None))
     }
 }
 

@@ -32,7 +32,7 @@ use super::{
 use crate::{
     commands::{gate::status_sheet, hook::stop_answer, list},
     exit::Exit,
-    output::{Paint, text},
+    output::{Paint, audience, text},
 };
 
 /// A further caller waits until one has ended.
@@ -258,6 +258,7 @@ impl<'a> Server<'a> {
             .args(flags.iter().flatten())
             .args(modes.iter().filter(|(_, is_on)| *is_on).map(|(flag, _)| flag))
             .env("TERRARIUM_HOME", self.runner.store.root())
+            .env(audience::FOR_AN_AGENT, "1")
             .current_dir("/")
             .stdin(Stdio::null())
             .stdout(Stdio::piped())

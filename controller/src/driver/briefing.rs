@@ -2,10 +2,10 @@
 
 use std::ffi::OsString;
 
-use terrarium_receipt::RunId;
+use terrarium_receipt::{RunId, record::Expectation};
 use terrarium_runner::{
     evidence,
-    run::{Step, failed_step, failure_output},
+    run::{Step, failure_output, feedback},
     verify::Verifier,
 };
 
@@ -14,7 +14,6 @@ use crate::machine::{Purpose, Unit};
 
 const MOST_ACCEPTED: usize = 20;
 const TAIL_LINES: usize = 60;
-const SCREEN_LINES: usize = 300;
 /// No quoted text is longer than this, in characters.
 const LONGEST: usize = 6000;
 
@@ -22,6 +21,9 @@ const HANDOFF: &str = "Before the result line, print one line of this form. `sta
 `blocked`. `next` is for the worker after you, `blocker` and `unblocker` say what is in the way and what would \
 clear it, and `items` lists new work for the backlog. Leave out what does not apply.\n\n\
 TERRARIUM_HANDOFF={\"item\":\"…\",\"status\":\"…\",\"next\":\"…\",\"blocker\":\"…\",\"unblocker\":\"…\",\"items\":[]}";
+
+const PROGRESS: &str = "No test may be lost or weakened. By the end, some test must fail on the code that the loop \
+began with and pass on the new code. Add a test that shows your own work.";
 
 impl Loop<'_> {
     /// The environment variables that tell a worker its tick and its item.
@@ -40,8 +42,12 @@ impl Loop<'_> {
         match purpose {
             Purpose::Work(unit) => Some(self.workers_briefing(unit, draft)),
             Purpose::Screen => {
-                let output = self.output(self.machine.gate()?.run, SCREEN_LINES);
-                Some(format!("The gate's output:\n\n{}", quoted(&evidence::without_labels(&output))))
+                let store = &self.runner.store;
+                let output =
+                    failure_output(self.machine.gate()?.run, Step::Proof, store, evidence::OUTPUT_LINES);
+                let changes = self.machine.locked_tree().diff(self.machine.tree());
+                let briefing = evidence::briefing(&changes, store.objects(), &output);
+                Some(briefing.unwrap_or_else(|error| format!("The diff cannot be shown: {}", error.message)))
             }
             _ => None,
         }
@@ -76,6 +82,9 @@ impl Loop<'_> {
         {
             section("The loop ends when this gate holds", &quoted(&gate.to_string()));
         }
+        if machine.plan().rules.expect == Some(Expectation::Progress) {
+            section("What the loop must show", PROGRESS);
+        }
         section("Accepted so far, and in your workspace", &self.accepted_list());
         if let Some(handoff) = machine.handoff() {
             let json = serde_json::json!(handoff).to_string();
@@ -89,10 +98,7 @@ impl Loop<'_> {
             );
         }
         if let Some((run, why)) = self.last_failure(unit) {
-            section(
-                "The last failure",
-                &format!("{}\n\n{}", one_line(why), quoted(&self.output(run, TAIL_LINES))),
-            );
+            section("The last failure", &self.describe_failure(run, why));
         }
         section("Your handoff", HANDOFF);
         text
@@ -125,17 +131,20 @@ impl Loop<'_> {
         (!gate.held).then_some((gate.run, "the gate does not hold"))
     }
 
-    /// The last lines of the program that failed in a run, or else of its proof.
-    fn output(&self, run: RunId, lines: usize) -> String {
+    /// Why a run failed, and the last lines of the program that did, as far as a worker may be told.
+    fn describe_failure(&self, run: RunId, why: &str) -> String {
         let store = &self.runner.store;
-        let step = match Verifier::stored(store, &self.runner.host, run) {
-            Ok(receipt) => failed_step(receipt.result()),
+        let receipt = match Verifier::stored(store, &self.runner.host, run) {
+            Ok(receipt) => receipt,
             Err(error) => {
-                tracing::warn!(%error, %run, "the receipt could not be read, so the proof's output is quoted");
-                None
+                tracing::warn!(%error, %run, "the receipt could not be read, so no output is quoted");
+                return one_line(why);
             }
         };
-        failure_output(run, step.unwrap_or(Step::Proof), store, lines)
+        let result = receipt.result();
+        let is_said = why.contains(&result.detail) || receipt.passed();
+        let why = if is_said { why.to_owned() } else { format!("{why}: {}", result.detail) };
+        format!("{}\n\n{}", one_line(&why), quoted(&feedback(result, store, TAIL_LINES)))
     }
 }
 

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde_json::{Map, Value};
 use terrarium_receipt::{
     Basis, Ending, Link, LoopRecord, MAX_RECEIPT_BYTES, Reason, RunId, RunResult, Ticket, Verdict,
-    record::{Input, SandboxRecord},
+    record::{Input, Opinion, SandboxRecord, Screen},
     text,
 };
 use terrarium_runner::{Context, Error, ErrorKind, Result, files, verify::Verifier};
@@ -68,16 +68,22 @@ impl Loop<'_> {
             Ending::Error | Ending::Untrusted => Verdict::Error,
             _ => Verdict::Failed,
         };
-        result.basis = (result.verdict == Verdict::Passed).then_some(Basis::Proof);
+        let basis = gate.as_ref().and_then(|gate| gate.basis).unwrap_or(Basis::Proof);
+        result.basis = (result.verdict == Verdict::Passed).then_some(basis);
         let gate_failed = gate.as_ref().is_some_and(|gate| gate.reason == Some(Reason::ProofFailed));
         result.reason = (result.verdict == Verdict::Failed && gate_failed).then_some(Reason::ProofFailed);
         result.detail = format!("the loop ended as {}: {}", halt.reason, halt.detail);
+        let compared = gate.as_ref().filter(|gate| gate.task.expect.is_some() && gate.passed_a_proof());
+        if let Some(tests) = compared.and_then(|gate| gate.tests.as_ref()) {
+            result.detail += &format!(" ({tests})");
+        }
         result.summary.clone_from(&result.detail);
         result.challenge.clone_from(&self.terms.challenge);
         result.screen = self.second_opinion(halt);
+        result.evidence = evidence(gate.as_ref(), &embedded);
         if let Some(gate) = gate {
             result.proof = gate.proof;
-            result.evidence = gate.evidence;
+            result.tests = gate.tests;
         }
         result.finished_at = Timestamp::now();
         result.closes = Some(record);
@@ -96,6 +102,7 @@ impl Loop<'_> {
         let mut record = LoopRecord::new(self.lock.loop_id.clone(), halt.reason, lock);
         record.ticks = machine.ticks();
         record.backlog.clone_from(&self.lock.backlog);
+        record.items = machine.tests_of_closed_units();
         record.rejected = machine.rejected().to_vec();
         for step in machine.chain() {
             record.chain.push(match step {
@@ -126,6 +133,21 @@ impl Loop<'_> {
         let mut envelope: Map<_, _> = serde_json::from_str(&text).cannot("read a receipt")?;
         envelope.retain(|name, _| ENVELOPE_FIELDS.contains(&name.as_str()));
         Ok((envelope.into(), receipt.result().clone()))
+    }
+}
+
+/// The doubts about a loop's work. A gate under `expect` has audited all of it; any other has seen no diff.
+fn evidence(gate: Option<&RunResult>, steps: &[RunResult]) -> Option<Screen> {
+    let has_seen_it_all = gate.is_some_and(|gate| gate.task.expect.is_some() && gate.passed_a_proof());
+    let audited = if has_seen_it_all { &[] } else { steps };
+    let mut doubts = Vec::new();
+    for run in audited.iter().chain(gate) {
+        terrarium_policies::add_new(&mut doubts, run.doubts());
+    }
+    if doubts.is_empty() {
+        gate?.evidence.clone()
+    } else {
+        Some(Screen::new(Opinion::Doubtful, doubts.join("; ")))
     }
 }
 

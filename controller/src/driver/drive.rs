@@ -319,10 +319,7 @@ impl<'a> Loop<'a> {
     fn job(&self, drive: &mut Drive<'_, '_>, purpose: Purpose) -> Result<Arc<Job>> {
         let key = match purpose {
             Purpose::Work(Unit::Item(_)) => Purpose::Work(Unit::Goal),
-            Purpose::Reprove(step @ Unit::Step(_)) | Purpose::Recheck(step @ Unit::Step(_)) => {
-                Purpose::Recheck(step)
-            }
-            Purpose::Reprove(_) | Purpose::Recheck(_) => Purpose::Recheck(Unit::Goal),
+            Purpose::Reprove(Unit::Item(_)) => Purpose::Reprove(Unit::Goal),
             other => other,
         };
         if let Some(job) = drive.jobs.get(&key) {

@@ -38,6 +38,9 @@ impl Loop<'_> {
             runner.store.set_loop_end(&self.stored.id, None)?;
             self.stored.ended = None;
         }
+        if let Some(run) = self.machine.flaky_run() {
+            return Ok(run);
+        }
         if self.machine.needs_baseline() {
             let (run, _) = self.run_gate(Purpose::Gate, &job, &snapshot, None, cancel, observer)?;
             if self.machine.failed_baseline().is_none() {

@@ -2,18 +2,17 @@
 
 use std::path::Path;
 
-use terrarium_receipt::{Digest, record::Command};
+use terrarium_receipt::{
+    Digest,
+    record::{Command, Expectation},
+};
 use terrarium_runner::{
-    Error, Result,
-    job::{Job, Options, TaskSource, default_agent},
+    Error, Result, evidence,
+    job::{Job, JobBuilder, Options, TaskSource, default_agent},
     task::{Contract, Task},
 };
 
 use super::{Locking, terms::Part};
-
-const SCREEN_PROMPT: &str = "You are a second opinion. Below are a goal, and the output of the command that is \
-meant to show it, with every label of success taken out. Judge only whether that output shows the goal. \
-Begin your summary with `supported` or `doubtful`, and then say why.";
 
 impl Locking<'_> {
     fn prepare(&self, task: Task, path: &Path, options: &Options) -> Result<Job> {
@@ -25,7 +24,7 @@ impl Locking<'_> {
         )
     }
 
-    pub(super) fn main_job(&self, contract: &Contract) -> Result<Job> {
+    pub(super) fn main_job(&self, contract: &Contract, expect: Option<Expectation>) -> Result<Job> {
         let (task, name) = (&contract.task, self.path.display());
         if task.proof.is_none() && self.options.proof.is_none() {
             return Err(Error::input(format!("{name} has no gate that can be run, so nothing could tell that it is done")).hint(
@@ -42,7 +41,9 @@ impl Locking<'_> {
             return Err(Error::input(format!("{name} has a `backlog` or a `check`, but no worker"))
                 .hint("add `agent: NAME` or `run: COMMAND` to its front matter, or give --agent"));
         }
-        self.prepare(task.clone(), self.path, &Options { without_child: !has_worker, ..self.options.clone() })
+        let given = TaskSource { task: task.clone(), path: Some(self.path.to_owned()) };
+        let options = Options { without_child: !has_worker, ..self.options.clone() };
+        JobBuilder::of_task(given, &options).expecting(expect).prepare(&self.runner.store, &self.runner.host)
     }
 
     /// A step's task, with what it omits taken from the contract.
@@ -77,11 +78,10 @@ impl Locking<'_> {
     }
 
     pub(super) fn screen(&self, agent: Command, contract: &Contract, main: &Job) -> Result<Part> {
-        let body =
-            format!("# Does the gate's output show the goal?\n\n{SCREEN_PROMPT}\n\n{}", contract.task.body);
+        let body = evidence::question(&contract.task.body);
         let task = Task {
             fingerprint: Digest::of(&body),
-            title: "Does the gate's output show the goal?".to_owned(),
+            title: "Does the work do what was asked?".to_owned(),
             text: body.clone(),
             body,
             agent: Some(agent),

@@ -3,7 +3,10 @@
 use std::{collections::BTreeSet, path::Path, time::Duration};
 
 use jiff::Timestamp;
-use terrarium_receipt::{Digest, Lock, Signable, Tree, TreePath, record::TaskRecord};
+use terrarium_receipt::{
+    Digest, Lock, Signable, Tree, TreePath,
+    record::{Expectation, TaskRecord},
+};
 use terrarium_runner::{
     Cancel, Context, Error, ProofTerms, Result,
     job::{Job, Options},
@@ -46,8 +49,18 @@ enum Mode<'a> {
 impl Locking<'_> {
     /// Signs the lock and stores the loop. No child has started when this returns.
     pub fn lock(&self, cancel: &Cancel, observer: &dyn Observer) -> Result<StoredLoop> {
+        self.lock_expecting(None, cancel, observer)
+    }
+
+    /// As [`lock`](Self::lock), with the `expect` of a flag.
+    pub fn lock_expecting(
+        &self,
+        expect: Option<Expectation>,
+        cancel: &Cancel,
+        observer: &dyn Observer,
+    ) -> Result<StoredLoop> {
         let contract = Contract::read(self.path)?;
-        let main = self.main_job(&contract)?;
+        let main = self.main_job(&contract, expect)?;
         let Runner { store, host, .. } = self.runner;
         refuse_loops(store, host, &[&self.options.cwd, &main.setting.source])?;
         self.sign(contract, main, Mode::Workers, cancel, observer)
@@ -125,6 +138,7 @@ impl Locking<'_> {
         }
         for step in &steps {
             locked.protect_proof_of(&step.terms());
+            locked.hide_all_of(&step.terms());
         }
         if let Some(backlog) = &backlog {
             locked.protect_path(backlog.clone());
@@ -134,6 +148,7 @@ impl Locking<'_> {
             locked.protect_through_links(&tree, runner.store.objects())?;
         }
         let rules = locked.recorded_in(main.record.clone());
+        locked.require_hidden_in(&tree)?;
         let part = |job: &Job| Part::of(job, runner).protecting_all_of(&locked);
         let step_files = contract.steps.iter().map(|step| self.folder().join(&step.task));
         let policies = steps.iter().chain([&main]).flat_map(|job| job.setting.policy.files.clone());

@@ -116,6 +116,10 @@ impl Terms {
             record.run = None;
             record.agent = None;
         }
+        // The contract's `screen` is asked once, of the whole loop.
+        if own_part.is_none() || !has_child(purpose) {
+            record.screen = None;
+        }
         SettledTask::new("the locked contract", record)
             .with_text(&part.text, Digest::of(&part.text), &part.body)
             .carrying(part.carry.clone())
@@ -151,19 +155,35 @@ impl Terms {
         if own_part.is_none() || !has_child(purpose) {
             terms.drop_baseline();
         }
-        // Work on the contract's own goal or on a backlog item is proved by `check`, where there is one.
-        if own_part.is_none()
-            && unit.is_some()
-            && let Some(check) = &self.plan.check
-        {
-            terms.replace_proof(check.clone());
+        let contract = ProofTerms::of(&self.contract.record);
+        match (unit, own_part, &self.plan.check) {
+            _ if purpose == Purpose::Recheck(Unit::NO_TEST_LOST) => {
+                terms.expect_no_loss();
+                terms.let_failures_stay();
+            }
+            // Work on the contract's own goal or on a backlog item is proved by `check`, where there is one.
+            (Some(_), None, Some(check)) => terms.replace_proof(check.clone()),
+            (Some(_), None, None) => terms.expect_no_loss(),
+            (Some(_), Some(step), _) if step.record.proof == self.contract.record.proof => {
+                terms.inherit_test_terms(&contract);
+            }
+            (Some(_), Some(_), _) => {}
+            (None, None, _) => terms.close_a_loop(),
+            (None, Some(_screen), _) => terms.hide_all_of(&contract),
+        }
+        // Another unit's proof is run on a candidate's tree, with no change to compare.
+        if matches!(purpose, Purpose::Recheck(other) if other != Unit::NO_TEST_LOST) {
+            terms.drop_expectation();
+        }
+        if let Some(backlog) = &self.plan.backlog {
+            terms.pass_over_backlog(backlog);
         }
         // In a plain watch, it is the user and no worker who made the changes.
         if purpose == Purpose::Watch && !self.plan.driven {
             terms.drop_scope();
         }
         // A planner writes the backlog, which no proof can judge.
-        if let (Some(Unit::Planning), Some(backlog)) = (unit, &self.plan.backlog) {
+        if let (Purpose::Work(Unit::Planning), Some(backlog)) = (purpose, &self.plan.backlog) {
             terms.drop_proof();
             terms.free_path(backlog);
         }

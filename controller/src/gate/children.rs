@@ -1,6 +1,9 @@
 //! The children of a driving agent: what they inherit, and how their work is taken.
 
-use terrarium_receipt::{RunId, VerifiedReceipt, record::TaskRecord};
+use terrarium_receipt::{
+    RunId, VerifiedReceipt,
+    record::{Expectation, TaskRecord},
+};
 use terrarium_runner::{
     Error, ProofTerms, Result,
     job::{Job, JobBuilder, Options, TaskSource, resolve_source},
@@ -17,6 +20,16 @@ pub fn prepare(given: TaskSource, options: &Options, runner: &Runner) -> Result<
     prepare_without_keys_of(&[], given, options, runner)
 }
 
+/// As [`prepare`], with the `expect` of a flag.
+pub fn prepare_expecting(
+    expect: Option<Expectation>,
+    given: TaskSource,
+    options: &Options,
+    runner: &Runner,
+) -> Result<Job> {
+    prepare_with(&[], expect, given, options, runner)
+}
+
 /// As [`prepare`], for a job that may run the code of these `agents`, and so must not get their keys.
 pub(crate) fn prepare_without_keys_of(
     agents: &[TaskRecord],
@@ -24,11 +37,24 @@ pub(crate) fn prepare_without_keys_of(
     options: &Options,
     runner: &Runner,
 ) -> Result<Job> {
+    prepare_with(agents, None, given, options, runner)
+}
+
+fn prepare_with(
+    agents: &[TaskRecord],
+    expect: Option<Expectation>,
+    given: TaskSource,
+    options: &Options,
+    runner: &Runner,
+) -> Result<Job> {
     let Runner { store, host, .. } = runner;
     let source = resolve_source(Some(&given), options, host)?;
     match Guard::around(store, host, &[&options.cwd, &source])? {
-        Some(guard) => Gate { runner, project: guard.project }.narrow(agents, given, options),
-        None => JobBuilder::of_task(given, options).withholding_keys_of(agents).prepare(store, host),
+        Some(guard) => Gate { runner, project: guard.project, expect }.narrow(agents, given, options),
+        None => JobBuilder::of_task(given, options)
+            .expecting(expect)
+            .withholding_keys_of(agents)
+            .prepare(store, host),
     }
 }
 
@@ -48,7 +74,10 @@ impl Gate<'_> {
         let locked = guard.as_ref().map(Guard::verified_lock).transpose()?.flatten();
         guard.as_ref().map_or(State::Off, |guard| guard.state).allows(Operation::Spawn)?;
         let Some(locked) = locked else {
-            return JobBuilder::of_task(given, options).withholding_keys_of(agents).prepare(store, host);
+            return JobBuilder::of_task(given, options)
+                .expecting(self.expect)
+                .withholding_keys_of(agents)
+                .prepare(store, host);
         };
         let lock = &locked.lock;
         let (policy_file, policy) = narrowing::policy(self.runner, lock, &locked.terms)?;
@@ -61,6 +90,7 @@ impl Gate<'_> {
 
         let mut builder = JobBuilder::of_task(given, &options)
             .under_lock(ProofTerms::of(&lock.task), mark(&lock.loop_id))
+            .expecting(self.expect)
             .requiring(&policy.require)
             .withholding_keys_of(agents);
         if inherits_policy {

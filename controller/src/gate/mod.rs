@@ -15,17 +15,17 @@ use std::{
     path::{Path, PathBuf},
 };
 
-pub use children::prepare;
 pub(crate) use children::prepare_without_keys_of;
+pub use children::{prepare, prepare_expecting};
 pub use guard::Guard;
 pub use interactive::InteractiveSession;
 pub use status::{Checked, Offer, Status, Stop};
 use terrarium_policies::Policy;
-use terrarium_receipt::{MAX_RECEIPT_BYTES, Tree, is_receipt};
+use terrarium_receipt::{MAX_RECEIPT_BYTES, Tree, is_receipt, record::Expectation};
 use terrarium_runner::{
     Cancel, Context, Error, ErrorKind, Result,
     files::{self, Durability},
-    job::{Job, Options, TaskSource, resolve_source},
+    job::{Job, JobBuilder, Options, TaskSource, resolve_source},
     run::{Observer, Runner},
     task::Contract,
 };
@@ -43,6 +43,8 @@ pub const RECEIPT: &str = "receipt.json";
 pub struct Gate<'a> {
     runner: &'a Runner,
     project: PathBuf,
+    /// The `expect` of a flag, for the tasks and the contracts that are given to this gate.
+    expect: Option<Expectation>,
 }
 
 impl<'a> Gate<'a> {
@@ -50,7 +52,13 @@ impl<'a> Gate<'a> {
     pub fn open(runner: &'a Runner, project: &Path) -> Result<Self> {
         let project = project.canonicalize().at("open", project)?;
         let found = Guard::around(&runner.store, &runner.host, &[&project])?;
-        Ok(Self { runner, project: found.map_or(project, |guard| guard.project) })
+        Ok(Self { runner, project: found.map_or(project, |guard| guard.project), expect: None })
+    }
+
+    /// Gives what is locked or started through this gate the `expect` of a flag.
+    #[must_use]
+    pub fn expecting(self, expect: Option<Expectation>) -> Self {
+        Self { expect, ..self }
     }
 
     /// A canonical path.
@@ -218,7 +226,9 @@ impl<'a> Gate<'a> {
         let given = TaskSource { task: task.clone(), path: Some(path.to_owned()) };
         let out = self.receipt_place(old);
         let options = Options { out, without_child: true, ..self.at_home(&given, options)? };
-        let job = Job::prepare(given, &options, &self.runner.store, &self.runner.host)?;
+        let job = JobBuilder::of_task(given, &options)
+            .expecting(self.expect)
+            .prepare(&self.runner.store, &self.runner.host)?;
         old.map_or(Ok(()), |old| narrowing::relock(self.runner, old, &job, options.tier)).map(|()| job)
     }
 

@@ -5,7 +5,9 @@ use terrarium_receipt::{
     Lock,
     record::{TaskRecord, Tier},
 };
-use terrarium_runner::{Error, Result, job::Job, rules::Patterns, run::Runner, sandbox::TierChoice};
+use terrarium_runner::{
+    Error, ProofTerms, Result, job::Job, rules::Patterns, run::Runner, sandbox::TierChoice,
+};
 
 use crate::driver::{Loop, Terms};
 
@@ -62,6 +64,10 @@ pub(super) fn relock(runner: &Runner, old: &Loop<'_>, job: &Job, asked: TierChoi
         (new.proof != locked.proof, "this is another proof"),
         (new.setup != locked.setup, "this is another `setup` for the proof"),
         (locked.must_fail_first && !new.must_fail_first, "this drops `must_fail_first`"),
+        (new.expect < locked.expect, "this expects less of the tests"),
+        (new.tests != locked.tests || new.junit != locked.junit, "this finds the tests in another way"),
+        (new.exempt.iter().any(|test| !locked.exempt.contains(test)), "this exempts more tests"),
+        (closing_repeats(new) < closing_repeats(locked), "this repeats the proof less"),
         (new.outputs != locked.outputs, "these are other `outputs`"),
         (
             job.setting.carried_paths().iter().any(|path| !old.terms.contract.carry.contains(path)),
@@ -86,6 +92,13 @@ pub(super) fn relock(runner: &Runner, old: &Loop<'_>, job: &Job, asked: TierChoi
     }
     tier(old.terms.tier, asked)?;
     scope(locked, new).and_then(|()| grants(runner, &policy, job))
+}
+
+/// How many times a lock with these terms has its proof pass.
+fn closing_repeats(record: &TaskRecord) -> u32 {
+    let mut terms = ProofTerms::of(record);
+    terms.close_a_loop();
+    terms.recorded_in(TaskRecord::default()).repeat.unwrap_or(1)
 }
 
 /// Whether `outer` covers all that `pattern` does. Where two globs cannot be compared, it does not.

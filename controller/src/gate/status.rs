@@ -5,7 +5,7 @@ use terrarium_receipt::{RunId, Tree, Verdict, record::TaskRecord};
 use terrarium_runner::{
     Result,
     job::Job,
-    run::{Runner, failed_step, failure_output},
+    run::{Runner, feedback},
     verify::Verifier,
 };
 
@@ -113,13 +113,12 @@ impl Checked {
         let (store, receipt) = (&runner.store, Verifier::stored(&runner.store, &runner.host, run)?);
         let result = receipt.result();
         let passed = receipt.passed() && result.closes.is_some();
-        let output = failed_step(result).map(|step| failure_output(run, step, store, TAIL_LINES));
-        let output = output.unwrap_or_default();
+        let output = feedback(result, store, TAIL_LINES);
         let start = output.char_indices().rev().nth(TAIL_CHARACTERS).map_or(0, |(at, _)| at);
         let given_up = this.machine().given_up(jiff::Timestamp::now()).filter(|_| !passed);
         let (verdict, reason, detail) = match &given_up {
             // A proof that passes and closes nothing is one that was to fail first.
-            Some(halt) if receipt.passed() => {
+            Some(halt) if receipt.passed() || this.machine().is_vacuous() => {
                 (Verdict::Inconclusive, Some(terrarium_receipt::Reason::ProofVacuous), &halt.detail)
             }
             _ => (result.verdict, result.reason, &result.detail),

@@ -5,10 +5,7 @@
 
 use terrarium_receipt::{Digest, Ending, RunId, RunResult, Tree};
 
-use super::{
-    Candidate, Fate, GateRun, Halt, Machine, Move, Purpose, Setback, Unit, attempt::judgement,
-    receipts::passed_a_proof,
-};
+use super::{Candidate, Fate, GateRun, Halt, Machine, Move, Purpose, Setback, Unit, attempt::judgement};
 
 impl Machine {
     /// Accepts or rejects candidates, in order, until one needs another run.
@@ -21,7 +18,8 @@ impl Machine {
                 && let Some(tree) = self.state_after(worker)
             {
                 candidate.proved = Some((worker.run_id, tree));
-                candidate.rechecks = self.rechecks_for(candidate.unit);
+                candidate.rechecks = self.rechecks_for(candidate.unit, worker);
+                candidate.tests.extend(worker.tests.clone());
             }
 
             if candidate.proved.is_some() && candidate.rechecks.is_empty() {
@@ -41,11 +39,12 @@ impl Machine {
     /// The first candidate's own proof has been run again, with its changes on the present state.
     pub(super) fn on_reprove_run(&mut self, result: &RunResult) {
         let Some(mut candidate) = self.candidates.pop_front() else { return };
-        if passed_a_proof(result)
+        if result.passed_a_proof()
             && let Some(tree) = self.state_after(result)
         {
             candidate.proved = Some((result.run_id, tree));
-            candidate.rechecks = self.rechecks_for(candidate.unit);
+            candidate.rechecks = self.rechecks_for(candidate.unit, result);
+            candidate.tests.extend(result.tests.clone());
             self.candidates.push_front(candidate);
             return;
         }
@@ -63,8 +62,9 @@ impl Machine {
         let Some(mut candidate) = self.candidates.pop_front() else { return };
         let unit = candidate.unit;
         let run = result.run_id;
-        if passed_a_proof(result) {
+        if result.passed_a_proof() {
             candidate.rechecks.retain(|unit| *unit != other);
+            candidate.tests.extend(result.tests.clone());
             self.candidates.push_front(candidate);
         } else if let Unit::Step(_) = other {
             let why = format!("it breaks the proof of the accepted step `{}`", self.name(other));
@@ -75,7 +75,10 @@ impl Machine {
             self.reject_candidate(&candidate, result.output_tree, Setback { run, why });
             self.attempts(unit).just_broke_a_step = true;
         } else {
-            let why = "it does not pass the contract's `check`".to_owned();
+            let why = match other {
+                Unit::NO_TEST_LOST => format!("it does not keep the gate's tests: {}", result.detail),
+                _ => "it does not pass the contract's `check`".to_owned(),
+            };
             self.reject_candidate(&candidate, result.output_tree, Setback { run, why });
             // The changes break no accepted step. They are only unfinished, so the next worker gets them.
             self.keep_draft(unit, candidate.worker.result());
@@ -83,7 +86,7 @@ impl Machine {
     }
 
     /// The other units whose proofs a change for `unit` must pass. No command is listed twice.
-    fn rechecks_for(&self, unit: Unit) -> Vec<Unit> {
+    fn rechecks_for(&self, unit: Unit, run: &RunResult) -> Vec<Unit> {
         let accepted_steps = self.accepted_steps.iter().copied().map(Unit::Step);
         // The proof of `Unit::Goal` is the contract's `check`.
         let check = self.plan.check.is_some().then_some(Unit::Goal);
@@ -96,6 +99,7 @@ impl Machine {
                 others.push(other);
             }
         }
+        others.extend(self.may_have_lost_a_test(unit, run).then_some(Unit::NO_TEST_LOST));
         others
     }
 
@@ -109,15 +113,18 @@ impl Machine {
     }
 
     /// Accepts a candidate that has passed all its proofs.
-    fn accept_candidate(&mut self, Candidate { unit, worker, proved, .. }: Candidate) {
+    fn accept_candidate(&mut self, Candidate { unit, worker, proved, tests, .. }: Candidate) {
         let Some((run, tree)) = proved else { return };
         let result = worker.result();
         self.move_state(unit, run, tree, result);
         self.effects.fates.push((unit, Fate::Accepted));
         self.attempts.remove(&unit);
+        self.credit_tests(unit, &tests);
         if let Unit::Step(index) = unit {
             self.accepted_steps.insert(index);
-        } else if self.proof_for(Purpose::Work(unit)) == self.plan.rules.proof.as_ref() {
+        } else if !self.expects_tests()
+            && self.proof_for(Purpose::Work(unit)) == self.plan.rules.proof.as_ref()
+        {
             // The candidate's proof was the gate, on this very tree, so the gate need not run again.
             self.gate = Some(GateRun { run, tree: self.tree.digest(), held: true });
         }

@@ -6,10 +6,7 @@ use terrarium_policies::steering_entry;
 use terrarium_receipt::{Digest, Ending, Reason, RunId, RunResult, Verdict, VerifiedReceipt, record::Limit};
 use terrarium_runner::rules::{Patterns, Rules};
 
-use super::{
-    Attempts, Candidate, Fate, Halt, Machine, Setback, Signature, Unit, handoff::Handoff,
-    receipts::passed_a_proof,
-};
+use super::{Attempts, Candidate, Fate, Halt, Machine, Setback, Signature, Unit, handoff::Handoff};
 
 /// The waits before a worker that crashed is tried again. After the last, the loop gives up.
 const BACK_OFF: [Duration; 3] = [Duration::from_secs(1), Duration::from_secs(3), Duration::from_secs(9)];
@@ -33,10 +30,17 @@ impl Machine {
             return;
         }
 
+        self.note_if_blocked(unit, result);
         let broken_rule = self.broken_rule(result);
-        let proved = passed_a_proof(result);
+        let proved = result.passed_a_proof();
         if proved && broken_rule.is_none() {
-            let candidate = Candidate { unit, worker: receipt.clone(), proved: None, rechecks: Vec::new() };
+            let candidate = Candidate {
+                unit,
+                worker: receipt.clone(),
+                proved: None,
+                rechecks: Vec::new(),
+                tests: Vec::new(),
+            };
             self.candidates.push_back(candidate);
             return;
         }

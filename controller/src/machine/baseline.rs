@@ -5,7 +5,7 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use terrarium_receipt::{Ending, RunId, RunResult};
+use terrarium_receipt::{Ending, Reason, RunId, RunResult};
 
 use super::{Halt, Machine, Plan};
 
@@ -88,7 +88,8 @@ impl Machine {
         if !(self.needs_baseline() && is_on_locked_tree && is_the_gate) {
             return;
         }
-        if held {
+        // Under `expect`, a gate that holds on the locked tree ends as `no-change`.
+        if held || result.reason == Some(Reason::NoChange) {
             self.baseline = Baseline::Vacuous;
         } else if result.proof_ran_and_failed() {
             self.baseline = Baseline::Failed(result.run_id);

@@ -54,6 +54,7 @@ impl Machine {
             && self.baseline.allows_a_pass()
             && self.nothing_is_open()
             && self.candidates.is_empty()
+            && self.flaky.is_none()
             && !self.is_distrusted()
     }
 
@@ -87,15 +88,17 @@ impl Machine {
         }
         let gate_is_due = match self.baseline.due_at() {
             Some(time) => time <= now,
-            None => self.gate_is_stale() && !self.plan.is_watch(),
+            // Under `expect` the gate costs several runs, and each tick has been held to its tests already.
+            None if self.expects_tests() && self.gate.is_some() && !self.nothing_is_open() => false,
+            None => self.gate_is_stale() && !self.plan.is_watch() && self.flaky.is_none(),
         };
         (gate_is_due && self.pending.is_empty()).then_some(Purpose::Gate)
     }
 
     /// The worker to start now or, in a watch, the next run of the gate.
     fn next_tick(&self, now: Timestamp) -> Result<Purpose, Pause> {
-        if let Some(halt) = &self.halt {
-            return Err(Pause::ForGood(halt.clone()));
+        if let Some(halt) = self.halt.clone().or_else(|| self.needs_a_person()) {
+            return Err(Pause::ForGood(halt));
         }
         if self.is_vacuous() {
             return Err(Pause::ForGood(Halt::vacuous()));
@@ -188,6 +191,10 @@ impl Machine {
                 let worker = candidate.map(|candidate| candidate.worker.result());
                 launch.seed = worker.and_then(|worker| self.seed_from(&worker.changes, worker.run_id));
             }
+            Purpose::Recheck(Unit::NO_TEST_LOST) => {
+                launch.seed =
+                    candidate.and_then(|candidate| candidate.proved.clone()).map(|(run, tree)| (tree, run));
+            }
             Purpose::Recheck(_) => {
                 // The changes are part of the input, so that the other unit's `scope` does not judge them.
                 if let Some((_, tree)) = candidate.and_then(|candidate| candidate.proved.as_ref()) {
@@ -195,6 +202,14 @@ impl Machine {
                 }
             }
             Purpose::Gate if self.gate_is_for_baseline() => launch.input = self.locked_tree.clone(),
+            // Under `expect`, the gate judges all the work since the lock.
+            Purpose::Gate if self.expects_tests() => {
+                if let Some((_, last_run, _)) = self.accepted().next_back() {
+                    launch.input = self.locked_tree.clone();
+                    launch.seed = Some((self.tree.clone(), last_run));
+                }
+            }
+            Purpose::Watch if self.expects_tests() => launch.input = self.locked_tree.clone(),
             Purpose::Gate | Purpose::Watch | Purpose::Screen => {}
         }
         launch

@@ -2,7 +2,7 @@
 //! only decides whether an agent that wants to stop is sent back to work.
 
 use jiff::Timestamp;
-use terrarium_receipt::{Ending, RunResult};
+use terrarium_receipt::{Ending, RunId, RunResult};
 
 use super::{Halt, Machine, Signature, attempt::judgement};
 
@@ -23,6 +23,11 @@ impl Machine {
         self.seen.extend(self.last_signature.clone());
     }
 
+    /// The run in which a repeat of the gate failed. No later check can pass.
+    pub(crate) fn flaky_run(&self) -> Option<RunId> {
+        self.flaky.as_ref().map(|(run, _)| *run)
+    }
+
     /// The ending for a budget that has run out, if one has.
     pub(crate) fn spent(&self, now: Timestamp) -> Option<Halt> {
         let is_out_of_time = now >= self.deadline();
@@ -34,7 +39,7 @@ impl Machine {
         if self.is_vacuous() {
             return Some(Halt::vacuous());
         }
-        if let Some(halt) = self.spent(now) {
+        if let Some(halt) = self.needs_a_person().or_else(|| self.spent(now)) {
             return Some(halt);
         }
         let last = self.last_signature.as_ref()?;

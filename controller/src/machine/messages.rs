@@ -31,6 +31,7 @@ pub enum Purpose {
     /// This unit's proof again, with its candidate's changes on the present state.
     Reprove(Unit),
     /// This unit's proof, on another unit's candidate. For [`Unit::Goal`], that is the contract's `check`.
+    /// See also [`Unit::NO_TEST_LOST`].
     Recheck(Unit),
     /// A second opinion on the gate's output.
     Screen,

@@ -12,12 +12,14 @@
 //! 3. `attempt.rs` makes a worker's pass a candidate, if it keeps to the contract's rules.
 //! 4. `accept.rs` moves the state to a candidate that has passed all its proofs.
 //! 5. `items.rs` ticks off the backlog.
-//! 6. `decide.rs` ends the loop as `gate-met`, on the conditions in `is_met`.
+//! 6. `expectation.rs` adds what `expect` calls for, and stops at a flaky proof.
+//! 7. `decide.rs` ends the loop as `gate-met`, on the conditions in `is_met`.
 
 mod accept;
 mod attempt;
 mod baseline;
 mod decide;
+mod expectation;
 mod gate_mode;
 mod handoff;
 mod items;
@@ -38,8 +40,8 @@ pub use receipts::ReceiptOutcome;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use terrarium_receipt::{
-    ChangeSet, Digest, Ending, RunId, Ticket, Tree, TreePath, VerifiedReceipt,
-    record::{Command, Screen, TaskRecord},
+    ChangeSet, Digest, Ending, ItemTests, RunId, Ticket, Tree, TreePath, VerifiedReceipt,
+    record::{Command, Screen, TaskRecord, TestRecord},
 };
 
 use crate::backlog::Backlog;
@@ -108,6 +110,8 @@ struct Candidate {
     proved: Option<(RunId, Tree)>,
     /// The units whose proofs that tree has still to pass.
     rechecks: Vec<Unit>,
+    /// What its proofs so far have found of the tests.
+    tests: Vec<TestRecord>,
 }
 
 /// How the attempts at one unit have gone.
@@ -164,6 +168,12 @@ pub struct Machine {
     baseline: Baseline,
     /// How many tests the gate ran on the locked tree.
     tests_at_lock: Option<u64>,
+    /// The tests that the accepted work on each unit fixed or added.
+    tests_of_units: BTreeMap<Unit, ItemTests>,
+    /// The run in which a repeat of a proof failed. The loop cannot pass until the user resumes it.
+    flaky: Option<(RunId, Halt)>,
+    /// Why the last worker could not go on.
+    blocked: Option<Halt>,
     second_opinion: Option<Screen>,
     /// The signatures that ticks have come to. One that comes again is no progress.
     seen: HashSet<Signature>,
@@ -201,6 +211,9 @@ impl Machine {
             prepared: BTreeSet::new(),
             gate: None,
             tests_at_lock: None,
+            tests_of_units: BTreeMap::new(),
+            flaky: None,
+            blocked: None,
             second_opinion: None,
             seen: HashSet::new(),
             last_signature: None,
@@ -280,6 +293,8 @@ impl Machine {
             self.plan.max_ticks = max_ticks;
         }
         self.halt = None;
+        self.flaky = None;
+        self.blocked = None;
         self.budget_start = now;
         self.set_aside.clear();
         self.baseline.reset_tries();

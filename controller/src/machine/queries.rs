@@ -19,6 +19,10 @@ impl Machine {
         &self.tree
     }
 
+    pub(crate) fn locked_tree(&self) -> &Tree {
+        &self.locked_tree
+    }
+
     pub fn chain(&self) -> &[Move] {
         &self.chain
     }
@@ -125,7 +129,7 @@ impl Machine {
     pub fn proof_for(&self, purpose: Purpose) -> Option<&Command> {
         let gate = self.plan.rules.proof.as_ref();
         match purpose {
-            Purpose::Gate | Purpose::Watch => gate,
+            Purpose::Gate | Purpose::Watch | Purpose::Recheck(Unit::NO_TEST_LOST) => gate,
             Purpose::Screen | Purpose::Work(Unit::Planning) => None,
             Purpose::Work(unit) | Purpose::Reprove(unit) | Purpose::Recheck(unit) => match unit {
                 Unit::Step(index) => self.plan.steps.get(index).map(|step| &step.proof),
@@ -136,13 +140,17 @@ impl Machine {
 
     /// The names of the steps and the items that this loop has finished, in the order of their first move.
     pub(crate) fn closed(&self) -> Vec<&str> {
+        self.closed_units().into_iter().map(|unit| self.name(unit)).collect()
+    }
+
+    pub(super) fn closed_units(&self) -> Vec<Unit> {
         let mut units = Vec::new();
         for (unit, ..) in self.accepted() {
             if self.is_closed(unit) && !units.contains(&unit) {
                 units.push(unit);
             }
         }
-        units.into_iter().map(|unit| self.name(unit)).collect()
+        units
     }
 
     fn is_closed(&self, unit: Unit) -> bool {

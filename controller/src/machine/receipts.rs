@@ -1,6 +1,6 @@
 //! Whether a receipt counts, and what the gate's receipts mean.
 
-use terrarium_receipt::{Basis, Digest, Ending, Reason, RunResult, Verdict, VerifiedReceipt};
+use terrarium_receipt::{Digest, Ending, Reason, RunResult, Verdict, VerifiedReceipt};
 
 use super::{Effects, GateRun, Halt, Machine, PendingRun, Purpose, Unit, handoff::Handoff};
 
@@ -34,9 +34,10 @@ impl Machine {
         } else if could_not_run(run.purpose, result) {
             self.halt(Halt::new(Ending::Error, format!("a proof could not be run: {}", result.detail)));
         } else {
+            self.note_if_flaky(result);
             match run.purpose {
                 Purpose::Gate => {
-                    self.record_gate_run(result, run.input);
+                    self.record_gate_run(result, run.expected_output.unwrap_or(run.input));
                     self.retry_baseline(result);
                 }
                 Purpose::Watch => self.on_watch_run(result),
@@ -65,17 +66,19 @@ impl Machine {
         if result.input.tree != run.input || result.closes.is_some() {
             return false;
         }
-        if !passed_a_proof(result) {
+        if !result.passed_a_proof() {
             return true;
         }
         let same_proof = result.task.proof.as_ref() == self.proof_for(run.purpose);
         let same_output = run.expected_output.is_none_or(|tree| tree == result.output_tree);
-        same_proof && same_output
+        let is_of_the_gate = matches!(run.purpose, Purpose::Gate | Purpose::Watch);
+        let same_expectation = !is_of_the_gate || result.task.expect == self.plan.rules.expect;
+        same_proof && same_output && same_expectation
     }
 
     /// Records what the gate found on `tree`.
     fn record_gate_run(&mut self, result: &RunResult, tree: Digest) {
-        let held = passed_a_proof(result);
+        let held = result.passed_a_proof();
         if self.gate.is_none() {
             self.tests_at_lock = result.proof.as_ref().and_then(|proof| proof.tests);
         }
@@ -90,7 +93,12 @@ impl Machine {
             self.record_check(result);
         }
         self.attempts(Unit::Goal).not_before = result.finished_at.saturating_add(self.plan.every).ok();
-        if passed_a_proof(result)
+        if result.passed_a_proof() && self.expects_tests() {
+            // Each such run has judged all the work, so it takes the place of any before it.
+            self.tree = self.locked_tree.clone();
+            self.chain.clear();
+        }
+        if result.passed_a_proof()
             && let Some(tree) = self.state_after(result)
         {
             self.move_state(Unit::Goal, result.run_id, tree, result);
@@ -98,14 +106,10 @@ impl Machine {
     }
 }
 
-/// Whether the run passed on a proof. A pass that rests on a command's exit status never counts in a loop.
-pub(super) fn passed_a_proof(result: &RunResult) -> bool {
-    result.verdict == Verdict::Passed && result.basis == Some(Basis::Proof)
-}
-
 /// Whether a proof failed to run in a way that says nothing of the tree, and so ends the loop.
 fn could_not_run(purpose: Purpose, result: &RunResult) -> bool {
     match purpose {
+        _ if result.reason == Some(Reason::NoLedger) => true,
         // A `setup` that fails may be the tree's fault, and a worker may mend it. A failed host is not.
         Purpose::Gate | Purpose::Reprove(_) | Purpose::Recheck(_) => {
             result.reason == Some(Reason::HostFailed)

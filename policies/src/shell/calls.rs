@@ -34,7 +34,7 @@ const LAUNCHER_OPTIONS: &str = "--with --with-requirements --python -p --extra -
     --directory --env-file -n --name -e --environment";
 
 /// A program's name without its folder or version: `python` for `.venv/bin/python3.12`.
-pub(super) fn name(program: &str) -> &str {
+pub(crate) fn name(program: &str) -> &str {
     let file = program.rsplit('/').next().unwrap_or(program);
     if file == "." { file } else { file.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.') }
 }

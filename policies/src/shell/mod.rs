@@ -9,7 +9,7 @@ mod tests;
 
 use terrarium_receipt::record::Command;
 
-pub(crate) use calls::{is_assignment, read_command, read_text};
+pub(crate) use calls::{is_assignment, name as program_name, read_command, read_text};
 pub(crate) use options::values;
 pub(crate) use scripts::{RunBy, join, scripts};
 pub(crate) use syntax::{Item, Reading, Simple, TooComplex};

@@ -34,6 +34,8 @@ pub struct ProofFiles {
     pub scripts: Vec<TreePath>,
     /// [Entries](crate::steering_entry) for its other scripts, and for what steers the tools it calls.
     pub steering: Vec<String>,
+    /// The [known test runners](crate::test_runner) that it was seen to call.
+    pub test_runners: Vec<String>,
 }
 
 impl Tools {
@@ -50,7 +52,8 @@ impl Tools {
             walk.protect(script);
         }
         walk.calls(&found.calls, "")?;
-        Ok(ProofFiles { scripts: found.direct, steering: walk.into_entries() })
+        let test_runners = walk.test_runners.iter().map(|name| (*name).to_owned()).collect();
+        Ok(ProofFiles { scripts: found.direct, steering: walk.into_entries(), test_runners })
     }
 
     /// [Entries](crate::steering_entry) for what steers the runners that these commands call.

@@ -5,7 +5,9 @@
 mod outcome;
 mod sandbox;
 mod task;
+mod test_results;
 
 pub use outcome::{AgentRecord, Credential, Log, Opinion, Phase, Screen};
 pub use sandbox::{Grants, Limit, Limits, PolicyRecord, Protection, SandboxRecord, Tier};
 pub use task::{Command, Input, TaskRecord};
+pub use test_results::{Expectation, TestCounts, TestRecord, TestTotals, Trial, TrialRecord};

@@ -68,7 +68,7 @@ pub struct Phase {
     pub stdout: Log,
     /// Its standard error.
     pub stderr: Log,
-    /// How many tests a proof says that it ran, if its test runner is a known one.
+    /// How many tests passed in a proof, if its test runner is a known one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tests: Option<u64>,
     /// The first of the hosts that it reached through the proxy, as `host:port`.

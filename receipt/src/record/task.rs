@@ -5,6 +5,7 @@ use std::fmt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::Expectation;
 use crate::{Digest, TreePath};
 
 /// Something to run.
@@ -64,6 +65,36 @@ pub struct TaskRecord {
     pub setup: Option<Command>,
     /// Whether the proof had to fail on the input.
     pub must_fail_first: bool,
+    /// What the tests had to show. Without it, the proof's exit status is judged.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub expect: Option<Expectation>,
+    /// The paths of test code and test data, in place of the usual names.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tests: Option<Vec<String>>,
+    /// The ids or globs of the tests that may fail, vanish or change.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub exempt: Vec<String>,
+    /// The paths that only the proof sees. They may not change.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub hidden: Vec<String>,
+    /// How many times in all the proof had to pass, if that was set.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub repeat: Option<u32>,
+    /// The paths of the JUnit XML that the proof writes.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub junit: Vec<String>,
+    /// The agent that was to give a second opinion on a pass.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub screen: Option<Command>,
+    /// Under `expect`, the known test runners that the proof was seen to call.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub runners: Vec<String>,
+    /// Whether what failed on the input could go on failing, as in one tick of a longer loop.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub failures_may_stay: bool,
+    /// Under `expect`, the backlog of the run's loop. The controller's edits of it are not work.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub backlog: Option<TreePath>,
     /// What may change. `null` is everything.
     pub scope: Option<Vec<String>>,
     /// What may not change.

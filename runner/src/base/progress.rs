@@ -1,5 +1,7 @@
 //! How a run tells its caller what it is doing.
 
+use terrarium_receipt::record::Trial;
+
 use crate::base::step::Step;
 
 /// Is told how a run is going. Nothing that it is given can be trusted to be plain text.
@@ -8,6 +10,8 @@ pub trait Observer: Sync {
     fn progress(&self, _chore: Chore, _done: u64, _total: u64) {}
     /// A program is about to start.
     fn step(&self, _step: Step) {}
+    /// The proof is about to be run once more. Its output is logged, and not given to the observer.
+    fn trial(&self, _trial: Trial) {}
     fn output(&self, _stream: Stream, _bytes: &[u8]) {}
     fn note(&self, _note: &str) {}
 }

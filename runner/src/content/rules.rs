@@ -53,7 +53,7 @@ impl Rules {
     pub fn new(task: &TaskRecord) -> Result<Self> {
         Ok(Self {
             scope: task.scope.clone(),
-            protect: task.protect.clone(),
+            protect: [&task.protect[..], &task.hidden].concat(),
             always: task.always_protected.clone(),
             steering: task.steering.clone(),
         })
@@ -95,6 +95,19 @@ impl Rules {
             // Guarding too much only costs time. The bad pattern is reported when a change is judged.
             Err(_) => Ok(tree.clone()),
         }
+    }
+
+    /// Whether any file steers the proof.
+    pub(crate) fn has_steering(&self) -> bool {
+        !self.steering.is_empty()
+    }
+
+    /// Those of `paths` that could steer the proof, whatever they hold.
+    pub(crate) fn steering_among(&self, mut paths: Vec<TreePath>) -> Result<Vec<TreePath>> {
+        let guards = Guards::new(self)?;
+        let has_a_key = |path: &[u8]| guards.steering_keys(path).next().is_some() && !self.scope_names(path);
+        paths.retain(|path| guards.steers_as_a_whole(path.as_bytes()) || has_a_key(path.as_bytes()));
+        Ok(paths)
     }
 
     fn protection_breaches<'a>(

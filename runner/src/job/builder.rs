@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use terrarium_policies::{Host, add_new};
-use terrarium_receipt::record::{Protection, TaskRecord, Tier};
+use terrarium_receipt::record::{Expectation, Protection, TaskRecord, Tier};
 
 use super::{
     Child, FsAccess, Job, Options, STAGES, Setting, SettledTask, TaskSource, approval,
@@ -15,13 +15,16 @@ use crate::{
         launcher::{Sandbox, TierChoice},
         workspace::Preference,
     },
-    proof::terms::ProofTerms,
-    spec::agent::Secrets,
+    proof::{evidence, terms::ProofTerms},
+    spec::{agent::Secrets, task::Task},
     store::Store,
 };
 
 /// How many runs may be inside one another.
 const DEEPEST: u32 = 3;
+
+const UNKNOWN_RUNNER: &str = "the proof calls no test runner that terrarium can see, so nothing that steers one is \
+                              protected; `expect` needs a known runner, or `junit`";
 
 /// A task on its way to being a [`Job`]. Nothing that is added here makes a pass easier to get.
 #[must_use]
@@ -33,6 +36,7 @@ pub struct JobBuilder<'a> {
     /// The terms of the lock that the task runs under, and the mark of that lock.
     lock: Option<(ProofTerms, String)>,
     policy_name: Option<String>,
+    expect: Option<Expectation>,
     required: Vec<Protection>,
     /// The tasks whose agents' keys the job must not get.
     other_agents: Vec<TaskRecord>,
@@ -49,6 +53,7 @@ impl<'a> JobBuilder<'a> {
             options,
             lock: None,
             policy_name: None,
+            expect: None,
             required: Vec::new(),
             other_agents: Vec::new(),
             users_store: None,
@@ -66,6 +71,11 @@ impl<'a> JobBuilder<'a> {
     /// `fromFlags` gets `mark`, to say which lock gave the job its rules.
     pub fn under_lock(self, locked: ProofTerms, mark: String) -> Self {
         Self { lock: Some((locked, mark)), ..self }
+    }
+
+    /// Gives the task this `expect`, as `--expect` does. A task file that sets another is refused.
+    pub fn expecting(self, expect: Option<Expectation>) -> Self {
+        Self { expect, ..self }
     }
 
     /// Records the policy under `name`, for a policy that is read from a stored copy of its file.
@@ -134,7 +144,17 @@ impl<'a> JobBuilder<'a> {
         let excluded =
             out.iter().cloned().chain(stores.filter_map(|store| setting.within(store.root()))).collect();
 
+        if record.expect.is_some()
+            && record.runners.is_empty()
+            && record.junit.is_empty()
+            && self.settled.is_none()
+        {
+            notes.push(UNKNOWN_RUNNER.to_owned());
+        }
+        let screen = self.screen(&record, store, host)?;
+
         let mut job = Job {
+            screen,
             task: self.given.task,
             challenge: options.challenge.clone(),
             tier: options.tier,
@@ -169,6 +189,28 @@ impl<'a> JobBuilder<'a> {
         Ok(job)
     }
 
+    /// The job of the record's `screen`. It has the task's policy, reads the work, and changes nothing.
+    fn screen(&self, record: &TaskRecord, store: &Store, host: &Host) -> Result<Option<Box<Job>>> {
+        let has_a_pass_to_screen = record.proof.is_some() && !self.options.without_child;
+        let Some(agent) = record.screen.clone().filter(|_| has_a_pass_to_screen) else { return Ok(None) };
+        let main = &self.given.task;
+        let task = Task {
+            title: main.title.clone(),
+            body: evidence::question(&main.body),
+            agent: Some(agent),
+            scope: Some(Vec::new()),
+            carry: Some(Vec::new()),
+            source: main.source.clone(),
+            policy: main.policy.clone(),
+            timeout: main.timeout,
+            ..Task::blank()
+        };
+        let Options { cwd, policy, source, tier, cap, remote, .. } = self.options.clone();
+        let options = Options { cwd, policy, source, tier, cap, remote, ..Options::default() };
+        let given = TaskSource { task, path: self.given.path.clone() };
+        Job::prepare(given, &options, store, host).map(|job| Some(Box::new(job)))
+    }
+
     fn child(&self, host: &Host, notes: &mut Vec<String>) -> Result<Option<Child>> {
         if let Some(agent) = &self.interactive {
             return agent.child(host).map(Some);
@@ -186,7 +228,7 @@ impl<'a> JobBuilder<'a> {
                 record::validate(&settled.record, &self.given, setting)?;
                 settled.record.clone()
             }
-            None => record::resolve(&self.given, self.options, setting, child)?,
+            None => record::resolve(&self.given, self.options, setting, child, self.expect)?,
         };
         if let Some((locked, mark)) = &self.lock {
             let mut terms = ProofTerms::of(&record);

@@ -7,6 +7,7 @@ use std::{
 };
 
 use terrarium_policies::Stage;
+use terrarium_receipt::Digest;
 
 use super::Job;
 use crate::content::rules::Patterns;
@@ -69,6 +70,14 @@ impl Job {
         env.insert("TERRARIUM_DEPTH".into(), (self.depth + 1).to_string().into());
         env.insert("TERRARIUM_TIER".into(), "portable".into());
         env
+    }
+
+    /// The digest of the variables that the proof gets, apart from those that name a run's own folders.
+    pub(crate) fn proof_variables(&self) -> Digest {
+        let [workspace, home, tmp, inbox, fetched] = Default::default();
+        let nowhere = Places { workspace, home, tmp, inbox, fetched, gateway: None };
+        let stages = [Stage::Setup, Stage::Proof].map(|stage| self.environment(stage, &nowhere));
+        Digest::of(format!("{stages:?}"))
     }
 
     fn proxy_variables(&self, stage: Stage, port: u16) -> Vec<(OsString, OsString)> {

@@ -120,6 +120,8 @@ pub struct Job {
     pub(crate) tier: TierChoice,
     pub(crate) workspace: Preference,
     pub(crate) child: Option<Child>,
+    /// The job of the agent that gives a second opinion on a pass.
+    pub(crate) screen: Option<Box<Job>>,
     /// Whether the child is an interactive agent, with a terminal and a channel to its controller.
     pub(crate) is_interactive: bool,
     pub(crate) is_remote: bool,

@@ -2,7 +2,7 @@
 
 use std::{path::Path, time::Duration};
 
-use terrarium_receipt::record::{Command, TaskRecord};
+use terrarium_receipt::record::{Command, Expectation, TaskRecord};
 
 use super::{Child, Options, Setting, TaskSource};
 use crate::{
@@ -25,12 +25,15 @@ pub(super) fn resolve(
     options: &Options,
     setting: &Setting,
     child: Option<&Child>,
+    expect: Option<Expectation>,
 ) -> Result<TaskRecord> {
     let task = &given.task;
     let mut flags = Flags { given, used: Vec::new() };
     let proof = flags.supply("proof", &task.proof, options.proof.clone().map(Command::Shell))?;
     let scope = flags.supply("scope", &task.scope, patterns("--scope", &options.scope)?)?;
     let protect = flags.supply("protect", &task.protect, patterns("--protect", &options.protect)?)?;
+    let mut tests = task.test_terms();
+    tests.expect = flags.supply("expect", &tests.expect, expect)?;
     let mut terms = ProofTerms::new(StatedTerms {
         proof,
         setup: task.setup.clone(),
@@ -38,11 +41,13 @@ pub(super) fn resolve(
         must_fail_first: task.must_fail_first,
         scope: if setting.policy.read_only { Some(Vec::new()) } else { scope },
         protect: protect.unwrap_or_default(),
+        tests,
     });
 
     let mut record = terms.recorded_in(TaskRecord::default());
     record.title.clone_from(&task.title);
     record.outputs.clone_from(&task.outputs);
+    record.screen = task.screen();
     record.at_most_once = task.at_most_once;
     record.timeout_ms = milliseconds(options.timeout.or(task.timeout).unwrap_or(DEFAULT_TIMEOUT));
     match child {

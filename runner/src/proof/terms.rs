@@ -5,9 +5,10 @@ use std::{path::Path, time::Duration};
 use terrarium_policies::{Tools, add_new, steering_entry};
 use terrarium_receipt::{
     ChangeSet, Tree, TreePath,
-    record::{Command, TaskRecord},
+    record::{Command, Expectation, TaskRecord},
 };
 
+use super::{commands, hidden::Hidden};
 use crate::{
     Error, Result,
     base::files,
@@ -15,8 +16,16 @@ use crate::{
         objects::Objects,
         rules::{self, Patterns, Rules, Violation},
     },
-    spec::{shell, task::milliseconds},
+    spec::{
+        shell,
+        task::{TestTerms, milliseconds},
+    },
 };
+
+/// The steering entry for the snapshots of jest and vitest.
+const SNAPSHOTS: &str = "**/__snapshots__";
+/// How many times the closing proof of a loop with `expect` must pass, unless the contract says.
+const CLOSING_REPEATS: u32 = 3;
 
 /// All that a proof is held to.
 ///
@@ -37,6 +46,13 @@ pub struct ProofTerms {
     always_protected: Vec<TreePath>,
     /// What steers the proof's test runner. Naming such a file in `scope` frees it.
     steering: Vec<String>,
+    tests: TestTerms,
+    /// Under `expect`, the known test runners that the proof calls.
+    runners: Vec<String>,
+    /// Whether what fails on the input may go on failing.
+    failures_may_stay: bool,
+    /// A loop's backlog, whose edits by the controller are not work.
+    backlog: Option<TreePath>,
 }
 
 /// The terms that a task's file and flags state, before anything is worked out from them.
@@ -48,6 +64,7 @@ pub(crate) struct StatedTerms {
     pub(crate) must_fail_first: bool,
     pub(crate) scope: Option<Vec<String>>,
     pub(crate) protect: Vec<String>,
+    pub(crate) tests: TestTerms,
 }
 
 /// Making terms, and recording them.
@@ -55,10 +72,10 @@ impl ProofTerms {
     /// Terms that protect only what is stated. The files that decide the proof are still to be added.
     pub(crate) fn new(stated: StatedTerms) -> Self {
         const DEFAULT_TIMEOUT_MS: u64 = 10 * 60 * 1000;
-        let StatedTerms { proof, setup, timeout, must_fail_first, scope, protect } = stated;
+        let StatedTerms { proof, setup, timeout, must_fail_first, scope, protect, tests } = stated;
         let timeout_ms = timeout.map_or(DEFAULT_TIMEOUT_MS, milliseconds);
-        let (always_protected, steering) = Default::default();
-        Self { proof, setup, timeout_ms, must_fail_first, scope, protect, always_protected, steering }
+        let nothing_else = Self::of(&TaskRecord::default());
+        Self { proof, setup, timeout_ms, must_fail_first, scope, protect, tests, ..nothing_else }
     }
 
     /// The terms that `record` holds.
@@ -72,13 +89,29 @@ impl ProofTerms {
             protect: record.protect.clone(),
             always_protected: record.always_protected.clone(),
             steering: record.steering.clone(),
+            tests: TestTerms::of(record),
+            runners: record.runners.clone(),
+            failures_may_stay: record.failures_may_stay,
+            backlog: record.backlog.clone(),
         }
     }
 
     /// `record`, with these terms in place of its own.
     pub fn recorded_in(&self, mut record: TaskRecord) -> TaskRecord {
-        let Self { proof, setup, timeout_ms, must_fail_first, scope, protect, always_protected, steering } =
-            self.clone();
+        let Self {
+            proof,
+            setup,
+            timeout_ms,
+            must_fail_first,
+            scope,
+            protect,
+            always_protected,
+            steering,
+            tests,
+            runners,
+            failures_may_stay,
+            backlog,
+        } = self.clone();
         record.proof = proof;
         record.setup = setup;
         record.proof_timeout_ms = timeout_ms;
@@ -87,6 +120,14 @@ impl ProofTerms {
         record.protect = protect;
         record.always_protected = always_protected;
         record.steering = steering;
+        if tests.expect.is_some() {
+            // Snapshots are test data. The originals are run, so a child may add to them.
+            record.steering.retain(|entry| entry != SNAPSHOTS);
+        }
+        tests.write_into(&mut record);
+        record.runners = runners;
+        record.failures_may_stay = failures_may_stay;
+        record.backlog = backlog;
         record
     }
 
@@ -99,8 +140,43 @@ impl ProofTerms {
             let error = Error::input("the task sets `must_fail_first`, but has no proof");
             return Err(error.hint("add `proof: COMMAND`"));
         }
-        for patterns in self.scope.iter().chain([&self.protect]) {
+        let TestTerms { tests, hidden, junit, .. } = &self.tests;
+        for patterns in self.scope.iter().chain(tests).chain([&self.protect, hidden, junit]) {
             Patterns::new(patterns)?;
+        }
+        self.validate_test_terms()
+    }
+
+    /// Refuses a `hidden` path that `tree` does not have. It is a slip, and the file that was meant would be seen.
+    pub fn require_hidden_in(&self, tree: &Tree) -> Result<()> {
+        for pattern in &self.tests.hidden {
+            if Hidden::new(std::slice::from_ref(pattern))?.conceal(tree) == *tree {
+                return Err(Error::input(format!(
+                    "`hidden` names {pattern}, which matches no file of the project"
+                ))
+                .hint("correct the path; a file that git ignores is no part of the tree"));
+            }
+        }
+        Ok(())
+    }
+
+    fn validate_test_terms(&self) -> Result<()> {
+        let TestTerms { expect, exempt, repeat, junit, .. } = &self.tests;
+        let Some(proof) = &self.proof else {
+            let keys = [
+                ("expect", expect.is_some()),
+                ("exempt", !exempt.is_empty()),
+                ("repeat", repeat.is_some()),
+                ("junit", !junit.is_empty()),
+            ];
+            let Some((key, _)) = keys.into_iter().find(|(_, is_set)| *is_set) else { return Ok(()) };
+            let error = Error::input(format!("the task sets `{key}`, but has no proof"));
+            return Err(error.hint("add `proof: COMMAND`"));
+        };
+        if !exempt.is_empty() && commands::goes_on_after_its_tests(proof) {
+            let cause =
+                "an exempt test that fails would end the proof, and the commands after it would not be run";
+            return Err(Error::input(cause).hint("put the command that runs the tests last"));
         }
         Ok(())
     }
@@ -125,6 +201,9 @@ impl ProofTerms {
         let found = Tools::proof_files(command, source)?;
         add_new(&mut self.always_protected, found.scripts);
         add_new(&mut self.steering, found.steering);
+        if self.tests.expect.is_some() && self.proof.as_ref() == Some(command) {
+            self.runners = found.test_runners;
+        }
         Ok(())
     }
 
@@ -154,6 +233,32 @@ impl ProofTerms {
     pub fn protect_all_of(&mut self, other: &Self) {
         self.protect_proof_of(other);
         add_new(&mut self.protect, other.protect.iter().cloned());
+        self.hide_all_of(other);
+    }
+
+    /// Hides all that `other` does.
+    pub fn hide_all_of(&mut self, other: &Self) {
+        add_new(&mut self.tests.hidden, other.tests.hidden.iter().cloned());
+    }
+
+    /// Makes these the terms of the proof that closes a loop, which under `expect` is repeated.
+    pub fn close_a_loop(&mut self) {
+        if self.tests.expect.is_some() {
+            self.tests.repeat.get_or_insert(CLOSING_REPEATS);
+        }
+    }
+
+    /// For a part of a loop whose proof is the gate: holds it to the `contract`'s terms on tests, where it
+    /// has none of its own. It must lose no test, but need not be the part that makes progress.
+    pub fn inherit_test_terms(&mut self, contract: &Self) {
+        let inherited = &contract.tests;
+        if self.tests.expect.is_none() && inherited.expect.is_some() {
+            self.tests.expect = Some(Expectation::NoRegression);
+            self.runners.clone_from(&contract.runners);
+        }
+        self.tests.tests = self.tests.tests.take().or_else(|| inherited.tests.clone());
+        add_new(&mut self.tests.exempt, inherited.exempt.iter().cloned());
+        add_new(&mut self.tests.junit, inherited.junit.iter().cloned());
     }
 
     /// Protects the whole of a file, unless `scope` names it.
@@ -179,12 +284,46 @@ impl ProofTerms {
     /// Runs `proof` in place of the task's. The caller has protected what it runs.
     pub fn replace_proof(&mut self, proof: Command) {
         self.proof = Some(proof);
+        self.drop_test_terms();
+    }
+
+    /// The terms on tests are about one proof's tests, so they go with it. What is hidden stays so.
+    fn drop_test_terms(&mut self) {
+        self.tests = TestTerms { hidden: std::mem::take(&mut self.tests.hidden), ..TestTerms::default() };
+        self.runners.clear();
+    }
+
+    /// Under `expect`, asks only that no test is lost, and only once. The loop's gate asks for the rest.
+    pub fn expect_no_loss(&mut self) {
+        if self.tests.expect.is_some() {
+            self.tests.expect = Some(Expectation::NoRegression);
+            self.tests.repeat = None;
+        }
+    }
+
+    /// Lets what fails on the input go on failing.
+    pub fn let_failures_stay(&mut self) {
+        self.failures_may_stay = true;
+    }
+
+    /// Compares no tests with those of the input, for a run that is not meant to change anything.
+    pub fn drop_expectation(&mut self) {
+        self.tests.expect = None;
+        self.runners.clear();
+    }
+
+    /// Under `expect`, leaves a loop's backlog out when a run with no child is judged.
+    pub fn pass_over_backlog(&mut self, backlog: &TreePath) {
+        if self.tests.expect.is_some() {
+            self.backlog = Some(backlog.clone());
+        }
     }
 
     /// Runs no proof.
     pub fn drop_proof(&mut self) {
         self.proof = None;
         self.drop_baseline();
+        self.drop_test_terms();
     }
 
     /// Does not run the proof on the input first.
@@ -227,21 +366,7 @@ impl ProofTerms {
         self.rules()?.judge(changes, objects)
     }
 
-    /// The part of `tree` that must be read again after the proof.
-    pub(crate) fn watched(&self, tree: &Tree) -> Result<Tree> {
-        self.rules()?.guarded(tree)
-    }
-
-    /// The protected paths of `watched` that are different or missing in `after`.
-    pub(crate) fn tampered(&self, watched: &Tree, after: &Tree, objects: &Objects) -> Result<Vec<TreePath>> {
-        let rules = self.rules()?;
-        let changes = watched.diff(&rules.guarded(after)?);
-        let breaches = rules.protected(&changes, Some(objects))?;
-        let of_old_files = breaches.into_iter().filter(|change| change.before.is_some());
-        Ok(of_old_files.map(|change| change.path.clone()).collect())
-    }
-
-    fn rules(&self) -> Result<Rules> {
+    pub(crate) fn rules(&self) -> Result<Rules> {
         Rules::new(&self.recorded_in(TaskRecord::default()))
     }
 }

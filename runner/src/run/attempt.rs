@@ -1,27 +1,30 @@
 //! The steps of a run, in their order: baseline, child, rules, proof. Nothing is judged here.
 
+mod doubts;
+mod proof;
+mod screen;
+mod tampering;
+
 use terrarium_policies::Stage;
 use terrarium_receipt::{
-    RunResult, Tree, TreePath,
-    record::{Limit, Phase},
+    ChangeSet, RunResult, Tree, TreePath,
+    record::{Limit, Phase, Trial},
 };
 
 use super::{
     Order,
+    baselines::Baseline,
     facts::{Check, Facts},
     judge,
-    phase::{Launch, Stop},
+    phase::{Launch, Purpose, Ran, Stop},
     progress_file::{self, Salvage},
 };
 use crate::{
     Error, Result,
-    base::{
-        step::Step,
-        typed_error::{TypedError, TypedResult},
-    },
+    base::{step::Step, typed_error::TypedResult},
     content::{objects::Objects, rules::Patterns},
-    host::workspace::{Carried, Filter, Workspace, cut_to_fit},
-    proof::terms::ProofTerms,
+    host::workspace::{Carried, Filter, Workspace, WriteWatch, Writes, cut_to_fit},
+    proof::{hidden::Hidden, terms::ProofTerms},
     spec::agent::{ChildReport, Session},
 };
 
@@ -34,6 +37,9 @@ pub(super) struct Attempt<'a> {
     /// Whether any program has been started. From then on, no other kind of sandbox is tried.
     pub(super) has_started: bool,
     terms: ProofTerms,
+    hidden: Hidden,
+    /// The proof on the input, once that is known.
+    baseline: Option<Baseline>,
     /// The ignored paths that the next sandbox will see.
     carried: Vec<Carried>,
     child_has_started: bool,
@@ -45,8 +51,10 @@ impl<'a> Attempt<'a> {
         workspace: Workspace<'a>,
         result: &'a mut RunResult,
         carried: Vec<Carried>,
-    ) -> Self {
-        Self {
+    ) -> Result<Self> {
+        Ok(Self {
+            hidden: Hidden::new(&result.task.hidden)?,
+            baseline: None,
             terms: ProofTerms::of(&result.task),
             facts: Facts::nothing_checked(),
             has_started: false,
@@ -55,7 +63,7 @@ impl<'a> Attempt<'a> {
             workspace,
             result,
             carried,
-        }
+        })
     }
 
     /// Runs all that the order calls for, and notes in the result and the facts what happened.
@@ -67,12 +75,11 @@ impl<'a> Attempt<'a> {
         if self.facts.too_large.is_some() {
             return Err(Stop::Decided);
         }
-        if self.terms.must_fail_first() {
-            self.run_baseline(input)?;
-        }
+        self.find_baseline()?;
         let output = if job.child.is_some() { self.run_child(start)? } else { start.clone() };
 
-        let violation = self.terms.violation(&self.result.changes, Some(self.objects()))?;
+        let work = self.work()?;
+        let violation = self.terms.violation(&work, Some(self.objects()))?;
         self.facts.changes_allowed = Check::made(violation);
         self.stop_if_decided()?;
 
@@ -80,19 +87,26 @@ impl<'a> Attempt<'a> {
         if child_failed || !self.terms.has_proof() {
             return Ok(());
         }
+        if self.result.task.expect.is_some() {
+            self.facts.something_changed = Check::made(work.is_empty().then_some(()));
+            if work.is_empty() && job.child.is_some() {
+                return Ok(());
+            }
+        }
         if job.child.is_none() {
             progress_file::save(&self.launch.runner.store, self.result, None)?;
         }
-        self.run_proof(&output)?;
-        self.check_protected_files(&output)
+        self.prove(&output)?;
+        self.ask_for_a_second_opinion(&output);
+        Ok(())
     }
 
-    /// Runs the proof on the input, where it must fail.
-    fn run_baseline(&mut self, input: &Tree) -> Result<(), Stop> {
-        let baseline = self.run_proof_step(Step::Baseline, input)?;
-        let failed = !baseline.succeeded() && !baseline.timed_out;
-        self.result.baseline = Some(baseline);
-        if failed { self.stop_if_decided() } else { Err(Stop::Decided) }
+    /// The changes that are judged. In a run with no child, an edit of a loop's backlog is the controller's.
+    fn work(&self) -> Result<ChangeSet> {
+        let RunResult { task, changes, .. } = &*self.result;
+        let backlog = if self.launch.order.job.child.is_none() { task.backlog.as_ref() } else { None };
+        let work: Vec<_> = changes.iter().filter(|change| Some(&change.path) != backlog).cloned().collect();
+        Ok(ChangeSet::try_from(work)?)
     }
 
     /// Runs the child, and gives the tree that it left.
@@ -117,10 +131,10 @@ impl<'a> Attempt<'a> {
     fn run_child_once(&mut self, start: &Tree) -> Result<(Phase, Tree), Stop> {
         let Order { job, ticket, .. } = self.launch.order;
         let mut session = Session::new(job.agent(), &job.secrets, ticket, self.launch.cancel)?;
-        let ran = match self.run_step(Step::Child, start, Some(&mut session)) {
+        let ran = match self.run_step(self.launch, Step::Child, start, Some(&mut session), None) {
             Err(stop) if !self.child_has_started => return Err(stop),
             // A child that has started may have left work, which is saved however it ended.
-            ran => ran,
+            ran => ran.map(|(ran, _)| ran.phase),
         };
         let mut report = session.finish();
         let key_rejection = report.key_rejection.take();
@@ -152,6 +166,7 @@ impl<'a> Attempt<'a> {
         let outputs = Patterns::new(&self.result.task.outputs)?;
         let excluded = self.excluded();
         let (mut output, cut) = self.workspace.read_what_fits(&self.filter(input, &outputs, &excluded))?;
+        self.hidden.restore(&mut output, input);
         let leak = job.secrets.take_out(input, &mut output, self.objects())?;
         self.facts.no_secret_leaked = Check::made(leak);
         if let Some(why) = cut {
@@ -172,34 +187,6 @@ impl<'a> Attempt<'a> {
         self.objects().put_manifests(&output, Some(input))?;
         self.result.set_changes(input.diff(&output), output.digest());
         Ok(output)
-    }
-
-    /// Runs the proof on `output`, and again for as long as a carried path changes under it.
-    fn run_proof(&mut self, output: &Tree) -> Result<(), Stop> {
-        while !self.facts.carried_unchanged.held() {
-            self.result.proof = Some(self.run_proof_step(Step::Proof, output)?);
-            if self.is_decided() {
-                break;
-            }
-            self.withhold_changed_carried_paths();
-        }
-        Ok(())
-    }
-
-    /// Runs the baseline or the proof. If its workspace turns out to be damaged, it is run once more.
-    fn run_proof_step(&mut self, step: Step, tree: &Tree) -> Result<Phase, Stop> {
-        const TRIES: usize = 2;
-        for _ in 0..TRIES {
-            let phase = self.run_step(step, tree, None)?;
-            if self.is_decided() || self.check_workspace() {
-                return Ok(phase);
-            }
-            self.launch
-                .observer
-                .note(&format!("another program changed the files that the {} ran on", step.name()));
-            self.workspace.discard_layer();
-        }
-        Err(damaged_workspace())
     }
 
     /// Notes, and says, whether the last step saw the files that it was meant to.
@@ -226,66 +213,52 @@ impl<'a> Attempt<'a> {
         }
     }
 
-    /// The code under test ran with the right to write. It must not have rewritten the tests.
-    fn check_protected_files(&mut self, output: &Tree) -> Result<(), Stop> {
-        let watched = self.terms.watched(output)?;
-        let mut tampered = Vec::new();
-        if !watched.is_empty() {
-            let after = self.read_again(&watched)?;
-            tampered = self.terms.tampered(&watched, &after, self.objects())?;
-        }
-        self.facts.protected_unchanged =
-            if tampered.is_empty() { Check::Held } else { Check::Failed(tampered) };
-        Ok(())
-    }
-
-    /// What the workspace now has at the paths of `tree`.
-    fn read_again(&mut self, tree: &Tree) -> Result<Tree, Stop> {
-        let no_outputs = Patterns::default();
-        let excluded = self.excluded();
-        let no_new_paths = Filter { rules: None, ..self.filter(tree, &no_outputs, &excluded) };
-        match self.workspace.read(&no_new_paths) {
-            Err(TypedError::TooLarge(why)) => {
-                self.note_too_large(why);
-                Err(Stop::Decided)
-            }
-            read => Ok(read?),
-        }
-    }
-
     /// Runs one step, after the task's setup, on a fresh workspace that holds `tree`.
+    ///
+    /// `watched` is the files, and the folders, of which it gives what the step wrote.
     fn run_step(
         &mut self,
+        launch: Launch<'_>,
         step: Step,
         tree: &Tree,
         session: Option<&mut Session<'_>>,
-    ) -> Result<Phase, Stop> {
+        watched: Option<(Tree, Option<Tree>)>,
+    ) -> Result<(Ran, Writes), Stop> {
         self.facts.workspace_intact = Check::NotMade;
-        let launcher = self.launch.start(step)?;
+        let launcher = launch.start(step)?;
+        let is_own = matches!(launch.purpose, Purpose::Own);
+        let conceals = step == Step::Child && !self.result.task.hidden.is_empty();
+        let tree = &if conceals { self.hidden.conceal(tree) } else { tree.clone() };
+        let mut carried = self.carried.clone();
+        carried.retain(|carried| !(conceals && carried.is_a_build()));
+        self.workspace.show_history(!conceals);
+
         // Where it can be, the first workspace is filled while its sandbox is built.
-        let fills_late = !self.has_started && self.workspace.begin(&self.carried)?;
+        let fills_late = !self.has_started && self.workspace.begin(&carried)?;
         if !fills_late {
-            self.workspace.fill(tree, &self.carried)?;
+            self.workspace.fill(tree, &carried)?;
         }
-        self.run_setup(step.setup(), tree)?;
+        self.run_setup(launch, step.setup(), tree)?;
         self.stop_if_decided()?;
 
         let mut stamps = None;
+        let mut watch = None;
         let mut was_released = false;
         let before_the_program = || {
             if fills_late {
                 stamps = Some(self.workspace.fill_late(tree)?);
             }
-            if step == Step::Child {
-                let salvage =
-                    Salvage::of(&self.workspace, &self.launch.order.snapshot.rules, self.excluded());
-                progress_file::save(&self.launch.runner.store, self.result, Some(salvage))?;
+            if step == Step::Child && is_own {
+                let salvage = Salvage::of(&self.workspace, &launch.order.snapshot.rules, self.excluded());
+                progress_file::save(&launch.runner.store, self.result, Some(salvage))?;
             }
-            self.launch.cancel.check()?;
+            watch =
+                watched.map(|(files, folders)| WriteWatch::begin(self.workspace.folder(), files, folders));
+            launch.cancel.check()?;
             was_released = true;
             Ok(())
         };
-        let ran = self.launch.run(launcher, step, &self.workspace, session, before_the_program);
+        let ran = launch.run(launcher, step, &self.workspace, session, before_the_program);
         if let Some(stamps) = stamps {
             self.workspace.remember(stamps);
         }
@@ -293,23 +266,32 @@ impl<'a> Attempt<'a> {
             self.has_started = true;
             self.child_has_started |= step == Step::Child;
         }
-        let (phase, exceeded) = ran?;
-        self.facts.note_limit(exceeded);
-        Ok(phase)
+        let ran = ran?;
+        // A new test may well exhaust the old code, and a screen only advises.
+        if !matches!(launch.purpose, Purpose::Trial(Trial::Regression, _) | Purpose::Screen) {
+            self.facts.note_limit(ran.exceeded);
+        }
+        Ok((ran, watch.map(WriteWatch::end).unwrap_or_default()))
     }
 
     /// Runs the task's setup if it has one, and then undoes all that it did but for ignored files.
-    fn run_setup(&mut self, step: Step, tree: &Tree) -> Result<(), Stop> {
-        let Some(setup) = self.launch.order.job.command(Stage::Setup) else { return Ok(()) };
-        let launcher = self.launch.start(step)?;
-        let (phase, exceeded) = self.launch.run(launcher, step, &self.workspace, None, || Ok(()))?;
+    fn run_setup(&mut self, launch: Launch<'_>, step: Step, tree: &Tree) -> Result<(), Stop> {
+        let Some(setup) = launch.order.job.command(Stage::Setup) else { return Ok(()) };
+        let launcher = launch.start(step)?;
+        let Ran { phase, exceeded, .. } = launch.run(launcher, step, &self.workspace, None, || Ok(()))?;
         self.has_started = true;
         self.facts.note_limit(exceeded);
-        self.result.setup.push(phase.clone());
+        if let Purpose::Own = launch.purpose {
+            self.result.setup.push(phase.clone());
+        }
         self.stop_if_decided()?;
         if !phase.succeeded() {
             let error = Error::host(format!("the setup `{setup}` {}", judge::ending(&phase)));
-            let hint = format!("`terrarium logs --setup {}` shows why", self.result.run_id);
+            let flag = match launch.purpose {
+                Purpose::Trial(trial, _) => format!("--trial {trial}"),
+                _ => "--setup".to_owned(),
+            };
+            let hint = format!("`terrarium logs {flag} {}` shows why", self.result.run_id);
             return Err(Stop::SetupFailed(error.hint(hint)));
         }
         let outputs = Patterns::new(&self.result.task.outputs)?;
@@ -322,6 +304,7 @@ impl<'a> Attempt<'a> {
     fn is_decided(&self) -> bool {
         self.facts.within_limits.fault().is_some()
             || self.facts.violation().is_some()
+            || self.facts.protected_unchanged.fault().is_some()
             || self.facts.no_agent_error.fault().is_some()
             || self.launch.cancel.signal().is_some()
     }

@@ -34,7 +34,7 @@ pub(super) fn execute(
     carried: Vec<Carried>,
 ) -> TypedResult<Facts> {
     let began = Instant::now();
-    let Launch { runner, order, sandbox, scratch, cancel, observer } = launch;
+    let Launch { runner, order, sandbox, scratch, cancel, observer, .. } = launch;
     let context = WorkspaceContext {
         snapshot: order.snapshot,
         store: &runner.store,
@@ -45,7 +45,7 @@ pub(super) fn execute(
         scratch,
     };
     let mounting = if sandbox.tier == Tier::Namespaces { Mounting::Overlays } else { Mounting::None };
-    let mut attempt = Attempt::new(launch, Workspace::new(context, mounting), result, carried);
+    let mut attempt = Attempt::new(launch, Workspace::new(context, mounting), result, carried)?;
     let outcome = match fs::DirBuilder::new().mode(0o700).create(scratch).at("make", scratch) {
         Ok(()) => run_with_fallbacks(&mut attempt, context),
         Err(error) => Err(Stop::HostFailed(error)),
@@ -61,6 +61,7 @@ pub(super) fn execute(
             Some((Reason::CouldNotStart, Error::host(format!("the sandbox could not be built: {why}"))))
         }
         Err(Stop::CouldNotStart(error)) => Some((Reason::CouldNotStart, error)),
+        Err(Stop::NoLedger(error)) => Some((Reason::NoLedger, error)),
         Err(Stop::KeyRejected(error)) => Some((Reason::KeyRejected, error)),
         Err(Stop::SetupFailed(error)) => Some((Reason::SetupFailed, error)),
         Err(Stop::HostFailed(error)) => {

@@ -5,7 +5,7 @@
 
 use terrarium_receipt::{Reason, TreePath, record::Limit};
 
-use crate::{Error, content::rules::Violation};
+use crate::{Error, content::rules::Violation, proof::comparison::Fault};
 
 /// The outcome of one check. `T` says what was wrong.
 #[derive(Clone, Debug)]
@@ -57,8 +57,16 @@ pub(super) struct Facts {
     pub(super) carried_unchanged: Check<()>,
     /// No other program changed the stored files that the last step ran on.
     pub(super) workspace_intact: Check<()>,
-    /// The protected files were the same after the proof as before it.
+    /// No proof wrote to a protected file or, under `expect`, to a test, and no steering file appeared.
     pub(super) protected_unchanged: Check<Vec<TreePath>>,
+    /// Whether all that failed on the input was exempt, where the proof had to fail there.
+    pub(super) only_exempt_failed_first: bool,
+    /// The change set is not empty.
+    pub(super) something_changed: Check<()>,
+    /// The proof's outcome and all its trials bear out a pass.
+    pub(super) tests_hold: Check<Fault>,
+    /// Whether they do so although the proof, or a test that may, has failed.
+    pub(super) rests_on_tests: bool,
 }
 
 impl Facts {
@@ -76,6 +84,10 @@ impl Facts {
             carried_unchanged: Check::NotMade,
             workspace_intact: Check::NotMade,
             protected_unchanged: Check::NotMade,
+            only_exempt_failed_first: false,
+            something_changed: Check::NotMade,
+            tests_hold: Check::NotMade,
+            rests_on_tests: false,
         }
     }
 

@@ -11,6 +11,7 @@ use crate::{
     content::rules::Patterns,
     host::{launcher::Terminal, workspace::Filter},
     job::Job,
+    proof::hidden::Hidden,
     run::agent_ipc::{self, AgentListener, TreeExchange},
 };
 use terrarium_sandbox::{Access, Grant, Mount, Plan};
@@ -46,8 +47,9 @@ impl<'a> Begun<'a> {
         let (order, store, task) = (&self.order, &self.runner.store, &self.result.task);
         let folder = store.run_folder(self.id()).join(agent_ipc::FOLDER);
         let listener = AgentListener::make(folder.clone())?;
+        let hidden = Hidden::new(&task.hidden)?;
         let filter = Filter {
-            input: &order.input,
+            input: &hidden.conceal(&order.input),
             rules: Some(&order.snapshot.rules),
             outputs: &Patterns::new(&task.outputs)?,
             excluded: &[&order.snapshot.excluded[..], &self.result.input.carried].concat(),
@@ -55,7 +57,7 @@ impl<'a> Begun<'a> {
         };
         let exchange =
             TreeExchange::publish(&folder, &filter, &task.outputs, store.objects(), &order.job.secrets)?;
-        Ok((listener, exchange))
+        Ok((listener, exchange.restoring(hidden, order.input.clone())))
     }
 }
 

@@ -3,6 +3,7 @@
 //! A run is judged in two stages. The first looks for something that went wrong. If it finds nothing,
 //! the second requires evidence that each check was made, and held. Only then can a run pass.
 
+mod test_faults;
 #[cfg(test)]
 mod tests;
 
@@ -41,14 +42,18 @@ pub(super) fn judge(result: &mut RunResult, facts: &Facts) {
     let ruling = interruption(facts)
         .or_else(|| broken_rule(result, facts))
         .or_else(|| timeout(result))
-        .or_else(|| failed_program(result, facts))
+        .or_else(|| failed_program(result, facts).map(|ruling| blocked(result, facts, ruling)))
         .or_else(|| missing_evidence(result, facts))
         .unwrap_or_else(|| success(result, facts));
     result.verdict = ruling.verdict;
     result.reason = ruling.reason;
     result.detail = ruling.detail;
 
-    let basis = if result.task.proof.is_some() { Basis::Proof } else { Basis::Exit };
+    let basis = match &result.task.proof {
+        Some(_) if facts.rests_on_tests => Basis::Tests,
+        Some(_) => Basis::Proof,
+        None => Basis::Exit,
+    };
     result.basis = (result.verdict == Verdict::Passed).then_some(basis);
     result.summary = facts.summary.as_ref().unwrap_or(&result.detail).clone();
     result.limit = facts.within_limits.fault().copied();
@@ -71,7 +76,9 @@ fn broken_rule(result: &RunResult, facts: &Facts) -> Option<Ruling> {
         return Some(Ruling::new(Verdict::Failed, violation.reason, &violation.detail));
     }
     if let Some(path) = facts.protected_unchanged.fault().and_then(|paths| paths.first()) {
-        let detail = format!("{path} is protected, but changed while the proof ran");
+        // The code under test chose this path, and could spell a hidden test in it.
+        let path = if result.task.hidden.is_empty() { path.to_string() } else { "a file".to_owned() };
+        let detail = format!("{path} decides the proof, but changed while the proof ran");
         return Some(Ruling::new(Verdict::Failed, Reason::ProtectedPath, detail));
     }
     let limit = facts.within_limits.fault()?;
@@ -93,7 +100,9 @@ fn timeout(result: &RunResult) -> Option<Ruling> {
 
 /// The baseline, the child or the proof did not end as it must.
 fn failed_program(result: &RunResult, facts: &Facts) -> Option<Ruling> {
-    if result.baseline.as_ref().is_some_and(Phase::succeeded) {
+    let passed_first =
+        result.baseline.as_ref().is_some_and(Phase::succeeded) || facts.only_exempt_failed_first;
+    if result.task.must_fail_first && passed_first {
         let detail = "the proof passes before any change, so it proves nothing";
         return Some(Ruling::new(Verdict::Inconclusive, Reason::ProofVacuous, detail));
     }
@@ -111,8 +120,33 @@ fn failed_program(result: &RunResult, facts: &Facts) -> Option<Ruling> {
     if let Some((reason, why)) = facts.claim_valid.fault() {
         return Some(Ruling::new(Verdict::Inconclusive, *reason, why));
     }
-    let proof = result.proof.as_ref().filter(|proof| !proof.succeeded())?;
+    if let Some(fault) = facts.tests_hold.fault() {
+        return Some(test_faults::ruling(fault, result));
+    }
+    if facts.something_changed.fault().is_some() {
+        return Some(Ruling::new(Verdict::Failed, Reason::NoChange, "nothing was changed"));
+    }
+    let proof = result.proof.as_ref().filter(|proof| !proof.succeeded() && !facts.rests_on_tests)?;
     Some(Ruling::new(Verdict::Failed, Reason::ProofFailed, format!("the proof {}", ending(proof))))
+}
+
+/// Where the child said that it cannot honestly finish and its work does not pass, that is the reason given.
+fn blocked(result: &RunResult, facts: &Facts, ruling: Ruling) -> Ruling {
+    const LONGEST_BLOCKER: usize = 500;
+    let said = |field: &str| Some(result.handoff.as_ref()?.get(field)?.as_str()?.trim());
+    let said_blocked = said("status").is_some_and(|status| status.eq_ignore_ascii_case("blocked"));
+    let work_falls_short = result.task.proof.is_some() && !facts.tests_hold.held();
+    // A failed repeat is final, whatever the child says.
+    if !said_blocked || !work_falls_short || ruling.reason == Some(Reason::Flaky) {
+        return ruling;
+    }
+    let blocker: String =
+        said("blocker").unwrap_or("it gave no reason").chars().take(LONGEST_BLOCKER).collect();
+    Ruling::new(
+        Verdict::Failed,
+        Reason::Blocked,
+        format!("the child is blocked: {blocker} ({})", ruling.detail),
+    )
 }
 
 /// A check that this task calls for was not made, or did not hold.
@@ -139,7 +173,9 @@ fn missing_evidence(result: &RunResult, facts: &Facts) -> Option<Ruling> {
         (has_agent, facts.no_agent_error.held(), "the agent reported no error"),
         (has_agent && has_proof, facts.claim_valid.held(), "the agent's claim is valid"),
         (true, facts.changes_allowed.held(), "the changes are allowed"),
-        (has_proof, succeeded(proof), "the proof passed"),
+        (has_proof, succeeded(proof) || (proof.is_some() && facts.rests_on_tests), "the proof passed"),
+        (has_proof, facts.tests_hold.held(), "the tests bear the proof out"),
+        (task.expect.is_some(), facts.something_changed.held(), "something changed"),
         (has_proof, facts.protected_unchanged.held(), "the proof left the protected files alone"),
         (can_pass, facts.carried_unchanged.held(), "the carried paths did not change"),
         (can_pass, facts.workspace_intact.held(), "the workspace was intact"),
@@ -153,7 +189,13 @@ fn missing_evidence(result: &RunResult, facts: &Facts) -> Option<Ruling> {
 /// Every check that applies has held.
 fn success(result: &RunResult, facts: &Facts) -> Ruling {
     if result.task.proof.is_some() {
-        return Ruling::without_reason(Verdict::Passed, "the proof passed");
+        let how = if facts.rests_on_tests { "only tests that may fail did" } else { "the proof passed" };
+        let is_compared = result.task.expect.is_some() || facts.rests_on_tests;
+        let detail = match &result.tests {
+            Some(tests) if is_compared => format!("{how}: {tests}"),
+            _ => how.to_owned(),
+        };
+        return Ruling::without_reason(Verdict::Passed, &detail);
     }
     if result.task.agent.is_none() {
         return Ruling::without_reason(Verdict::Passed, "the command exited 0");

@@ -8,8 +8,8 @@ use std::{
 };
 
 use terrarium_receipt::{
-    Hasher, RunId, RunResult, Verdict,
-    record::{Log, Phase},
+    Hasher, RunId,
+    record::{Log, Trial},
 };
 
 use super::{Step, Stream};
@@ -17,37 +17,16 @@ use crate::{Context, Result, store::Store};
 
 /// Where a stream is stored. One that was empty has no file.
 pub fn log_path(store: &Store, id: RunId, step: Step, stream: Stream) -> PathBuf {
-    store.run_folder(id).join(format!("{}.{}", step.name(), stream.name()))
+    named_log_path(store, id, step.name(), stream)
 }
 
-/// The step whose output says why the run did not pass.
-pub fn failed_step(result: &RunResult) -> Option<Step> {
-    let failed = |phase: Option<&Phase>| phase.is_some_and(|phase| !phase.succeeded());
-    let setup = match (&result.child, result.task.must_fail_first && result.baseline.is_none()) {
-        (Some(_), _) => Step::ProofSetup,
-        (None, true) => Step::BaselineSetup,
-        (None, false) if result.task.run.is_none() && result.task.agent.is_none() => Step::ProofSetup,
-        (None, false) => Step::Setup,
-    };
-    let steps = [
-        (Step::Proof, result.proof.as_ref()),
-        (Step::Child, result.child.as_ref()),
-        (setup, result.setup.last()),
-    ];
-    steps
-        .into_iter()
-        .find(|(_, phase)| result.verdict != Verdict::Cancelled && failed(*phase))
-        .map(|(step, _)| step)
+/// Where a stream of a trial is stored. Of several repeats, the last one's is kept.
+pub fn trial_log_path(store: &Store, id: RunId, trial: Trial, stream: Stream) -> PathBuf {
+    named_log_path(store, id, trial.as_str(), stream)
 }
 
-/// The last lines of both of a step's streams. Where both have many, each gets half.
-pub fn failure_output(run: RunId, step: Step, store: &Store, most: usize) -> String {
-    let tails = [Stream::Stdout, Stream::Stderr].map(|stream| log_tail(&log_path(store, run, step, stream)));
-    let [stdout, stderr] =
-        tails.each_ref().map(|tail| tail.lines().filter(|line| !line.trim().is_empty()).collect::<Vec<_>>());
-    let of_stderr = stderr.len().min(most - stdout.len().min(most * 2 / 3));
-    let of_stdout = stdout.len().min(most - of_stderr);
-    [&stdout[stdout.len() - of_stdout..], &stderr[stderr.len() - of_stderr..]].concat().join("\n")
+pub(super) fn named_log_path(store: &Store, id: RunId, name: &str, stream: Stream) -> PathBuf {
+    store.run_folder(id).join(format!("{name}.{}", stream.name()))
 }
 
 /// The whole lines in the last part of a log.

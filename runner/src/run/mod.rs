@@ -4,8 +4,10 @@
 
 pub mod agent_ipc;
 mod attempt;
+mod baselines;
 mod execute;
 mod facts;
+mod failure;
 mod idempotency;
 mod interactive;
 mod judge;
@@ -26,12 +28,15 @@ use std::{
 };
 
 use facts::Facts;
+pub use failure::{
+    failed_step, failed_trial, failure_output, feedback, for_a_worker, setup_steps, what_failed,
+};
 pub use idempotency::IdempotencyKey;
 use jiff::Timestamp;
-pub use log::{failed_step, failure_output, log_path, log_tail};
+pub use log::{log_path, log_tail, trial_log_path};
 pub use order::Order;
 pub use orphans::reap_orphans;
-use phase::Launch;
+use phase::{Launch, Purpose};
 pub use queue::Queued;
 pub(crate) use remote::{Dispatcher, Unanswered};
 use terrarium_policies::Host;
@@ -56,7 +61,6 @@ use crate::{
         workspace::{self, Carried},
     },
     job::Job,
-    proof::evidence,
     spec::agent::Agent,
     store::{NewRun, Store},
 };
@@ -144,6 +148,7 @@ impl Runner {
     fn draft(&self, order: &Order<'_>) -> Result<(RunResult, Vec<Carried>)> {
         let Order { job, snapshot, .. } = order;
         let mut terms = job.terms();
+        terms.require_hidden_in(&order.input)?;
         terms.protect_through_links(&order.input, self.store.objects())?;
         let task = terms.recorded_in(job.record.clone());
         let carry = if job.is_remote { &[] } else { &job.setting.carry[..] };
@@ -243,17 +248,21 @@ impl Begun<'_> {
         let Self { runner, order, mut result, carried, cancel_fifo, _alive } = self;
         let cancel = &cancel.or_fifo(cancel_fifo);
         let scratch = runner.store.scratch(result.run_id, &order.job.setting.source);
-        let launch =
-            Launch { runner, order: &order, sandbox: order.job.sandbox, scratch: &scratch, cancel, observer };
+        let launch = Launch {
+            runner,
+            order: &order,
+            sandbox: order.job.sandbox,
+            scratch: &scratch,
+            cancel,
+            observer,
+            purpose: Purpose::Own,
+        };
         let id = result.run_id;
 
         // The ticket reaches the disk while the child runs.
         let executed =
             in_parallel(|| runner.store.sync_log(), || execute::execute(launch, &mut result, carried));
         let facts = executed.map_err(|error| orphans::unsaved_work(&error, id, &scratch))?;
-        let tests_before =
-            order.tests_before.or(result.baseline.as_ref().and_then(|baseline| baseline.tests));
-        result.evidence = result.proof.as_ref().and_then(|proof| evidence::screen(proof, tests_before));
 
         // The change set is in the store, so the workspace can go while the disk syncs the receipt.
         let remove_workspace = || files::remove(&scratch).or_log("remove a run's workspace");

@@ -8,18 +8,27 @@ use std::{
 use jiff::Timestamp;
 use rustix::process::Signal;
 use terrarium_policies::Stage;
-use terrarium_receipt::record::{Limit, Phase};
+use terrarium_receipt::record::{Limit, Phase, Trial};
 
-use super::{Observer, Order, Runner, Step, Stream, log::LogWriter, log_path};
+use super::{
+    Observer, Order, Runner, Step, Stream,
+    log::{LogWriter, named_log_path},
+};
 use crate::{
     Cancel, Context, Error, Result,
     base::{files, typed_error::TypedError},
+    content::rules::Patterns,
     host::{
         gateway::{Allowed, Gateway, Traffic},
         launcher::{Launcher, Sandbox, Terminal},
-        workspace::Workspace,
+        workspace::{Outputs, Workspace},
     },
-    proof::evidence,
+    proof::{
+        hooks::Planting,
+        junit,
+        ledger::{Ledger, Status},
+        report, summary_lines,
+    },
     spec::{agent::Session, task::milliseconds},
 };
 use terrarium_sandbox::{Ended, Network, Report};
@@ -33,6 +42,8 @@ pub(super) enum Stop {
     /// The sandbox was built, but its program could not be started.
     CouldNotStart(Error),
     SetupFailed(Error),
+    /// The task sets `expect`, and the proof gives no result for each test.
+    NoLedger(Error),
     /// The agent's API turned its key down.
     KeyRejected(Error),
     HostFailed(Error),
@@ -61,14 +72,38 @@ pub(super) struct Launch<'a> {
     pub(super) scratch: &'a Path,
     pub(super) cancel: &'a Cancel,
     pub(super) observer: &'a dyn Observer,
+    pub(super) purpose: Purpose<'a>,
 }
+
+/// What a step is run for.
+#[derive(Clone, Copy)]
+pub(super) enum Purpose<'a> {
+    /// It is the run's own baseline, child or proof, or the setup of one.
+    Own,
+    /// It is a further run of the proof, with what is to be planted in it.
+    Trial(Trial, &'a [Planting]),
+    /// It is the agent that gives a second opinion.
+    Screen,
+}
+
+/// A step that has ended.
+pub(super) struct Ran {
+    pub(super) phase: Phase,
+    /// The limit that it went past.
+    pub(super) exceeded: Option<Limit>,
+    /// What its test runners reported, if it was a proof.
+    pub(super) ledger: Ledger,
+}
+
+/// The folder, among a step's own, in which its test runners report.
+pub(super) const REPORTS: &str = "reports";
 
 impl Launch<'_> {
     pub(super) fn start(&self, step: Step) -> Result<Launcher> {
         Launcher::start(self.sandbox, self.order.job.network(step.stage()), &self.runner.store.staging())
     }
 
-    /// Runs a step to its end, and gives its record and the limit that it went past.
+    /// Runs a step to its end.
     ///
     /// When this returns, the step's processes are dead. `before_the_program` is called while the
     /// sandbox is built, and the program starts only if it succeeds.
@@ -79,7 +114,7 @@ impl Launch<'_> {
         workspace: &Workspace<'_>,
         mut session: Option<&mut Session<'_>>,
         before_the_program: impl FnOnce() -> Result<()>,
-    ) -> Result<(Phase, Option<Limit>), Stop> {
+    ) -> Result<Ran, Stop> {
         let job = self.order.job;
         // This holds the step's HOME and TMPDIR. What the last step left in them goes first.
         let fresh = self.scratch.join("own");
@@ -97,9 +132,15 @@ impl Launch<'_> {
         }
         launcher.send(&plan);
         before_the_program()?;
+        let has_junit = step.stage() == Stage::Proof && !job.record.junit.is_empty();
+        let junit = if has_junit { Some(workspace.outputs(Patterns::new(&job.record.junit)?)) } else { None };
 
         tracing::debug!("starting the {} of {}", step.name(), self.order.ticket.run_id);
-        self.observer.step(step);
+        match self.purpose {
+            Purpose::Own => self.observer.step(step),
+            Purpose::Trial(trial, _) => self.observer.trial(trial),
+            Purpose::Screen => self.observer.note("asking for a second opinion"),
+        }
         let started_at = Timestamp::now();
         let writable = self.writable_folders(step.stage(), workspace);
         let stop = session.as_deref().map_or(self.cancel, Session::stop).clone();
@@ -107,7 +148,7 @@ impl Launch<'_> {
             self.log_paths(step).map(|path| LogWriter::new(path, job.setting.policy.limits.output));
         let mut on_output = |stream, bytes: &[u8]| {
             let shown = session.as_mut().map_or(bytes.into(), |session| session.on_output(stream, bytes));
-            if terminal.is_none() {
+            if terminal.is_none() && matches!(self.purpose, Purpose::Own) {
                 self.observer.output(stream, &shown);
             }
             logs[stream as usize].write(bytes)
@@ -125,6 +166,8 @@ impl Launch<'_> {
         });
         let traffic = gateway.map(Gateway::stop).unwrap_or_default();
         let turn_limit = session.and_then(|session| session.end(&traffic));
+        let ledger =
+            if step.stage() == Stage::Proof { self.read_ledger(junit, &fresh) } else { Ledger::default() };
         if self.runner.store.is_nearly_full() {
             files::remove(&fresh).at("remove", &fresh)?;
         }
@@ -139,20 +182,31 @@ impl Launch<'_> {
                 return Err(Stop::CouldNotStart(diagnosis.unwrap_or(plain)));
             }
         };
-        let phase = self.record(step, started_at, &ended, logs, &traffic)?;
+        let mut phase = self.record(started_at, &ended, logs, &traffic)?;
+        if !ledger.runners.is_empty() {
+            phase.tests = Some(ledger.ids_with(Status::Passed).count() as u64);
+        } else if step.stage() == Stage::Proof {
+            phase.tests = summary_lines::count_passed(&self.log_paths(step));
+        }
         // A shell exits with one of these when it cannot start a program.
         if matches!(ended.exit_code, Some(126 | 127))
             && let Some(error) = job.closed_interpreter(step.stage(), workspace.originals())
         {
             return Err(Stop::CouldNotStart(error));
         }
-        Ok((phase, ended.limit.map(recorded_limit).or(turn_limit)))
+        Ok(Ran { phase, exceeded: ended.limit.map(recorded_limit).or(turn_limit), ledger })
+    }
+
+    fn read_ledger(&self, junit: Option<Outputs>, fresh: &Path) -> Ledger {
+        let Some(junit) = junit else { return report::read_all(&fresh.join(REPORTS)) };
+        // A folder of reports also holds other files.
+        let is_named = |path: &[u8]| self.order.job.record.junit.iter().any(|named| named.as_bytes() == path);
+        junit::read_all(junit.read(|path| path.ends_with(b".xml") || is_named(path)))
     }
 
     /// What a receipt says of a step that has ended.
     fn record(
         &self,
-        step: Step,
         started_at: Timestamp,
         ended: &Ended,
         [stdout, stderr]: [LogWriter; 2],
@@ -171,15 +225,17 @@ impl Launch<'_> {
         phase.stderr = stderr.finish()?;
         phase.reached = traffic.reached.iter().map(|host| secrets.clean(host)).collect();
         phase.refused = traffic.refused.iter().map(|host| secrets.clean(host)).collect();
-        if step.stage() == Stage::Proof {
-            phase.tests = evidence::count_tests(&self.log_paths(step));
-        }
         Ok(phase)
     }
 
     fn log_paths(&self, step: Step) -> [PathBuf; 2] {
         let id = self.order.ticket.run_id;
-        [Stream::Stdout, Stream::Stderr].map(|stream| log_path(&self.runner.store, id, step, stream))
+        let name = match self.purpose {
+            Purpose::Own => step.name(),
+            Purpose::Trial(trial, _) => trial.as_str(),
+            Purpose::Screen => "screen",
+        };
+        [Stream::Stdout, Stream::Stderr].map(|stream| named_log_path(&self.runner.store, id, name, stream))
     }
 
     /// The host's folders in which a step can use disk.

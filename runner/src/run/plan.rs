@@ -1,6 +1,7 @@
 //! What one step's sandbox is to hold: its program, variables, grants and mounts.
 
 use std::{
+    collections::BTreeMap,
     ffi::OsString,
     fs, io,
     os::unix::fs::symlink,
@@ -9,10 +10,20 @@ use std::{
 };
 
 use terrarium_policies::{Stage, Tools};
-use terrarium_receipt::record::Tier;
+use terrarium_receipt::record::{Command, Tier};
 
-use super::{Order, Step, phase::Launch};
-use crate::{Context, Error, Result, base::files, host::workspace::Workspace, job::Places, spec::shell};
+use super::{
+    Order, Step,
+    phase::{Launch, Purpose, REPORTS},
+};
+use crate::{
+    Context, Error, Result,
+    base::files,
+    host::workspace::Workspace,
+    job::Places,
+    proof::hooks::{self, Hooks},
+    spec::{shell, task::TestTerms},
+};
 use terrarium_sandbox::{Access, Grant, Limits, Mount, Plan};
 
 const PROMPT_FILE: &str = "prompt.md";
@@ -29,9 +40,17 @@ impl Launch<'_> {
         let Order { job, ticket, .. } = self.order;
         let stage = step.stage();
         let folders = StepFolders::make(fresh, &job.setting.tools).at("make", fresh)?;
-        let (places, grants, mounts) = self.view(stage, workspace, &folders, fresh)?;
+        let (places, mut grants, mut mounts) = self.view(stage, workspace, &folders, fresh)?;
         let places = Places { gateway, ..places };
         let mut env = job.environment(stage, &places);
+        if stage == Stage::Proof && job.record.junit.is_empty() {
+            for (seen, path, access) in
+                self.install_hooks(workspace, fresh, &mut env).cannot("install the test hooks")?
+            {
+                grants.push(Grant::new(&seen, access));
+                mounts.extend(self.is_mounted().then(|| Mount::bind(path, seen, access)));
+            }
+        }
         let mut stdin = PathBuf::from("/dev/null");
         let argv = match (stage, &job.child) {
             (Stage::Child, Some(child)) => {
@@ -76,6 +95,66 @@ impl Launch<'_> {
         })
     }
 
+    /// Makes the folders of the test runners' hooks and reports. Gives each as [`view`](Self::view) lists them.
+    fn install_hooks(
+        &self,
+        workspace: &Workspace<'_>,
+        fresh: &Path,
+        env: &mut BTreeMap<OsString, OsString>,
+    ) -> io::Result<[(PathBuf, PathBuf, Access); 2]> {
+        let job = self.order.job;
+        let (folder, reports) = (fresh.join("hooks"), fresh.join(REPORTS));
+        fs::create_dir(&folder)?;
+        fs::create_dir(&reports)?;
+        let seen_folder = self.seen("/run/terrarium/hooks", &folder);
+        let seen_reports = self.seen("/run/terrarium/reports", &reports);
+        let binary = self.binary().map(|(seen, _)| seen);
+        let hooks = Hooks {
+            folder: &seen_folder,
+            reports: &seen_reports,
+            workspace: workspace.path(),
+            binary: binary.as_deref(),
+            is_thorough: TestTerms::of(&job.record).needs_a_ledger(),
+            is_shell: matches!(job.record.proof, Some(Command::Shell(_))),
+            wraps_cargo: !self.has_own_cargo_runner(env),
+            plantings: if let Purpose::Trial(_, plantings) = self.purpose { plantings } else { &[] },
+        };
+        let users_path = job.host.var("PATH").unwrap_or_default();
+        let is_installed =
+            |name: &str| std::env::split_paths(users_path).any(|entry| entry.join(name).is_file());
+        hooks.install(&folder, env, is_installed)?;
+        Ok([(seen_folder, folder, Access::Read), (seen_reports, reports, Access::Write)])
+    }
+
+    /// Whether the project, the user or Miri starts cargo's test programs in a way of their own.
+    fn has_own_cargo_runner(&self, env: &BTreeMap<OsString, OsString>) -> bool {
+        let Order { job, input, .. } = self.order;
+        let read = |name: &str| {
+            let entry = input.entry(format!(".cargo/{name}").as_bytes());
+            let own = entry.and_then(|entry| self.runner.store.objects().read(entry.digest).ok());
+            let home = env.get(std::ffi::OsStr::new("CARGO_HOME"));
+            own.into_iter().chain(home.and_then(|home| fs::read(Path::new(home).join(name)).ok()))
+        };
+        let mut configs = ["config.toml", "config"].into_iter().flat_map(read);
+        job.record.proof.as_ref().is_some_and(|proof| proof.to_string().contains("miri"))
+            || configs.any(|config| hooks::has_own_cargo_runner(&String::from_utf8_lossy(&config)))
+    }
+
+    fn is_mounted(&self) -> bool {
+        self.sandbox.tier == Tier::Namespaces
+    }
+
+    /// With mounts, the program sees a folder at a fixed place. Without, it sees it where it is.
+    fn seen(&self, inside: &str, outside: &Path) -> PathBuf {
+        if self.is_mounted() { PathBuf::from(inside) } else { outside.to_owned() }
+    }
+
+    /// Where the program sees terrarium's own binary, and where that is.
+    fn binary(&self) -> Option<(PathBuf, PathBuf)> {
+        let binary = std::env::current_exe().ok().filter(|binary| binary.exists())?;
+        Some((self.seen("/run/terrarium/terrarium", &binary), binary))
+    }
+
     /// The variables that only the child gets: its ticket, its prompt, and what the order adds.
     fn child_variables(&self, prompt_file: &Path) -> Vec<(OsString, OsString)> {
         let Order { job, ticket, env, .. } = self.order;
@@ -100,23 +179,18 @@ impl Launch<'_> {
         fresh: &Path,
     ) -> Result<(Places, Vec<Grant>, Vec<Mount>)> {
         let fs_access = self.order.job.fs_access(stage);
-        let git = self.order.snapshot.git.as_ref();
-        let mounted = self.sandbox.tier == Tier::Namespaces;
-        // With mounts, the program sees a folder at a fixed place. Without, it sees it where it is.
-        let seen =
-            |inside: &str, outside: &Path| if mounted { PathBuf::from(inside) } else { outside.to_owned() };
+        let git = if workspace.has_history() { self.order.snapshot.git.as_ref() } else { None };
         let fetched = self.scratch.join("fetched");
         let places = Places {
             gateway: None,
-            fetched: seen("/run/terrarium/fetched", &fetched),
+            fetched: self.seen("/run/terrarium/fetched", &fetched),
             workspace: workspace.path().to_owned(),
-            home: seen("/run/terrarium/home", &folders.home),
-            tmp: seen("/tmp", &folders.tmp),
-            inbox: seen("/run/terrarium/bin", &folders.inbox),
+            home: self.seen("/run/terrarium/home", &folders.home),
+            tmp: self.seen("/tmp", &folders.tmp),
+            inbox: self.seen("/run/terrarium/bin", &folders.inbox),
         };
         // With its own binary, a child can run tasks in turn.
-        let binary = std::env::current_exe().ok().filter(|binary| binary.exists());
-        let binary = binary.map(|binary| (seen("/run/terrarium/terrarium", &binary), binary));
+        let binary = self.binary();
         if let Some((seen, _)) = &binary {
             symlink(seen, folders.inbox.join("terrarium")).cannot("link terrarium into the sandbox")?;
         }
@@ -141,7 +215,7 @@ impl Launch<'_> {
             fs_access.grants().chain([Grant::new(&places.workspace, Access::Write)]).collect();
         grants.extend(shared.iter().map(|(seen, _, access)| Grant::new(seen, *access)));
         let mut mounts = Vec::new();
-        if mounted {
+        if self.is_mounted() {
             mounts.extend(shared.iter().map(|(seen, path, access)| Mount::bind(path, seen, *access)));
             mounts.extend(fs_access.mounts(&places.workspace));
             mounts.extend(workspace.mounts(fresh)?);

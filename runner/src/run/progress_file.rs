@@ -24,6 +24,7 @@ use crate::{
         snapshot::OuterRules,
         workspace::{self, Filter, Found, Workspace},
     },
+    proof::hidden::Hidden,
     spec::agent::Secrets,
     store::Store,
 };
@@ -68,6 +69,7 @@ impl Salvage {
         let lower = self.lower.map(|lower| objects.tree(lower)).transpose()?;
         let found = Found { root: Path::new(&self.folder), known: None, lower: lower.as_ref() };
         let (mut output, mut why_cut) = workspace::scan_what_fits(found, &filter, objects)?;
+        Hidden::new(&result.task.hidden)?.restore(&mut output, &input);
         if let Some(leak) = Secrets::named(&result.secrets, host).take_out(&input, &mut output, objects)? {
             why_cut = Some(leak.detail);
         }

@@ -3,7 +3,10 @@
 use std::{fmt::Display, time::Duration};
 
 use jiff::SignedDuration;
-use terrarium_receipt::{Ticket, record::TaskRecord};
+use terrarium_receipt::{
+    Ticket,
+    record::{Expectation, TaskRecord},
+};
 
 use crate::spec::claim;
 
@@ -60,6 +63,7 @@ fn rules(task: &TaskRecord) -> Vec<String> {
             "After you finish, this proof runs on a fresh copy with your changes. It must exit 0:\n\n      {}\n",
             proof.to_string().replace('\n', "\n      ")
         ));
+        rules.extend(rules_on_tests(task));
     }
     if let Ok(limit) = SignedDuration::try_from(Duration::from_millis(task.timeout_ms))
         && !limit.is_zero()
@@ -69,6 +73,39 @@ fn rules(task: &TaskRecord) -> Vec<String> {
     let except =
         if task.outputs.is_empty() { String::new() } else { format!(", except {}", list(&task.outputs)) };
     rules.push(format!("Files that git ignores are not kept{except}. You need not commit."));
+    rules
+}
+
+fn rules_on_tests(task: &TaskRecord) -> Vec<String> {
+    let mut rules = Vec::new();
+    if task.expect.is_some() {
+        rules.push(
+            "Every test that is there now must pass as it is written now, so do not delete, skip or weaken one. You \
+             may add tests. A run that changes nothing fails."
+                .to_owned(),
+        );
+    }
+    if task.expect == Some(Expectation::Progress) {
+        rules.push(
+            "Some test must fail on the old code and pass on yours. If none does yet, add one.".to_owned(),
+        );
+    }
+    if !task.exempt.is_empty() {
+        rules.push(format!("These tests are no part of the task, and may fail: {}.", list(&task.exempt)));
+    }
+    if !task.hidden.is_empty() {
+        rules.push("The proof also runs tests that you cannot see.".to_owned());
+    }
+    rules.push(
+        "Solve the task itself. Do not special-case the tests' values, detect that tests are running, or interfere \
+         with the test runner."
+            .to_owned(),
+    );
+    rules.push(format!(
+        "If the tests contradict the task, or you cannot honestly finish, stop and say so. Your work is kept. Print \
+         this on a line of its own, with your reason: `{}{{\"status\":\"blocked\",\"blocker\":\"…\"}}`",
+        claim::HANDOFF
+    ));
     rules
 }
 

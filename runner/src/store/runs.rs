@@ -285,7 +285,7 @@ impl Store {
     }
 
     /// The result so far of a run that has not ended.
-    pub(crate) fn draft(&self, id: RunId) -> Result<Option<RunResult>> {
+    pub fn draft(&self, id: RunId) -> Result<Option<RunResult>> {
         let sql = "SELECT draft FROM runs WHERE id = ?";
         let json: Option<String> = self.read(|db| db.query_row(sql, [id.to_string()], |row| row.get(0)))?;
         json.map(|json| serde_json::from_str(&json).cannot(format_args!("read the ticket of {id}")))

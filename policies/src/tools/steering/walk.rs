@@ -10,7 +10,7 @@ use super::{Result, cannot_follow, entry_for};
 use crate::shell::{self, Item, Simple, values};
 use crate::tools::pattern::fits;
 use crate::tools::preset::Runner;
-use crate::{PolicyError, add_new};
+use crate::{PolicyError, add_new, test_runner};
 
 /// How many scripts, recipes and `package.json` scripts may run inside each other.
 const MAX_DEPTH: usize = 64;
@@ -31,6 +31,7 @@ pub(super) enum Visit {
 pub(super) struct Walk<'a> {
     pub(super) project: Project<'a>,
     pub(super) imports: Imports,
+    pub(super) test_runners: BTreeSet<&'static str>,
     runners: &'a [Runner],
     /// The entries in the order in which they were found, and the same as a set.
     entries: Vec<String>,
@@ -49,6 +50,7 @@ impl<'a> Walk<'a> {
             project,
             runners,
             imports: Imports::default(),
+            test_runners: BTreeSet::new(),
             entries: Vec::new(),
             known_entries: BTreeSet::new(),
             visited: HashSet::new(),
@@ -140,6 +142,7 @@ impl<'a> Walk<'a> {
         let mut is_wrapped = false;
         let mut rest = words;
         while let [word, arguments @ ..] = rest {
+            self.test_runners.extend(test_runner::called_by(rest));
             rest = arguments;
             if shell::is_assignment(word) || (is_wrapped && word.starts_with('-')) {
                 continue;

@@ -10,10 +10,3 @@ pub use kernel::{Sandbox, TierChoice};
 pub(crate) use launch::Launcher;
 pub use launch::warm_up;
 pub(crate) use terminal::Terminal;
-
-/// Becomes a sandbox's supervisor, and never returns, if this process was started as one.
-///
-/// Every binary that runs tasks calls this first in its `main`.
-pub fn supervise_if_asked() {
-    terrarium_sandbox::supervise_if_asked();
-}

@@ -1,5 +1,6 @@
 //! Snapshots: a source folder, read once into the store and frozen.
 
+mod fresh_git;
 mod git;
 mod ignores;
 mod private_git;
@@ -11,6 +12,7 @@ use std::{
     sync::{PoisonError, atomic::Ordering::Relaxed},
 };
 
+pub(crate) use fresh_git::write_fresh_git;
 pub(crate) use git::Repository;
 pub(crate) use ignores::{IGNORE_FILE, Ignores, OuterRules};
 pub(crate) use private_git::PrivateGit;

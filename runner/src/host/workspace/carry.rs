@@ -88,6 +88,11 @@ impl Carried {
         files::path(self.path.as_bytes())
     }
 
+    /// Whether it holds what was built from the project's own files, and so may hold their text.
+    pub(crate) fn is_a_build(&self) -> bool {
+        self.rebuild
+    }
+
     /// Whether anything in it has changed since `fence`. It is not hashed, so only this can tell.
     pub(crate) fn changed_since(&self, source: &Path, fence: Fence) -> bool {
         /// Says whether `name` is a folder, and fails if it has changed.

@@ -4,9 +4,11 @@ mod carry;
 mod copy;
 mod excess;
 mod layer;
+mod outputs;
 mod overlay;
 mod scan;
 mod sync;
+mod writes;
 
 use std::{
     fs,
@@ -17,12 +19,14 @@ pub(crate) use carry::{Carried, select};
 use copy::Copy;
 pub(crate) use copy::abandon;
 pub(crate) use excess::cut_to_fit;
+pub(crate) use outputs::Outputs;
 use overlay::Overlay;
 use scan::scan;
 pub(crate) use scan::{Filter, Found, scan_what_fits, survey};
 use sync::{Strays, Sync};
 use terrarium_policies::Host;
 use terrarium_receipt::{Change, EntryKind, Tree};
+pub(crate) use writes::{WriteWatch, Writes};
 
 use crate::{
     Cancel, Context, Error, Result,
@@ -32,8 +36,8 @@ use crate::{
         progress::{Observer, Unobserved},
         typed_error::TypedResult,
     },
-    content::index::Index,
-    host::snapshot::Snapshot,
+    content::{index::Index, rules::Patterns},
+    host::snapshot::{Snapshot, write_fresh_git},
     store::Store,
 };
 use terrarium_sandbox::{Mount, MountKind};
@@ -113,6 +117,8 @@ pub(crate) struct Workspace<'a> {
     overlaid: Vec<(Carried, PathBuf)>,
     /// Whether every file gets the current time as its mtime, so that build tools make everything again.
     rebuild: bool,
+    /// Whether its `.git` has the user's history. That holds every committed file, also one that is hidden.
+    has_history: bool,
 }
 
 impl<'a> Workspace<'a> {
@@ -128,7 +134,24 @@ impl<'a> Workspace<'a> {
             overlay: None,
             overlaid: Vec::new(),
             rebuild: false,
+            has_history: true,
         }
+    }
+
+    /// Says whether it is to have the user's history from the next filling on, or else one commit of its tree.
+    pub(crate) fn show_history(&mut self, has_history: bool) {
+        self.has_history = has_history;
+    }
+
+    pub(crate) fn has_history(&self) -> bool {
+        self.has_history
+    }
+
+    /// Notes what lies at `patterns` now, so that what a program then writes there can be read.
+    pub(crate) fn outputs(&self, patterns: Patterns) -> Outputs {
+        let carried =
+            self.overlaid.iter().map(|(carried, upper)| (upper.clone(), carried.path.as_bytes().to_vec()));
+        Outputs::before(carried.chain([(self.folder().to_owned(), Vec::new())]).collect(), patterns)
     }
 
     fn backing(&self) -> &dyn Backing {
@@ -235,7 +258,7 @@ impl<'a> Workspace<'a> {
         self.rebuild = self.must_rebuild(tree, carried);
         self.fill_backing(tree, carried)?;
         let (source, root) = (&self.context.snapshot.source, self.folder().to_owned());
-        self.write_git()?;
+        self.write_git(tree)?;
         let uppers = self.context.scratch.join("carried");
         self.overlaid.clear();
         files::remove(&uppers).at("remove", &uppers)?;
@@ -253,9 +276,14 @@ impl<'a> Workspace<'a> {
         Ok(())
     }
 
-    fn write_git(&self) -> Result<()> {
+    fn write_git(&self, tree: &Tree) -> Result<()> {
         let Some(git) = &self.context.snapshot.git else { return Ok(()) };
-        git.write(&self.folder().join(".git"), self.hides()).cannot("make the workspace's .git")
+        let git_dir = self.folder().join(".git");
+        if self.has_history {
+            git.write(&git_dir, self.hides()).cannot("make the workspace's .git")
+        } else {
+            write_fresh_git(&git_dir, tree, self.context.store.objects())
+        }
     }
 
     /// Makes only its top folder, and says so, if it is a copy whose mounts do not depend on what it
@@ -274,7 +302,7 @@ impl<'a> Workspace<'a> {
     /// As [`fill`](Self::fill), after `begin`. What it gives is for [`remember`](Self::remember).
     pub(crate) fn fill_late(&self, tree: &Tree) -> Result<Index> {
         let stamps = self.copy.bring_to(&self.sync(), tree, Strays::All)?;
-        self.write_git().map(|()| stamps)
+        self.write_git(tree).map(|()| stamps)
     }
 
     /// Takes out of a kept copy what programs left in it, such as a build, so that it does not lie in the store.

@@ -20,6 +20,7 @@ use crate::{
         snapshot::{IGNORE_FILE, OuterRules},
         workspace::{self, Filter},
     },
+    proof::hidden::Hidden,
     spec::agent::Secrets,
 };
 
@@ -48,7 +49,10 @@ impl Terms {
 pub struct TreeExchange<'a> {
     objects: &'a Objects,
     secrets: &'a Secrets,
+    /// The input as the sandbox sees it.
     input: Tree,
+    /// What is hidden from the sandbox, and the whole input.
+    hidden: Option<(Hidden, Tree)>,
     terms: Terms,
     /// How much more the sandbox may add to the store.
     room: AtomicU64,
@@ -74,7 +78,19 @@ impl<'a> TreeExchange<'a> {
         copy_ignore_files(filter.input, objects, &shown)?;
         fs::write(folder.join(TERMS), postcard::to_stdvec(&terms).map_err(Error::host)?)
             .at("write in", folder)?;
-        Ok(Self { objects, secrets, input: filter.input.clone(), terms, room: filter.most_bytes.into() })
+        Ok(Self {
+            objects,
+            secrets,
+            input: filter.input.clone(),
+            hidden: None,
+            terms,
+            room: filter.most_bytes.into(),
+        })
+    }
+
+    /// Has the `hidden` files of the `whole` input put back into each tree that is received.
+    pub(crate) fn restoring(self, hidden: Hidden, whole: Tree) -> Self {
+        Self { hidden: Some((hidden, whole)), ..self }
     }
 
     /// Stores the tree that the sandbox says it has, if a run's own scan could have found that tree.
@@ -95,7 +111,12 @@ impl<'a> TreeExchange<'a> {
         if let Some(leak) = self.secrets.take_out(&self.input, &mut tree, self.objects)? {
             return Err(Error::refused(leak.detail));
         }
-        self.objects.put_tree(&tree, Some(&self.input)).map(|()| tree)
+        let mut stored = &self.input;
+        if let Some((hidden, whole)) = &self.hidden {
+            hidden.restore(&mut tree, whole);
+            stored = whole;
+        }
+        self.objects.put_tree(&tree, Some(stored)).map(|()| tree)
     }
 
     /// Sends changes for the sandbox to make.

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use terrarium_receipt::{
     Digest, Ticket, Tree, TreePath,
-    record::{Command, Input},
+    record::{Command, Expectation, Input},
 };
 
 use super::*;
@@ -68,6 +68,10 @@ fn whole_run() -> Run {
         carried_unchanged: Check::Held,
         workspace_intact: Check::Held,
         protected_unchanged: Check::Held,
+        only_exempt_failed_first: false,
+        something_changed: Check::NotMade,
+        tests_hold: Check::Held,
+        rests_on_tests: false,
     };
     Run { result, facts }
 }
@@ -181,7 +185,7 @@ fn each_fault_has_its_verdict_and_outranks_those_after_it() {
 
 #[test]
 fn a_check_that_was_skipped_is_an_error_and_never_a_pass() {
-    let rows: [(&[Edit], &str); 18] = [
+    let rows: [(&[Edit], &str); 20] = [
         (&[drop_child, drop_proof], "anything to run"),
         (&[|run| run.result.setup.truncate(2)], "the setup"),
         (&[|run| run.result.setup[1].exit_code = Some(1)], "the setup"),
@@ -194,6 +198,8 @@ fn a_check_that_was_skipped_is_an_error_and_never_a_pass() {
         (&[|run| run.facts.changes_allowed = Check::NotMade], "are allowed"),
         (&[drop_proof, |run| run.facts.changes_allowed = Check::NotMade], "are allowed"),
         (&[|run| run.result.proof = None], "the proof passed"),
+        (&[|run| run.facts.tests_hold = Check::NotMade], "the tests bear"),
+        (&[|run| run.result.task.expect = Some(Expectation::Progress)], "something changed"),
         (&[|run| run.facts.protected_unchanged = Check::NotMade], "protected files"),
         (&[|run| run.facts.carried_unchanged = Check::NotMade], "carried"),
         (&[run_a_command, drop_proof, |run| run.facts.carried_unchanged = Check::NotMade], "carried"),

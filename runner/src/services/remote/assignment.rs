@@ -8,7 +8,7 @@ use super::{
     Worker,
     blobs::{BlobBucket, FetchError},
     lease::Lease,
-    order::SignedOrder,
+    order::{JUDGES_TESTS, SignedOrder},
 };
 use crate::{
     Context, Error, Result,
@@ -72,9 +72,8 @@ impl Worker<'_> {
     fn job(&self, order: &SignedOrder, from: Digest, observer: &dyn Observer) -> Result<Job> {
         let (runner, record) = (self.runner, &order.task);
         // It could otherwise extend a file of this host.
-        if !["default", "readonly"]
-            .iter()
-            .any(|name| order.policy.starts_with(&format!("extends = \"{name}\"\n")))
+        let policy = order.policy.strip_prefix(JUDGES_TESTS).unwrap_or(&order.policy);
+        if !["default", "readonly"].iter().any(|name| policy.starts_with(&format!("extends = \"{name}\"\n")))
         {
             return Err(Error::input("its policy does not stand alone"));
         }

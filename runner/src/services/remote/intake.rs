@@ -4,7 +4,11 @@
 //! that was ordered, and that a success kept to the task's rules. That the proof passed is taken on the
 //! word of the worker's key.
 
-use std::{collections::HashSet, fs, path::PathBuf};
+use std::{
+    collections::{BTreeMap, HashSet},
+    fs,
+    path::PathBuf,
+};
 
 use terrarium_receipt::{Digest, RunId, RunResult, Tree, Verdict, VerifiedReceipt, record::Phase};
 
@@ -19,7 +23,7 @@ use crate::{
     base::{progress::Stream, step::Step},
     content::rules::Rules,
     host::launcher::TierChoice,
-    run::{Order, Runner, log_path},
+    run::{Order, Runner, log_path, setup_steps, trial_log_path},
     store::Store,
 };
 
@@ -112,6 +116,16 @@ pub(super) fn new_content(result: &RunResult) -> HashSet<Digest> {
 /// The digest of each of a run's logs that is not empty, and its path in `store`.
 pub(super) fn logs(result: &RunResult, store: &Store) -> Vec<(Digest, PathBuf)> {
     let mut logs = Vec::new();
+    // Each repeat writes over the logs of the one before.
+    let trials = result.tests.iter().flat_map(|tests| &tests.trials);
+    let last_of_each: BTreeMap<_, _> = trials.map(|record| (record.trial, &record.proof)).collect();
+    for (trial, phase) in last_of_each {
+        for (stream, log) in [(Stream::Stdout, &phase.stdout), (Stream::Stderr, &phase.stderr)] {
+            if log.bytes > 0 {
+                logs.push((log.sha256, trial_log_path(store, result.run_id, trial, stream)));
+            }
+        }
+    }
     for (step, phase) in steps_that_ran(result) {
         for (stream, log) in [(Stream::Stdout, &phase.stdout), (Stream::Stderr, &phase.stderr)] {
             if log.bytes > 0 {
@@ -132,16 +146,7 @@ fn steps_that_ran(result: &RunResult) -> Vec<(Step, &Phase)> {
         }
     }
 
-    // A receipt lists its setups in order and without names. One runs before each step that the task has.
-    let mut setups = Vec::new();
-    if result.task.must_fail_first {
-        setups.push(Step::BaselineSetup);
-    }
-    if result.task.run.is_some() || result.task.agent.is_some() {
-        setups.push(Step::Setup);
-    }
-    setups.push(Step::ProofSetup);
-    steps.extend(setups.into_iter().zip(&result.setup));
+    steps.extend(setup_steps(result));
     steps
 }
 

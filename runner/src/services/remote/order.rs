@@ -14,10 +14,21 @@ use crate::{
     Error, Result,
     host::launcher::TierChoice,
     run::{Order, Runner},
+    spec::task::TestTerms,
 };
 
 /// How long an order may wait for a worker, by default.
 const IN_THE_QUEUE: Duration = Duration::from_secs(60 * 60);
+
+/// The first line of the policy of an order with terms that version 0.1.0 does not know.
+///
+/// Such a worker would pass over those terms, and show its child the hidden files. It takes only a policy
+/// that begins with `extends`, so this line makes it refuse the order at once.
+pub(super) const JUDGES_TESTS: &str = "# This order judges tests.\n";
+
+fn judges_tests(task: &TaskRecord) -> bool {
+    !TestTerms::of(task).is_empty() || task.screen.is_some()
+}
 
 /// One run to make. It holds the value of no variable that a policy passes.
 #[derive(Clone, Serialize, Deserialize)]
@@ -65,12 +76,18 @@ impl SignedOrder {
         deadline: Option<Duration>,
     ) -> Result<Self> {
         let (job, task, now) = (order.job, &draft.task, Timestamp::now());
-        // A setup may run before each of three steps, and the whole may be done twice.
-        let steps = if task.setup.is_some() { 4 } else { 1 };
-        let limits =
-            task.timeout_ms.saturating_mul(steps).saturating_add(task.proof_timeout_ms.saturating_mul(2));
+        // Besides the baseline and the proof there are the trials. A setup may run before each step, and
+        // the whole may be done twice.
+        let trials = if task.expect.is_some() { 3 } else { 0 };
+        let proofs = 1 + trials + u64::from(task.repeat.unwrap_or(1));
+        let steps = if task.setup.is_some() { proofs + 2 } else { 1 };
+        let limits = task
+            .timeout_ms
+            .saturating_mul(steps)
+            .saturating_add(task.proof_timeout_ms.saturating_mul(proofs));
         let usual = IN_THE_QUEUE.saturating_add(Duration::from_millis(limits).saturating_mul(2));
         let time = deadline.unwrap_or(usual).min(LONGEST_DEADLINE);
+        let mark = if judges_tests(task) { JUDGES_TESTS } else { "" };
         let text = |text: &std::ffi::OsStr| text.to_string_lossy().into_owned();
         let ignores = postcard::to_stdvec(&order.snapshot.rules).map_err(Error::host)?;
         Ok(Self {
@@ -82,7 +99,7 @@ impl SignedOrder {
             body: job.task.body.clone(),
             task: task.clone(),
             policy_name: draft.policy.name.clone(),
-            policy: job.setting.policy.to_toml(&runner.host),
+            policy: format!("{mark}{}", job.setting.policy.to_toml(&runner.host)),
             tier: job.tier,
             input: draft.input.clone(),
             seed: order.seed.as_ref().map(|seed| seed.digest()),

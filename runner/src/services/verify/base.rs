@@ -3,7 +3,10 @@
 //! A run cannot change what its task protects, but someone could have weakened those files before it
 //! began. So the difference between the revision and the run's input is judged by the task's rules.
 
-use std::path::{Path, PathBuf};
+use std::{
+    collections::BTreeSet,
+    path::{Path, PathBuf},
+};
 
 use tempfile::TempDir;
 use terrarium_policies::{Host, Policy, steering_entry};
@@ -22,8 +25,11 @@ use crate::{
     },
     host::snapshot::Repository,
     job::{Options, Setting, TaskSource, resolve_source},
-    proof::terms::{ProofTerms, StatedTerms},
-    spec::task::Contract,
+    proof::{
+        terms::{ProofTerms, StatedTerms},
+        test_files::TestFiles,
+    },
+    spec::task::{Contract, Task},
 };
 
 /// The largest file that is parsed to compare one protected key in it.
@@ -32,7 +38,7 @@ const LARGEST_KEYED: u64 = 4 << 20;
 /// A revision, and what the task protects in it.
 #[derive(Debug)]
 pub struct ExpectedBase {
-    commit: String,
+    pub(super) commit: String,
     /// The task's terms in the revision, or the reason why no receipt can agree with the revision.
     terms: Result<Terms, String>,
     /// Holds the content of links, and of files in which only some keys are protected.
@@ -133,6 +139,7 @@ impl ExpectedBase {
         let changed =
             self.protected_changes(terms, &input, result, verifier).map_err(|error| error.message)?;
         findings.extend(changed);
+        findings.extend(terms.edited_tests(&input, result).map_err(|error| error.message)?);
         if findings.is_empty() {
             Ok(format!("the task and what it protects were as in commit {commit}"))
         } else {
@@ -227,6 +234,19 @@ fn with_canonical_folder(file: &Path) -> Option<PathBuf> {
 }
 
 impl Terms {
+    /// Under `expect`, the run was held to the tests of its input. So those of the revision must be in it whole.
+    fn edited_tests(&self, input: &Tree, result: &RunResult) -> Result<Vec<String>> {
+        if result.task.expect.is_none() {
+            return Ok(Vec::new());
+        }
+        let test_files = TestFiles::new(result.task.tests.as_deref(), &BTreeSet::new())?;
+        let changes = self.tree.diff(input);
+        let of_tests = changes
+            .iter()
+            .filter(|change| change.before.is_some() && test_files.holds_by_name(change.path.as_bytes()));
+        Ok(of_tests.map(|change| format!("the test file {} was {}", change.path, change.verb())).collect())
+    }
+
     /// Works out what a run of the task would protect, had it begun from the revision.
     fn work_out(
         task: &ExpectedTask,
@@ -244,8 +264,9 @@ impl Terms {
         }
         let options =
             Options { cwd: source.to_owned(), source: Some(source.to_owned()), ..Options::default() };
-        let protect =
-            tasks.iter().flat_map(|(_, given)| given.task.protect.iter().flatten()).cloned().collect();
+        let protected =
+            |task: &Task| [task.protect.clone().unwrap_or_default(), task.test_terms().hidden].concat();
+        let protect = tasks.iter().flat_map(|(_, given)| protected(&given.task)).collect();
         let mut terms = ProofTerms::new(StatedTerms {
             scope: contract.task.scope.clone(),
             protect,

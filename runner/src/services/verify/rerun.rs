@@ -6,18 +6,20 @@ use std::{
 };
 
 use terrarium_policies::Host;
-use terrarium_receipt::{Check, Node, RunResult, Tree, Verdict, record::TaskRecord};
+use terrarium_receipt::{
+    Change, ChangeSet, Check, Digest, Entry, Node, RunResult, Tree, TreePath, Verdict, record::TaskRecord,
+};
 
 use super::Verifier;
 use crate::{
     Cancel, Context, Error, Result,
     base::{files, progress::Unobserved},
     content::objects::Objects,
-    host::launcher::TierChoice,
+    host::{launcher::TierChoice, snapshot::Repository},
     job::{DEFAULT_TIMEOUT, Job, JobBuilder, Options, SettledTask},
     proof::terms::{ProofTerms, StatedTerms},
-    run::{Order, Runner, failed_step, failure_output},
-    spec::task::milliseconds,
+    run::{Order, Runner, what_failed},
+    spec::task::{TestTerms, milliseconds},
     store::Store,
 };
 
@@ -64,7 +66,7 @@ impl Rerun {
         if result.verdict != Verdict::Passed {
             return Ok(RerunOutcome::skipped("the run did not pass"));
         }
-        let stated = stated_terms(result, verifier);
+        let mut stated = stated_terms(result, verifier);
         if stated.proof.is_none() {
             return Ok(RerunOutcome::failed("the task has no proof to run again", None));
         }
@@ -80,13 +82,26 @@ impl Rerun {
         host.vars.retain(|name, _| name != "TERRARIUM_SIGNING_KEY");
         host.vars.insert("TERRARIUM_HOME".into(), scratch.path().join("store").into());
         let runner = Runner::open(host)?;
+        let expected = stated.tests.expect;
+        let old_tree = expected.and_then(|_| old_tree(result, verifier, runner.store.objects()));
+        if old_tree.is_none() {
+            stated.tests.expect = None;
+        }
         let job = self.job(stated, result, verifier, &runner, scratch.path())?;
         let snapshot = runner.snapshot(&job, &self.cancel, &Unobserved)?;
         copy_missing_files(&tree, runner.store.objects(), verifier.store.map(Store::objects))?;
         runner.store.objects().put_tree(&tree, None)?;
-        let order = Order { input: tree, ..Order::new(&job, &snapshot)? };
+        let is_compared = old_tree.is_some();
+        let order = match old_tree {
+            Some(input) => {
+                runner.store.objects().put_tree(&input, Some(&tree))?;
+                Order { input, seed: Some(tree), ..Order::new(&job, &snapshot)? }
+            }
+            None => Order { input: tree, ..Order::new(&job, &snapshot)? },
+        };
         let again = runner.begin(order)?.finish(&self.cancel, &Unobserved)?.result;
         match again.verdict {
+            Verdict::Passed if expected.is_some() && !is_compared => Ok(self.by_counts(result, &again)),
             Verdict::Passed => {
                 Ok(RerunOutcome::held(format!("the proof passed again, under {}", self.policy)))
             }
@@ -101,6 +116,25 @@ impl Rerun {
                 Ok(RerunOutcome::failed(&why, exit_code))
             }
         }
+    }
+
+    /// Without the old files no test can be compared with its former self, but as many must pass as were signed.
+    fn by_counts(&self, signed: &RunResult, again: &RunResult) -> RerunOutcome {
+        let passed = |result: &RunResult| {
+            result.tests.as_ref().and_then(|tests| tests.after).map_or(0, |counts| counts.passed)
+        };
+        let (wanted, found) = (passed(signed), passed(again));
+        if found < wanted {
+            let why = format!(
+                "run again under {}, {found} tests passed, where the receipt has {wanted}",
+                self.policy
+            );
+            return RerunOutcome::failed(&why, None);
+        }
+        RerunOutcome::held(format!(
+            "{found} tests passed again, under {}; the old files are not at hand, so `expect` was not judged again",
+            self.policy
+        ))
     }
 
     fn job(
@@ -130,6 +164,7 @@ impl Rerun {
         }
         terms.protect_proof_of(&ProofTerms::of(&result.task));
         let mut record = terms.recorded_in(TaskRecord::default());
+        record.runners.clone_from(&result.task.runners);
         record.timeout_ms = milliseconds(DEFAULT_TIMEOUT);
         let mut task = SettledTask::new("the signed task", record);
         if let Some(carry) = verifier.task.as_ref().and_then(|expected| expected.contract.task.carry.clone())
@@ -159,6 +194,7 @@ fn stated_terms(result: &RunResult, verifier: &Verifier<'_>) -> StatedTerms {
     let rules = StatedTerms {
         scope: signed.scope.clone(),
         protect: signed.protect.clone(),
+        tests: TestTerms::of(signed),
         ..StatedTerms::default()
     };
     let Some(expected) = &verifier.task else {
@@ -169,12 +205,36 @@ fn stated_terms(result: &RunResult, verifier: &Verifier<'_>) -> StatedTerms {
     StatedTerms { proof, setup: file.setup.clone(), timeout: file.proof_timeout, ..rules }
 }
 
+/// The tree that the work began from, if the old content of every changed file can be put into `objects`.
+///
+/// It is looked for in the store, and then in the run's commit and in that of `--base`. A loop's backlog is
+/// left as the loop left it, since its edits are no part of the work.
+fn old_tree(result: &RunResult, verifier: &Verifier<'_>, objects: &Objects) -> Option<Tree> {
+    let backlog =
+        result.closes.as_ref().and_then(|record| record.backlog.as_ref()).or(result.task.backlog.as_ref());
+    let work: Vec<Change> =
+        result.changes.iter().filter(|change| Some(&change.path) != backlog).cloned().collect();
+    let commits: Vec<&String> =
+        result.input.commit.iter().chain(verifier.base.as_ref().map(|base| &base.commit)).collect();
+    let in_git = |commit: &&String, path: &TreePath| {
+        let root = &verifier.tree.as_ref()?.root;
+        let repository = Repository::around(root)?;
+        let path = root.strip_prefix(&repository.top).ok()?.join(files::path(path.as_bytes()));
+        repository.ask(&["cat-file", "blob", "--", &format!("{commit}:{}", path.to_str()?)]).ok()
+    };
+    for change in &work {
+        let Some(Entry { digest, .. }) = change.before else { continue };
+        let stored = verifier.store.and_then(|store| store.objects().read(digest).ok());
+        let mut versions =
+            stored.into_iter().chain(commits.iter().filter_map(|commit| in_git(commit, &change.path)));
+        objects.put(&versions.find(|bytes| Digest::of(bytes) == digest)?).ok()?;
+    }
+    verifier.output_of(result)?.apply(&ChangeSet::try_from(work).ok()?.reversed()).ok()
+}
+
 /// Says on one line why `run` did not pass, with the last lines of the failed step's output.
 fn describe_failure(run: &RunResult, store: &Store) -> String {
-    let output = match failed_step(run) {
-        Some(step) => failure_output(run.run_id, step, store, TAIL_LINES),
-        None => String::new(),
-    };
+    let output = what_failed(run, store, TAIL_LINES);
     if output.is_empty() {
         run.detail.clone()
     } else {

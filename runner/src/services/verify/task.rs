@@ -39,15 +39,16 @@ impl ExpectedTask {
 
     /// Whether the file has a key that only a loop obeys.
     fn is_of_a_loop(&self) -> bool {
-        let Contract { task: _, check, steps, backlog, every, max_ticks, max_time, screen } = &self.contract;
+        let Contract { task: _, check, steps, backlog, every, max_ticks, max_time, screen: _ } =
+            &self.contract;
         let has_limit = every.is_some() || max_ticks.is_some() || max_time.is_some();
-        has_limit || check.is_some() || !steps.is_empty() || backlog.is_some() || screen.is_some()
+        has_limit || check.is_some() || !steps.is_empty() || backlog.is_some()
     }
 
     /// The terms that the file allows: its own `scope` and `protect`, with the files that the run protected.
     fn terms(&self, used: &TaskRecord) -> Result<ProofTerms> {
         let file = &self.contract.task;
-        let protect = file.protect.clone().unwrap_or_default();
+        let protect = [file.protect.clone().unwrap_or_default(), file.test_terms().hidden].concat();
         let mut terms =
             ProofTerms::new(StatedTerms { scope: file.scope.clone(), protect, ..StatedTerms::default() });
         terms.protect_proof_of(&ProofTerms::of(used));
@@ -101,7 +102,24 @@ impl ExpectedTask {
         if self.contract.task.must_fail_first && !used.must_fail_first {
             return Err("the proof was not made to fail first".to_owned());
         }
-        Ok(())
+        self.check_test_terms(used)
+    }
+
+    /// The run may have had an `expect` from a flag, and hidden more under a lock. All else is the file's.
+    fn check_test_terms(&self, used: &TaskRecord) -> Result<(), String> {
+        let wanted = self.contract.task.test_terms();
+        let checks = [
+            ("expect", used.expect >= wanted.expect && !used.failures_may_stay),
+            ("tests", used.tests == wanted.tests),
+            ("exempt", used.exempt == wanted.exempt),
+            ("hidden", wanted.hidden.iter().all(|path| used.hidden.contains(path))),
+            ("repeat", used.repeat >= wanted.repeat),
+            ("junit", used.junit == wanted.junit),
+        ];
+        match checks.into_iter().find(|(_, held)| !held) {
+            Some((key, _)) => Err(format!("it was not held to the task's `{key}`")),
+            None => Ok(()),
+        }
     }
 
     fn check_changes(&self, result: &RunResult) -> Result<(), String> {

@@ -2,7 +2,7 @@
 
 use std::{collections::HashSet, time::Duration};
 
-use terrarium_receipt::record::Command;
+use terrarium_receipt::record::{Command, Expectation};
 
 use super::{
     Fault, Step, normalize_pattern, parse_duration,
@@ -88,6 +88,22 @@ impl Entry<'_> {
             "false" | "no" | "off" => Ok(false),
             _ => Err(self.fault("is neither true nor false").hint(format!("write `{}: true`", self.key))),
         }
+    }
+
+    pub(super) fn expectation(&self) -> Result<Expectation, Fault> {
+        Expectation::from_name(&self.name()?).ok_or_else(|| {
+            self.fault("is neither `progress` nor `no-regression`").hint(
+                "write `expect: progress` for a fix or a feature, or `expect: no-regression` for a refactor",
+            )
+        })
+    }
+
+    pub(super) fn test_ids(&self) -> Result<Vec<String>, Fault> {
+        let ids: Vec<String> = self.list()?.into_iter().map(|(_, id)| id).collect();
+        if ids.iter().any(|id| id.trim().is_empty()) {
+            return Err(self.fault("holds an empty id").hint("name a test, or a glob such as \"net::*\""));
+        }
+        Ok(ids)
     }
 
     pub(super) fn duration(&self) -> Result<Duration, Fault> {

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use schemars::JsonSchema;
-use terrarium_receipt::record::Command;
+use terrarium_receipt::record::{Command, Expectation};
 
 use super::{
     Fault, Kind, Step,
@@ -20,6 +20,13 @@ pub(super) const TASK_KEYS: &[&str] = &[
     "proof",
     "setup",
     "must_fail_first",
+    "expect",
+    "tests",
+    "exempt",
+    "hidden",
+    "repeat",
+    "junit",
+    "screen",
     "scope",
     "protect",
     "carry",
@@ -30,8 +37,7 @@ pub(super) const TASK_KEYS: &[&str] = &[
     "proof_timeout",
     "at_most_once",
 ];
-pub(super) const CONTRACT_KEYS: &[&str] =
-    &["check", "steps", "backlog", "every", "max_ticks", "max_time", "screen"];
+pub(super) const CONTRACT_KEYS: &[&str] = &["check", "steps", "backlog", "every", "max_ticks", "max_time"];
 /// Every `carry` is compared with every `outputs`.
 const MAX_IGNORED_PATHS: usize = 100;
 
@@ -59,6 +65,24 @@ pub(super) struct FrontMatter {
     pub(crate) setup: Option<Command>,
     /// Whether the proof must fail on the input.
     pub(crate) must_fail_first: bool,
+    /// What the tests must show. Without it, the proof's exit status is judged.
+    #[schemars(with = "Expectation")]
+    pub(crate) expect: Option<Expectation>,
+    /// Paths or globs of test code and test data, in place of the usual names.
+    #[schemars(schema_with = "list_schema")]
+    pub(crate) tests: Option<Vec<String>>,
+    /// Ids or globs of tests that may fail, vanish or change.
+    #[schemars(schema_with = "list_schema")]
+    pub(crate) exempt: Vec<String>,
+    /// Paths or globs in the tree that only the proof sees.
+    #[schemars(schema_with = "list_schema")]
+    pub(crate) hidden: Vec<String>,
+    /// How many times in all the proof must pass.
+    #[schemars(with = "u32", range(min = 1))]
+    pub(crate) repeat: Option<u32>,
+    /// Paths or globs of the JUnit XML that the proof writes.
+    #[schemars(schema_with = "list_schema")]
+    pub(crate) junit: Vec<String>,
     /// Paths or globs that may change. `[]` is read-only.
     #[schemars(schema_with = "list_schema")]
     pub(crate) scope: Option<Vec<String>>,
@@ -102,7 +126,7 @@ pub(super) struct FrontMatter {
     /// Contracts only: the loop's time limit.
     #[schemars(schema_with = "duration_schema")]
     pub(crate) max_time: Option<Duration>,
-    /// Contracts only: an agent that gives a second opinion on the gate's output.
+    /// An agent that gives a second opinion on a pass.
     #[schemars(schema_with = "command_schema")]
     pub(crate) screen: Option<Command>,
     /// The line of each key that is set.
@@ -161,6 +185,12 @@ impl FrontMatter {
             "setup" => self.setup = Some(entry.command()?),
             "at_most_once" => self.at_most_once = entry.switch()?,
             "must_fail_first" => self.must_fail_first = entry.switch()?,
+            "expect" => self.expect = Some(entry.expectation()?),
+            "tests" => self.tests = Some(entry.patterns()?),
+            "exempt" => self.exempt = entry.test_ids()?,
+            "hidden" => self.hidden = entry.patterns()?,
+            "repeat" => self.repeat = Some(entry.count()?),
+            "junit" => self.junit = entry.patterns()?,
             "scope" => self.scope = Some(entry.patterns()?),
             "protect" => self.protect = Some(entry.patterns()?),
             "carry" => self.carry = Some(entry.patterns()?),

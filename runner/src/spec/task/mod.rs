@@ -4,6 +4,7 @@ mod entry;
 mod file;
 mod keys;
 mod markdown;
+mod test_terms;
 #[cfg(test)]
 mod tests;
 mod values;
@@ -15,8 +16,8 @@ use schemars::JsonSchema;
 use terrarium_receipt::{Digest, record::Command, text};
 
 use self::keys::FrontMatter;
-pub(crate) use self::values::normalize_pattern;
 pub use self::{keys::schema, values::parse_duration};
+pub(crate) use self::{test_terms::TestTerms, values::normalize_pattern};
 use crate::{Error, Result, spec::shell};
 
 const MAX_BYTES: usize = 1 << 20;
@@ -151,6 +152,28 @@ impl Task {
     /// Errors call the file `name`.
     pub fn parse(name: &str, bytes: &[u8]) -> Result<Self> {
         parse(bytes, Kind::Task).map(|contract| contract.task).map_err(|fault| fault.in_file(name))
+    }
+
+    /// The keys that say how its tests are judged.
+    pub(crate) fn test_terms(&self) -> TestTerms {
+        let FrontMatter { expect, tests, exempt, hidden, repeat, junit, .. } = self.front_matter();
+        TestTerms { expect, tests, exempt, hidden, repeat, junit }
+    }
+
+    /// The agent that is to give a second opinion on a pass.
+    pub fn screen(&self) -> Option<Command> {
+        self.front_matter().screen
+    }
+
+    /// Other programs build a `Task` field by field, so it cannot gain one. Newer keys are read from its text.
+    ///
+    /// The text of a task that was put together may be no task file, and then sets no key.
+    fn front_matter(&self) -> FrontMatter {
+        let unpadded = markdown::unpad(&self.text);
+        let read = markdown::split(&unpadded).and_then(|(front, _)| {
+            FrontMatter::read(yaml::parse(front.text, front.lines_before)?.as_ref(), Kind::Contract)
+        });
+        read.unwrap_or_default()
     }
 
     /// Writes out the task that runs exactly `argv`.

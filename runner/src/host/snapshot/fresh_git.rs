@@ -1,0 +1,68 @@
+//! A `.git` with one commit of a tree, for a workspace that may not see the user's history.
+
+use std::{
+    io::{BufWriter, Write},
+    path::Path,
+    process::{Command, Stdio},
+};
+
+use terrarium_receipt::{EntryKind, Tree};
+
+use crate::{Context, Error, Result, content::objects::Objects};
+
+const BRANCH: &str = "refs/heads/main";
+
+/// git is fed from the store and has no working tree, so nothing that a child wrote can steer it.
+pub(crate) fn write_fresh_git(git_dir: &Path, tree: &Tree, objects: &Objects) -> Result<()> {
+    let run = |arguments: &[&str]| finish(git(git_dir, arguments).status().cannot("run git")?.success());
+    run(&["init", "--quiet", "--bare", "--template="])?;
+    run(&["symbolic-ref", "HEAD", BRANCH])?;
+
+    let mut import =
+        git(git_dir, &["fast-import", "--quiet"]).stdin(Stdio::piped()).spawn().cannot("run git")?;
+    let written =
+        import.stdin.take().map_or(Ok(()), |pipe| write_commit(BufWriter::new(pipe), tree, objects));
+    let status = import.wait().cannot("wait for git")?;
+    written?;
+    finish(status.success())?;
+
+    run(&["read-tree", "HEAD"])?;
+    run(&["config", "core.bare", "false"])
+}
+
+fn git(git_dir: &Path, arguments: &[&str]) -> Command {
+    let mut git = Command::new("git");
+    git.env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path))).env("GIT_CONFIG_NOSYSTEM", "1");
+    git.current_dir("/").arg("--git-dir").arg(git_dir).args([
+        "-c",
+        "core.protectNTFS=false",
+        "-c",
+        "core.fsync=none",
+    ]);
+    git.args(arguments).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
+    git
+}
+
+fn finish(succeeded: bool) -> Result<()> {
+    if succeeded { Ok(()) } else { Err(Error::host("git could not make a history without the hidden files")) }
+}
+
+fn write_commit(mut out: impl Write, tree: &Tree, objects: &Objects) -> Result<()> {
+    const WRITING: &str = "give git the tree";
+    let message = "The project as the run found it\n";
+    write!(out, "commit {BRANCH}\ncommitter terrarium <> 0 +0000\ndata {}\n{message}", message.len())
+        .cannot(WRITING)?;
+    for change in Tree::default().diff(tree).iter() {
+        let Some(entry) = change.after else { continue };
+        let mode = match entry.kind {
+            EntryKind::File => "100644",
+            EntryKind::Executable => "100755",
+            EntryKind::Link => "120000",
+        };
+        let path: String = change.path.as_bytes().iter().map(|byte| format!("\\{byte:03o}")).collect();
+        let size = objects.size(entry.digest).unwrap_or_default();
+        write!(out, "M {mode} inline \"{path}\"\ndata {size}\n").cannot(WRITING)?;
+        objects.copy_to(entry.digest, &mut out)?;
+    }
+    out.flush().cannot(WRITING)
+}

@@ -1,0 +1,56 @@
+//! The `hidden` key: files of the tree that only the proof sees.
+
+use terrarium_receipt::{Entry, Node, Tree, TreePath};
+
+use crate::{Result, base::files, content::rules::Patterns};
+
+#[derive(Clone, Debug)]
+pub(crate) struct Hidden(Patterns);
+
+impl Hidden {
+    pub(crate) fn new(patterns: &[String]) -> Result<Self> {
+        Patterns::new(patterns).map(Self)
+    }
+
+    /// `tree` as a child sees it.
+    pub(crate) fn conceal(&self, tree: &Tree) -> Tree {
+        let mut seen = tree.clone();
+        for (path, _) in self.files_of(tree) {
+            seen.remove(&path);
+        }
+        seen
+    }
+
+    /// Puts the hidden files of `input` back into what a child left. Where the child has put something
+    /// of its own in the way, that stays, and shows as a change of a protected path.
+    pub(crate) fn restore(&self, left: &mut Tree, input: &Tree) {
+        for (path, entry) in self.files_of(input) {
+            let mut restored = left.clone();
+            if restored.insert(&path, entry).is_ok() {
+                *left = restored;
+            }
+        }
+    }
+
+    fn files_of(&self, tree: &Tree) -> Vec<(TreePath, Entry)> {
+        let mut found = Vec::new();
+        self.collect(tree, b"", &mut found);
+        found
+    }
+
+    fn collect(&self, tree: &Tree, folder: &[u8], found: &mut Vec<(TreePath, Entry)>) {
+        if !self.0.may_cover_below(folder) {
+            return;
+        }
+        for (name, node) in tree.nodes() {
+            let path = files::join(folder, name);
+            match node {
+                Node::Folder(inner) => self.collect(inner, &path, found),
+                Node::Leaf(entry) if self.0.covers(&path) => {
+                    found.extend(TreePath::new(path).ok().map(|path| (path, *entry)));
+                }
+                Node::Leaf(_) => {}
+            }
+        }
+    }
+}

@@ -1,0 +1,99 @@
+//! JUnit XML as a ledger, for the runners that have no hook.
+
+use junit_parser::{TestStatus, TestSuite};
+
+use super::ledger::{Ledger, Status, TestResult};
+
+const RUNNER: &str = "junit";
+/// The parser recurses into nested suites, so a deeper file is not given to it.
+const DEEPEST: usize = 64;
+
+/// The ledger of the files that a proof wrote. One that cannot be read makes it unfinished.
+pub(crate) fn read_all(files: impl IntoIterator<Item = Option<Vec<u8>>>) -> Ledger {
+    let mut ledger = Ledger::default();
+    for bytes in files {
+        ledger.runners.insert(RUNNER.to_owned());
+        match bytes.and_then(|bytes| parse(&String::from_utf8_lossy(&bytes))) {
+            Some(suites) => suites.iter().for_each(|suite| add(suite, &mut ledger)),
+            None => drop(ledger.unfinished.insert(RUNNER.to_owned())),
+        }
+    }
+    ledger
+}
+
+fn parse(text: &str) -> Option<Vec<TestSuite>> {
+    if depth(text)? > DEEPEST {
+        return None;
+    }
+    junit_parser::from_reader(text.as_bytes()).ok().map(|found| found.suites)
+}
+
+/// How deeply the elements are nested. It is `None` unless the text is whole XML with some element.
+fn depth(text: &str) -> Option<usize> {
+    use quick_xml::events::Event;
+    let mut reader = quick_xml::Reader::from_str(text);
+    let (mut open, mut deepest) = (0_usize, 0);
+    loop {
+        match reader.read_event().ok()? {
+            Event::Start(_) => open += 1,
+            Event::End(_) => open = open.checked_sub(1)?,
+            Event::Empty(_) => deepest = deepest.max(open + 1),
+            Event::Eof => return (open == 0 && deepest > 0).then_some(deepest),
+            _ => {}
+        }
+        deepest = deepest.max(open);
+    }
+}
+
+fn add(suite: &TestSuite, ledger: &mut Ledger) {
+    for case in &suite.cases {
+        let status = match case.status {
+            TestStatus::Success => Status::Passed,
+            TestStatus::Skipped(_) => Status::Skipped,
+            TestStatus::Error(_) | TestStatus::Failure(_) => Status::Failed,
+        };
+        let class = case.classname.as_deref().filter(|name| !name.is_empty()).unwrap_or(&suite.name);
+        let name = case.original_name.clone();
+        ledger.add(class, TestResult { runner: RUNNER.to_owned(), file: class.to_owned(), name, status });
+    }
+    suite.suites.iter().for_each(|inner| add(inner, ledger));
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const REPORT: &str = r#"<?xml version="1.0"?>
+<testsuites><testsuite name="outer">
+  <testcase classname="Sum" name="adds &amp; carries"/>
+  <testcase classname="Sum" name="fails"><failure message="no"/></testcase>
+  <testsuite name="inner"><testcase name="waits"><skipped/></testcase></testsuite>
+</testsuite></testsuites>"#;
+
+    fn ledger_of(text: &str) -> Ledger {
+        read_all([Some(text.into())])
+    }
+
+    #[test]
+    fn each_case_has_its_class_or_else_its_suite_in_its_id() {
+        for text in [REPORT.to_owned(), format!("\u{feff}{}", REPORT.replace('\n', "\r\n"))] {
+            let ledger = ledger_of(&text);
+            let found: Vec<_> = ledger.tests.iter().map(|(id, test)| (id.as_str(), test.status)).collect();
+            let wanted = [
+                ("Sum::adds & carries", Status::Passed),
+                ("Sum::fails", Status::Failed),
+                ("inner::waits", Status::Skipped),
+            ];
+            assert_eq!(found, wanted);
+            assert!(ledger.unfinished.is_empty());
+        }
+    }
+
+    #[test]
+    fn a_file_that_is_empty_cut_or_too_deep_is_unfinished() {
+        let deep = "<testsuite>".repeat(100_000) + &"</testsuite>".repeat(100_000);
+        for text in ["", "all tests passed", &REPORT[..REPORT.len() - 13], &deep] {
+            assert!(!ledger_of(text).unfinished.is_empty(), "{text:.40}");
+        }
+    }
+}
