@@ -5,15 +5,26 @@ use serde_json::json;
 use crate::support::Fixture;
 
 #[test]
-fn the_starter_runs_the_projects_tests_and_guards_them() {
+fn the_starter_expects_progress_and_refuses_no_ordinary_work() {
     let f = Fixture::new();
     f.write("Cargo.toml", "");
     f.write("src/lib.rs", "");
     f.write("part/tests/it.rs", "");
-    f.cli("init").code(0).says("terrarium run task.md").says(".gitignore");
+    f.cli("init").code(0).says("terrarium run task.md").says(".gitignore").never_says("warning");
+    assert!(f.read("task.md").contains("no-regression"));
     let task = &f.cli("run task.md --agent true --dry-run --json").code(0).json()["task"];
-    assert_eq!([&task["proof"], &task["scope"]], [&json!("cargo test"), &json!(["src"])]);
-    assert_eq!(task["protect"], json!(["*/tests"]));
+    assert_eq!([&task["proof"], &task["expect"]], ["cargo test", "progress"]);
+    assert_eq!([&task["scope"], &task["protect"]], [&json!(null), &json!([])]);
+}
+
+#[test]
+fn an_unknown_runner_gets_a_warning() {
+    for (script, is_known) in [("ava", false), ("eslint . && mocha", true)] {
+        let f = Fixture::new();
+        f.write("package.json", json!({ "scripts": { "test": script } }).to_string());
+        let starter = f.cli("init --json").code(0).json();
+        assert_eq!(starter["warning"].is_null(), is_known, "{starter}");
+    }
 }
 
 #[test]

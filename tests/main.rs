@@ -19,6 +19,7 @@ mod heartbeat;
 mod init;
 mod invariants;
 mod investigate;
+mod judging;
 mod layers;
 mod logging;
 mod loop_examples;

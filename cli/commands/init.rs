@@ -22,8 +22,8 @@ use crate::{
 const NO_PROOF: &str =
     "echo 'Set the proof in the task file to the command that runs your tests.' >&2; exit 1";
 
-const UNKNOWN_RUNNER: &str = "the test runner is unknown, so only the exit status is judged, and nothing that steers \
-                              the runner is protected; list its files and the tests under `protect`, or set `junit` and `expect`";
+const UNKNOWN_RUNNER: &str = "the test runner is unknown, so nothing that steers it is protected; list its files under \
+                              `protect`. `expect` needs a known runner, or JUnit XML that `junit` names";
 
 pub(super) const PLACEHOLDER: &str =
     "Say what should change, and how to tell that it is done. The agent gets this text as its prompt.";
@@ -44,7 +44,7 @@ impl Args {
         let starter = Tools::starter(&source);
         let proof = starter.as_ref().map_or(NO_PROOF, |starter| &starter.proof);
         let is_known = has_a_known_runner(proof, &source);
-        create(&self.file, &task(proof, is_known))?;
+        create(&self.file, &task(proof, starter.is_some(), is_known))?;
         let warning = (!is_known).then_some(UNKNOWN_RUNNER);
 
         let (name, starter) = (self.file.to_string_lossy(), starter.as_ref());
@@ -58,7 +58,7 @@ impl Args {
         if session.json {
             output::document(&json!({
                 "path": name, "toolchain": starter.map(|it| &it.toolchain), "proof": starter.map(|it| &it.proof),
-                "expect": is_known.then_some(Expectation::Progress), "warning": warning,
+                "expect": starter.map(|_| Expectation::Progress), "warning": warning,
                 "scope": null, "protect": [], "next": next,
             }))?;
         } else {
@@ -67,7 +67,7 @@ impl Args {
             sheet.rows("proof", [starter.map_or("a placeholder that always fails", |it| &it.proof)]);
             sheet.rows(
                 "expect",
-                is_known.then_some("progress: no test is lost, and one goes from failing to passing"),
+                starter.map(|_| "progress: no test is lost, and one goes from failing to passing"),
             );
             sheet.rows("warning", warning);
             sheet.rows("next", next);
@@ -95,12 +95,12 @@ fn has_a_known_runner(proof: &str, source: &Path) -> bool {
         .is_ok_and(|found| !found.test_runners.is_empty())
 }
 
-fn task(proof: &str, is_known: bool) -> String {
-    let expect = if is_known {
-        "expect: progress"
-    } else {
-        "# It needs a test runner that terrarium knows, or JUnit XML that the proof writes.\n# expect: progress\n# junit: [report.xml]"
-    };
+fn task(proof: &str, has_tests: bool, is_known: bool) -> String {
+    let mut expect = String::from(if has_tests { "expect: progress" } else { "# expect: progress" });
+    if !is_known {
+        expect += "\n# terrarium does not know this test runner, so `expect` needs the JUnit XML that the proof writes.";
+        expect += "\n# junit: [report.xml]";
+    }
     // JSON is YAML too, and quotes what a command would otherwise trip over.
     format!(
         "---

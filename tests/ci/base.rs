@@ -86,3 +86,16 @@ fn a_revision_is_a_commit_and_never_an_option() {
     assert!(!f.exists("written"));
     f.cli("verify receipt.json --base HEAD").code(2).says("--task");
 }
+
+#[test]
+fn under_expect_a_test_that_was_weakened_before_the_run_is_found() {
+    let f = crate::support::Fixture::new().with_red_suite();
+    f.task(&format!("run: echo fixed > state.txt\n{}\nexpect: progress", crate::support::SUITE));
+    f.commit();
+    f.write("tests/mine.sh", "true\n");
+    f.cli("run task.md").code(0);
+    f.cli("verify receipt.json --task task.md --base HEAD").code(0);
+    f.write("tests/present.sh", "true\n");
+    f.cli("run task.md").code(0);
+    f.cli("verify receipt.json --task task.md --base HEAD").code(3).says("tests/present.sh was edited");
+}

@@ -73,3 +73,23 @@ fn a_checkout_that_has_moved_on_does_not_stop_a_rerun() {
     f.write("check.sh", "if true; then\n");
     f.cli("verify last --rerun").code(0).says("passed again");
 }
+
+#[test]
+fn the_tests_are_judged_again_with_the_old_files_from_git() {
+    let f = crate::support::Fixture::new().with_red_suite();
+    f.write(".gitignore", "report.xml\n");
+    // Outside the machine that made the run, the test passes on the old code too.
+    f.write("tests/fixed.sh", "grep -q fixed state.txt || test \"$TZ\" = elsewhere\n");
+    f.task(&format!("run: echo fixed > state.txt\n{}\nexpect: progress", crate::support::SUITE));
+    f.commit();
+    work(&f);
+    let mut ci = clone_of(&f);
+    verify(&ci, "--tree . --task task.md --rerun").code(0).says("the proof passed again");
+    ci.set_env("TZ", "elsewhere");
+    verify(&ci, "--tree . --task task.md --rerun").code(3).says("no test fails on the old code");
+    ci.sh("rm -rf .git");
+    verify(&ci, "--tree . --task task.md --rerun")
+        .code(0)
+        .says("2 tests passed again")
+        .says("not judged again");
+}

@@ -3,6 +3,7 @@
 mod backlog;
 mod closing;
 mod crashes;
+mod expect;
 mod fail_first;
 mod gated;
 mod lock;

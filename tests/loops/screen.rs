@@ -1,5 +1,7 @@
 //! The evidence screen, which advises and never judges.
 
+use serde_json::json;
+
 use super::project::*;
 use crate::support::Fixture;
 
@@ -8,7 +10,7 @@ const CARGO: &str =
 
 #[test]
 fn a_plain_run_that_passed_with_no_test_is_doubtful() {
-    for (tests, opinion) in [(0, "doubtful"), (2, "supported")] {
+    for (tests, opinion) in [(0, json!("doubtful")), (2, json!(null))] {
         let f = Fixture::new();
         f.write("gate.sh", CARGO);
         f.write("tests", tests.to_string());
@@ -20,7 +22,7 @@ fn a_plain_run_that_passed_with_no_test_is_doubtful() {
 
 #[test]
 fn a_gate_met_with_fewer_tests_than_at_the_lock_is_doubtful() {
-    for (tests, opinion) in [(4, "doubtful"), (5, "supported")] {
+    for (tests, opinion) in [(4, json!("doubtful")), (5, json!(null))] {
         let f = contract(&format!("echo {tests} > tests; echo fixed > state.txt"), "proof: sh gate.sh");
         f.write("gate.sh", CARGO);
         f.write("tests", "5");

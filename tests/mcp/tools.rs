@@ -182,3 +182,16 @@ fn an_agent_under_drive_spawns_accepts_and_checks() {
     f.cli("drive goal.md -- bash agent.sh").code(0).says("every call held");
     assert!(!f.exists("made"));
 }
+
+#[test]
+fn a_client_learns_only_how_many_hidden_tests_failed() {
+    let f = Fixture::new().with_red_suite();
+    f.task(&format!("run: touch half\n{}\nexpect: progress\nhidden: tests/fixed.sh", crate::support::SUITE));
+    let mut client = Client::new(&f, "");
+    let ended = client.run(json!({ "task": "task.md" }));
+    assert!(
+        ended.to_string().contains("1 failing before, 1 now") && !ended.to_string().contains("t::fixed"),
+        "{ended}"
+    );
+    client.refuses("read", json!({ "id": ended["runId"], "part": "proof" }), "for the user alone");
+}

@@ -7,8 +7,10 @@ mod fixture;
 mod host;
 mod outcome;
 mod process;
+mod suite;
 
 pub(crate) use fixture::Fixture;
 pub(crate) use host::{cannot_run, in_each_tier, is_root, kernel_abi, note, probe, tier_works};
 pub(crate) use outcome::{Outcome, changed_paths, lists, text};
 pub(crate) use process::{Background, Marker, Run, wait_until};
+pub(crate) use suite::{REPAIR, SUITE};

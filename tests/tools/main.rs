@@ -13,6 +13,7 @@ mod corpus;
 mod debian_kernel;
 mod git;
 mod go;
+mod hooks;
 mod mcp;
 mod node;
 mod openssl;

@@ -36,6 +36,8 @@ pub struct ProofFiles {
     pub steering: Vec<String>,
     /// The [known test runners](crate::test_runner) that it was seen to call.
     pub test_runners: Vec<String>,
+    /// The files that it gives to `node --test`. They are scripts to node, and tests to a person.
+    pub named_tests: Vec<TreePath>,
 }
 
 impl Tools {
@@ -53,7 +55,9 @@ impl Tools {
         }
         walk.calls(&found.calls, "")?;
         let test_runners = walk.test_runners.iter().map(|name| (*name).to_owned()).collect();
-        Ok(ProofFiles { scripts: found.direct, steering: walk.into_entries(), test_runners })
+        let named_tests =
+            walk.named_tests.iter().filter_map(|path| TreePath::new(raw_text::to_bytes(path)).ok()).collect();
+        Ok(ProofFiles { scripts: found.direct, steering: walk.into_entries(), test_runners, named_tests })
     }
 
     /// [Entries](crate::steering_entry) for what steers the runners that these commands call.

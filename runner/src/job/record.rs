@@ -78,6 +78,9 @@ pub(super) fn resolve(
         terms.protect_file(file, &setting.source);
     }
     terms.protect_own_commands(&setting.source)?;
+    if let Some(screen) = &record.screen {
+        terms.protect_command(screen, &setting.source)?;
+    }
     Ok(terms.recorded_in(record))
 }
 

@@ -1,7 +1,7 @@
 //! What the text of a proof shows about its test runners.
 
 use terrarium_policies::test_runner;
-use terrarium_receipt::record::Command;
+use terrarium_receipt::{TreePath, record::Command};
 
 use crate::spec::shell::simple_commands;
 
@@ -26,6 +26,14 @@ pub(crate) fn deciding_runners(proof: &Command) -> Vec<&'static str> {
 /// Whether the proof is one command, and that is a known runner.
 pub(crate) fn is_only_a_runner(proof: &Command) -> bool {
     matches!(&simple_commands(proof)[..], [words] if test_runner::called_by(words).is_some())
+}
+
+/// The paths that the proof itself gives to `touch`, as it may to make a build tool look at them again.
+pub(crate) fn touched_paths(proof: &Command) -> Vec<TreePath> {
+    let calls =
+        simple_commands(proof).into_iter().filter(|words| words.first().is_some_and(|name| name == "touch"));
+    let operands = calls.flat_map(|words| words.into_iter().skip(1));
+    operands.filter_map(|word| TreePath::new(word.trim_start_matches("./")).ok()).collect()
 }
 
 /// Whether another command follows one that seems to run tests.

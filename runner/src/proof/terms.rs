@@ -198,7 +198,14 @@ impl ProofTerms {
     /// Protects the scripts that `command` runs in `source`, and the files that steer the tools which
     /// they call. It fails if one of them cannot be read, as what that one runs would go unprotected.
     pub fn protect_command(&mut self, command: &Command, source: &Path) -> Result<()> {
-        let found = Tools::proof_files(command, source)?;
+        let mut found = Tools::proof_files(command, source)?;
+        if self.tests.expect.is_some() {
+            // The originals of a test file are run, so a child may add to it.
+            for test in &found.named_tests {
+                found.scripts.retain(|script| script != test);
+                found.steering.retain(|entry| *entry != steering_entry::for_path(test.as_bytes()));
+            }
+        }
         add_new(&mut self.always_protected, found.scripts);
         add_new(&mut self.steering, found.steering);
         if self.tests.expect.is_some() && self.proof.as_ref() == Some(command) {

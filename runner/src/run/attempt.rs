@@ -252,8 +252,9 @@ impl<'a> Attempt<'a> {
                 let salvage = Salvage::of(&self.workspace, &launch.order.snapshot.rules, self.excluded());
                 progress_file::save(&launch.runner.store, self.result, Some(salvage))?;
             }
-            watch =
-                watched.map(|(files, folders)| WriteWatch::begin(self.workspace.folder(), files, folders));
+            if let Some((files, folders)) = watched {
+                watch = Some(WriteWatch::begin(self.workspace.folder(), files, folders)?);
+            }
             launch.cancel.check()?;
             was_released = true;
             Ok(())

@@ -86,7 +86,7 @@ pub fn failed_step(result: &RunResult) -> Option<Step> {
     ];
     steps
         .into_iter()
-        .find(|(_, phase)| !matches!(result.verdict, Verdict::Cancelled | Verdict::Passed) && failed(*phase))
+        .find(|(_, phase)| result.verdict != Verdict::Cancelled && !result.passed_a_proof() && failed(*phase))
         .map(|(step, _)| step)
 }
 

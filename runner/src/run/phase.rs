@@ -23,12 +23,7 @@ use crate::{
         launcher::{Launcher, Sandbox, Terminal},
         workspace::{Outputs, Workspace},
     },
-    proof::{
-        hooks::Planting,
-        junit,
-        ledger::{Ledger, Status},
-        report, summary_lines,
-    },
+    proof::{hooks::Planting, junit, ledger::Ledger, report, summary_lines},
     spec::{agent::Session, task::milliseconds},
 };
 use terrarium_sandbox::{Ended, Network, Report};
@@ -184,7 +179,7 @@ impl Launch<'_> {
         };
         let mut phase = self.record(started_at, &ended, logs, &traffic)?;
         if !ledger.runners.is_empty() {
-            phase.tests = Some(ledger.ids_with(Status::Passed).count() as u64);
+            phase.tests = Some(ledger.counts().passed);
         } else if step.stage() == Stage::Proof {
             phase.tests = summary_lines::count_passed(&self.log_paths(step));
         }

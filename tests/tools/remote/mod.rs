@@ -1,6 +1,7 @@
 //! Runs on other hosts. Each test has its own `nats-server`, and each worker its own store, home and key.
 
 mod faults;
+mod judging;
 mod limits;
 mod login;
 mod loops;

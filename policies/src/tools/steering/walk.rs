@@ -32,6 +32,7 @@ pub(super) struct Walk<'a> {
     pub(super) project: Project<'a>,
     pub(super) imports: Imports,
     pub(super) test_runners: BTreeSet<&'static str>,
+    pub(super) named_tests: BTreeSet<String>,
     runners: &'a [Runner],
     /// The entries in the order in which they were found, and the same as a set.
     entries: Vec<String>,
@@ -51,6 +52,7 @@ impl<'a> Walk<'a> {
             runners,
             imports: Imports::default(),
             test_runners: BTreeSet::new(),
+            named_tests: BTreeSet::new(),
             entries: Vec::new(),
             known_entries: BTreeSet::new(),
             visited: HashSet::new(),
@@ -177,6 +179,7 @@ impl<'a> Walk<'a> {
                 self.package_scripts(arguments, folder)?
             }
             "node" | "tsx" | "ts-node" | "perl" | "ruby" => {
+                self.note_named_tests(arguments, folder)?;
                 for operand in arguments.iter().filter(|word| !word.starts_with('-')) {
                     self.program_named(operand, folder)?;
                 }
@@ -187,6 +190,22 @@ impl<'a> Walk<'a> {
             _ => {}
         }
         Ok(is_wrapper)
+    }
+
+    /// Notes the files that `--test` is to run, but not those that node is to load first.
+    fn note_named_tests(&mut self, arguments: &[String], folder: &str) -> Result<()> {
+        if !arguments.iter().any(|word| word == "--test") {
+            return Ok(());
+        }
+        let loaded = values(
+            arguments,
+            "-r --require --import --loader --test-reporter --test-global-setup --env-file",
+        );
+        for word in arguments.iter().filter(|word| !word.starts_with('-') && !loaded.contains(&word.as_str()))
+        {
+            self.named_tests.extend(self.project.file(folder, word)?);
+        }
+        Ok(())
     }
 
     /// Where a tool works, after options such as `make -C`.

@@ -7,7 +7,7 @@ use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
     mem::MaybeUninit,
     os::fd::{AsFd, BorrowedFd, OwnedFd},
-    path::{Path, PathBuf},
+    path::Path,
     thread,
 };
 
@@ -17,16 +17,20 @@ use rustix::fs::{
 };
 use terrarium_receipt::{Node, Tree, TreePath};
 
-use crate::base::{
-    files::{self, Stamp},
-    log::OrLog,
+use crate::{
+    Context, Result,
+    base::{
+        files::{self, Stamp},
+        log::OrLog,
+    },
 };
 
 /// inotify is asked about no more folders than this, those nearest the top.
 const MOST_FOLDERS: usize = 2000;
 
 pub(crate) struct WriteWatch {
-    root: PathBuf,
+    /// It is held open, since the program may close the way to it.
+    root: OwnedFd,
     /// The files that are watched, and the stamps that they had.
     files: Tree,
     stamps: BTreeMap<Vec<u8>, Stamp>,
@@ -49,22 +53,16 @@ pub(crate) struct Writes {
 
 impl WriteWatch {
     /// Begins to watch `files` below `root` and, if there are `folders`, for new names in those.
-    pub(crate) fn begin(root: &Path, files: Tree, folders: Option<Tree>) -> Self {
+    pub(crate) fn begin(root: &Path, files: Tree, folders: Option<Tree>) -> Result<Self> {
         let events = folders.as_ref().and_then(|tree| listen(root, tree));
-        Self {
-            stamps: stamps(root, &files),
-            began: files::now(),
-            root: root.to_owned(),
-            files,
-            folders,
-            events,
-        }
+        let root = files::open_folder(CWD, files::bytes(root)).at("open", root)?;
+        Ok(Self { stamps: stamps(root.as_fd(), &files), began: files::now(), root, files, folders, events })
     }
 
     /// Every process is dead by now.
     pub(crate) fn end(mut self) -> Writes {
         let mut writes = Writes::default();
-        let after = stamps(&self.root, &self.files);
+        let after = stamps(self.root.as_fd(), &self.files);
         for path in self.stamps.keys().chain(after.keys()) {
             let (old, new) = (self.stamps.get(path), after.get(path));
             let Ok(path) = TreePath::new(&path[..]) else { continue };
@@ -78,10 +76,8 @@ impl WriteWatch {
             let found = if has_its_mtime { &mut writes.restamped } else { &mut writes.written };
             found.insert(path);
         }
-        if let Some(tree) = &self.folders
-            && let Ok(root) = files::open_folder(CWD, files::bytes(&self.root))
-        {
-            self.find_new_names(root.as_fd(), tree, b"", &mut writes);
+        if let Some(tree) = &self.folders {
+            self.find_new_names(self.root.as_fd(), tree, b"", &mut writes);
         }
         if let Some((events, folders)) = self.events.take() {
             self.read_events(&events, &folders, &mut writes);
@@ -155,7 +151,7 @@ fn listen(root: &Path, tree: &Tree) -> Option<(OwnedFd, BTreeMap<i32, Vec<u8>>)>
 }
 
 /// The stamps of those files of `tree` that are below `root`. No link is followed.
-fn stamps(root: &Path, tree: &Tree) -> BTreeMap<Vec<u8>, Stamp> {
+fn stamps(root: BorrowedFd<'_>, tree: &Tree) -> BTreeMap<Vec<u8>, Stamp> {
     fn add(
         parent: BorrowedFd<'_>,
         name: &[u8],
@@ -175,6 +171,6 @@ fn stamps(root: &Path, tree: &Tree) -> BTreeMap<Vec<u8>, Stamp> {
         }
     }
     let mut found = BTreeMap::new();
-    add(CWD, files::bytes(root), tree, b"", &mut found);
+    add(root, b".", tree, b"", &mut found);
     found
 }

@@ -10,7 +10,7 @@ use crate::{
     base::{files, typed_error::TypedError},
     content::rules::{Patterns, Rules},
     host::workspace::{Filter, Writes},
-    proof::{ledger::Outcome, test_files::TestFiles},
+    proof::{commands, ledger::Outcome, test_files::TestFiles},
     run::{facts::Check, phase::Stop},
 };
 
@@ -48,6 +48,8 @@ impl Attempt<'_> {
         if !writes.restamped.is_empty() && !self.calls_chmod(&guarded) {
             touched.extend(writes.restamped.iter().cloned());
         }
+        let named = self.result.task.proof.as_ref().map(commands::touched_paths).unwrap_or_default();
+        touched.retain(|path| !named.contains(path));
         // What the proof writes to without the work too is its own output.
         if let Some(baseline) = &self.baseline {
             touched.retain(|path| !baseline.rewritten.contains(path));
@@ -118,7 +120,12 @@ impl Attempt<'_> {
         let objects = self.objects();
         let task = &self.result.task;
         let names_it = |text: &[u8]| memchr::memmem::find(text, b"chmod ").is_some();
-        let is_a_script = |change: &&Change| Some(&change.path) != task.path.as_ref();
+        let others = Patterns::new(&[&task.protect[..], &task.hidden].concat()).unwrap_or_default();
+        let is_a_script = |change: &&Change| {
+            let is_run =
+                task.always_protected.contains(&change.path) || !others.covers(change.path.as_bytes());
+            is_run && Some(&change.path) != task.path.as_ref()
+        };
         let all = Tree::default().diff(guarded);
         let entries = all.iter().filter(is_a_script).filter_map(|change| change.after);
         let mut small =

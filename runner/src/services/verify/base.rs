@@ -270,6 +270,7 @@ impl Terms {
         let mut terms = ProofTerms::new(StatedTerms {
             scope: contract.task.scope.clone(),
             protect,
+            tests: contract.task.test_terms(),
             ..StatedTerms::default()
         });
         let mut parts = Vec::new();
