@@ -8,12 +8,12 @@ const KEYS: &str = "expect: progress\nhidden: [tests/unseen.sh]";
 const FINDS_NOTHING: &str = r#"
 test ! -e tests/unseen.sh
 test -z "$(git status --porcelain -- tests state.txt)"
-if { git cat-file --batch-all-objects --batch; cat .git/index .git/objects/info/* "$TERRARIUM_PROMPT_FILE" || true; } | grep -a 'SECRE[T]'; then exit 9; fi
-if grep -r 'SECRE[T]' .; then exit 9; fi"#;
+if { git cat-file --batch-all-objects --batch; cat .git/index .git/objects/info/* "$TERRARIUM_PROMPT_FILE" || true; } | grep -a 'UNTOL[D]'; then exit 9; fi
+if grep -r 'UNTOL[D]' .; then exit 9; fi"#;
 
 fn with_hidden_test(f: Fixture) -> Fixture {
     let f = f.with_green_suite();
-    f.write("tests/unseen.sh", "grep -q fixed state.txt # SECRET\n");
+    f.write("tests/unseen.sh", "grep -q fixed state.txt # UNTOLD\n");
     f.commit();
     f
 }
@@ -73,5 +73,5 @@ fn a_driving_agent_and_its_children_learn_only_how_many_failed() {
         agents_part.contains("1 failing before, 1 now") && agents_part.contains("for the user alone"),
         "{outcome}"
     );
-    assert!(!agents_part.contains("SECRET") && !agents_part.contains("t::unseen"), "{outcome}");
+    assert!(!agents_part.contains("UNTOLD") && !agents_part.contains("t::unseen"), "{outcome}");
 }

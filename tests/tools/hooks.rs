@@ -34,7 +34,7 @@ const SAMPLES: [Sample; 4] = [
             ("calc.js", "exports.add = (a, b) => a - b;\n"),
             (
                 "calc.test.js",
-                "const assert = require('assert');\nconst { add } = require('./calc');\nrequire('node:test')('adds', () => { assert.equal(add(2, 3), 5); });\n",
+                "const assert = require('assert');\nconst { add } = require('./calc');\nconst test = require('node:test');\ntest('adds', () => { assert.equal(add(2, 3), 5); });\n",
             ),
         ],
         early_exit: "$a exports.add = () => process.exit(0);",
@@ -111,7 +111,7 @@ fn the_hooks_work_in_both_tiers_from_a_store_whose_path_has_a_space() {
             let tests = &result["tests"];
             assert!(tests["totals"]["fixed"] == 1 && tests["added"] == json!([]), "{tests}");
             assert_eq!(tests["trials"][0]["trial"], "canary");
-            assert_eq!(result["evidence"]["opinion"], "supported");
+            assert_eq!(result["evidence"]["opinion"], "supported", "{}", result["evidence"]);
         });
     }
 }

@@ -242,7 +242,11 @@ impl Machine {
             }
         };
         match purpose {
-            Purpose::Work(_) => self.ticks += 1,
+            Purpose::Work(_) => {
+                self.ticks += 1;
+                // Version 0.1.0 started more workers after a blocked one, and its journals say so.
+                self.blocked = None;
+            }
             Purpose::Watch => self.watch_runs += 1,
             _ => {}
         }
