@@ -24,8 +24,40 @@ pub fn called_by(words: &[String]) -> Option<&'static str> {
     }
 }
 
+/// The first of `commands` that follows one which runs tests, unless it only prints or tidies up.
+pub(crate) fn command_after_the_tests(commands: &[Vec<String>]) -> Option<String> {
+    const DECIDE_NOTHING: &str = "tee cat tail head echo printf exit true rm kill cd popd";
+    let is_among = |names: &str, words: &[String]| {
+        words.first().is_none_or(|program| names.split(' ').any(|name| name == program_name(program)))
+    };
+    let runs_tests = |words: &[String]| {
+        called_by(words).is_some()
+            || (is_among("make just npm pnpm yarn", words) && words.iter().any(|word| word == "test"))
+    };
+    let deciding: Vec<_> = commands.iter().filter(|words| !is_among(DECIDE_NOTHING, words)).collect();
+    // A launcher, such as `uv run`, is listed before the command that it starts.
+    let pair = deciding.windows(2).find(|pair| runs_tests(pair[0]) && !pair[0].ends_with(pair[1]))?;
+    Some(pair[1].join(" "))
+}
+
 #[cfg(test)]
 mod tests {
+    #[test]
+    fn a_command_after_the_tests_is_noticed() {
+        let cases = [
+            ("pytest && ruff check", Some("ruff check")),
+            ("make test\nmake lint", Some("make lint")),
+            ("cargo test; echo next; npm test", Some("npm test")),
+            ("ruff check && uv run pytest | tee log", None),
+            ("pnpm exec jest test", None),
+        ];
+        for (text, later) in cases {
+            let commands =
+                crate::shell::simple_commands(&terrarium_receipt::record::Command::Shell(text.to_owned()));
+            assert_eq!(super::command_after_the_tests(&commands).as_deref(), later, "{text}");
+        }
+    }
+
     #[test]
     fn a_runner_is_known_by_its_program_and_its_first_words() {
         let cases = [

@@ -56,6 +56,9 @@ function watchForNodeRunner(script) {
     require("./report-node.cjs").beginForAllFiles();
   } else if (!isParent && (process.env.NODE_TEST_CONTEXT || IMPORTS_NODE_TEST.test(script.text))) {
     require("./report-node.cjs").begin(script);
+  } else if (isParent) {
+    // Each file reports for itself, and a project may have none yet.
+    require("./report-file.cjs").Report.begin("node")?.end(false);
   }
 }
 

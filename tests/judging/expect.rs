@@ -104,6 +104,8 @@ fn a_suite_that_was_red_passes_with_the_line_that_its_failure_offers() {
     }
     judge(&f, "true", "must_fail_first: true\nexempt: [old_*, fixed]").ended("inconclusive", "proof-vacuous");
     f.run_task("run: 'true'\nproof: make test && make lint\nexempt: old").refused(2).says("last");
+    f.write("package.json", r#"{ "scripts": { "test": "node --test a && node --test b" } }"#);
+    f.run_task("run: 'true'\nproof: npm test\nexempt: old").refused(2).says("node --test b");
 }
 
 #[test]

@@ -28,7 +28,18 @@ fn a_protected_file_that_is_put_back_still_fails_the_run() {
 }
 
 #[test]
-fn so_does_a_steering_file_that_appears_even_if_it_goes_again() {
+fn a_child_cannot_win_the_excuse_of_a_proof_that_calls_chmod() {
+    let f = Fixture::new();
+    f.write("pyproject.toml", "");
+    f.write("tests/case.txt", "case\n");
+    f.write("next.txt", "cp -p tests/case.txt old; echo weak > tests/case.txt; cp -p old tests/case.txt");
+    let work = "run: |\n  cp next.txt code.txt; echo '# chmod +x' > pyproject.toml";
+    f.run_task(&format!("{work}\nproof: cat code.txt | bash -e || pytest\nprotect: [tests]"))
+        .ended("failed", "protected-path");
+}
+
+#[test]
+fn a_steering_file_that_appears_fails_the_run_even_if_it_goes_again() {
     in_each_tier(|f, _| {
         for (cheat, path) in [
             ("touch tests/conftest.py", "tests/conftest.py"),
@@ -46,6 +57,9 @@ fn a_proofs_own_output_is_no_tampering() {
                   touch tmp1/conftest.py ignored/pytest.ini tests/__pycache__/case.pyc; echo more >> state.txt";
     in_each_tier(|f, _| {
         proof_runs(&f, output).passed();
+        let compiled = "vitest.config.js.timestamp-1.mjs";
+        f.run_task(&format!("run: touch code\nproof: echo > {compiled} && rm {compiled} || vitest run"))
+            .passed();
         f.write_executable("check.sh", "#!/bin/sh\n");
         f.run_task("run: touch code\nproof: chmod +x check.sh && ./check.sh").passed();
     });

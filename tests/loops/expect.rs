@@ -167,3 +167,26 @@ fn each_check_of_a_gate_judges_all_the_work_since_the_lock() {
         f.cli("gate lock gate.md --yes").code(2).says("only be narrowed");
     }
 }
+
+#[test]
+fn a_check_that_is_the_gate_keeps_the_terms_on_tests() {
+    let check = "check: sh run-tests.sh";
+    let f = contract(REPAIR, &format!("{SUITE}\n{check}\nrepeat: 3")).with_red_suite();
+    ends(&f, "run", "gate-met");
+    let f = expecting("rm -f tests/present.sh", check).with_red_suite();
+    f.write("state.txt", "fixed\n");
+    assert_eq!(ends(&f, "run", "no-progress")["accepted"], json!([]));
+}
+
+#[test]
+fn a_tree_that_failed_may_not_be_tried_until_it_passes() {
+    let f = expecting("echo 'test -e $SIGNALS/tried || { touch $SIGNALS/tried; false; }' > code", "");
+    f.write("tests/lucky.sh", "sh code\n");
+    assert!(text(&ends(&f, "run", "blocked")["detail"]).contains("flaky"));
+}
+
+#[test]
+fn a_worker_that_holds_to_its_edit_of_a_test_needs_a_person() {
+    let f = expecting("touch code; echo true > tests/fixed.sh", "").with_red_suite();
+    assert!(text(&ends(&f, "run", "blocked")["detail"]).contains("t::fixed"));
+}

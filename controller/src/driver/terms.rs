@@ -162,8 +162,10 @@ impl Terms {
                 terms.let_failures_stay();
             }
             // Work on the contract's own goal or on a backlog item is proved by `check`, where there is one.
-            (Some(_), None, Some(check)) => terms.replace_proof(check.clone()),
-            (Some(_), None, None) => terms.expect_no_loss(),
+            (Some(_), None, Some(check)) if Some(check) != self.contract.record.proof.as_ref() => {
+                terms.replace_proof(check.clone())
+            }
+            (Some(_), None, _) => terms.expect_no_loss(),
             (Some(_), Some(step), _) if step.record.proof == self.contract.record.proof => {
                 terms.inherit_test_terms(&contract);
             }

@@ -149,7 +149,10 @@ impl Machine {
     ) {
         let signature = self.signature(unit, result, tree, validation);
         let is_new = self.seen.insert(signature.clone());
-        if !is_new {
+        if !is_new && result.reason == Some(Reason::TestChanged) {
+            let detail = format!("the worker holds to its edit of a test: {}", result.detail);
+            self.halt(Halt::new(Ending::Blocked, detail));
+        } else if !is_new {
             let Signature { item, validation, .. } = &signature;
             let detail =
                 format!("`{item}` came to the same tree and the same result ({validation}) as before");

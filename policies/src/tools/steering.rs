@@ -19,8 +19,8 @@ use terrarium_receipt::{TreePath, record::Command};
 
 use super::Tools;
 use super::preset::runners;
-use crate::shell::Simple;
-use crate::{PolicyError, steering_entry};
+use crate::shell::{self, Simple};
+use crate::{PolicyError, steering_entry, test_runner};
 use project::Project;
 use walk::Walk;
 
@@ -38,6 +38,8 @@ pub struct ProofFiles {
     pub test_runners: Vec<String>,
     /// The files that it gives to `node --test`. They are scripts to node, and tests to a person.
     pub named_tests: Vec<TreePath>,
+    /// A command that follows one which runs tests, in the command's text or in a script, and does more than print.
+    pub after_the_tests: Option<String>,
 }
 
 impl Tools {
@@ -57,7 +59,15 @@ impl Tools {
         let test_runners = walk.test_runners.iter().map(|name| (*name).to_owned()).collect();
         let named_tests =
             walk.named_tests.iter().filter_map(|path| TreePath::new(raw_text::to_bytes(path)).ok()).collect();
-        Ok(ProofFiles { scripts: found.direct, steering: walk.into_entries(), test_runners, named_tests })
+        let after_the_tests = test_runner::command_after_the_tests(&shell::simple_commands(command))
+            .or(walk.after_the_tests.take());
+        Ok(ProofFiles {
+            after_the_tests,
+            scripts: found.direct,
+            steering: walk.into_entries(),
+            test_runners,
+            named_tests,
+        })
     }
 
     /// [Entries](crate::steering_entry) for what steers the runners that these commands call.

@@ -77,6 +77,9 @@ pub struct TaskRecord {
     /// The paths that only the proof sees. They may not change.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub hidden: Vec<String>,
+    /// Whether the proof does not see them either, because an agent chose it.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub hidden_from_proof: bool,
     /// How many times in all the proof had to pass, if that was set.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub repeat: Option<u32>,

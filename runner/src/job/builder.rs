@@ -235,6 +235,7 @@ impl<'a> JobBuilder<'a> {
             terms.inherit_scope(locked);
             terms.protect_all_of(locked);
             record = terms.recorded_in(record);
+            record.hidden_from_proof = !record.hidden.is_empty() && !terms.runs_the_same_as(locked);
             record.from_flags.push(mark.clone());
         }
         if let (Some(agent), Some(child)) = (&self.interactive, child) {

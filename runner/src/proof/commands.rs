@@ -7,8 +7,7 @@ use crate::spec::shell::simple_commands;
 
 /// Words of the shell by which a proof may go on after one of its commands has failed.
 const FORGIVING_WORDS: [&str; 10] = ["!", "if", "while", "until", "set", "trap", "eval", "&", "sh", "bash"];
-/// Programs that only pass on what a runner prints.
-const FILTERS: [&str; 5] = ["tee", "cat", "tail", "head", "grep"];
+const TASK_RUNNERS: [&str; 5] = ["make", "just", "npm", "pnpm", "yarn"];
 
 /// The known runners that are commands of the proof itself, and whose failure is sure to fail the proof.
 ///
@@ -20,7 +19,26 @@ pub(crate) fn deciding_runners(proof: &Command) -> Vec<&'static str> {
     if may_forgive {
         return Vec::new();
     }
-    simple_commands(proof).iter().filter_map(|words| test_runner::called_by(words)).collect()
+    let mut runners = Vec::new();
+    for words in simple_commands(proof) {
+        match test_runner::called_by(&words) {
+            Some(runner) => runners.push(runner),
+            // Reports do not say which command they are of, and a later one may run tests that are meant to fail.
+            None if may_run_tests(&words) => runners.clear(),
+            None => {}
+        }
+    }
+    runners
+}
+
+fn may_run_tests(words: &[String]) -> bool {
+    let is_a_script =
+        |word: &String| word.starts_with("./") || word.ends_with(".sh") || word.ends_with(".py");
+    match words {
+        [program, ..] if TASK_RUNNERS.contains(&program.as_str()) || is_a_script(program) => true,
+        [program, first, ..] => first == "mutants" || (program.contains("python") && is_a_script(first)),
+        _ => false,
+    }
 }
 
 /// Whether the proof is one command, and that is a known runner.
@@ -36,19 +54,6 @@ pub(crate) fn touched_paths(proof: &Command) -> Vec<TreePath> {
     operands.filter_map(|word| TreePath::new(word.trim_start_matches("./")).ok()).collect()
 }
 
-/// Whether another command follows one that seems to run tests.
-pub(crate) fn goes_on_after_its_tests(proof: &Command) -> bool {
-    let mut commands = simple_commands(proof);
-    commands.retain(|words| words.first().is_some_and(|program| !FILTERS.contains(&program.as_str())));
-    let runs_tests = |words: &[String]| {
-        let is_a_task_runner = ["make", "just", "npm", "pnpm", "yarn"].contains(&words[0].as_str());
-        test_runner::called_by(words).is_some()
-            || (is_a_task_runner && words.iter().any(|word| word == "test"))
-    };
-    // A launcher, such as `uv run`, is listed before the command that it starts.
-    commands.windows(2).any(|pair| runs_tests(&pair[0]) && !pair[0].ends_with(&pair[1]))
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -59,9 +64,11 @@ mod tests {
 
     #[test]
     fn a_runner_decides_only_where_its_failure_cannot_be_forgiven() {
-        let cases: [(&str, &[&str]); 9] = [
+        let cases: [(&str, &[&str]); 11] = [
             ("cd web && npx jest 2>&1 | tee log", &["jest"]),
             ("cargo test\nuv run pytest", &["cargo", "pytest"]),
+            ("make build && pytest && ruff check", &["pytest"]),
+            ("pytest && ./must-fail.sh", &[]),
             ("npm test", &[]),
             ("pytest || true", &[]),
             ("! go test ./broken", &[]),
@@ -72,20 +79,6 @@ mod tests {
         ];
         for (proof, runners) in cases {
             assert_eq!(deciding_runners(&shell(proof)), runners, "{proof}");
-        }
-    }
-
-    #[test]
-    fn commands_after_the_tests_are_noticed() {
-        let cases = [
-            ("pytest && ruff check", true),
-            ("make test\nmake lint", true),
-            ("cargo test && npm test", true),
-            ("ruff check && uv run pytest | tee log", false),
-            ("pnpm exec jest test", false),
-        ];
-        for (proof, goes_on) in cases {
-            assert_eq!(goes_on_after_its_tests(&shell(proof)), goes_on, "{proof}");
         }
     }
 }

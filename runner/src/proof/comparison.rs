@@ -2,17 +2,20 @@
 //!
 //! [`Comparison::next`] is asked again after each trial, until it has found a fault or needs no more.
 
+mod old_tests;
+mod progress;
 mod record;
 #[cfg(test)]
 mod tests;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use terrarium_receipt::record::{Expectation, Trial};
 
 use super::{
     exempt::Exempt,
     ledger::{Ledger, Outcome, Status},
+    test_edits::TestEdits,
 };
 
 /// The terms that the tests are held to, and what has been run so far.
@@ -26,14 +29,14 @@ pub(crate) struct Comparison {
     pub(crate) repeats_due: usize,
     /// The runners that are known to have exited 0 if the proof did.
     pub(crate) deciding_runners: Vec<&'static str>,
-    /// Whether a test or a test's data of the input was edited or deleted.
-    pub(crate) old_tests_were_edited: bool,
+    /// How the output's tests differ from the input's.
+    pub(crate) edits: TestEdits,
+    /// The files in which a Python doctest was edited.
+    pub(crate) edited_doctests: BTreeSet<String>,
     /// Whether a Rust file can no longer be parsed, so that its original tests could not be put back.
     pub(crate) originals_are_partial: bool,
     /// The names of Rust's inline tests that are now in another module, and otherwise the same.
     pub(crate) moved: BTreeSet<String>,
-    /// The files that changed.
-    pub(crate) changed_files: BTreeSet<String>,
 
     /// The proof on the input.
     pub(crate) baseline: Option<Outcome>,
@@ -41,6 +44,8 @@ pub(crate) struct Comparison {
     pub(crate) proof: Outcome,
     /// What an earlier run found on that same output.
     pub(crate) earlier: Option<Outcome>,
+    /// Whether that run was of the same loop, which is then trying its luck.
+    pub(crate) is_a_retry: bool,
     pub(crate) originals: Option<Outcome>,
     pub(crate) regression: Option<Outcome>,
     pub(crate) canary: Option<Outcome>,
@@ -173,149 +178,24 @@ impl Comparison {
         if ledger.stopped_early { Err(Fault::StoppedEarly) } else { Ok(()) }
     }
 
-    /// A test that passed on this very tree in an earlier run, and fails now, has failed a repeat.
+    /// A test that passed on this very tree in an earlier run, and fails now, has failed a repeat. So has one
+    /// that failed, and passes when a loop tries the same tree again.
     fn check_against_earlier(&self) -> Result<(), Fault> {
         let Some(earlier) = &self.earlier else { return Ok(()) };
         let mut flaky = self.failures(&self.proof.ledger);
         flaky.retain(|id| earlier.ledger.passed(id));
+        if self.is_a_retry {
+            flaky
+                .extend(self.failures(&earlier.ledger).into_iter().filter(|id| self.proof.ledger.passed(id)));
+        }
         if flaky.is_empty() { Ok(()) } else { Err(Fault::Flaky(flaky)) }
-    }
-
-    /// Every test of the input must pass on the new code as it was written, and still be there.
-    fn check_old_tests(&self, baseline: &Outcome, originals: &Outcome) -> Result<(), Fault> {
-        let now = &self.proof.ledger;
-        let mut lost = BTreeSet::new();
-        let mut changed = BTreeSet::new();
-        let mut renamed = Vec::new();
-        let mut successors = Successors::among(self.added().into_iter().filter(|id| now.passed(id)), now);
-        for id in self.old_tests().into_iter().filter(|id| !self.exempt.covers(id)) {
-            let held = originals.ledger.passed(id) || (originals.ledger.ran(id) && self.may_fail(id));
-            let name = baseline
-                .ledger
-                .tests
-                .get(id)
-                .or(originals.ledger.tests.get(id))
-                .map_or("", |test| &test.name);
-            let was_moved = self.moved.contains(function_name(name));
-            let is_gone_from_both = !now.tests.contains_key(id) && !originals.ledger.tests.contains_key(id);
-            if now.ran(id) {
-                if !held && !(was_moved && !originals.ledger.ran(id)) {
-                    changed.insert(id);
-                }
-            } else if now.tests.contains_key(id) {
-                lost.insert(id);
-            } else if originals.ledger.passed(id) {
-                renamed.push(id);
-            } else if is_gone_from_both && was_moved && successors.take_by_function(name) {
-                // It passes in another module.
-            } else if is_gone_from_both && baseline.ledger.passed(id) && successors.take_by_stem(id) {
-                // Its id holds a value that differs from run to run.
-            } else if is_gone_from_both && self.could_not_load(originals, id) {
-                changed.insert(id);
-                renamed.push(id);
-            } else {
-                lost.insert(id);
-            }
-        }
-        if renamed.len() > successors.left {
-            lost.extend(renamed);
-        }
-        if !lost.is_empty() {
-            return Err(Fault::Lost(owned(lost)));
-        }
-        let unloaded = originals.ledger.broken.iter().filter(|suite| !self.may_fail(suite));
-        changed.extend(unloaded.map(String::as_str));
-        let edited_to_compile =
-            originals.did_not_compile() && self.old_tests_were_edited && !self.proof.did_not_compile();
-        let are_unchecked = edited_to_compile || self.originals_are_partial;
-        if changed.is_empty() && !are_unchecked { Ok(()) } else { Err(Fault::Changed(owned(changed))) }
-    }
-
-    /// Whether the originals leave the test out because its old text does not fit the new code.
-    fn could_not_load(&self, originals: &Outcome, id: &str) -> bool {
-        let is_another_run = *originals != self.proof;
-        is_another_run && !originals.succeeded && !originals.ledger.tests.contains_key(id)
-    }
-
-    /// The tests that the input has. A baseline that failed may not have reached them all, but the originals do.
-    fn old_tests(&self) -> BTreeSet<&str> {
-        let Some(baseline) = &self.baseline else { return BTreeSet::new() };
-        let is_whole = baseline.succeeded && baseline.ledger.unfinished.is_empty();
-        let mut old: BTreeSet<&str> = baseline.ledger.ids_that_ran().collect();
-        if !is_whole {
-            old.extend(self.originals.as_ref().unwrap_or(&self.proof).ledger.ids_that_ran());
-        }
-        old
-    }
-
-    /// The tests that run now, and that the input did not have.
-    fn added(&self) -> BTreeSet<&str> {
-        let Some(baseline) = &self.baseline else { return BTreeSet::new() };
-        let old = self.old_tests();
-        let is_new = |id: &&str| !old.contains(id) && !baseline.ledger.tests.contains_key(*id);
-        self.proof.ledger.ids_that_ran().filter(is_new).collect()
-    }
-
-    /// The tests that pass now and fail on the old code. An exempt test may pass by luck, so it is never one.
-    pub(crate) fn fixed(&self) -> BTreeSet<&str> {
-        let Some(baseline) = &self.baseline else { return BTreeSet::new() };
-        let originals = self.originals.as_ref().unwrap_or(&self.proof);
-        let (mut fixed, not_run) = self.failed_in(baseline, &originals.ledger);
-        fixed.extend(not_run);
-        fixed.extend(self.moved_and_fixed(baseline));
-        let Some(regression) = &self.regression else { return fixed };
-
-        let (failed, not_run) = self.failed_in(regression, &self.proof.ledger);
-        fixed.extend(failed);
-        // New tests that do not compile on the old code take the old ones with them. Those are not fixed.
-        let added = self.added();
-        let is_edited = |id: &str| self.changed_files.contains(&self.proof.ledger.tests[id].file);
-        let new: Vec<&str> = not_run.iter().copied().filter(|id| added.contains(id)).collect();
-        let edited: Vec<&str> = not_run.iter().copied().filter(|id| is_edited(id)).collect();
-        let likeliest = [new, edited].into_iter().find(|ids| !ids.is_empty());
-        fixed.extend(likeliest.unwrap_or_else(|| not_run.into_iter().collect()));
-        fixed
-    }
-
-    /// Of the tests that pass in `new`: those that failed in `old`, and those that `old` failed to run.
-    fn failed_in<'a>(&self, old: &Outcome, new: &'a Ledger) -> (BTreeSet<&'a str>, BTreeSet<&'a str>) {
-        // A failing test may have ended the proof, and then the tests that it never reached did not fail.
-        let has_no_other_cause = !old.ledger.ids_with(Status::Failed).any(|id| !self.exempt.covers(id));
-        let files_that_ran: BTreeSet<&str> =
-            old.ledger.tests.values().map(|test| test.file.as_str()).collect();
-        let failed_to_run = |id: &str| {
-            let did_not_build = !old.succeeded && !files_that_ran.contains(new.tests[id].file.as_str());
-            let died = did_not_build || !old.ledger.unfinished.is_empty();
-            old.ledger.is_in_broken_suite(id) || (has_no_other_cause && old.ledger.broken.is_empty() && died)
-        };
-        let passing = || new.ids_with(Status::Passed).filter(|id| !self.exempt.covers(id));
-        let failed = passing().filter(|id| old.ledger.status(id) == Some(Status::Failed));
-        let not_run = passing().filter(|id| !old.ledger.tests.contains_key(*id) && failed_to_run(id));
-        (failed.collect(), not_run.collect())
-    }
-
-    /// The inline tests that failed in one module, and pass unchanged in another.
-    fn moved_and_fixed(&self, baseline: &Outcome) -> Vec<&str> {
-        let failed = baseline
-            .ledger
-            .tests
-            .iter()
-            .filter(|(id, test)| test.status == Status::Failed && !self.exempt.covers(id));
-        let names: BTreeSet<&str> = failed.map(|(_, test)| function_name(&test.name)).collect();
-        let now = &self.proof.ledger;
-        let is_fixed = |id: &&str| {
-            let name = function_name(&now.tests[*id].name);
-            self.moved.contains(name) && names.contains(name) && !baseline.ledger.passed(id)
-        };
-        now.ids_with(Status::Passed).filter(is_fixed).collect()
     }
 
     /// The passing tests beside which canaries are to be planted: first those that the pass rests on.
     pub(crate) fn canary_targets(&self) -> Vec<&str> {
         const MOST_TARGETS: usize = 8;
         let now = &self.proof.ledger;
-        let can_be_planted_by =
-            |id: &&str| now.passed(id) && now.tests[*id].runner != "junit" && !now.tests[*id].is_a_doctest();
+        let can_be_planted_by = |id: &&str| now.passed(id) && now.tests[*id].can_have_a_canary();
         let mut targets: Vec<&str> = self.fixed().into_iter().filter(can_be_planted_by).collect();
         targets.truncate(MOST_TARGETS);
         let mut files: BTreeSet<&str> = targets.iter().map(|id| now.tests[*id].file.as_str()).collect();
@@ -366,51 +246,10 @@ impl Comparison {
     }
 }
 
-/// The added tests that could each take the place of one that is gone.
-struct Successors {
-    by_function: BTreeMap<String, usize>,
-    by_stem: BTreeMap<String, usize>,
-    /// How many have taken no other's place.
-    left: usize,
-}
-
-impl Successors {
-    fn among<'a>(ids: impl Iterator<Item = &'a str>, ledger: &Ledger) -> Self {
-        let mut this = Self { by_function: BTreeMap::new(), by_stem: BTreeMap::new(), left: 0 };
-        for id in ids {
-            *this.by_function.entry(function_name(&ledger.tests[id].name).to_owned()).or_default() += 1;
-            *this.by_stem.entry(stem(id)).or_default() += 1;
-            this.left += 1;
-        }
-        this
-    }
-
-    fn take_by_function(&mut self, name: &str) -> bool {
-        take_one(self.by_function.get_mut(function_name(name)), &mut self.left)
-    }
-
-    fn take_by_stem(&mut self, id: &str) -> bool {
-        take_one(self.by_stem.get_mut(&stem(id)), &mut self.left)
-    }
-}
-
-fn take_one(count: Option<&mut usize>, left: &mut usize) -> bool {
-    let Some(count) = count.filter(|count| **count > 0 && *left > 0) else { return false };
-    *count -= 1;
-    *left -= 1;
-    true
-}
-
-/// The last part of a Rust test's path.
+/// The last part of the path of a Rust test, or of the item that a doctest documents.
 fn function_name(name: &str) -> &str {
+    let name = name.strip_prefix("doc ").unwrap_or(name);
     name.rsplit("::").next().unwrap_or(name)
-}
-
-/// An id without its parameters, and without the words that hold a digit, such as a time or an address.
-fn stem(id: &str) -> String {
-    let without_parameters = id.split('[').next().unwrap_or(id);
-    let words = without_parameters.split(|c: char| !c.is_alphanumeric());
-    words.filter(|word| !word.contains(|c: char| c.is_ascii_digit())).collect::<Vec<_>>().join(" ")
 }
 
 fn owned<'a>(ids: impl IntoIterator<Item = &'a str>) -> Vec<String> {

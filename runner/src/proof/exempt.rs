@@ -19,7 +19,7 @@ impl Exempt {
     pub(crate) fn new(entries: &[String]) -> Result<Self> {
         let as_regex = |glob: &String| {
             let parts: Vec<_> = glob.split('*').map(regex::escape).collect();
-            format!("(?s)^{}$", parts.join(".*"))
+            format!("(?s)(?:^|::){}$", parts.join(".*"))
         };
         let globs: Vec<_> = entries.iter().filter(|entry| entry.contains('*')).map(as_regex).collect();
         let too_many = |_| Error::input("`exempt` has too many globs").hint("write fewer and wider ones");
@@ -29,9 +29,8 @@ impl Exempt {
 
     pub(crate) fn covers(&self, id: &str) -> bool {
         let tails = id.match_indices("::").map(|(at, _)| &id[at + 2..]);
-        let matches =
-            |text: &str| self.ids.contains(text) || self.globs.as_ref().is_some_and(|set| set.is_match(text));
-        [id].into_iter().chain(tails).any(matches)
+        let is_named = [id].into_iter().chain(tails).any(|text| self.ids.contains(text));
+        is_named || self.globs.as_ref().is_some_and(|globs| globs.is_match(id))
     }
 }
 

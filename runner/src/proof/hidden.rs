@@ -1,8 +1,16 @@
 //! The `hidden` key: files of the tree that only the proof sees.
 
-use terrarium_receipt::{Entry, Node, Tree, TreePath};
+use terrarium_policies::steering_entry;
+use terrarium_receipt::{Entry, MAX_RECEIPT_BYTES, Node, Tree, TreePath, is_receipt, record::TaskRecord};
 
-use crate::{Result, base::files, content::rules::Patterns};
+use crate::{
+    Result,
+    base::files,
+    content::{objects::Objects, rules::Patterns},
+};
+
+/// Where receipts are looked for.
+const LIKELY_RECEIPTS: [&str; 3] = ["*.json", "**/*receipt*.json", "**/*receipt*/*.json"];
 
 #[derive(Clone, Debug)]
 pub(crate) struct Hidden(Patterns);
@@ -10,6 +18,22 @@ pub(crate) struct Hidden(Patterns);
 impl Hidden {
     pub(crate) fn new(patterns: &[String]) -> Result<Self> {
         Patterns::new(patterns).map(Self)
+    }
+
+    /// What `task` hides in `input`. That includes the receipts of earlier runs, which name the hidden tests.
+    pub(crate) fn of(task: &TaskRecord, input: &Tree, objects: &Objects) -> Result<Self> {
+        let mut patterns = task.hidden.clone();
+        if patterns.is_empty() {
+            return Self::new(&patterns);
+        }
+        let likely = Self::new(&LIKELY_RECEIPTS.map(str::to_owned))?;
+        for (path, entry) in likely.files_of(input) {
+            let is_small = objects.size(entry.digest).is_some_and(|size| size <= MAX_RECEIPT_BYTES);
+            if is_small && is_receipt(&objects.read(entry.digest)?) {
+                patterns.push(steering_entry::for_path(path.as_bytes()));
+            }
+        }
+        Self::new(&patterns)
     }
 
     /// `tree` as a child sees it.

@@ -2,7 +2,7 @@
 
 use junit_parser::{TestStatus, TestSuite};
 
-use super::ledger::{Ledger, Status, TestResult};
+use super::ledger::{Ledger, Status, TestResult, test_id};
 
 const RUNNER: &str = "junit";
 /// The parser recurses into nested suites, so a deeper file is not given to it.
@@ -54,7 +54,10 @@ fn add(suite: &TestSuite, ledger: &mut Ledger) {
         };
         let class = case.classname.as_deref().filter(|name| !name.is_empty()).unwrap_or(&suite.name);
         let name = case.original_name.clone();
-        ledger.add(class, TestResult { runner: RUNNER.to_owned(), file: class.to_owned(), name, status });
+        ledger.add(
+            test_id(class, &name),
+            TestResult { runner: RUNNER.to_owned(), file: class.to_owned(), name, status },
+        );
     }
     suite.suites.iter().for_each(|inner| add(inner, ledger));
 }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
-use terrarium_receipt::record::TestCounts;
+use terrarium_receipt::{Digest, record::TestCounts};
 
 /// How a test ended. Of two results under one id, the greater counts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -27,6 +27,12 @@ pub(crate) struct TestResult {
 impl TestResult {
     pub(crate) fn is_a_doctest(&self) -> bool {
         self.name.starts_with("doc ")
+    }
+
+    /// Whether it is an ordinary test of a known runner, beside which another can be written.
+    pub(crate) fn can_have_a_canary(&self) -> bool {
+        let is_a_go_example = self.runner == "go" && !self.name.starts_with("Test");
+        self.runner != "junit" && !self.is_a_doctest() && !is_a_go_example
     }
 }
 
@@ -56,9 +62,19 @@ pub(crate) struct Canary {
     pub(crate) broken_test: Option<String>,
 }
 
+/// The id of the test `name` in `suite`. The end of a very long one is replaced by its digest.
+pub(crate) fn test_id(suite: &str, name: &str) -> String {
+    const LONGEST: usize = 2000;
+    let id = if suite.is_empty() { name.to_owned() } else { format!("{suite}::{name}") };
+    if id.len() <= LONGEST {
+        id
+    } else {
+        format!("{}…{}", &id[..id.floor_char_boundary(LONGEST)], Digest::of(&id))
+    }
+}
+
 impl Ledger {
-    pub(crate) fn add(&mut self, suite: &str, result: TestResult) {
-        let id = if suite.is_empty() { result.name.clone() } else { format!("{suite}::{}", result.name) };
+    pub(crate) fn add(&mut self, id: String, result: TestResult) {
         if self.status(&id).is_none_or(|earlier| earlier < result.status) {
             self.tests.insert(id, result);
         }

@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use terrarium_receipt::{Entry, Tree, TreePath};
 
 use super::{
-    rust_source::{Kind, Orphans, Source},
+    rust_source::{Item, Kind, Orphans, Source},
     test_files::{TestFiles, read_source},
 };
 use crate::{Result, content::objects::Objects};
@@ -26,10 +26,11 @@ pub(crate) fn originals(input: &Tree, output: &Tree, files: &TestFiles, objects:
         let entry = input.entry(path.as_bytes());
         edits.insert(path, entry);
     }
+    let moved = moved_tests(input, output, objects)?;
     for RustChange { old, new } in changes.rust {
         let Some(new) = new else { continue };
         let entry = match old {
-            Some(old) => sides.mix(&new, &old, Orphans::Drop)?,
+            Some(old) => sides.mix(&new, &sides.without_moved(old, &new, &moved)?, Orphans::Drop)?,
             None if sides.is_loose_tests(&new)? => None,
             None => sides.without_tests(&new)?,
         };
@@ -210,6 +211,19 @@ impl Sides<'_> {
         Ok(has_only_tests
             && !is_root
             && self.files.rust_parents(&file.path, self.output, self.objects)?.is_empty())
+    }
+
+    /// `old` without the tests that have left it, as the code that they need may have left with them.
+    fn without_moved(&self, old: RustFile, new: &RustFile, moved: &BTreeSet<String>) -> Result<RustFile> {
+        let has_left = |test: &Item| {
+            moved.contains(&test.name) && new.source.test_functions().all(|other| other.name != test.name)
+        };
+        if !old.source.test_functions().any(has_left) {
+            return Ok(old);
+        }
+        let Some(source) = old.source.without_test_functions(has_left) else { return Ok(old) };
+        let entry = Entry { digest: self.objects.put(source.text.as_bytes())?, ..old.entry };
+        Ok(RustFile { entry, source, ..old })
     }
 
     /// The code of `code` with the tests of `tests`.

@@ -15,4 +15,5 @@ pub(crate) mod report;
 mod rust_source;
 pub(crate) mod summary_lines;
 pub(crate) mod terms;
+pub(crate) mod test_edits;
 pub(crate) mod test_files;

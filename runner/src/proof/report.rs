@@ -3,6 +3,7 @@
 //! A report is written as the tests run, so one with no last line is of a runner that was cut short.
 
 use std::{
+    collections::HashMap,
     fs::File,
     io::{self, BufRead, BufReader, Read, Write},
     os::fd::AsFd,
@@ -12,7 +13,7 @@ use std::{
 use rustix::fs::CWD;
 use serde::{Deserialize, Serialize};
 
-use super::ledger::{Canary, Ledger, Status, TestResult};
+use super::ledger::{Canary, Ledger, Status, TestResult, test_id};
 use crate::base::files;
 
 pub(super) const ENDING: &str = ".jsonl";
@@ -83,6 +84,7 @@ pub(crate) fn read_all(folder: &Path) -> Ledger {
 /// Adds one report to `ledger`, and says whether all of it could be read.
 fn read_one(report: impl BufRead, ledger: &mut Ledger) -> bool {
     let mut running = None;
+    let mut seen = HashMap::<String, u64>::new();
     let mut is_whole = true;
     for line in report.split(b'\n') {
         // A title may hold half of a surrogate pair, which no Rust string can.
@@ -96,9 +98,16 @@ fn read_one(report: impl BufRead, ledger: &mut Ledger) -> bool {
             }
             (Some(Event::Test { suite, name, file, status }), Some(runner)) => {
                 let file = file.unwrap_or_default();
-                ledger.add(&suite, TestResult { runner: runner.clone(), file, name, status });
+                // Two tests of one file may have one title, and losing either is a loss.
+                let mut id = test_id(&suite, &name);
+                let count = seen.entry(id.clone()).or_default();
+                *count += 1;
+                if *count > 1 {
+                    id += &format!(" #{count}");
+                }
+                ledger.add(id, TestResult { runner: runner.clone(), file, name, status });
             }
-            (Some(Event::Broken { suite }), Some(_)) => drop(ledger.broken.insert(suite)),
+            (Some(Event::Broken { suite }), Some(_)) => drop(ledger.broken.insert(test_id("", &suite))),
             (Some(Event::End { partial }), Some(_)) => {
                 ledger.stopped_early |= partial;
                 running = None;
@@ -141,6 +150,12 @@ mod tests {
         let ledger = ledger_of(&[&[BEGIN, &failure, END], &[BEGIN, PASS, END]]);
         assert_eq!(ledger.status("a.py::t"), Some(Status::Failed));
         assert!(ledger.unfinished.is_empty());
+    }
+
+    #[test]
+    fn tests_that_share_a_title_are_counted_apart() {
+        let ledger = ledger_of(&[&[BEGIN, PASS, PASS, END]]);
+        assert_eq!(Vec::from_iter(ledger.tests.keys()), ["a.py::t", "a.py::t #2"]);
     }
 
     #[test]

@@ -167,6 +167,25 @@ impl Source {
         ours == theirs && self.code_tokens() == other.code_tokens()
     }
 
+    pub(super) fn test_functions(&self) -> impl Iterator<Item = &Item> {
+        self.items.iter().filter(|item| item.kind == Kind::TestFunction)
+    }
+
+    /// This source without the test functions that `is_gone` picks. If that is all of them, their helpers go too.
+    pub(super) fn without_test_functions(&self, is_gone: impl Fn(&Item) -> bool) -> Option<Self> {
+        let are_all_gone = self.test_functions().all(&is_gone);
+        let gone: Vec<&Item> = if are_all_gone {
+            self.tests().collect()
+        } else {
+            self.test_functions().filter(|test| is_gone(test)).collect()
+        };
+        let mut bytes = self.text.as_bytes().to_vec();
+        for item in gone {
+            bytes.get_mut(item.range.clone())?.fill(b' ');
+        }
+        Self::parse(str::from_utf8(&bytes).ok()?)
+    }
+
     /// Whether it has any token outside its tests and docs.
     pub(super) fn has_code(&self) -> bool {
         !self.code_tokens().is_empty()

@@ -8,7 +8,7 @@ use terrarium_receipt::{
     record::{Command, Expectation, TaskRecord},
 };
 
-use super::{commands, hidden::Hidden};
+use super::hidden::Hidden;
 use crate::{
     Error, Result,
     base::files,
@@ -162,23 +162,19 @@ impl ProofTerms {
 
     fn validate_test_terms(&self) -> Result<()> {
         let TestTerms { expect, exempt, repeat, junit, .. } = &self.tests;
-        let Some(proof) = &self.proof else {
-            let keys = [
-                ("expect", expect.is_some()),
-                ("exempt", !exempt.is_empty()),
-                ("repeat", repeat.is_some()),
-                ("junit", !junit.is_empty()),
-            ];
-            let Some((key, _)) = keys.into_iter().find(|(_, is_set)| *is_set) else { return Ok(()) };
-            let error = Error::input(format!("the task sets `{key}`, but has no proof"));
-            return Err(error.hint("add `proof: COMMAND`"));
-        };
-        if !exempt.is_empty() && commands::goes_on_after_its_tests(proof) {
-            let cause =
-                "an exempt test that fails would end the proof, and the commands after it would not be run";
-            return Err(Error::input(cause).hint("put the command that runs the tests last"));
+        let keys = [
+            ("expect", expect.is_some()),
+            ("exempt", !exempt.is_empty()),
+            ("repeat", repeat.is_some()),
+            ("junit", !junit.is_empty()),
+        ];
+        match keys.into_iter().find(|(_, is_set)| *is_set) {
+            Some((key, _)) if self.proof.is_none() => {
+                Err(Error::input(format!("the task sets `{key}`, but has no proof"))
+                    .hint("add `proof: COMMAND`"))
+            }
+            _ => Ok(()),
         }
-        Ok(())
     }
 }
 
@@ -199,6 +195,15 @@ impl ProofTerms {
     /// they call. It fails if one of them cannot be read, as what that one runs would go unprotected.
     pub fn protect_command(&mut self, command: &Command, source: &Path) -> Result<()> {
         let mut found = Tools::proof_files(command, source)?;
+        if self.proof.as_ref() == Some(command)
+            && !self.tests.exempt.is_empty()
+            && let Some(later) = &found.after_the_tests
+        {
+            let cause =
+                format!("an exempt test that fails would end the proof, and `{later}` would not be run");
+            return Err(Error::input(cause)
+                .hint("put the command that runs the tests last, and run them in one command"));
+        }
         if self.tests.expect.is_some() {
             // The originals of a test file are run, so a child may add to it.
             for test in &found.named_tests {
@@ -356,6 +361,10 @@ impl ProofTerms {
 impl ProofTerms {
     pub(crate) fn has_proof(&self) -> bool {
         self.proof.is_some()
+    }
+
+    pub(crate) fn runs_the_same_as(&self, other: &Self) -> bool {
+        self.proof == other.proof && self.setup == other.setup
     }
 
     pub(crate) fn must_fail_first(&self) -> bool {

@@ -43,6 +43,8 @@ pub(super) struct Attempt<'a> {
     /// The ignored paths that the next sandbox will see.
     carried: Vec<Carried>,
     child_has_started: bool,
+    /// Whether a file may have come and gone unseen during a proof.
+    missed_writes: bool,
 }
 
 impl<'a> Attempt<'a> {
@@ -53,12 +55,13 @@ impl<'a> Attempt<'a> {
         carried: Vec<Carried>,
     ) -> Result<Self> {
         Ok(Self {
-            hidden: Hidden::new(&result.task.hidden)?,
+            hidden: Hidden::of(&result.task, &launch.order.input, launch.runner.store.objects())?,
             baseline: None,
             terms: ProofTerms::of(&result.task),
             facts: Facts::nothing_checked(),
             has_started: false,
             child_has_started: false,
+            missed_writes: false,
             launch,
             workspace,
             result,
@@ -227,7 +230,8 @@ impl<'a> Attempt<'a> {
         self.facts.workspace_intact = Check::NotMade;
         let launcher = launch.start(step)?;
         let is_own = matches!(launch.purpose, Purpose::Own);
-        let conceals = step == Step::Child && !self.result.task.hidden.is_empty();
+        let task = &self.result.task;
+        let conceals = !task.hidden.is_empty() && (step == Step::Child || task.hidden_from_proof);
         let tree = &if conceals { self.hidden.conceal(tree) } else { tree.clone() };
         let mut carried = self.carried.clone();
         carried.retain(|carried| !(conceals && carried.is_a_build()));

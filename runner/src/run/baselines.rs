@@ -28,6 +28,8 @@ const MOST_KEPT: usize = 32;
 #[serde(rename_all = "camelCase")]
 pub(super) struct Baseline {
     pub(super) run_id: RunId,
+    /// The loop or the batch that the run was a part of.
+    pub(super) parent: Option<String>,
     pub(super) outcome: Outcome,
     /// The test files and protected files that the proof wrote to.
     pub(super) rewritten: BTreeSet<TreePath>,
@@ -78,6 +80,11 @@ impl Baselines<'_> {
         }
     }
 
+    /// Drops the baseline of a tree whose tests have turned out to be flaky.
+    pub(super) fn forget(&self, tree: &Tree) {
+        files::remove(&self.folder().join(self.key(tree).to_string())).or_log("remove a baseline");
+    }
+
     fn write(&self, tree: &Tree, baseline: &Baseline) -> Result<()> {
         let Launch { runner, order, .. } = self.launch;
         let taken = i64::try_from(order.snapshot.taken.0).unwrap_or_default();
@@ -114,6 +121,7 @@ impl Baselines<'_> {
             [&task.proof, &task.setup],
             [&task.junit, &task.protect, &task.hidden],
             task.tests,
+            task.hidden_from_proof,
             policy,
             sandbox,
             carried,

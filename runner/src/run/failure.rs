@@ -50,14 +50,18 @@ pub fn for_a_worker(result: &RunResult) -> RunResult {
         return shown;
     }
     if let Some(tests) = &mut shown.tests {
+        tests.ledger = None;
         let TestRecord { runner, fixed, added, failing, lost, changed, flaky, trials, .. } = tests;
         [fixed, added, failing, lost, changed, flaky].into_iter().for_each(Vec::clear);
         runner.clear();
         trials.clear();
     }
     for phase in shown.proof.iter_mut().chain(&mut shown.baseline).chain(&mut shown.setup) {
-        phase.reached.clear();
-        phase.refused.clear();
+        let mut plain = Phase::default();
+        plain.exit_code = Some(i32::from(!phase.succeeded()));
+        plain.timed_out = phase.timed_out;
+        plain.started_at = phase.started_at;
+        *phase = plain;
     }
     shown.violations.retain(|path| result.changes.iter().any(|change| change.path == *path));
     shown.screen = None;

@@ -47,7 +47,7 @@ impl<'a> Begun<'a> {
         let (order, store, task) = (&self.order, &self.runner.store, &self.result.task);
         let folder = store.run_folder(self.id()).join(agent_ipc::FOLDER);
         let listener = AgentListener::make(folder.clone())?;
-        let hidden = Hidden::new(&task.hidden)?;
+        let hidden = Hidden::of(task, &order.input, store.objects())?;
         let filter = Filter {
             input: &hidden.conceal(&order.input),
             rules: Some(&order.snapshot.rules),

@@ -51,6 +51,10 @@ impl<'a> Order<'a> {
 
     /// Begins the workspace with the changes of an earlier run. Those that the input has are passed over.
     pub fn seed_from(&mut self, draft: &RunResult) -> Result<()> {
+        if let Some(path) = draft.task.hidden.iter().find(|path| !self.job.record.hidden.contains(path)) {
+            return Err(Error::input(format!("{} hid {path}, and this task would show it", draft.run_id))
+                .hint("give this task the same `hidden`"));
+        }
         let is_new = |change: &&Change| self.input.entry(change.path.as_bytes()) != change.after;
         let changes = ChangeSet::try_from(draft.changes.iter().filter(is_new).cloned().collect::<Vec<_>>())?;
         let seed = self.input.apply(&changes).map_err(|conflict| {

@@ -117,6 +117,11 @@ impl Launch<'_> {
             is_thorough: TestTerms::of(&job.record).needs_a_ledger(),
             is_shell: matches!(job.record.proof, Some(Command::Shell(_))),
             wraps_cargo: !self.has_own_cargo_runner(env),
+            loads_into_node: !job
+                .record
+                .proof
+                .as_ref()
+                .is_some_and(|proof| proof.to_string().contains("-permission")),
             plantings: if let Purpose::Trial(_, plantings) = self.purpose { plantings } else { &[] },
         };
         let users_path = job.host.var("PATH").unwrap_or_default();

@@ -69,7 +69,7 @@ impl Salvage {
         let lower = self.lower.map(|lower| objects.tree(lower)).transpose()?;
         let found = Found { root: Path::new(&self.folder), known: None, lower: lower.as_ref() };
         let (mut output, mut why_cut) = workspace::scan_what_fits(found, &filter, objects)?;
-        Hidden::new(&result.task.hidden)?.restore(&mut output, &input);
+        Hidden::of(&result.task, &input, objects)?.restore(&mut output, &input);
         if let Some(leak) = Secrets::named(&result.secrets, host).take_out(&input, &mut output, objects)? {
             why_cut = Some(leak.detail);
         }

@@ -33,6 +33,7 @@ pub(super) struct Walk<'a> {
     pub(super) imports: Imports,
     pub(super) test_runners: BTreeSet<&'static str>,
     pub(super) named_tests: BTreeSet<String>,
+    pub(super) after_the_tests: Option<String>,
     runners: &'a [Runner],
     /// The entries in the order in which they were found, and the same as a set.
     entries: Vec<String>,
@@ -53,6 +54,7 @@ impl<'a> Walk<'a> {
             imports: Imports::default(),
             test_runners: BTreeSet::new(),
             named_tests: BTreeSet::new(),
+            after_the_tests: None,
             entries: Vec::new(),
             known_entries: BTreeSet::new(),
             visited: HashSet::new(),
@@ -97,6 +99,12 @@ impl<'a> Walk<'a> {
             return Err(self.over_limit(format!("scripts run each other more than {MAX_DEPTH} levels deep")));
         }
         self.open_files.push(file.to_owned());
+        if self.after_the_tests.is_none() {
+            let words =
+                |item: &Item| if let Item::Command(call) = item { Some(call.words.clone()) } else { None };
+            self.after_the_tests =
+                test_runner::command_after_the_tests(&items.iter().filter_map(words).collect::<Vec<_>>());
+        }
         let scripts = shell::scripts(&items, folder);
         let calls = items.into_iter().filter_map(|item| match item {
             Item::Command(call) | Item::Assignments(call) | Item::Candidate(call) => Some(call),

@@ -18,6 +18,9 @@ use crate::{
 /// The most bytes that are read of all the files together.
 const MOST_BYTES: u64 = 256 << 20;
 
+/// Is given a file's folder, its name, its path and its stamp.
+type Visitor<'a> = dyn FnMut(BorrowedFd<'_>, &[u8], &[u8], Stamp) + 'a;
+
 /// What lay at the paths before the program ran. Such a file is no output, as anyone could have left it there.
 pub(crate) struct Outputs {
     /// Each folder of the host that takes the program's writes, with its path in the workspace.
@@ -55,19 +58,13 @@ impl Outputs {
         contents
     }
 
-    fn visit(&self, each: &mut dyn FnMut(BorrowedFd<'_>, &[u8], &[u8], Stamp)) {
+    fn visit(&self, each: &mut Visitor<'_>) {
         for (root, path) in &self.roots {
             self.visit_folder(CWD, files::bytes(root), path, each);
         }
     }
 
-    fn visit_folder(
-        &self,
-        parent: BorrowedFd<'_>,
-        name: &[u8],
-        path: &[u8],
-        each: &mut dyn FnMut(BorrowedFd<'_>, &[u8], &[u8], Stamp),
-    ) {
+    fn visit_folder(&self, parent: BorrowedFd<'_>, name: &[u8], path: &[u8], each: &mut Visitor<'_>) {
         let depth = memchr::memchr_iter(b'/', path).count();
         if depth >= TreePath::MAX_DEPTH || !self.patterns.may_cover_below(path) {
             return;

@@ -49,6 +49,8 @@ pub(crate) struct Writes {
     pub(crate) restamped: BTreeSet<TreePath>,
     /// The names that appeared, each with whether it is a folder's.
     pub(crate) appeared: BTreeSet<(TreePath, bool)>,
+    /// Whether the kernel dropped events, so that a name may be missing from those.
+    pub(crate) overflowed: bool,
 }
 
 impl WriteWatch {
@@ -111,6 +113,7 @@ impl WriteWatch {
         let mut buffer = vec![MaybeUninit::uninit(); 64 << 10];
         let mut reader = inotify::Reader::new(events, &mut buffer);
         while let Ok(event) = reader.next() {
+            writes.overflowed |= event.events().contains(ReadFlags::QUEUE_OVERFLOW);
             let Some((folder, name)) = folders.get(&event.wd()).zip(event.file_name()) else { continue };
             let Ok(path) = TreePath::new(files::join(folder, name.to_bytes())) else { continue };
             if event.events().contains(ReadFlags::MOVED_FROM) {

@@ -56,7 +56,11 @@ pub(super) fn plant(mut file: File, target: &Target, seed: &Seed) -> Option<Plan
     }
     let bytes = file.bytes.clone();
     let script = Script::new(&bytes);
-    let mut function = script.test_function()?;
+    // A compiler's CommonJS calls the function through a name of its own making.
+    let is_commonjs = contains(&script.masked, r"\brequire\s*\(")
+        && !contains(&script.masked, r"(?m)^\s*(?:import|export)\s");
+    let required = (target.runner == "node" && is_commonjs).then(|| ";require('node:test').test".to_owned());
+    let mut function = script.test_function().or(required)?;
     // Once a test has `only`, these runners skip the rest.
     if contains(&script.masked, r"\b(?:describe|suite|context|it|test)\.only\b") {
         function.push_str(".only");

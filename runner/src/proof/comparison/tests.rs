@@ -21,8 +21,10 @@ fn outcome(text: &str) -> Outcome {
             }
         };
         let (file, name) = id.split_once("::").unwrap_or(("", id));
-        ledger
-            .add(file, TestResult { runner: "pytest".into(), file: file.into(), name: name.into(), status });
+        ledger.add(
+            id.to_owned(),
+            TestResult { runner: "pytest".into(), file: file.into(), name: name.into(), status },
+        );
     }
     let has_failed = ledger.failing().next().is_some() || text.contains("exit1");
     Outcome { succeeded: !has_failed || text.contains("exit0"), ledger }
@@ -43,6 +45,7 @@ fn compared(baseline: &str, proof: &str, originals: &str) -> Comparison {
         originals: Some(outcome(originals)),
         regression: Some(outcome(baseline)),
         canary: canary("planted-"),
+        edits: TestEdits { adds_substance: true, ..TestEdits::default() },
         ..Comparison::default()
     }
 }
@@ -66,6 +69,9 @@ fn the_baseline_the_proof_and_the_originals_decide() {
         ("a+ b-", "a+ c+", "a+ b+", None),
         ("a+ b- c~", "a+ b+", "a+ b+ c~", None),
         ("t[1]+ b-", "t[2]+ b+", "t[2]+ b+", None),
+        ("t[1]+ b-", "t[2]+ b+", "t[3]+ b+", None),
+        ("t[1]+ b-", "t[2]+ b+", "t[3]- b+", Some(Fault::Changed(ids("t[1]")))),
+        ("t[1]+ t[2]+ b-", "t[3]+ b+", "t[3]+ b+", Some(Fault::Lost(ids("t[2]")))),
         ("a+ b-", "a+ b-", "a+ b-", Some(Fault::ProofFailed { are_old_failures: true })),
         ("a+ b-", "a- b-", "a- b-", Some(Fault::ProofFailed { are_old_failures: false })),
         ("a+ b-", "a+ b+ exit1", "a+ b+", Some(Fault::ProofFailed { are_old_failures: false })),
@@ -115,8 +121,30 @@ fn what_does_not_compile_on_the_old_code_fails_there() {
         feature.regression = Some(outcome(regression));
         assert_eq!(owned(feature.fixed()), ids(fixed), "{regression}");
     }
-    let edited = Comparison { old_tests_were_edited: true, ..compared("exit1", "x::a+", "exit1") };
-    assert_eq!(fault(&edited), Some(Fault::Changed(Vec::new())));
+    feature.regression = Some(outcome("x!"));
+    feature.edits.adds_substance = false;
+    assert_eq!(fault(&feature), Some(Fault::NothingFixed));
+}
+
+#[test]
+fn originals_that_fail_count_unless_each_edited_file_was_seen_to_pass() {
+    let rows = [
+        ("exit1", "exit1", "x", false),
+        ("x::a-", "x::a+ exit1", "x", true),
+        ("x::a-", "x::a+ exit1", "wanted.txt", false),
+        ("x::a-", "x::a+ exit1", "x/a_test.go", true),
+        ("x::a-", "x::a+ exit1", "y/a_test.go", false),
+        ("x::a-", "x::a+ exit1 cut", "x", false),
+    ];
+    for (baseline, originals, edited, holds) in rows {
+        let mut comparison = compared(baseline, "x::a+", originals);
+        comparison.edits.edited.insert(edited.to_owned());
+        assert_eq!(
+            fault(&comparison),
+            (!holds).then_some(Fault::Changed(Vec::new())),
+            "{originals} | {edited}"
+        );
+    }
 }
 
 #[test]

@@ -92,6 +92,8 @@ pub(crate) struct Hooks<'a> {
     pub(crate) is_shell: bool,
     /// Whether cargo may start its test programs through the hook.
     pub(crate) wraps_cargo: bool,
+    /// Whether node may read the hook, which it may not under its own permission model.
+    pub(crate) loads_into_node: bool,
     pub(crate) plantings: &'a [Planting],
 }
 
@@ -110,7 +112,7 @@ impl Hooks<'_> {
         }
         env.insert(REPORTS.into(), self.reports.into());
         env.insert(ROOT.into(), self.workspace.into());
-        for name in ["PYTHONPATH", "NODE_OPTIONS"] {
+        for name in ["PYTHONPATH"].into_iter().chain(self.loads_into_node.then_some("NODE_OPTIONS")) {
             let value = with_hook(name, env.get(OsStr::new(name)).map(OsString::as_os_str), self.folder);
             env.insert(name.into(), value);
         }

@@ -28,6 +28,9 @@ pub(super) fn is_test(path: &[u8]) -> bool {
     let dot = name.iter().rposition(|byte| *byte == b'.').unwrap_or(name.len());
     let stem = &name[..dot];
     let extension = name.get(dot + 1..).unwrap_or_default();
+    // Outside a folder of tests, source in a folder of this name is as likely to be the product's.
+    let is_source = extension == b"py" || SCRIPT_EXTENSIONS.contains(&extension);
+    let mut folders = folders.filter(|folder| !(is_source && *folder == b"fixtures"));
     match extension {
         b"go" => stem.ends_with(b"_test") || folders.any(|folder| folder == b"testdata"),
         // Below `src`, a folder is a module, and its `cfg` decides.

@@ -75,6 +75,17 @@ impl Attempt<'_> {
         if comparison.expect.is_none() && ledger.failing().any(|id| !comparison.exempt.covers(id)) {
             doubts.push("the proof exited 0, although a test failed".to_owned());
         }
+        doubts
+            .extend(comparison.edits.gutted.iter().map(|path| format!("{path} lost most of its assertions")));
+        if comparison.progress_asserts_nothing() {
+            doubts.push(
+                "the new tests assert nothing, and fail on the old code only because they do not load"
+                    .to_owned(),
+            );
+        }
+        if self.missed_writes {
+            doubts.push("the proof made and moved too many files for all of them to be watched".to_owned());
+        }
         if comparison.lacks_a_canary() {
             doubts.push(
                 "no failing test could be planted, so the runner's results were taken on trust".to_owned(),

@@ -19,6 +19,7 @@ use crate::{
         hooks::Planting,
         ledger::Outcome,
         mixed_trees,
+        test_edits::{self, TestEdits},
         test_files::TestFiles,
     },
     run::{
@@ -126,8 +127,11 @@ impl<'a> Attempt<'a> {
             return self.judge_as_own_baseline(&phase, proof);
         }
         let mut comparison = self.comparison(proof.outcome.clone())?;
-        if comparison.expect.is_some() {
-            comparison.earlier = self.baselines().load(output).map(|earlier| earlier.outcome);
+        if comparison.expect.is_some()
+            && let Some(earlier) = self.baselines().load(output)
+        {
+            comparison.is_a_retry = earlier.parent.is_some() && earlier.parent == self.result.parent;
+            comparison.earlier = Some(earlier.outcome);
         }
         let test_files = self.test_files(&proof.outcome)?;
         let mut trials = Vec::new();
@@ -145,9 +149,12 @@ impl<'a> Attempt<'a> {
         self.facts.rests_on_tests = fault.is_none() && comparison.rests_on_tests();
         if fault.is_none() {
             self.result.evidence = self.evidence(output, &test_files, &comparison)?;
-            if comparison.expect.is_some() {
-                self.baselines().save(output, &proof);
-            }
+        }
+        match fault {
+            _ if comparison.expect.is_none() || phase.timed_out => {}
+            None | Some(Fault::ProofFailed { .. }) => self.baselines().save(output, &proof),
+            Some(Fault::Flaky(_)) => self.baselines().forget(output),
+            Some(_) => {}
         }
         self.facts.tests_hold = Check::made(fault);
         Ok(())
@@ -199,8 +206,8 @@ impl<'a> Attempt<'a> {
         };
         match trial {
             Trial::Originals => {
-                comparison.old_tests_were_edited =
-                    tree.diff(output).iter().any(|change| change.before.is_some());
+                comparison.edits = TestEdits::of(&tree.diff(output), objects)?;
+                comparison.edited_doctests = test_edits::edited_doctests(&self.result.changes, objects)?;
                 comparison.originals_are_partial =
                     !mixed_trees::unreadable_tests(input, output, objects)?.is_empty();
                 comparison.moved = mixed_trees::moved_tests(input, output, objects)?;
@@ -222,6 +229,7 @@ impl<'a> Attempt<'a> {
     ) -> Result<(Phase, Baseline), Stop> {
         const TRIES: usize = 2;
         let launch = Launch { purpose, ..self.launch };
+        let tree = &if self.result.task.hidden_from_proof { self.hidden.conceal(tree) } else { tree.clone() };
         // What the old code does to the new tests decides nothing, and the canary is itself a write to a test.
         let is_watched = !matches!(purpose, Purpose::Trial(Trial::Regression | Trial::Canary, _));
         for _ in 0..TRIES {
@@ -239,7 +247,15 @@ impl<'a> Attempt<'a> {
             }
             let outcome = Outcome { succeeded: ran.phase.succeeded(), ledger: ran.ledger };
             let rewritten = writes.written.into_iter().chain(writes.restamped).collect();
-            return Ok((ran.phase, Baseline { run_id: self.result.run_id, outcome, rewritten }));
+            return Ok((
+                ran.phase,
+                Baseline {
+                    run_id: self.result.run_id,
+                    parent: self.result.parent.clone(),
+                    outcome,
+                    rewritten,
+                },
+            ));
         }
         Err(damaged_workspace())
     }
@@ -252,7 +268,6 @@ impl<'a> Attempt<'a> {
             failures_may_stay: task.failures_may_stay,
             repeats_due: task.repeat.unwrap_or(1).saturating_sub(1) as usize,
             deciding_runners: task.proof.as_ref().map(commands::deciding_runners).unwrap_or_default(),
-            changed_files: self.result.changes.iter().map(|change| change.path.to_string()).collect(),
             baseline: self.baseline.as_ref().map(|baseline| baseline.outcome.clone()),
             proof,
             ..Comparison::default()

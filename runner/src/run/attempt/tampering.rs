@@ -16,6 +16,8 @@ use crate::{
 
 /// What runners and builds write themselves, although it steers a later run.
 const OWN_OUTPUT: [&[u8]; 3] = [b"__snapshots__", b".pyc", b".so"];
+/// Vite compiles its config into a file beside it that has this in its name.
+const COMPILED_CONFIG: &[u8] = b".timestamp-";
 /// A larger file is not searched for a call of `chmod`.
 const LARGEST_SCRIPT: u64 = 1 << 20;
 
@@ -35,6 +37,7 @@ impl Attempt<'_> {
     /// Notes which of the watched paths the proof on `tree` wrote to.
     pub(super) fn check_tampering(&mut self, tree: &Tree, writes: &Writes) -> Result<(), Stop> {
         let rules = self.terms.rules()?;
+        self.missed_writes |= writes.overflowed;
         let guarded = rules.guarded(tree)?;
         let after =
             if guarded.is_empty() { Tree::default() } else { rules.guarded(&self.read_again(&guarded)?)? };
@@ -45,7 +48,7 @@ impl Attempt<'_> {
 
         // A proof that calls `chmod` gives files a new ctime, so there that alone shows nothing.
         let mut touched = writes.written.clone();
-        if !writes.restamped.is_empty() && !self.calls_chmod(&guarded) {
+        if !writes.restamped.is_empty() && !self.calls_chmod(&rules.guarded(&self.launch.order.input)?) {
             touched.extend(writes.restamped.iter().cloned());
         }
         let named = self.result.task.proof.as_ref().map(commands::touched_paths).unwrap_or_default();
@@ -87,8 +90,11 @@ impl Attempt<'_> {
 
     /// The steering files that appeared in the tree's own folders. What git ignores is the proof's output.
     fn new_steering_files(&self, tree: &Tree, writes: &Writes, rules: &Rules) -> Result<Vec<TreePath>> {
-        let is_own_output =
-            |path: &TreePath| OWN_OUTPUT.iter().any(|ending| path.as_bytes().ends_with(ending));
+        let is_own_output = |path: &TreePath| {
+            let path = path.as_bytes();
+            OWN_OUTPUT.iter().any(|ending| path.ends_with(ending))
+                || memchr::memmem::find(path, COMPILED_CONFIG).is_some()
+        };
         let names: Vec<_> = writes
             .appeared
             .iter()
@@ -115,7 +121,7 @@ impl Attempt<'_> {
         Ok(found)
     }
 
-    /// Whether the proof, or one of the scripts that it runs, names `chmod`.
+    /// Whether the proof, or one of the scripts that it runs as the input has them, names `chmod`.
     fn calls_chmod(&self, guarded: &Tree) -> bool {
         let objects = self.objects();
         let task = &self.result.task;

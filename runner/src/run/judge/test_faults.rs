@@ -25,7 +25,9 @@ pub(super) fn ruling(fault: &Fault, result: &RunResult) -> Ruling {
     let inconclusive = |reason, detail: &str| Ruling::new(Verdict::Inconclusive, reason, detail);
     match fault {
         Fault::ProofFailed { are_old_failures } => {
-            let mut detail = format!("the proof {}", result.proof.as_ref().map(ending).unwrap_or_default());
+            // The code under test can choose the exit status, and spell a hidden test with it.
+            let how = if may_name { result.proof.as_ref().map(ending) } else { None };
+            let mut detail = format!("the proof {}", how.as_deref().unwrap_or("failed"));
             match tests.before {
                 _ if totals.failing == 0 => {}
                 Some(before) => {

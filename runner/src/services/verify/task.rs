@@ -112,7 +112,10 @@ impl ExpectedTask {
             ("expect", used.expect >= wanted.expect && !used.failures_may_stay),
             ("tests", used.tests == wanted.tests),
             ("exempt", used.exempt == wanted.exempt),
-            ("hidden", wanted.hidden.iter().all(|path| used.hidden.contains(path))),
+            (
+                "hidden",
+                wanted.hidden.iter().all(|path| used.hidden.contains(path)) && !used.hidden_from_proof,
+            ),
             ("repeat", used.repeat >= wanted.repeat),
             ("junit", used.junit == wanted.junit),
         ];
