@@ -19,9 +19,11 @@ fn default_names() {
     let files = TestFiles::new(None, &BTreeSet::new()).unwrap();
     let tests = "tests/a.rs a/tests/x/src/lib.rs src/fixtures/a.json a/a_test.go a/testdata/b.go test_a.py a/tests.py \
         conftest.py a/test/util.py a.test.ts a.spec.d.tsx test.mjs test-a.js a-test.cts a_test.js spec/a.js \
-        src/snapshots/a.snap a.golden a.ambr a/__mocks__/fs.js";
+        src/snapshots/a.snap a.golden a.ambr a/__mocks__/fs.js _test/cases.txt Tests/a.py a/test-cases/b.json \
+        __fixtures__/a.js";
     let code = "src/fixtures/a.rs src/test/mod.rs src/tests.rs spec/a.rs spec/a.py spec/a.go tests/util.go \
-        test_a.go latest.js contest.py testing/a.py test tests.js spec.md a.test.rs attest/a.js";
+        test_a.go latest.js contest.py testing/a.py test tests.js spec.md a.test.rs attest/a.js \
+        _test/a.go mocks/a.js test-runner/a.js fixtures/a.py";
     for path in tests.split_whitespace() {
         assert!(files.holds_by_name(path.as_bytes()), "{path}");
     }

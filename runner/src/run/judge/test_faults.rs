@@ -73,7 +73,8 @@ pub(super) fn ruling(fault: &Fault, result: &RunResult) -> Ruling {
         }
         Fault::NothingFixed => failed(
             Reason::NothingFixed,
-            "no test fails on the old code and passes on the new; add one, or for a refactor set `expect: no-regression`",
+            "no test fails on the old code and passes on the new; add one, name its data in `tests`, \
+             or for a refactor set `expect: no-regression`",
         ),
         Fault::CanaryPassed => failed(
             Reason::CanaryPassed,
@@ -84,7 +85,7 @@ pub(super) fn ruling(fault: &Fault, result: &RunResult) -> Ruling {
         }
         Fault::Flaky(_) => {
             let which = named(&tests.flaky, totals.flaky);
-            inconclusive(Reason::Flaky, &format!("{which} passed, and then failed on the same tree"))
+            inconclusive(Reason::Flaky, &format!("{which} both passed and failed on the same tree"))
         }
     }
 }
