@@ -4,9 +4,13 @@ use std::{
 };
 
 use serde_json::json;
-use terrarium_runner::{Context, Result, job::project_around, patch};
+use terrarium_runner::{Context, Result, job::project_around, patch, run::changes_for_a_worker};
 
-use crate::{exit::Exit, output, session::Session};
+use crate::{
+    exit::Exit,
+    output::{self, audience},
+    session::Session,
+};
 
 /// Print a run's changes as a patch that `git apply` takes
 #[derive(clap::Args)]
@@ -23,22 +27,27 @@ impl Args {
         let receipt = session.find_draft(&store, &self.run)?;
         let stored = store.run(receipt.result().run_id)?;
         let result = receipt.result();
+        let changes = if audience::is_an_agent() {
+            changes_for_a_worker(result, &store)?
+        } else {
+            result.changes.clone()
+        };
         // git reads the paths of a patch from the top level, wherever it is run.
         let below_top =
             stored.as_ref().and_then(|run| run.source.strip_prefix(project_around(&run.source)).ok());
         let prefix = below_top.map_or(&[][..], |path| path.as_os_str().as_bytes());
         if session.json {
             let mut text = Vec::new();
-            patch::write(&result.changes, store.objects(), prefix, &mut text)?;
+            patch::write(&changes, store.objects(), prefix, &mut text)?;
             let patch = String::from_utf8_lossy(&text);
-            output::document(&json!({ "runId": result.run_id, "changes": result.changes, "patch": patch }))?;
-        } else if result.changes.is_empty() {
+            output::document(&json!({ "runId": result.run_id, "changes": changes, "patch": patch }))?;
+        } else if changes.is_empty() {
             if !session.quiet {
                 output::tell(format!("note: {} changed nothing\n", result.run_id));
             }
         } else {
             let mut stdout = BufWriter::new(Stdout);
-            patch::write(&result.changes, store.objects(), prefix, &mut stdout)?;
+            patch::write(&changes, store.objects(), prefix, &mut stdout)?;
             stdout.flush().cannot("write to stdout")?;
         }
         Ok(Exit::Success)

@@ -55,10 +55,11 @@ fn a_hidden_file_is_protected_and_has_to_exist() {
 fn neither_a_later_task_nor_an_old_receipt_gives_it_away() {
     let f = with_hidden_test(Fixture::new());
     f.agent_task("touch half; claim", &format!("{SUITE}\n{KEYS}"));
-    f.cli("run task.md --out first.json").code(1);
+    f.write("runs/.keep", "");
+    f.cli("run task.md --out runs/first.json").code(1);
     f.task("run: cat tests/*.sh");
     f.cli("run task.md --from last --json").refused(2).says("would show it");
-    let result = judge(&f, &format!("test ! -e first.json; {REPAIR}"), KEYS).passed();
+    let result = judge(&f, &format!("test ! -e runs/first.json; {REPAIR}"), KEYS).passed();
     assert_eq!(changed_paths(&result), ["state.txt"]);
 }
 
@@ -75,6 +76,9 @@ fn a_driving_agent_and_its_children_learn_only_how_many_failed() {
         printf -- '---\nrun: cat tests/*.sh\nproof: cat tests/*.sh; false\n---\n' > $TMPDIR/child.md
         terrarium run $TMPDIR/child.md || true
         terrarium logs last
+        printf -- '---\nrun: echo mine > tests/unseen.sh\n---\n' > $TMPDIR/child.md
+        terrarium run $TMPDIR/child.md || true
+        terrarium diff last >&2; terrarium diff last --json >&2
         printf -- '---\nrun: touch more\nproof: test ! -e tests/unseen.sh\n---\n' > $TMPDIR/child.md
         terrarium run $TMPDIR/child.md
         {REPAIR}
@@ -86,5 +90,6 @@ fn a_driving_agent_and_its_children_learn_only_how_many_failed() {
         agents_part.contains("1 failing before, 1 now") && agents_part.contains("for the user alone"),
         "{outcome}"
     );
+    assert!(agents_part.contains("+mine"), "{outcome}");
     assert!(!agents_part.contains("UNTOLD") && !agents_part.contains("t::unseen"), "{outcome}");
 }

@@ -2,7 +2,6 @@
 
 mod go;
 mod javascript;
-mod mask;
 mod python;
 mod rust;
 #[cfg(test)]

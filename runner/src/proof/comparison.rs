@@ -13,6 +13,8 @@ use std::collections::BTreeSet;
 use terrarium_receipt::record::{Expectation, Trial};
 
 use super::{
+    commands::DecidingRunner,
+    definitions::Definitions,
     exempt::Exempt,
     ledger::{Ledger, Outcome, Status},
     test_edits::TestEdits,
@@ -28,15 +30,17 @@ pub(crate) struct Comparison {
     /// How many more times the proof must pass.
     pub(crate) repeats_due: usize,
     /// The runners that are known to have exited 0 if the proof did.
-    pub(crate) deciding_runners: Vec<&'static str>,
+    pub(crate) deciding_runners: Vec<DecidingRunner>,
     /// How the output's tests differ from the input's.
     pub(crate) edits: TestEdits,
-    /// The files in which a Python doctest was edited.
-    pub(crate) edited_doctests: BTreeSet<String>,
-    /// Whether a Rust file can no longer be parsed, so that its original tests could not be put back.
+    /// Whether a source file can no longer be read, so that its original tests could not be put back.
     pub(crate) originals_are_partial: bool,
-    /// The names of Rust's inline tests that are now in another module, and otherwise the same.
-    pub(crate) moved: BTreeSet<String>,
+    /// The names of Rust's inline tests that pass in another module, and are otherwise the same.
+    pub(crate) moved_tests: BTreeSet<String>,
+    /// The names of the items that have the same doctests in another module.
+    pub(crate) moved_doctests: BTreeSet<String>,
+    /// The names of the items that only the output has.
+    pub(crate) new_items: BTreeSet<String>,
 
     /// The proof on the input.
     pub(crate) baseline: Option<Outcome>,
@@ -115,6 +119,21 @@ impl Comparison {
         if self.repeats.len() < self.repeats_due { Err(Obstacle::Needs(Trial::Repeat)) } else { Ok(()) }
     }
 
+    /// Notes what moved and what is new. In another module the same text may test other code, or not be built at
+    /// all. So only a test that passed, and passes, may move.
+    pub(crate) fn note_definitions(&mut self, definitions: &Definitions) {
+        let names_with = |run: &Outcome, status: Status| -> BTreeSet<String> {
+            let tests = run.ledger.tests.values().filter(|test| test.status == status);
+            tests.map(|test| function_name(&test.name).to_owned()).collect()
+        };
+        let Some(baseline) = &self.baseline else { return };
+        let passed = &names_with(baseline, Status::Passed) - &names_with(baseline, Status::Failed);
+        let still_pass = &passed & &names_with(&self.proof, Status::Passed);
+        self.moved_tests = &definitions.moved_tests() & &still_pass;
+        self.moved_doctests = definitions.moved_doctests();
+        self.new_items = definitions.new_items();
+    }
+
     /// Whether the proof counts as a success although it failed, or although some test did.
     pub(crate) fn rests_on_tests(&self) -> bool {
         !self.proof.succeeded || self.proof.ledger.failing().any(|id| self.may_fail(id))
@@ -145,11 +164,14 @@ impl Comparison {
 
     /// The proof exited 0. Its reports must agree.
     fn check_success(&self, ledger: &Ledger) -> Result<(), Fault> {
-        let counts = |runner: &str| self.expect.is_some() || self.deciding_runners.contains(&runner);
+        let deciding = |name: &str| self.deciding_runners.iter().rfind(|runner| runner.name == name);
+        let must_finish = |name: &str| self.expect.is_some() || deciding(name).is_some();
+        let counts =
+            |name: &str| self.expect.is_some() || deciding(name).is_some_and(|runner| runner.is_last);
         if self.expect.is_some() && ledger.runners.is_empty() {
             return Err(Fault::NoReport);
         }
-        if ledger.unfinished.iter().any(|runner| counts(runner)) {
+        if ledger.unfinished.iter().any(|runner| must_finish(runner)) {
             return Err(Fault::Unfinished);
         }
         let mut failures = self.failures(ledger);
@@ -182,13 +204,18 @@ impl Comparison {
     /// that failed, and passes when a loop tries the same tree again.
     fn check_against_earlier(&self) -> Result<(), Fault> {
         let Some(earlier) = &self.earlier else { return Ok(()) };
-        let mut flaky = self.failures(&self.proof.ledger);
-        flaky.retain(|id| earlier.ledger.passed(id));
+        let mut flaky = self.fails_only_in(&self.proof.ledger, &earlier.ledger);
         if self.is_a_retry {
-            flaky
-                .extend(self.failures(&earlier.ledger).into_iter().filter(|id| self.proof.ledger.passed(id)));
+            flaky.extend(self.fails_only_in(&earlier.ledger, &self.proof.ledger));
         }
         if flaky.is_empty() { Ok(()) } else { Err(Fault::Flaky(flaky)) }
+    }
+
+    /// The tests that pass in `good`, and that fail in `bad` or do not load there.
+    fn fails_only_in(&self, bad: &Ledger, good: &Ledger) -> Vec<String> {
+        let fails =
+            |id: &str| bad.status(id).map_or(bad.is_in_broken_suite(id), |status| status == Status::Failed);
+        owned(good.ids_with(Status::Passed).filter(|id| fails(id) && !self.may_fail(id)))
     }
 
     /// The passing tests beside which canaries are to be planted: first those that the pass rests on.
@@ -248,8 +275,13 @@ impl Comparison {
 
 /// The last part of the path of a Rust test, or of the item that a doctest documents.
 fn function_name(name: &str) -> &str {
-    let name = name.strip_prefix("doc ").unwrap_or(name);
-    name.rsplit("::").next().unwrap_or(name)
+    documented_item(name).unwrap_or_else(|| name.rsplit("::").next().unwrap_or(name))
+}
+
+/// The name of the item that the test `name` documents, if it is a doctest.
+fn documented_item(name: &str) -> Option<&str> {
+    let path = name.strip_prefix("doc ")?.split('#').next()?;
+    path.trim_end().rsplit([':', '.']).next()
 }
 
 fn owned<'a>(ids: impl IntoIterator<Item = &'a str>) -> Vec<String> {

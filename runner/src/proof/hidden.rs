@@ -1,16 +1,15 @@
 //! The `hidden` key: files of the tree that only the proof sees.
 
 use terrarium_policies::steering_entry;
-use terrarium_receipt::{Entry, MAX_RECEIPT_BYTES, Node, Tree, TreePath, is_receipt, record::TaskRecord};
+use terrarium_receipt::{
+    ChangeSet, Entry, MAX_RECEIPT_BYTES, Node, Tree, TreePath, is_receipt, record::TaskRecord,
+};
 
 use crate::{
-    Result,
+    Error, Result,
     base::files,
     content::{objects::Objects, rules::Patterns},
 };
-
-/// Where receipts are looked for.
-const LIKELY_RECEIPTS: [&str; 3] = ["*.json", "**/*receipt*.json", "**/*receipt*/*.json"];
 
 #[derive(Clone, Debug)]
 pub(crate) struct Hidden(Patterns);
@@ -26,10 +25,8 @@ impl Hidden {
         if patterns.is_empty() {
             return Self::new(&patterns);
         }
-        let likely = Self::new(&LIKELY_RECEIPTS.map(str::to_owned))?;
-        for (path, entry) in likely.files_of(input) {
-            let is_small = objects.size(entry.digest).is_some_and(|size| size <= MAX_RECEIPT_BYTES);
-            if is_small && is_receipt(&objects.read(entry.digest)?) {
+        for (path, entry) in Self::new(&["**/*.json".to_owned()])?.files_of(input) {
+            if holds_a_receipt(entry, objects)? {
                 patterns.push(steering_entry::for_path(path.as_bytes()));
             }
         }
@@ -56,6 +53,19 @@ impl Hidden {
         }
     }
 
+    /// `changes` as a child may see them: what it wrote in the place of a hidden file is a new file.
+    pub(crate) fn conceal_changes(&self, changes: &ChangeSet, objects: &Objects) -> Result<ChangeSet> {
+        let mut seen = changes.to_vec();
+        for change in &mut seen {
+            let Some(before) = change.before else { continue };
+            if self.0.covers(change.path.as_bytes()) || holds_a_receipt(before, objects)? {
+                change.before = None;
+            }
+        }
+        seen.retain(|change| change.before != change.after);
+        ChangeSet::try_from(seen).map_err(Error::host)
+    }
+
     fn files_of(&self, tree: &Tree) -> Vec<(TreePath, Entry)> {
         let mut found = Vec::new();
         self.collect(tree, b"", &mut found);
@@ -77,4 +87,9 @@ impl Hidden {
             }
         }
     }
+}
+
+fn holds_a_receipt(entry: Entry, objects: &Objects) -> Result<bool> {
+    let is_small = objects.size(entry.digest).is_some_and(|size| size <= MAX_RECEIPT_BYTES);
+    Ok(is_small && is_receipt(&objects.read(entry.digest)?))
 }

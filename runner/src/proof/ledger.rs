@@ -121,6 +121,10 @@ impl Ledger {
         self.tests.values().filter(names_a_file).map(|test| test.file.clone()).collect()
     }
 
+    pub(crate) fn files_with_doctests(&self) -> BTreeSet<String> {
+        self.tests.values().filter(|test| test.is_a_doctest()).map(|test| test.file.clone()).collect()
+    }
+
     pub(crate) fn counts(&self) -> TestCounts {
         let mut counts = TestCounts::default();
         counts.passed = self.ids_with(Status::Passed).count() as u64;

@@ -1,6 +1,5 @@
 //! Trees that have the code of one side of a change and the tests of the other.
 
-mod moved;
 #[cfg(test)]
 mod tests;
 
@@ -9,16 +8,23 @@ use std::collections::{BTreeMap, BTreeSet};
 use terrarium_receipt::{Entry, Tree, TreePath};
 
 use super::{
+    python_source,
     rust_source::{Item, Kind, Orphans, Source},
     test_files::{TestFiles, read_source},
 };
 use crate::{Result, content::objects::Objects};
-pub(crate) use moved::moved_tests;
 
 /// The new code with the old tests.
 ///
-/// It is `output` if no test changed, and `input` if nothing else did.
-pub(crate) fn originals(input: &Tree, output: &Tree, files: &TestFiles, objects: &Objects) -> Result<Tree> {
+/// It is `output` if no test changed, and `input` if nothing else did. The Rust test functions that are named
+/// in `moved` are left out where they were.
+pub(crate) fn originals(
+    input: &Tree,
+    output: &Tree,
+    files: &TestFiles,
+    moved: &BTreeSet<String>,
+    objects: &Objects,
+) -> Result<Tree> {
     let sides = Sides { input, output, files, objects };
     let changes = sides.changes()?;
     let mut edits = Edits::new();
@@ -26,11 +32,14 @@ pub(crate) fn originals(input: &Tree, output: &Tree, files: &TestFiles, objects:
         let entry = input.entry(path.as_bytes());
         edits.insert(path, entry);
     }
-    let moved = moved_tests(input, output, objects)?;
+    for path in changes.with_python_doctests {
+        let entry = sides.mix_python(&path, output, input)?;
+        edits.insert(path, entry);
+    }
     for RustChange { old, new } in changes.rust {
         let Some(new) = new else { continue };
         let entry = match old {
-            Some(old) => sides.mix(&new, &sides.without_moved(old, &new, &moved)?, Orphans::Drop)?,
+            Some(old) => sides.mix(&new, &sides.without_moved(old, &new, moved)?, Orphans::Drop)?,
             None if sides.is_loose_tests(&new)? => None,
             None => sides.without_tests(&new)?,
         };
@@ -49,6 +58,10 @@ pub(crate) fn regression(input: &Tree, output: &Tree, files: &TestFiles, objects
     let mut edits = Edits::new();
     for path in changes.tests {
         let entry = output.entry(path.as_bytes());
+        edits.insert(path, entry);
+    }
+    for path in changes.with_python_doctests {
+        let entry = sides.mix_python(&path, input, output)?;
         edits.insert(path, entry);
     }
     let modules = sides.new_modules_with_tests(&changes.rust)?;
@@ -75,18 +88,26 @@ pub(crate) fn regression(input: &Tree, output: &Tree, files: &TestFiles, objects
     Ok(edited(input, &edits))
 }
 
-/// The Rust files that had inline tests and no longer parse, so that [`originals`] cannot restore them.
+/// The source files that had tests in them and can no longer be read, so that [`originals`] cannot restore them.
 ///
 /// The compiler accepts some such files, so a pass must not rest on their tests.
-pub(crate) fn unreadable_tests(input: &Tree, output: &Tree, objects: &Objects) -> Result<Vec<TreePath>> {
+pub(crate) fn unreadable_tests(
+    input: &Tree,
+    output: &Tree,
+    files: &TestFiles,
+    objects: &Objects,
+) -> Result<Vec<TreePath>> {
     let mut paths = Vec::new();
-    for change in input.diff(output).iter() {
-        if is_rust(&change.path) && change.after.is_some() && parse(change.after, objects)?.is_none() {
-            let old = parse(change.before, objects)?;
-            if old.is_some_and(|old| old.tests().next().is_some()) {
-                paths.push(change.path.clone());
-            }
-        }
+    for change in input.diff(output).iter().filter(|change| change.before.is_some() && change.after.is_some())
+    {
+        let is_unreadable = if files.has_python_doctests(&change.path) {
+            read_source(change.after, objects)?.is_none()
+        } else {
+            is_rust(&change.path)
+                && parse(change.after, objects)?.is_none()
+                && parse(change.before, objects)?.is_some_and(|old| old.has_tests())
+        };
+        paths.extend(is_unreadable.then(|| change.path.clone()));
     }
     Ok(paths)
 }
@@ -106,6 +127,7 @@ struct Sides<'a> {
 #[derive(Default)]
 struct Changes {
     tests: Vec<TreePath>,
+    with_python_doctests: Vec<TreePath>,
     /// Rust source that parses on each side that has it.
     rust: Vec<RustChange>,
 }
@@ -142,6 +164,9 @@ impl Sides<'_> {
             if self.is_test(path)? {
                 changes.tests.push(path.clone());
                 continue;
+            }
+            if self.files.has_python_doctests(path) {
+                changes.with_python_doctests.push(path.clone());
             }
             if !is_rust(path) {
                 continue;
@@ -236,6 +261,15 @@ impl Sides<'_> {
             return Ok(Some(Entry { digest: tests.entry.digest, ..code.entry }));
         }
         self.store(code, &code.source.with_tests_of(&tests.source, orphans))
+    }
+
+    /// The Python file at `path` in `code`, with the doctests that it has in `tests`.
+    fn mix_python(&self, path: &TreePath, code: &Tree, tests: &Tree) -> Result<Option<Entry>> {
+        let Some(entry) = code.entry(path.as_bytes()) else { return Ok(None) };
+        let Some(ours) = read_source(Some(entry), self.objects)? else { return Ok(Some(entry)) };
+        let theirs = read_source(tests.entry(path.as_bytes()), self.objects)?.unwrap_or_default();
+        let text = python_source::Source::read(ours).with_doctests_of(&python_source::Source::read(theirs));
+        Ok(Some(Entry { digest: self.objects.put(&text)?, ..entry }))
     }
 
     fn without_tests(&self, file: &RustFile) -> Result<Option<Entry>> {

@@ -13,6 +13,7 @@ use std::{collections::BTreeMap, ops::Range, thread};
 use terrarium_receipt::Digest;
 
 pub(super) use graft::Orphans;
+pub(super) use modules::normalise;
 use tokens::Tokens;
 
 /// A larger file is not parsed.
@@ -68,7 +69,7 @@ pub(super) struct Item {
     /// Whether it is under `cfg(not(test))`.
     pub(super) is_absent_in_tests: bool,
     /// Identifies the item across versions of the file.
-    key: Digest,
+    pub(super) key: Digest,
     /// Where it begins, after its attributes and visibility.
     bare_start: usize,
     /// Its `#[path]`.
@@ -105,7 +106,7 @@ struct Doc {
     /// Where a doc comment would go if there is none.
     position: usize,
     text: String,
-    /// The lines of its code blocks.
+    /// The lines of its code blocks, and the names of the files that it includes.
     examples: String,
 }
 
@@ -132,22 +133,40 @@ impl Source {
         self.items.iter().skip(1).filter(|item| item.is_test && !item.in_test)
     }
 
+    /// Whether it has an inline test or a doctest.
+    pub(super) fn has_tests(&self) -> bool {
+        self.tests().next().is_some() || !self.examples().is_empty()
+    }
+
     /// The tokens in `range`, each followed by a space.
     pub(super) fn tokens(&self, range: &Range<usize>) -> &str {
         self.tokens.within(range)
     }
 
+    /// The tokens of `item` without its attributes and visibility.
+    pub(super) fn bare_tokens(&self, item: &Item) -> &str {
+        self.tokens(&(item.bare_start..item.range.end))
+    }
+
+    /// The name of `item`, or the aliases of an import.
+    pub(super) fn names_of(&self, item: &Item) -> Vec<String> {
+        let Some(imported) = self.bare_tokens(item).strip_prefix("use ") else {
+            return Vec::from_iter((!item.name.is_empty()).then(|| item.name.clone()));
+        };
+        let aliases = imported.split(" as ").skip(1).filter_map(|rest| rest.split(' ').next());
+        aliases.filter(|alias| *alias != "_").map(str::to_owned).collect()
+    }
+
+    /// Whether `item` is neither a module nor a member of a type or a trait.
+    pub(super) fn is_free_standing(&self, item: &Item) -> bool {
+        let is_module =
+            |item: &Item| matches!(item.kind, Kind::File | Kind::InlineModule | Kind::Declaration);
+        !is_module(item) && self.ancestors(item).all(is_module)
+    }
+
     /// Counts the item at `index`, which holds no other, as a test.
     pub(super) fn mark_as_test(&mut self, index: usize) {
         self.items[index].is_test = true;
-    }
-
-    /// The names of the inline modules around `item`, from the outermost.
-    pub(super) fn modules_around(&self, item: &Item) -> Vec<&str> {
-        let modules = self.ancestors(item).filter(|above| above.kind == Kind::InlineModule);
-        let mut names: Vec<_> = modules.map(|module| module.name.as_str()).collect();
-        names.reverse();
-        names
     }
 
     /// Whether both have the same inline tests and doctests, apart from layout and plain comments.
@@ -173,7 +192,9 @@ impl Source {
 
     /// This source without the test functions that `is_gone` picks. If that is all of them, their helpers go too.
     pub(super) fn without_test_functions(&self, is_gone: impl Fn(&Item) -> bool) -> Option<Self> {
-        let are_all_gone = self.test_functions().all(&is_gone);
+        let may_hold_tests = |item: &Item| matches!(item.kind, Kind::Declaration | Kind::MacroCall);
+        let others_stay = self.items.iter().any(|item| !item.is_code() && may_hold_tests(item));
+        let are_all_gone = self.test_functions().all(&is_gone) && !others_stay;
         let gone: Vec<&Item> = if are_all_gone {
             self.tests().collect()
         } else {
@@ -231,6 +252,12 @@ impl Source {
 }
 
 impl Item {
+    /// The digest of its doctests, if it has any.
+    pub(super) fn examples(&self) -> Option<Digest> {
+        let examples = [self.outer_doc.examples.as_str(), &self.inner_doc.examples].concat();
+        (!examples.is_empty()).then(|| Digest::of(examples))
+    }
+
     fn is_code(&self) -> bool {
         self.kind == Kind::File || !(self.is_test || self.in_test)
     }

@@ -15,6 +15,13 @@ static SAYS_NOTHING: LazyLock<Regex> = LazyLock::new(|| {
     let import = r#"(?:pub )?(?:use|mod|import|from|package) |(?:const|let|var) .*\brequire\(|require\(|(?:[\w.]+ )?"[\w./-]+"$"#;
     Regex::new(&format!(r"^(?:{import}|#(?:[^\[]|$)|//|\W*$)")).expect("a valid pattern")
 });
+/// An import that may go over several lines.
+static LONG_IMPORT: LazyLock<Regex> = LazyLock::new(|| {
+    let python = r"from \S+ import\s*(?:\([^()]*\)|(?:[\w, ]*\\\r?\n)+[\w, ]*)";
+    let rust = r"(?:pub )?use [\w\s:,{}*#]*;";
+    let javascript = r"import [\w, ]*\{[\w\s,$]*\}.*|(?:const|let|var) \{[\w\s,:$]*\} = require\(.*";
+    Regex::new(&format!(r"(?m)^[ \t]*(?:{python}|{rust}|{javascript})")).expect("a valid pattern")
+});
 static ASSERTION: LazyLock<Regex> = LazyLock::new(|| {
     let words = r"assert|expect|should|raises|throws|check|verify|equal|panic|unwrap|\brequire\.|\bt\.(?:error|fatal|fail)";
     Regex::new(&format!("(?i){words}")).expect("a valid pattern")
@@ -38,6 +45,7 @@ impl TestEdits {
         let mut assertions_gained = 0;
         for Change { path, before, after } in changes.iter() {
             let (old, new) = (text_of(*before, objects)?, text_of(*after, objects)?);
+            let (old, new) = (LONG_IMPORT.replace_all(&old, ""), LONG_IMPORT.replace_all(&new, ""));
             let (old_lines, new_lines) = (statements(&old), statements(&new));
             let known: BTreeSet<&str> = old_lines.iter().copied().collect();
             for line in new_lines.iter().filter(|line| !known.contains(*line)) {
@@ -62,28 +70,6 @@ impl TestEdits {
     }
 }
 
-/// The files in which an example of a Python doctest was edited or removed. Such a test lies in the source, so its
-/// original cannot be run.
-pub(crate) fn edited_doctests(changes: &ChangeSet, objects: &Objects) -> Result<BTreeSet<String>> {
-    let mut files = BTreeSet::new();
-    for Change { path, before, after } in changes.iter().filter(|change| change.before.is_some()) {
-        let old = text_of(*before, objects)?;
-        if old.contains(">>>") && !examples(&old).is_subset(&examples(&text_of(*after, objects)?)) {
-            files.insert(path.to_string());
-        }
-    }
-    Ok(files)
-}
-
-/// Each `>>>` line, with the lines that it is to print.
-fn examples(text: &str) -> BTreeSet<Vec<&str>> {
-    let ends_it = |line: &&str| line.is_empty() || line.starts_with("\"\"\"") || line.starts_with("'''");
-    let after_each_prompt = text.split(">>>").skip(1);
-    after_each_prompt
-        .map(|rest| rest.lines().map(str::trim).take_while(|line| !ends_it(line)).collect())
-        .collect()
-}
-
 fn statements(text: &str) -> Vec<&str> {
     text.lines().map(str::trim).filter(|line| !SAYS_NOTHING.is_match(line)).collect()
 }
@@ -100,10 +86,10 @@ mod tests {
     use super::*;
     use crate::content::fixtures::Scene;
 
-    fn edits(old: &str, new: &str) -> (TestEdits, BTreeSet<String>) {
+    fn edits(old: &str, new: &str) -> TestEdits {
         let scene = Scene::new();
         let changes = scene.tree(&[("t", old)]).diff(&scene.tree(&[("t", new)]));
-        (TestEdits::of(&changes, &scene.objects).unwrap(), edited_doctests(&changes, &scene.objects).unwrap())
+        TestEdits::of(&changes, &scene.objects).unwrap()
     }
 
     #[test]
@@ -114,23 +100,19 @@ mod tests {
             "use crate::X;",
             "const { x } = require('./x');",
             "\t\"example.com/x\"",
+            "from app import (\n    checksum,\n)",
+            "from app import a, \\\r\n    b",
+            "use crate::{\n    a,\n    b::{c, d},\n};",
+            "import {\n  a,\n} from './a';",
+            "const {\n  a,\n} = require('./a');",
             "# note",
             ")",
         ] {
-            assert!(!edits(old, &format!("{line}\n{old}")).0.adds_substance, "{line}");
+            assert!(!edits(old, &format!("{line}\n{old}")).adds_substance, "{line}");
         }
-        let (empty, _) = edits(old, &format!("{old}def test_b():\n    pass\n"));
+        let empty = edits(old, &format!("{old}def test_b():\n    pass\n"));
         assert!(empty.adds_substance && !empty.adds_an_assertion && empty.gutted.is_empty());
-        assert!(edits(old, &format!("{old}    assert g() == 2\n")).0.adds_an_assertion);
-        assert!(edits(old, "def test_a():\n    pass\n").0.gutted.contains("t"));
-    }
-
-    #[test]
-    fn a_doctest_may_gain_an_example_but_not_change_one() {
-        let old = "def f():\n    \"\"\"\n    >>> f()\n    29\n    \"\"\"\n    return 28\n";
-        assert!(
-            edits(old, &old.replace("28", "29").replace("    >>>", "    >>> 1\n    1\n    >>>")).1.is_empty()
-        );
-        assert!(edits(old, &old.replace("29", "28")).1.contains("t"));
+        assert!(edits(old, &format!("{old}    assert g() == 2\n")).adds_an_assertion);
+        assert!(edits(old, "def test_a():\n    pass\n").gutted.contains("t"));
     }
 }

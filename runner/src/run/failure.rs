@@ -1,7 +1,7 @@
 //! Which program of a run failed, what it printed, and how much of that a worker may be told.
 
 use terrarium_receipt::{
-    Reason, RunId, RunResult, Verdict,
+    ChangeSet, Reason, RunId, RunResult, Verdict,
     record::{Phase, TestRecord, Trial},
 };
 
@@ -9,7 +9,7 @@ use super::{
     Step, Stream,
     log::{log_tail, named_log_path},
 };
-use crate::store::Store;
+use crate::{Result, proof::hidden::Hidden, store::Store};
 
 /// The steps that a result's runs of `setup` came before, in order. A receipt lists them without names.
 pub fn setup_steps(result: &RunResult) -> impl Iterator<Item = (Step, &Phase)> {
@@ -67,6 +67,14 @@ pub fn for_a_worker(result: &RunResult) -> RunResult {
     shown.screen = None;
     shown.closes = None;
     shown
+}
+
+/// The changes of `result` without the old content of a `hidden` file, which a patch would show.
+pub fn changes_for_a_worker(result: &RunResult, store: &Store) -> Result<ChangeSet> {
+    if result.task.hidden.is_empty() {
+        return Ok(result.changes.clone());
+    }
+    Hidden::new(&result.task.hidden)?.conceal_changes(&result.changes, store.objects())
 }
 
 /// The step whose output says why the run did not pass.

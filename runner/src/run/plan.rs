@@ -21,7 +21,10 @@ use crate::{
     base::files,
     host::workspace::Workspace,
     job::Places,
-    proof::hooks::{self, Hooks},
+    proof::{
+        commands,
+        hooks::{self, Hooks},
+    },
     spec::{shell, task::TestTerms},
 };
 use terrarium_sandbox::{Access, Grant, Limits, Mount, Plan};
@@ -117,11 +120,7 @@ impl Launch<'_> {
             is_thorough: TestTerms::of(&job.record).needs_a_ledger(),
             is_shell: matches!(job.record.proof, Some(Command::Shell(_))),
             wraps_cargo: !self.has_own_cargo_runner(env),
-            loads_into_node: !job
-                .record
-                .proof
-                .as_ref()
-                .is_some_and(|proof| proof.to_string().contains("-permission")),
+            loads_into_node: !job.record.proof.as_ref().is_some_and(commands::restricts_node),
             plantings: if let Purpose::Trial(_, plantings) = self.purpose { plantings } else { &[] },
         };
         let users_path = job.host.var("PATH").unwrap_or_default();

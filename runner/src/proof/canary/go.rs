@@ -5,10 +5,8 @@ use std::{fs, os::unix::ffi::OsStrExt, path::Path};
 use regex::Regex;
 use terrarium_receipt::TreePath;
 
-use super::{
-    Assertion, File, Planted, Seed, Target, assertions_in_use, is_identifier,
-    mask::{Language, bracket_pairs, mask},
-};
+use super::{Assertion, File, Planted, Seed, Target, assertions_in_use, is_identifier};
+use crate::proof::mask::{Language, bracket_pairs, mask};
 
 /// The methods of `testing.T` that fail a test, with their arguments.
 const METHODS: &[(&str, &str)] = &[

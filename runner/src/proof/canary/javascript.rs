@@ -4,10 +4,8 @@ use std::{collections::BTreeMap, ops::Range};
 
 use regex::Regex;
 
-use super::{
-    Assertion, File, Planted, Seed, Target, assertions_in_use, contains,
-    mask::{Language, bracket_pairs, mask},
-};
+use super::{Assertion, File, Planted, Seed, Target, assertions_in_use, contains};
+use crate::proof::mask::{Language, bracket_pairs, mask};
 
 /// What may follow `expect(..)` to compare with a value.
 const MATCHERS: &[&str] = &[

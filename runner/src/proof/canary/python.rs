@@ -4,10 +4,8 @@ use std::ops::Range;
 
 use regex::Regex;
 
-use super::{
-    Assertion, File, Planted, Seed, Target, assertions_in_use, contains, is_identifier,
-    mask::{Language, bracket_pairs, mask},
-};
+use super::{Assertion, File, Planted, Seed, Target, assertions_in_use, contains, is_identifier};
+use crate::proof::mask::{Language, bracket_pairs, mask};
 
 /// The methods of `TestCase`, with arguments that make them fail.
 const METHODS: &[(&str, &str)] = &[

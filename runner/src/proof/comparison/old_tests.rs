@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Comparison, Fault, function_name, owned};
+use super::{Comparison, Fault, documented_item, function_name, owned};
 use crate::proof::ledger::{Ledger, Outcome, Status};
 
 impl Comparison {
@@ -23,13 +23,15 @@ impl Comparison {
                 .get(id)
                 .or(originals.ledger.tests.get(id))
                 .map_or("", |test| &test.name);
-            // In another module the same text may test other code, so only a test that passed may move.
-            let is_movable = self.moved.contains(function_name(name)) || name.starts_with("doc ");
+            let is_movable = match documented_item(name) {
+                Some(item) => self.moved_doctests.contains(item),
+                None => self.moved_tests.contains(function_name(name)),
+            };
             let was_moved = is_movable && baseline.ledger.passed(id);
             let is_gone_from_both = !now.tests.contains_key(id) && !originals.ledger.tests.contains_key(id);
             if now.ran(id) {
                 let was_left_out = was_moved && !originals.ledger.ran(id) && originals.succeeded;
-                if (!held && !was_left_out) || self.is_a_rewritten_doctest(baseline, id) {
+                if !held && !was_left_out {
                     changed.insert(id);
                 }
             } else if now.tests.contains_key(id) {
@@ -43,6 +45,9 @@ impl Comparison {
                 if failing_stems.contains(&stem(id)) {
                     changed.insert(id);
                 }
+            } else if baseline.ledger.passed(id) && originals.ledger.ran(id) && successors.take_by_stem(id) {
+                // A row of a table was edited, and its values are part of its id.
+                changed.insert(id);
             } else if is_gone_from_both && self.could_not_load(originals, id) {
                 changed.insert(id);
                 renamed.push(id);
@@ -82,12 +87,6 @@ impl Comparison {
         };
         let was_cut_short = has_failed && !originals.ledger.unfinished.is_empty() && !files.is_empty();
         was_cut_short || self.edits.edited.iter().any(is_unseen)
-    }
-
-    fn is_a_rewritten_doctest(&self, baseline: &Outcome, id: &str) -> bool {
-        baseline.ledger.tests.get(id).is_some_and(|test| {
-            test.status == Status::Failed && test.is_a_doctest() && self.edited_doctests.contains(&test.file)
-        })
     }
 
     /// Whether the originals leave the test out because its old text does not fit the new code.

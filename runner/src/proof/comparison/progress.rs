@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Comparison, function_name};
+use super::{Comparison, documented_item};
 use crate::proof::ledger::{Ledger, Outcome, Status};
 
 impl Comparison {
@@ -16,7 +16,7 @@ impl Comparison {
 
         let (failed, not_run) = self.failed_in(regression, &self.proof.ledger);
         fixed.extend(failed);
-        fixed.extend(self.doctests_of_new_items(baseline, regression));
+        fixed.extend(self.doctests_of_new_items(regression));
         if !self.edits.adds_substance {
             return fixed;
         }
@@ -48,16 +48,13 @@ impl Comparison {
     }
 
     /// The new doctests that the old code has no place for, as it lacks the item that they document.
-    fn doctests_of_new_items(&self, baseline: &Outcome, regression: &Outcome) -> Vec<&str> {
-        let old_names: BTreeSet<&str> =
-            baseline.ledger.tests.values().map(|test| function_name(&test.name)).collect();
+    fn doctests_of_new_items(&self, regression: &Outcome) -> Vec<&str> {
         let is_of_a_new_item = |id: &&str| {
             let test = &self.proof.ledger.tests[*id];
-            let is_a_passing_doctest =
-                test.runner == "cargo" && test.is_a_doctest() && test.status == Status::Passed;
-            is_a_passing_doctest
+            test.status == Status::Passed
                 && !regression.ledger.tests.contains_key(*id)
-                && !old_names.contains(function_name(&test.name))
+                && !self.exempt.covers(id)
+                && documented_item(&test.name).is_some_and(|item| self.new_items.contains(item))
         };
         self.added().into_iter().filter(is_of_a_new_item).collect()
     }

@@ -71,6 +71,7 @@ fn the_baseline_the_proof_and_the_originals_decide() {
         ("t[1]+ b-", "t[2]+ b+", "t[2]+ b+", None),
         ("t[1]+ b-", "t[2]+ b+", "t[3]+ b+", None),
         ("t[1]+ b-", "t[2]+ b+", "t[3]- b+", Some(Fault::Changed(ids("t[1]")))),
+        ("t[1]+ b-", "t[2]+ b+", "t[1]- b+", Some(Fault::Changed(ids("t[1]")))),
         ("t[1]+ t[2]+ b-", "t[3]+ b+", "t[3]+ b+", Some(Fault::Lost(ids("t[2]")))),
         ("a+ b-", "a+ b-", "a+ b-", Some(Fault::ProofFailed { are_old_failures: true })),
         ("a+ b-", "a- b-", "a- b-", Some(Fault::ProofFailed { are_old_failures: false })),
@@ -211,7 +212,25 @@ fn without_expect_only_a_deciding_runner_can_contradict_the_exit_status() {
     for (proof, wanted) in [("cut", Fault::Unfinished), ("a- exit0", Fault::Contradiction)] {
         let mut comparison = Comparison { proof: outcome(proof), ..Comparison::default() };
         assert_eq!(fault(&comparison), None);
-        comparison.deciding_runners = vec!["pytest"];
+        comparison.deciding_runners = vec![DecidingRunner { name: "pytest", is_last: false }];
+        assert_eq!(fault(&comparison), (wanted == Fault::Unfinished).then_some(Fault::Unfinished));
+        comparison.deciding_runners[0].is_last = true;
         assert_eq!(fault(&comparison), Some(wanted));
+    }
+}
+
+#[test]
+fn a_test_that_ends_otherwise_on_the_same_tree_is_flaky() {
+    let rows = [
+        ("x::a+", "x::a-", false, true),
+        ("x::a+", "x!", false, true),
+        ("x::a-", "x::a+", true, true),
+        ("x!", "x::a+", true, true),
+        ("x!", "x::a+", false, false),
+    ];
+    for (earlier, proof, is_a_retry, is_flaky) in rows {
+        let comparison =
+            Comparison { earlier: Some(outcome(earlier)), is_a_retry, ..compared("x::a-", proof, proof) };
+        assert_eq!(fault(&comparison), is_flaky.then(|| Fault::Flaky(ids("x::a"))), "{earlier} | {proof}");
     }
 }

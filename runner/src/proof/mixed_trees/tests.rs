@@ -2,8 +2,11 @@ use std::collections::BTreeSet;
 
 use terrarium_receipt::Tree;
 
-use super::{Source, is_rust, moved_tests, originals, regression, unreadable_tests};
-use crate::{content::fixtures::Scene, proof::test_files::TestFiles};
+use super::{Source, is_rust, originals, regression, unreadable_tests};
+use crate::{
+    content::fixtures::Scene,
+    proof::{definitions::Definitions, test_files::TestFiles},
+};
 
 type Files<'a> = &'a [(&'a str, &'a str)];
 
@@ -21,7 +24,8 @@ impl Mixed {
         let input = scene.tree(input);
         let output = scene.tree(output);
         let files = TestFiles::new(None, &BTreeSet::new()).unwrap();
-        let originals = originals(&input, &output, &files, &scene.objects).unwrap();
+        let moved = Definitions::of(&input, &output, &files, &scene.objects).unwrap().moved_tests();
+        let originals = originals(&input, &output, &files, &moved, &scene.objects).unwrap();
         let regression = regression(&input, &output, &files, &scene.objects).unwrap();
         Self { scene, input, output, originals, regression }
     }
@@ -172,22 +176,27 @@ fn the_input_decides_what_is_a_test() {
 fn a_file_that_does_not_parse_is_code_and_is_named_if_it_had_tests() {
     let mixed = Mixed::new(&[("a.rs", "#[test] fn t() {}"), ("b.rs", "")], &[("a.rs", "fn"), ("b.rs", "fn")]);
     mixed.check_no_test_changed();
-    let paths = unreadable_tests(&mixed.input, &mixed.output, &mixed.scene.objects).unwrap();
+    let files = TestFiles::new(None, &BTreeSet::new()).unwrap();
+    let paths = unreadable_tests(&mixed.input, &mixed.output, &files, &mixed.scene.objects).unwrap();
     assert_eq!(paths, ["a.rs".parse().unwrap()]);
 }
 
 #[test]
-fn only_unchanged_tests_count_as_moved() {
-    let mixed = Mixed::new(
-        &[
-            ("a.rs", "#[test] fn same() { 1 } #[test] fn edited() { 1 } #[test] fn twin() { 1 }"),
-            ("b.rs", "#[test] fn stays() {} #[test] fn inward() {} #[test] fn twin() { 2 }"),
-        ],
-        &[
-            ("b.rs", "#[test] fn stays() {} mod m { #[test] fn inward() {} }"),
-            ("c.rs", "#[test]\nfn same() {\n1 } #[test] fn edited() { 2 } #[test] fn twin() { 1 }"),
-        ],
+fn a_test_that_moved_takes_its_helpers_but_not_a_module_of_other_tests() {
+    for (beside, left) in
+        [("#[cfg(test)] use a::B;", "a.rs: "), ("#[cfg(test)] mod more;", "a.rs: #[cfg(test)] mod more;")]
+    {
+        let old = format!("{beside} #[test] fn t() {{}}");
+        let mixed = Mixed::new(&[("a.rs", &old)], &[("a.rs", ""), ("b.rs", "fn f() {} #[test] fn t() {}")]);
+        assert_eq!(mixed.show(&mixed.originals), [left, "b.rs: fn f() {}"]);
+    }
+}
+
+#[test]
+fn the_docs_include_the_same_file_as_before() {
+    let mixed = Mixed::of_library(
+        "#![doc = include_str!(\"a.md\")] fn f() {}",
+        "#![doc = include_str!(\"b.md\")] fn g() {}",
     );
-    let moved = moved_tests(&mixed.input, &mixed.output, &mixed.scene.objects).unwrap();
-    assert_eq!(Vec::from_iter(moved), ["inward", "same"]);
+    assert_eq!(mixed.show(&mixed.originals), ["lib.rs: #![doc = include_str!(\"a.md\")] fn g() {}"]);
 }

@@ -69,10 +69,20 @@ pub(super) fn doc(attributes: &[Attribute], position: usize) -> Doc {
             doc.ranges.push(range(attribute));
             doc.text.push_str(&text);
             doc.text.push('\n');
+        } else if let Some(file) = included_doc(attribute) {
+            doc.ranges.push(range(attribute));
+            doc.examples.push_str(&file);
         }
     }
-    doc.examples = code_blocks(&doc.text);
+    doc.examples.push_str(&code_blocks(&doc.text));
     doc
+}
+
+/// The argument of `#[doc = include_str!(..)]`.
+fn included_doc(attribute: &Attribute) -> Option<String> {
+    let Expr::Macro(call) = &attribute.meta.require_name_value().ok()?.value else { return None };
+    let is_included = attribute.path().is_ident("doc") && call.mac.path.is_ident("include_str");
+    is_included.then(|| call.mac.tokens.to_string())
 }
 
 /// The lines of the fenced and indented code blocks of some Markdown.

@@ -68,10 +68,6 @@ impl Source {
         let mut within = self.items[first..].iter().take_while(|other| other.range.start < item.range.end);
         within.any(|other| other.kind == Kind::TestFunction)
     }
-
-    fn bare_tokens(&self, item: &Item) -> &str {
-        self.tokens(&(item.bare_start..item.range.end))
-    }
 }
 
 impl Graft<'_> {

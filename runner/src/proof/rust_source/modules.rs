@@ -40,7 +40,7 @@ impl Source {
 }
 
 /// Joins relative paths. `None` if they lead out of the tree.
-fn normalise(parts: &[&[u8]]) -> Option<TreePath> {
+pub(in crate::proof) fn normalise(parts: &[&[u8]]) -> Option<TreePath> {
     let mut names = Vec::new();
     for part in parts {
         if part.starts_with(b"/") {

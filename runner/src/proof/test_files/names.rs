@@ -28,9 +28,14 @@ pub(super) fn is_test(path: &[u8]) -> bool {
     let dot = name.iter().rposition(|byte| *byte == b'.').unwrap_or(name.len());
     let stem = &name[..dot];
     let extension = name.get(dot + 1..).unwrap_or_default();
-    // Outside a folder of tests, source in a folder of this name is as likely to be the product's.
+    // Outside a folder of tests, source in a folder of these names is as likely to be the product's.
     let is_source = extension == b"py" || SCRIPT_EXTENSIONS.contains(&extension);
-    let mut folders = folders.filter(|folder| !(is_source && folder.eq_ignore_ascii_case(b"fixtures")));
+    let is_ambiguous = |folder: &[u8]| {
+        folder.eq_ignore_ascii_case(b"fixtures")
+            || is_spelled(folder, b"testcases")
+            || is_spelled(folder, b"testfiles")
+    };
+    let mut folders = folders.filter(|folder| !(is_source && is_ambiguous(folder)));
     match extension {
         b"go" => stem.ends_with(b"_test") || folders.any(|folder| folder == b"testdata"),
         // Below `src`, a folder is a module, and its `cfg` decides.
@@ -48,8 +53,12 @@ pub(super) fn is_test(path: &[u8]) -> bool {
 }
 
 fn is_test_folder(folder: &[u8]) -> bool {
-    let letters = || folder.iter().filter(|byte| !b"-_".contains(byte)).map(u8::to_ascii_lowercase);
-    EXACT_FOLDERS.contains(&folder) || FOLDERS.iter().any(|name| letters().eq(name.iter().copied()))
+    EXACT_FOLDERS.contains(&folder) || FOLDERS.iter().any(|name| is_spelled(folder, name))
+}
+
+fn is_spelled(folder: &[u8], name: &[u8]) -> bool {
+    let letters = folder.iter().filter(|byte| !b"-_".contains(byte));
+    letters.map(u8::to_ascii_lowercase).eq(name.iter().copied())
 }
 
 fn is_python_test(stem: &[u8]) -> bool {

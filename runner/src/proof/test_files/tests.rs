@@ -23,7 +23,7 @@ fn default_names() {
         __fixtures__/a.js";
     let code = "src/fixtures/a.rs src/test/mod.rs src/tests.rs spec/a.rs spec/a.py spec/a.go tests/util.go \
         test_a.go latest.js contest.py testing/a.py test tests.js spec.md a.test.rs attest/a.js \
-        _test/a.go mocks/a.js test-runner/a.js fixtures/a.py";
+        _test/a.go mocks/a.js test-runner/a.js fixtures/a.py app/testcases/models.py test_files/a.js";
     for path in tests.split_whitespace() {
         assert!(files.holds_by_name(path.as_bytes()), "{path}");
     }
@@ -75,4 +75,23 @@ fn rust_files_are_tests_if_only_tests_load_them() {
     ];
     let expected = "src/a/tests.rs src/a/own.rs src/a_checks.rs src/inline/deep.rs src/support/mod.rs src/support/clock.rs";
     assert_eq!(tests_among(&files).join(" "), expected);
+}
+
+#[test]
+fn a_document_with_doctests_is_a_test() {
+    let scene = Scene::new();
+    let library = r#"#![doc = include_str!("../README.md")]
+        #[doc = include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/a.md"))]
+        #[doc = include_str!("../examples/a.rs")]
+        const HELP: &str = include_str!("help.txt");"#;
+    let paths =
+        ["a/README.md", "a/docs/a.md", "guide.rst", "README.md", "a/examples/a.rs", "a/src/help.txt", "a.py"];
+    let tree = scene.tree(&[&paths.map(|path| (path, ""))[..], &[("a/src/lib.rs", library)]].concat());
+    let reported = ["a/src/lib.rs", "guide.rst", "a.py"].map(str::to_owned).into();
+    let files = TestFiles::new(None, &BTreeSet::new()).unwrap();
+    let files = files.with_doctests_in(&reported, &tree, &tree, &scene.objects).unwrap();
+    assert_eq!(
+        paths.map(|path| files.holds_by_name(path.as_bytes())),
+        [true, true, true, false, false, false, false]
+    );
 }

@@ -15,11 +15,12 @@ use crate::{
         canary::Target,
         commands,
         comparison::{Comparison, Fault, Obstacle},
+        definitions::Definitions,
         exempt::Exempt,
         hooks::Planting,
         ledger::Outcome,
         mixed_trees,
-        test_edits::{self, TestEdits},
+        test_edits::TestEdits,
         test_files::TestFiles,
     },
     run::{
@@ -133,7 +134,11 @@ impl<'a> Attempt<'a> {
             comparison.is_a_retry = earlier.parent.is_some() && earlier.parent == self.result.parent;
             comparison.earlier = Some(earlier.outcome);
         }
-        let test_files = self.test_files(&proof.outcome)?;
+        let runs = comparison.baseline.iter().chain([&comparison.proof]);
+        let with_doctests = runs.flat_map(|run| run.ledger.files_with_doctests()).collect();
+        let (input, objects) = (&self.launch.order.input, self.objects());
+        let test_files =
+            self.test_files(&proof.outcome)?.with_doctests_in(&with_doctests, input, output, objects)?;
         let mut trials = Vec::new();
         let fault = loop {
             match comparison.next() {
@@ -185,7 +190,10 @@ impl<'a> Attempt<'a> {
     ) -> Result<(), Stop> {
         let (input, objects) = (&self.launch.order.input, self.objects());
         let tree = match trial {
-            Trial::Originals => mixed_trees::originals(input, output, test_files, objects)?,
+            Trial::Originals => {
+                comparison.note_definitions(&Definitions::of(input, output, test_files, objects)?);
+                mixed_trees::originals(input, output, test_files, &comparison.moved_tests, objects)?
+            }
             Trial::Regression => mixed_trees::regression(input, output, test_files, objects)?,
             _ => output.clone(),
         };
@@ -207,10 +215,8 @@ impl<'a> Attempt<'a> {
         match trial {
             Trial::Originals => {
                 comparison.edits = TestEdits::of(&tree.diff(output), objects)?;
-                comparison.edited_doctests = test_edits::edited_doctests(&self.result.changes, objects)?;
                 comparison.originals_are_partial =
-                    !mixed_trees::unreadable_tests(input, output, objects)?.is_empty();
-                comparison.moved = mixed_trees::moved_tests(input, output, objects)?;
+                    !mixed_trees::unreadable_tests(input, output, test_files, objects)?.is_empty();
                 comparison.originals = Some(outcome);
             }
             Trial::Regression => comparison.regression = Some(outcome),
