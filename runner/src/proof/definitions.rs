@@ -75,11 +75,13 @@ impl Definitions {
 
     /// The names of which the output has more items than the input.
     pub(crate) fn new_items(&self) -> BTreeSet<String> {
-        let grown = self.new.iter().filter(|(name, new)| new.len() > self.old_ones(name).len());
+        let places =
+            |side: &[Definition]| side.iter().map(|one| &one.location).collect::<BTreeSet<_>>().len();
+        let grown = self.new.iter().filter(|(name, new)| places(new) > places(self.old_ones(name)));
         grown.map(|(name, _)| name.clone()).collect()
     }
 
-    /// The names under which some `content` left its place, and all that did so arrived elsewhere.
+    /// The names under which some `content` left its place, and that very content, and no other, arrived elsewhere.
     fn moved(&self, content: impl Fn(&Definition) -> Option<Digest>) -> BTreeSet<String> {
         let only_in = |ours: &[Definition], theirs: &[Definition]| {
             let places: BTreeSet<_> = theirs.iter().map(|definition| &definition.location).collect();
@@ -91,8 +93,7 @@ impl Definitions {
         };
         let moved = self.new.iter().filter(|(name, new)| {
             let left = only_in(self.old_ones(name), new);
-            let arrived = only_in(new, self.old_ones(name));
-            !left.is_empty() && left.iter().all(|(digest, count)| arrived.get(digest) >= Some(count))
+            !left.is_empty() && left == only_in(new, self.old_ones(name))
         });
         moved.map(|(name, _)| name.clone()).collect()
     }
@@ -132,10 +133,18 @@ impl Definition {
         if let Role::Helper(tokens) = &self.role { Some(tokens) } else { None }
     }
 
-    /// The tokens of a test.
-    fn words(&self) -> impl Iterator<Item = &str> {
-        let tokens = if let Role::Test(tokens) = &self.role { tokens.as_str() } else { "" };
-        tokens.split_whitespace()
+    /// The tokens of a test, without its fields, its methods, and the variables that it binds and never calls.
+    fn words(&self) -> BTreeSet<&str> {
+        let Role::Test(tokens) = &self.role else { return BTreeSet::new() };
+        let tokens: Vec<&str> = tokens.split_whitespace().collect();
+        let after = |wanted: fn(&str) -> bool| -> BTreeSet<&str> {
+            tokens.windows(2).filter(|pair| wanted(pair[0])).map(|pair| pair[1]).collect()
+        };
+        let called =
+            tokens.windows(2).filter(|pair| matches!(pair[1], "(" | "!")).map(|pair| pair[0]).collect();
+        let mut variables = &after(|word| word == "let") - &called;
+        variables.retain(|word| word.starts_with(char::is_lowercase));
+        &after(|word| word != ".") - &variables
     }
 }
 
@@ -147,7 +156,7 @@ fn add_file(
     objects: &Objects,
 ) -> Result<()> {
     let is_rust = path.as_bytes().ends_with(b".rs");
-    if !is_rust && !files.has_python_doctests(path) {
+    if !is_rust && !(path.as_bytes().ends_with(b".py") && files.has_any_python_doctests()) {
         return Ok(());
     }
     let Some(bytes) = read_source(tree.entry(path.as_bytes()), objects)? else { return Ok(()) };
@@ -194,14 +203,9 @@ fn rust_definitions(
 
 fn python_definitions(path: &TreePath, source: &python_source::Source) -> Vec<(String, Definition)> {
     let definition = |item: &python_source::Item| {
-        let last = item.path.rsplit('.').next().filter(|name| !name.is_empty());
-        let lines = source.examples(item);
-        let examples = (!lines.is_empty()).then(|| Digest::of(lines.join(&b'\n')));
-        let location = (path.clone(), Digest::of(&item.path));
-        (
-            last.map_or_else(|| module_name(path), str::to_owned),
-            Definition { location, role: Role::Other, examples },
-        )
+        let name = if item.name.is_empty() { module_name(path) } else { item.name.clone() };
+        let examples = source.doctest(item).map(Digest::of);
+        (name, Definition { location: (path.clone(), item.path), role: Role::Other, examples })
     };
     source.items.iter().map(definition).collect()
 }

@@ -116,7 +116,9 @@ impl Ledger {
     /// The files that hold its tests, where the runner names them and they hold nothing else.
     pub(crate) fn test_files(&self) -> BTreeSet<String> {
         let names_a_file = |test: &&TestResult| {
-            !["cargo", "nextest", "go", "junit"].contains(&test.runner.as_str()) && !test.is_a_doctest()
+            let is_in_source =
+                test.is_a_doctest() && [".py", ".pyx"].iter().any(|end| test.file.ends_with(end));
+            !["cargo", "nextest", "go", "junit"].contains(&test.runner.as_str()) && !is_in_source
         };
         self.tests.values().filter(names_a_file).map(|test| test.file.clone()).collect()
     }

@@ -56,7 +56,7 @@ pub(crate) fn regression(input: &Tree, output: &Tree, files: &TestFiles, objects
     let sides = Sides { input, output, files, objects };
     let changes = sides.changes()?;
     let mut edits = Edits::new();
-    for path in changes.tests {
+    for path in changes.tests.into_iter().chain(changes.new_documents) {
         let entry = output.entry(path.as_bytes());
         edits.insert(path, entry);
     }
@@ -88,7 +88,7 @@ pub(crate) fn regression(input: &Tree, output: &Tree, files: &TestFiles, objects
     Ok(edited(input, &edits))
 }
 
-/// The source files that had tests in them and can no longer be read, so that [`originals`] cannot restore them.
+/// The changed source files whose tests [`originals`] cannot restore, such as one that no longer parses.
 ///
 /// The compiler accepts some such files, so a pass must not rest on their tests.
 pub(crate) fn unreadable_tests(
@@ -101,7 +101,10 @@ pub(crate) fn unreadable_tests(
     for change in input.diff(output).iter().filter(|change| change.before.is_some() && change.after.is_some())
     {
         let is_unreadable = if files.has_python_doctests(&change.path) {
-            read_source(change.after, objects)?.is_none()
+            let old = python_source::Source::read(read_source(change.before, objects)?.unwrap_or_default());
+            let new = read_source(change.after, objects)?.map(python_source::Source::read);
+            let loose = old.loose_doctests();
+            new.is_none_or(|new| !loose.is_empty() && loose != new.loose_doctests())
         } else {
             is_rust(&change.path)
                 && parse(change.after, objects)?.is_none()
@@ -127,6 +130,8 @@ struct Sides<'a> {
 #[derive(Default)]
 struct Changes {
     tests: Vec<TreePath>,
+    /// What only the new doctests need. The new code may need it too.
+    new_documents: Vec<TreePath>,
     with_python_doctests: Vec<TreePath>,
     /// Rust source that parses on each side that has it.
     rust: Vec<RustChange>,
@@ -164,6 +169,9 @@ impl Sides<'_> {
             if self.is_test(path)? {
                 changes.tests.push(path.clone());
                 continue;
+            }
+            if self.files.is_a_new_document(path) {
+                changes.new_documents.push(path.clone());
             }
             if self.files.has_python_doctests(path) {
                 changes.with_python_doctests.push(path.clone());

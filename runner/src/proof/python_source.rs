@@ -1,31 +1,37 @@
 //! The outline of a Python file: its functions and classes, and the doctests in their docstrings.
 
-use std::{collections::BTreeMap, ops::Range, sync::LazyLock};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::Range,
+    sync::LazyLock,
+};
 
 use regex::Regex;
+use terrarium_receipt::Digest;
 
 use super::mask::{Language, mask};
 
 static HEADER: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"^(?:async\s+)?(?:def|class)\s+(\w+)").expect("a valid pattern"));
 static STRING: LazyLock<Regex> = LazyLock::new(|| Regex::new(r#"^[rRuU]?"+"#).expect("a valid pattern"));
+static ANY_STRING: LazyLock<Regex> = LazyLock::new(|| Regex::new(r#""+"#).expect("a valid pattern"));
 
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
-/// Python itself allows no deeper indentation.
-const DEEPEST: usize = 100;
-const LONGEST_NAME: usize = 200;
 
 /// A file, which need not be valid Python.
 pub(super) struct Source {
     bytes: Vec<u8>,
+    masked: String,
     /// The file itself, and then its definitions in the order of the text.
     pub(super) items: Vec<Item>,
 }
 
 /// The file, a class or a function.
 pub(super) struct Item {
-    /// Its name after those of what holds it, with dots between. The file's is empty.
-    pub(super) path: String,
+    /// The file's is empty.
+    pub(super) name: String,
+    /// The digest of its name and of those of the definitions around it.
+    pub(super) path: Digest,
     /// Where the docstring is, or else the empty range at which one would go.
     docstring: Range<usize>,
     /// What parts a new docstring from the first statement.
@@ -47,83 +53,86 @@ impl Source {
         let masked = mask(&bytes, Language::Python);
         let start = if bytes.starts_with(BYTE_ORDER_MARK) { BYTE_ORDER_MARK.len() } else { 0 };
         let lines = lines(&masked, start);
-        let item = |path: String, body: usize, separator: String| {
+        let item = |name: &str, path: Digest, body: usize, separator: String| {
             let length = STRING.find(&masked[body..]).map_or(0, |string| string.len());
-            Item { path, docstring: body..body + length, separator }
+            Item { name: name.to_owned(), path, docstring: body..body + length, separator }
         };
+        let root = Digest::of("");
         let first = lines.first().map_or(start, |line| line.start);
-        let mut items = vec![item(String::new(), first, "\n".to_owned())];
-        // The indentation and the name of each definition around the line.
-        let mut around: Vec<(usize, &str)> = Vec::new();
+        let mut items = vec![item("", root, first, "\n".to_owned())];
+        // The indentation and the path of each definition around the line.
+        let mut around: Vec<(usize, Digest)> = Vec::new();
         for (index, line) in lines.iter().enumerate() {
-            around.retain(|(indent, _)| *indent < line.indent.len());
+            around.truncate(around.partition_point(|(indent, _)| *indent < line.indent.len()));
             let name = HEADER.captures(&masked[line.start..line.end]).and_then(|header| header.get(1));
-            let (Some(name), Some(colon)) = (name, line.colon) else { continue };
-            if around.len() == DEEPEST || name.len() > LONGEST_NAME {
-                continue;
-            }
-            around.push((line.indent.len(), name.as_str()));
-            let path = around.iter().map(|(_, name)| *name).collect::<Vec<_>>().join(".");
+            let (Some(name), Some(colon)) = (name.map(|name| name.as_str()), line.colon) else { continue };
+            let path = Digest::of(format!("{} {name}", around.last().map_or(root, |(_, path)| *path)));
+            around.push((line.indent.len(), path));
             let after_colon = masked[colon + 1..line.end].trim_start();
             match lines.get(index + 1) {
                 _ if !after_colon.is_empty() => {
-                    items.push(item(path, line.end - after_colon.len(), "; ".to_owned()));
+                    items.push(item(name, path, line.end - after_colon.len(), "; ".to_owned()));
                 }
                 Some(next) if next.indent.len() > line.indent.len() => {
-                    items.push(item(path, next.start, format!("\n{}", &masked[next.indent.clone()])));
+                    items.push(item(name, path, next.start, format!("\n{}", &masked[next.indent.clone()])));
                 }
                 _ => {}
             }
         }
-        Self { bytes, items }
+        Self { bytes, masked, items }
     }
 
-    /// The lines of the doctest of `item`: each prompt, and what follows it up to a blank line.
-    pub(super) fn examples(&self, item: &Item) -> Vec<&[u8]> {
-        let mut examples = Vec::new();
-        let mut is_in_example = false;
-        for line in self.docstring(item).split(|byte| *byte == b'\n').map(<[u8]>::trim_ascii) {
-            let has_a_prompt = line.windows(3).any(|three| three == b">>>");
-            let is_blank = matches!(line, b"" | b"\"\"\"" | b"'''");
-            is_in_example = has_a_prompt || (is_in_example && !is_blank);
-            examples.extend(is_in_example.then_some(line));
+    /// The docstring of `item`, if it has an example.
+    pub(super) fn doctest(&self, item: &Item) -> Option<&[u8]> {
+        Some(&self.bytes[item.docstring.clone()]).filter(|text| holds(text, ">>>"))
+    }
+
+    /// The other strings with examples, which the file may hand to `doctest` as it runs.
+    pub(super) fn loose_doctests(&self) -> Vec<&[u8]> {
+        if !holds(&self.bytes, "__test__") && !holds(&self.bytes, "__doc__") {
+            return Vec::new();
         }
-        examples
+        let docstring_ends: BTreeSet<usize> = self.items.iter().map(|item| item.docstring.end).collect();
+        let strings =
+            ANY_STRING.find_iter(&self.masked).filter(|string| !docstring_ends.contains(&string.end()));
+        strings.map(|string| &self.bytes[string.range()]).filter(|text| holds(text, ">>>")).collect()
     }
 
     /// This text, with the doctests of `donor` in place of its own.
-    ///
-    /// If it defines a name more often than the donor does, the later definitions get none.
     pub(super) fn with_doctests_of(&self, donor: &Self) -> Vec<u8> {
-        let mut unused: BTreeMap<&str, Vec<&Item>> = BTreeMap::new();
-        for item in donor.items.iter().rev() {
-            unused.entry(&item.path).or_default().push(item);
+        let mut unused: BTreeMap<Digest, Vec<&[u8]>> = BTreeMap::new();
+        for item in &donor.items {
+            unused.entry(item.path).or_default().extend(donor.doctest(item));
         }
+        // A name may be defined more than once. Those with a doctest are served first, and the last of them first.
+        let mut ours: Vec<&Item> = self.items.iter().rev().collect();
+        ours.sort_by_key(|item| self.doctest(item).is_none());
+        let mut edits = Vec::new();
+        for item in ours {
+            let wanted = unused.get_mut(&item.path).and_then(Vec::pop);
+            if wanted != self.doctest(item) {
+                edits.push((item, wanted.unwrap_or(b"\"The examples are left out.\"")));
+            }
+        }
+        edits.sort_by_key(|(item, _)| item.docstring.start);
+
         let mut text = Vec::new();
         let mut done = 0;
-        for ours in &self.items {
-            let theirs = unused.get_mut(ours.path.as_str()).and_then(Vec::pop);
-            let wanted = theirs.map(|theirs| donor.examples(theirs)).unwrap_or_default();
-            if self.examples(ours) == wanted || ours.docstring.start < done {
-                continue;
+        for (item, docstring) in edits {
+            text.extend(self.bytes.get(done..item.docstring.start).unwrap_or_default());
+            text.extend(docstring);
+            if item.docstring.is_empty() {
+                text.extend(item.separator.as_bytes());
             }
-            text.extend(&self.bytes[done..ours.docstring.start]);
-            match theirs {
-                Some(theirs) if !wanted.is_empty() => text.extend(donor.docstring(theirs)),
-                _ => text.extend(b"\"\"\"The examples are left out.\"\"\""),
-            }
-            if ours.docstring.is_empty() {
-                text.extend(ours.separator.as_bytes());
-            }
-            done = ours.docstring.end;
+            done = item.docstring.end;
         }
         text.extend(&self.bytes[done..]);
         text
     }
+}
 
-    fn docstring(&self, item: &Item) -> &[u8] {
-        &self.bytes[item.docstring.clone()]
-    }
+fn holds(text: &[u8], word: &str) -> bool {
+    text.windows(word.len()).any(|window| window == word.as_bytes())
 }
 
 /// The lines of masked text from `start` on, without the blank ones.
@@ -163,8 +172,10 @@ mod tests {
     fn a_definition_is_named_with_what_holds_it() {
         let text = "\u{feff}class A(\r\n    B,\r\n):\r\n    # def no():\r\n    async def b(self, c: int = {1: 2}): pass\r\n\
                     if x:\r\n    def d():\r\n        '''\r\ndef no(): pass'''\r\n";
-        let paths: Vec<_> = Source::read(text.into()).items.into_iter().map(|item| item.path).collect();
-        assert_eq!(paths, ["", "A", "A.b", "d"]);
+        let items = Source::read(text.into()).items;
+        assert_eq!(items.iter().map(|item| &item.name).collect::<Vec<_>>(), ["", "A", "b", "d"]);
+        let flat = Source::read("def b(): pass\ndef d(): pass".into()).items;
+        assert!(items[2].path != flat[1].path && items[3].path == flat[2].path);
     }
 
     #[test]
@@ -174,7 +185,7 @@ mod tests {
             ("def f():\n    r'>>> 2'\n    return 2\n", "def f():\n    '''>>> f()\n    1'''\n    return 2\n"),
             ("def f():\n\treturn 2", "def f():\n\t'''>>> f()\n    1'''\n\treturn 2"),
             ("def f(): return 2\n", "def f(): '''>>> f()\n    1'''; return 2\n"),
-            ("def g():\n    '>>> 2'\n", "def g():\n    \"\"\"The examples are left out.\"\"\"\n"),
+            ("def g():\n    '>>> 2'\n", "def g():\n    \"The examples are left out.\"\n"),
         ];
         for (new, wanted) in rows {
             assert_eq!(grafted(new, old), wanted);
@@ -183,10 +194,17 @@ mod tests {
     }
 
     #[test]
-    fn prose_is_not_part_of_a_doctest() {
-        let old = "def f():\n    '''One.\n\n    >>> f()\n    1\n\n    More.\n    '''\n";
-        let new = old.replace("One", "Two").replace("More", "Less");
+    fn a_name_may_gain_definitions_on_either_side_of_its_doctest() {
+        let old = "def f():\n    '>>> 1'\n";
+        let new = format!("@overload\ndef f(): ...\n{old}@f.setter\ndef f(): 'Prose.'\n");
         assert_eq!(grafted(&new, old), new);
+        assert_eq!(grafted(&new.replace('1', "2"), old), new);
+    }
+
+    #[test]
+    fn an_example_outside_a_docstring_is_loose() {
+        let source = Source::read("r'>>> 1'\n__test__ = {'a': '>>> 2'}\n".into());
+        assert_eq!(source.loose_doctests(), [b"'>>> 2'"]);
     }
 
     #[test]

@@ -2,6 +2,7 @@
 
 mod attributes;
 mod graft;
+mod included;
 mod modules;
 mod outline;
 #[cfg(test)]
@@ -13,7 +14,6 @@ use std::{collections::BTreeMap, ops::Range, thread};
 use terrarium_receipt::Digest;
 
 pub(super) use graft::Orphans;
-pub(super) use modules::normalise;
 use tokens::Tokens;
 
 /// A larger file is not parsed.
@@ -108,6 +108,8 @@ struct Doc {
     text: String,
     /// The lines of its code blocks, and the names of the files that it includes.
     examples: String,
+    /// The files that it includes. One that begins with `/` is below the folder of the package.
+    included: Vec<String>,
 }
 
 impl Source {

@@ -15,12 +15,13 @@ static SAYS_NOTHING: LazyLock<Regex> = LazyLock::new(|| {
     let import = r#"(?:pub )?(?:use|mod|import|from|package) |(?:const|let|var) .*\brequire\(|require\(|(?:[\w.]+ )?"[\w./-]+"$"#;
     Regex::new(&format!(r"^(?:{import}|#(?:[^\[]|$)|//|\W*$)")).expect("a valid pattern")
 });
-/// An import that may go over several lines.
-static LONG_IMPORT: LazyLock<Regex> = LazyLock::new(|| {
+/// Imports that may go over several lines. As one pattern, they could take quadratic time.
+static LONG_IMPORTS: LazyLock<[Regex; 3]> = LazyLock::new(|| {
     let python = r"from \S+ import\s*(?:\([^()]*\)|(?:[\w, ]*\\\r?\n)+[\w, ]*)";
     let rust = r"(?:pub )?use [\w\s:,{}*#]*;";
     let javascript = r"import [\w, ]*\{[\w\s,$]*\}.*|(?:const|let|var) \{[\w\s,:$]*\} = require\(.*";
-    Regex::new(&format!(r"(?m)^[ \t]*(?:{python}|{rust}|{javascript})")).expect("a valid pattern")
+    [python, rust, javascript]
+        .map(|import| Regex::new(&format!(r"(?m)^[ \t]*(?:{import})")).expect("a valid pattern"))
 });
 static ASSERTION: LazyLock<Regex> = LazyLock::new(|| {
     let words = r"assert|expect|should|raises|throws|check|verify|equal|panic|unwrap|\brequire\.|\bt\.(?:error|fatal|fail)";
@@ -45,7 +46,7 @@ impl TestEdits {
         let mut assertions_gained = 0;
         for Change { path, before, after } in changes.iter() {
             let (old, new) = (text_of(*before, objects)?, text_of(*after, objects)?);
-            let (old, new) = (LONG_IMPORT.replace_all(&old, ""), LONG_IMPORT.replace_all(&new, ""));
+            let (old, new) = (without_long_imports(old), without_long_imports(new));
             let (old_lines, new_lines) = (statements(&old), statements(&new));
             let known: BTreeSet<&str> = old_lines.iter().copied().collect();
             for line in new_lines.iter().filter(|line| !known.contains(*line)) {
@@ -68,6 +69,10 @@ impl TestEdits {
         }
         Ok(edits)
     }
+}
+
+fn without_long_imports(text: String) -> String {
+    LONG_IMPORTS.iter().fold(text, |text, import| import.replace_all(&text, "").into_owned())
 }
 
 fn statements(text: &str) -> Vec<&str> {

@@ -1,6 +1,6 @@
 //! Which files of a tree are wholly test code or test data.
 
-mod included_docs;
+mod doctests;
 mod names;
 mod rust_modules;
 #[cfg(test)]
@@ -24,6 +24,8 @@ pub(crate) struct TestFiles {
     stated: Option<Patterns>,
     reported: BTreeSet<Vec<u8>>,
     with_python_doctests: BTreeSet<TreePath>,
+    /// The documents that have doctests in the output, whatever they were in the input.
+    documents: BTreeSet<TreePath>,
     rust_modules: RustModules,
 }
 
@@ -34,42 +36,9 @@ impl TestFiles {
             stated: stated.map(Patterns::new).transpose()?,
             reported: reported.iter().map(|path| path.as_bytes().to_vec()).collect(),
             with_python_doctests: BTreeSet::new(),
+            documents: BTreeSet::new(),
             rust_modules: RustModules::default(),
         })
-    }
-
-    /// Adds the files in which a runner `reported` doctests. A document with doctests is a test as a whole.
-    pub(crate) fn with_doctests_in(
-        mut self,
-        reported: &BTreeSet<String>,
-        input: &Tree,
-        output: &Tree,
-        objects: &Objects,
-    ) -> Result<Self> {
-        let is_rust = |path: &TreePath| path.as_bytes().ends_with(b".rs");
-        let mut rust: BTreeSet<TreePath> =
-            input.diff(output).iter().map(|change| change.path.clone()).filter(is_rust).collect();
-        for path in reported.iter().filter_map(|path| TreePath::new(path.as_str()).ok()) {
-            if is_rust(&path) {
-                rust.insert(path);
-            } else if path.as_bytes().ends_with(b".py") {
-                self.with_python_doctests.insert(path);
-            } else if is_a_document(&path) {
-                self.reported.insert(path.as_bytes().to_vec());
-            }
-        }
-        for (source, tree) in rust.iter().flat_map(|source| [(source, input), (source, output)]) {
-            let included = included_docs::included_by(source, tree, objects)?;
-            self.reported.extend(
-                included.iter().filter(|path| is_a_document(path)).map(|path| path.as_bytes().to_vec()),
-            );
-        }
-        Ok(self)
-    }
-
-    /// Whether `path` is Python source in which a runner reported a doctest.
-    pub(super) fn has_python_doctests(&self, path: &TreePath) -> bool {
-        self.with_python_doctests.contains(path)
     }
 
     /// Whether the whole file at `path` in `tree` is test code or test data.
@@ -144,11 +113,6 @@ pub(super) fn read_source(entry: Option<Entry>, objects: &Objects) -> Result<Opt
         return Ok(None);
     }
     objects.read(entry.digest).map(Some)
-}
-
-fn is_a_document(path: &TreePath) -> bool {
-    const ENDINGS: [&str; 6] = [".md", ".markdown", ".rst", ".txt", ".doctest", "README"];
-    ENDINGS.iter().any(|ending| path.as_bytes().ends_with(ending.as_bytes()))
 }
 
 fn imports_testing(go: &[u8]) -> bool {

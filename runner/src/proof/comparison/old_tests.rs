@@ -48,6 +48,9 @@ impl Comparison {
             } else if baseline.ledger.passed(id) && originals.ledger.ran(id) && successors.take_by_stem(id) {
                 // A row of a table was edited, and its values are part of its id.
                 changed.insert(id);
+            } else if is_gone_from_both && successors.take_by_function(name) {
+                // It is in another module, and may not be the same test there.
+                changed.insert(id);
             } else if is_gone_from_both && self.could_not_load(originals, id) {
                 changed.insert(id);
                 renamed.push(id);

@@ -72,6 +72,7 @@ fn the_baseline_the_proof_and_the_originals_decide() {
         ("t[1]+ b-", "t[2]+ b+", "t[3]+ b+", None),
         ("t[1]+ b-", "t[2]+ b+", "t[3]- b+", Some(Fault::Changed(ids("t[1]")))),
         ("t[1]+ b-", "t[2]+ b+", "t[1]- b+", Some(Fault::Changed(ids("t[1]")))),
+        ("x::a+ b-", "y::a+ b+", "b+", Some(Fault::Changed(ids("x::a")))),
         ("t[1]+ t[2]+ b-", "t[3]+ b+", "t[3]+ b+", Some(Fault::Lost(ids("t[2]")))),
         ("a+ b-", "a+ b-", "a+ b-", Some(Fault::ProofFailed { are_old_failures: true })),
         ("a+ b-", "a- b-", "a- b-", Some(Fault::ProofFailed { are_old_failures: false })),

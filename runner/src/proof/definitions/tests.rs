@@ -39,6 +39,10 @@ fn a_test_has_not_merely_moved_if_a_name_in_it_may_mean_something_else() {
         ("fn f() { 2 } fn g() { 1 }", "use a::{g as f}; #[cfg(test)] fn check() { f() }", false),
         ("fn f() { 2 }", "#[cfg(test)] fn check() {}", false),
     ];
+    let test = "#[test] fn t() { let size = a.width(); check(size) }";
+    let found =
+        definitions(&[("a.rs", test)], &[("b.rs", &format!("{test} fn size() {{}} fn width() {{}}"))]);
+    assert!(found.moved_tests().contains("t"));
     for (left, beside, has_moved) in rows {
         let arrived = format!("{beside} #[test] fn t() {{ check() }}");
         let found = definitions(&[("a.rs", old)], &[("a.rs", left), ("b.rs", &arrived)]);
@@ -53,18 +57,25 @@ fn a_doctest_has_moved_only_if_its_examples_are_the_same() {
     for (from, to, text) in [("a.rs", "b.rs", rust), ("a.py", "b.py", python)] {
         assert_eq!(Vec::from_iter(definitions(&[(from, text)], &[(to, text)]).moved_doctests()), ["f"]);
         assert!(definitions(&[(from, text)], &[(to, &text.replace('1', "2"))]).moved_doctests().is_empty());
+        let with_a_copy = [text, &text.replace('1', "2")].concat();
+        assert!(definitions(&[(from, text)], &[(to, &with_a_copy)]).moved_doctests().is_empty());
     }
 }
 
 #[test]
 fn an_item_is_new_if_there_are_more_of_its_name() {
     let found = definitions(
-        &[("a.rs", "fn moves() {} impl A { fn new() {} }"), ("a.py", "def stays(): pass")],
+        &[
+            ("a.rs", "fn moves() {} impl A { fn new() {} }"),
+            ("a.py", "def stays(): pass"),
+            ("c.py", "def goes(): pass"),
+        ],
         &[
             ("a.rs", "impl A { fn new() {} } impl B { fn new() {} }"),
-            ("c/mod.rs", "fn moves() {}"),
-            ("a.py", "def stays(): pass\ndef more(): pass"),
+            ("d/mod.rs", "fn moves() {}"),
+            ("a.py", "def stays(): pass\ndef stays(): pass\ndef more(): pass\ndef goes(): pass"),
+            ("c.py", ""),
         ],
     );
-    assert_eq!(Vec::from_iter(found.new_items()), ["c", "more", "new"]);
+    assert_eq!(Vec::from_iter(found.new_items()), ["d", "more", "new"]);
 }

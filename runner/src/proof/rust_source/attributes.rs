@@ -69,20 +69,31 @@ pub(super) fn doc(attributes: &[Attribute], position: usize) -> Doc {
             doc.ranges.push(range(attribute));
             doc.text.push_str(&text);
             doc.text.push('\n');
-        } else if let Some(file) = included_doc(attribute) {
+        } else if let Some(file) = included_doc(&attribute.meta) {
             doc.ranges.push(range(attribute));
             doc.examples.push_str(&file);
+            doc.included.push(file);
         }
     }
     doc.examples.push_str(&code_blocks(&doc.text));
     doc
 }
 
-/// The argument of `#[doc = include_str!(..)]`.
-fn included_doc(attribute: &Attribute) -> Option<String> {
-    let Expr::Macro(call) = &attribute.meta.require_name_value().ok()?.value else { return None };
-    let is_included = attribute.path().is_ident("doc") && call.mac.path.is_ident("include_str");
-    is_included.then(|| call.mac.tokens.to_string())
+/// The file of `doc = include_str!(..)`, which may be under a `cfg_attr`. Of a `concat!` it is the last part.
+fn included_doc(meta: &Meta) -> Option<String> {
+    let inner = if name(meta) == "cfg_attr" { arguments(meta) } else { Vec::new() };
+    let meta = if let [_, only] = &inner[..] { only } else { meta };
+    let last_argument = |value: &Expr, name: &str| {
+        let Expr::Macro(call) = value else { return None };
+        let arguments = call.mac.parse_body_with(Punctuated::<Expr, Token![,]>::parse_terminated).ok()?;
+        arguments.into_iter().next_back().filter(|_| call.mac.path.is_ident(name))
+    };
+    let value = &meta.require_name_value().ok().filter(|pair| pair.path.is_ident("doc"))?.value;
+    let argument = last_argument(value, "include_str")?;
+    match last_argument(&argument, "concat").unwrap_or(argument) {
+        Expr::Lit(ExprLit { lit: Lit::Str(file), .. }) => Some(file.value()),
+        _ => None,
+    }
 }
 
 /// The lines of the fenced and indented code blocks of some Markdown.

@@ -40,7 +40,7 @@ impl Source {
 }
 
 /// Joins relative paths. `None` if they lead out of the tree.
-pub(in crate::proof) fn normalise(parts: &[&[u8]]) -> Option<TreePath> {
+pub(super) fn normalise(parts: &[&[u8]]) -> Option<TreePath> {
     let mut names = Vec::new();
     for part in parts {
         if part.starts_with(b"/") {

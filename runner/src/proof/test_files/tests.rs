@@ -78,20 +78,23 @@ fn rust_files_are_tests_if_only_tests_load_them() {
 }
 
 #[test]
-fn a_document_with_doctests_is_a_test() {
+fn a_document_that_the_input_includes_as_docs_is_a_test() {
     let scene = Scene::new();
-    let library = r#"#![doc = include_str!("../README.md")]
+    let library = r#"#![cfg_attr(unix, doc = include_str!("../README.md"))]
         #[doc = include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/a.md"))]
         #[doc = include_str!("../examples/a.rs")]
-        const HELP: &str = include_str!("help.txt");"#;
+        fn f() { let doc = include_str!("help.txt"); }"#;
     let paths =
-        ["a/README.md", "a/docs/a.md", "guide.rst", "README.md", "a/examples/a.rs", "a/src/help.txt", "a.py"];
-    let tree = scene.tree(&[&paths.map(|path| (path, ""))[..], &[("a/src/lib.rs", library)]].concat());
-    let reported = ["a/src/lib.rs", "guide.rst", "a.py"].map(str::to_owned).into();
+        ["a/README.md", "a/docs/a.md", "README.md", "a/examples/a.rs", "a/src/help.txt", "a/Cargo.toml"];
+    let with =
+        |library| scene.tree(&[&paths.map(|path| (path, ""))[..], &[("a/src/lib.rs", library)]].concat());
+    let (input, output) = (with(library), with("#![doc = include_str!(\"help.txt\")]"));
     let files = TestFiles::new(None, &BTreeSet::new()).unwrap();
-    let files = files.with_doctests_in(&reported, &tree, &tree, &scene.objects).unwrap();
+    let files =
+        files.with_doctests_in(&["a/src/lib.rs".to_owned()].into(), &input, &output, &scene.objects).unwrap();
     assert_eq!(
         paths.map(|path| files.holds_by_name(path.as_bytes())),
-        [true, true, true, false, false, false, false]
+        [true, true, false, false, false, false]
     );
+    assert!(files.is_a_new_document(&"a/src/help.txt".parse().unwrap()));
 }

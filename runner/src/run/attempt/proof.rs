@@ -134,11 +134,13 @@ impl<'a> Attempt<'a> {
             comparison.is_a_retry = earlier.parent.is_some() && earlier.parent == self.result.parent;
             comparison.earlier = Some(earlier.outcome);
         }
-        let runs = comparison.baseline.iter().chain([&comparison.proof]);
-        let with_doctests = runs.flat_map(|run| run.ledger.files_with_doctests()).collect();
-        let (input, objects) = (&self.launch.order.input, self.objects());
-        let test_files =
-            self.test_files(&proof.outcome)?.with_doctests_in(&with_doctests, input, output, objects)?;
+        let mut test_files = self.test_files(&proof.outcome)?;
+        if comparison.expect.is_some() {
+            let runs = comparison.baseline.iter().chain([&comparison.proof]);
+            let reported = runs.flat_map(|run| run.ledger.files_with_doctests()).collect();
+            test_files =
+                test_files.with_doctests_in(&reported, &self.launch.order.input, output, self.objects())?;
+        }
         let mut trials = Vec::new();
         let fault = loop {
             match comparison.next() {
