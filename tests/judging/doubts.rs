@@ -1,6 +1,6 @@
 //! Doubts are shown wherever a receipt is, and change no verdict.
 
-use crate::support::{Fixture, REPAIR, text};
+use crate::support::{Fixture, REPAIR, Run, SUITE, text};
 
 const TASK: &str = "proof: grep -q fixed state.txt";
 
@@ -53,4 +53,25 @@ fn the_child_cannot_write_its_own_second_opinion() {
     let keys = format!("{TASK}\nscreen: [bash, screen.sh]");
     f.run_agent(&format!("{REPAIR}; echo 'exit 0' > screen.sh; claim"), &keys)
         .ended("failed", "protected-path");
+}
+
+#[test]
+fn a_pass_that_rested_on_a_changed_carried_folder_leaves_no_opinion() {
+    let f = Fixture::new().with_red_suite();
+    f.write(".gitignore", "report.xml\nreceipt.json\ndeps\n");
+    f.write("deps/library", "one\n");
+    f.write("tests/library.sh", "test -e deps/library\n");
+    f.write("../signals/none", "");
+    let signals = f.absolute("../signals");
+    let policy = f.policy(&format!("[files]\nread = ['{signals}']"));
+    let work = format!("{REPAIR}; echo working; until test -e {signals}/go; do sleep 0.02; done; claim");
+    f.agent_task(&work, &format!("{SUITE}\nexpect: progress\ncarry: [deps]"));
+    f.cli("policy allow task.md").code(0);
+
+    let mut running = f.command(&format!("run task.md --json {policy}")).background();
+    running.wait_for_line("working");
+    f.write("deps/library", "two\n");
+    f.write("../signals/go", "");
+    let result = running.finish().ended("failed", "proof-failed");
+    assert!(result["input"]["withheld"][0] == "deps" && result["evidence"].is_null(), "{result}");
 }

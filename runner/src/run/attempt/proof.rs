@@ -113,6 +113,7 @@ impl<'a> Attempt<'a> {
     pub(super) fn prove(&mut self, output: &Tree) -> Result<(), Stop> {
         while !self.facts.carried_unchanged.held() {
             self.facts.tests_hold = Check::NotMade;
+            self.result.evidence = None;
             self.prove_once(output)?;
             self.stop_if_decided()?;
             self.withhold_changed_carried_paths();
