@@ -156,7 +156,8 @@ fn add_file(
     objects: &Objects,
 ) -> Result<()> {
     let is_rust = path.as_bytes().ends_with(b".rs");
-    if !is_rust && !(path.as_bytes().ends_with(b".py") && files.has_any_python_doctests()) {
+    let is_python = path.as_bytes().ends_with(b".py") && files.has_any_python_doctests();
+    if !is_rust && !is_python {
         return Ok(());
     }
     let Some(bytes) = read_source(tree.entry(path.as_bytes()), objects)? else { return Ok(()) };
