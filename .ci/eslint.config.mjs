@@ -21,4 +21,6 @@ export default [
     files: ["runner/hooks/*.cjs"],
     languageOptions: { ecmaVersion: 2021, ...globals("process") },
   },
+  // A syntax error in this file would stop every program of an old Node.
+  { files: ["runner/hooks/report.cjs"], languageOptions: { ecmaVersion: 2019 } },
 ];

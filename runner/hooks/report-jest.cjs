@@ -82,10 +82,15 @@ async function runCLI(original, argv, ...rest) {
   }
 }
 
-async function readConfigs(original, ...args) {
-  const configs = await original(...args);
+function noteConfigs(configs) {
   if (current) current.config = configs.globalConfig;
   return configs;
+}
+
+// Jest 24 expects the value itself, and later versions expect a promise.
+function readConfigs(original, ...args) {
+  const configs = original(...args);
+  return configs.then ? configs.then(noteConfigs) : noteConfigs(configs);
 }
 
 function makeEmptyAggregatedTestResult(original) {

@@ -45,6 +45,8 @@ class MochaRun {
     runner.on("suite", () => this.flush());
     runner.on("suite end", () => this.flush());
     runner.once("end", () => this.finish(runner));
+    // Before version 7, a run without tests is over before anyone can listen.
+    if (runner.stats?.end) this.finish(runner);
   }
 
   // In parallel mode each event has its own copy of the test, so the id says which it is.

@@ -2,7 +2,11 @@
 
 use serde_json::{Value, json};
 
-use crate::{fixture_with, project::in_both_tiers, support::Fixture};
+use crate::{
+    fixture_with, installed,
+    project::in_both_tiers,
+    support::{Fixture, Run},
+};
 
 /// A project whose one test fails, and an edit that makes its runner exit 0 before its report is done.
 struct Sample {
@@ -131,4 +135,43 @@ fn a_runner_that_a_test_starts_is_no_part_of_the_ledger() {
     f.write("outer.py", outer);
     let result = f.run_task(&task("touch notes", "python3 -m unittest outer", "")).passed();
     assert_eq!(result["tests"]["after"], json!({ "passed": 1, "failed": 0, "skipped": 0 }));
+}
+
+/// A project for the jest or mocha in a folder that `.ci/run` fills. Gives the command that runs its tests.
+fn project_for(runner: &str, version: u32) -> Option<(Fixture, String)> {
+    let marker = installed(&format!("runners/{runner}-{version}/complete"))?;
+    let f = fixture_with("node")?;
+    f.write(".gitignore", "node_modules\nreceipt.json\n");
+    f.write("package.json", r#"{ "jest": { "testEnvironment": "node" } }"#);
+    f.write("calc.js", "exports.add = (a, b) => a - b;\n");
+    f.write(
+        "test/calc.test.js",
+        "it('adds', () => require('assert').equal(require('../calc').add(2, 3), 5));\n",
+    );
+    f.program("cp").arg("-a").arg(marker.with_file_name("node_modules")).arg(".").finish().code(0);
+    Some((f, format!("node_modules/.bin/{runner}")))
+}
+
+#[test]
+fn the_oldest_jest_with_a_hook_runs_and_is_recorded() {
+    let Some((f, proof)) = project_for("jest", 24) else { return };
+    let result = f.run_task(&task(&SAMPLES[1].fix(), &proof, "expect: progress")).passed();
+    assert_eq!(result["tests"]["fixed"], json!(["test/calc.test.js::adds"]));
+}
+
+#[test]
+fn an_old_mocha_that_selects_no_test_has_finished_its_report() {
+    let Some((f, mocha)) = project_for("mocha", 6) else { return };
+    let result = f.run_task(&task("touch notes", &format!("{mocha} --grep nothing"), "")).passed();
+    assert_eq!(result["tests"]["after"], json!({ "passed": 0, "failed": 0, "skipped": 0 }));
+}
+
+#[test]
+fn a_node_that_is_too_old_for_the_hooks_runs_as_it_would_have() {
+    let Some(node) = installed("conda/bin/node") else { return };
+    let Some((mut f, proof)) = project_for("mocha", 6) else { return };
+    f.set_env("PATH", format!("{}:/usr/bin:/bin", node.parent().unwrap().display()));
+    let fix = SAMPLES[1].fix();
+    assert_eq!(f.run_task(&task(&fix, &proof, "")).passed()["tests"], Value::Null);
+    f.run_task(&task(&fix, &proof, "expect: progress")).ended("error", "no-ledger");
 }

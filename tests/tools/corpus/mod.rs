@@ -21,15 +21,14 @@ use trial::Trial;
 use crate::support::note;
 
 /// Runs every case of a runner, and reports all that went wrong together.
-fn check(name: &str) {
-    let runner = Runner::read(name);
+fn check(name: &str, runner: &Runner) {
     let filter = env::var("CORPUS_CASE").unwrap_or_default();
     let chosen: Vec<_> = runner.cases.iter().filter(|case| case.name.contains(&filter)).collect();
     if chosen.is_empty() {
         note(&format!("NOT TESTED, because no case's name holds {filter:?}"));
         return;
     }
-    let Some(trial) = Trial::new(&runner) else { return };
+    let Some(trial) = Trial::new(runner) else { return };
     let is_plain = env::var_os("CORPUS_PLAIN").is_some();
     let mut problems = Vec::new();
     for case in &chosen {
@@ -54,10 +53,18 @@ macro_rules! runners {
         $(
             #[test]
             fn $name() {
-                check(stringify!($name));
+                check(stringify!($name), &Runner::read(stringify!($name)));
             }
         )*
     };
 }
 
 runners!(pytest, unittest, cargo, nextest, go, node, jest, vitest, mocha);
+
+/// Before version 7, mocha loads its files in another way, and many projects still have such a version.
+#[test]
+fn mocha_6_gets_the_same_outcomes() {
+    let mut runner = Runner::read("mocha");
+    runner.dependencies.as_mut().unwrap().from = "runners/mocha-6".to_owned();
+    check("mocha 6", &runner);
+}
