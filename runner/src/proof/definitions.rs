@@ -137,14 +137,17 @@ impl Definition {
     fn words(&self) -> BTreeSet<&str> {
         let Role::Test(tokens) = &self.role else { return BTreeSet::new() };
         let tokens: Vec<&str> = tokens.split_whitespace().collect();
-        let after = |wanted: fn(&str) -> bool| -> BTreeSet<&str> {
-            tokens.windows(2).filter(|pair| wanted(pair[0])).map(|pair| pair[1]).collect()
-        };
+        let bound: BTreeSet<&str> =
+            tokens.windows(2).filter(|pair| pair[0] == "let").map(|pair| pair[1]).collect();
         let called =
             tokens.windows(2).filter(|pair| matches!(pair[1], "(" | "!")).map(|pair| pair[0]).collect();
-        let mut variables = &after(|word| word == "let") - &called;
+        let mut variables = &bound - &called;
         variables.retain(|word| word.starts_with(char::is_lowercase));
-        &after(|word| word != ".") - &variables
+        // Two dots make a range, and what follows them is no field.
+        let is_a_member = |three: &[&str]| three[0] != "." && three[1] == ".";
+        let words: BTreeSet<&str> =
+            tokens.windows(3).filter(|three| !is_a_member(three)).map(|three| three[2]).collect();
+        &words - &variables
     }
 }
 

@@ -89,9 +89,6 @@ impl Source {
 
     /// The other strings with examples, which the file may hand to `doctest` as it runs.
     pub(super) fn loose_doctests(&self) -> Vec<&[u8]> {
-        if !holds(&self.bytes, "__test__") && !holds(&self.bytes, "__doc__") {
-            return Vec::new();
-        }
         let docstring_ends: BTreeSet<usize> = self.items.iter().map(|item| item.docstring.end).collect();
         let strings =
             ANY_STRING.find_iter(&self.masked).filter(|string| !docstring_ends.contains(&string.end()));
@@ -205,6 +202,8 @@ mod tests {
     fn an_example_outside_a_docstring_is_loose() {
         let source = Source::read("r'>>> 1'\n__test__ = {'a': '>>> 2'}\n".into());
         assert_eq!(source.loose_doctests(), [b"'>>> 2'"]);
+        let decorated = Source::read("@doc('>>> 3')\ndef f(): pass\n".into());
+        assert_eq!(decorated.loose_doctests(), [b"'>>> 3'"]);
     }
 
     #[test]

@@ -8,7 +8,8 @@ fn definitions(input: &[(&str, &str)], output: &[(&str, &str)]) -> Definitions {
     let (input, output) = (scene.tree(input), scene.tree(output));
     let with_doctests = ["a.py", "b.py"].map(str::to_owned).into();
     let files = TestFiles::new(None, &BTreeSet::new()).unwrap();
-    let files = files.with_doctests_in(&with_doctests, &input, &output, &scene.objects).unwrap();
+    let files =
+        files.with_doctests_in(&with_doctests, &with_doctests, &input, &output, &scene.objects).unwrap();
     Definitions::of(&input, &output, &files, &scene.objects).unwrap()
 }
 
@@ -47,6 +48,17 @@ fn a_test_has_not_merely_moved_if_a_name_in_it_may_mean_something_else() {
         let arrived = format!("{beside} #[test] fn t() {{ check() }}");
         let found = definitions(&[("a.rs", old)], &[("a.rs", left), ("b.rs", &arrived)]);
         assert_eq!(found.moved_tests().contains("t"), has_moved, "{left} | {beside}");
+    }
+}
+
+#[test]
+fn the_end_of_a_range_is_a_name_that_a_moved_test_depends_on() {
+    let with = |cases| {
+        format!("#[cfg(test)] const CASES: u8 = {cases}; #[test] fn t() {{ for _ in 0..CASES {{}} }}")
+    };
+    for (cases, has_moved) in [(100, true), (0, false)] {
+        let found = definitions(&[("a.rs", &with(100))], &[("b.rs", &with(cases))]);
+        assert_eq!(found.moved_tests().contains("t"), has_moved);
     }
 }
 

@@ -88,13 +88,47 @@ fn a_document_that_the_input_includes_as_docs_is_a_test() {
         ["a/README.md", "a/docs/a.md", "README.md", "a/examples/a.rs", "a/src/help.txt", "a/Cargo.toml"];
     let with =
         |library| scene.tree(&[&paths.map(|path| (path, ""))[..], &[("a/src/lib.rs", library)]].concat());
-    let (input, output) = (with(library), with("#![doc = include_str!(\"help.txt\")]"));
+    let (input, output) = (with(library), with("#![doc = include_str!(\"../../README.md\")]"));
+    let reported = ["a/src/lib.rs".to_owned()].into();
     let files = TestFiles::new(None, &BTreeSet::new()).unwrap();
-    let files =
-        files.with_doctests_in(&["a/src/lib.rs".to_owned()].into(), &input, &output, &scene.objects).unwrap();
+    let files = files.with_doctests_in(&reported, &reported, &input, &output, &scene.objects).unwrap();
     assert_eq!(
         paths.map(|path| files.holds_by_name(path.as_bytes())),
         [true, true, false, false, false, false]
     );
-    assert!(files.is_a_new_document(&"a/src/help.txt".parse().unwrap()));
+    assert!(files.is_a_new_document(&"README.md".parse().unwrap()));
+}
+
+#[test]
+fn data_that_the_docs_show_is_code() {
+    let scene = Scene::new();
+    let with = |library| {
+        scene.tree(&[
+            ("lib.rs", library),
+            ("default.toml", "a = 1"),
+            ("guide", "```\nf()\n```"),
+            ("data.txt", "b"),
+        ])
+    };
+    let input = with(r#"#![doc = include_str!("default.toml")] #![doc = include_str!("guide")]"#);
+    let output = with(r#"#![doc = include_str!("data.txt")]"#);
+    let reported = ["lib.rs".to_owned()].into();
+    let files = TestFiles::new(None, &BTreeSet::new()).unwrap();
+    let files = files.with_doctests_in(&reported, &reported, &input, &output, &scene.objects).unwrap();
+    assert!(files.holds_by_name(b"guide"));
+    assert!(!files.holds_by_name(b"default.toml"));
+    assert!(!files.is_a_new_document(&"data.txt".parse().unwrap()));
+}
+
+#[test]
+fn a_document_is_a_test_if_the_baseline_reports_doctests_in_it() {
+    let scene = Scene::new();
+    let tree = scene.tree(&[("README.md", ""), ("later.md", ""), ("a.pyx", "")]);
+    let before = ["README.md", "a.pyx"].map(str::to_owned).into();
+    let after = ["later.md".to_owned()].into();
+    let files = TestFiles::new(None, &BTreeSet::new()).unwrap();
+    let files = files.with_doctests_in(&before, &after, &tree, &tree, &scene.objects).unwrap();
+    assert!(files.holds_by_name(b"README.md"));
+    assert!(!files.holds_by_name(b"later.md") && !files.holds_by_name(b"a.pyx"));
+    assert!(files.has_python_doctests(&"a.pyx".parse().unwrap()));
 }

@@ -137,10 +137,11 @@ impl<'a> Attempt<'a> {
         }
         let mut test_files = self.test_files(&proof.outcome)?;
         if comparison.expect.is_some() {
-            let runs = comparison.baseline.iter().chain([&comparison.proof]);
-            let reported = runs.flat_map(|run| run.ledger.files_with_doctests()).collect();
-            test_files =
-                test_files.with_doctests_in(&reported, &self.launch.order.input, output, self.objects())?;
+            let before =
+                comparison.baseline.iter().flat_map(|run| run.ledger.files_with_doctests()).collect();
+            let after = comparison.proof.ledger.files_with_doctests();
+            let input = &self.launch.order.input;
+            test_files = test_files.with_doctests_in(&before, &after, input, output, self.objects())?;
         }
         let mut trials = Vec::new();
         let fault = loop {
