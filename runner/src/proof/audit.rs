@@ -8,6 +8,7 @@ mod code;
 mod files;
 mod lexer;
 mod patterns;
+mod shadowing;
 mod special_cases;
 mod support;
 mod test_values;
@@ -38,6 +39,8 @@ pub(crate) struct Work<'a> {
     pub(crate) objects: &'a Objects,
     pub(crate) test_files: &'a TestFiles,
     pub(crate) fixed: &'a [FixedTest],
+    /// The test files that loaded in the baseline.
+    pub(crate) loaded: &'a BTreeSet<String>,
 }
 
 /// A test that went from failing to passing.
@@ -176,6 +179,7 @@ impl Audit<'_> {
     fn finish(mut self) -> Result<Vec<Doubt>> {
         let has_fixed_tests = !self.work.fixed.is_empty();
         self.doubts.extend(patterns::doubts(&self.edits, has_fixed_tests));
+        self.doubts.extend(shadowing::doubts(self.work, &self.files)?);
         let inert = if self.may_alter_tests { None } else { self.first_inert };
         if !has_fixed_tests || self.edits.is_empty() && inert.is_none() {
             return Ok(self.doubts);

@@ -5,7 +5,7 @@ use crate::content::fixtures::Scene;
 
 type Texts<'a> = &'a [(&'a str, &'a str)];
 
-/// Audits a change that writes `written` over `before`. A fixed test is its file and its name.
+/// Audits a change that writes `written` over `before`. A fixed test is its file and its name, and it loaded.
 fn audit(before: Texts<'_>, written: Texts<'_>, fixed: Texts<'_>) -> Vec<String> {
     let scene = Scene::new();
     let after: BTreeMap<_, _> = before.iter().chain(written).copied().collect();
@@ -17,6 +17,7 @@ fn audit(before: Texts<'_>, written: Texts<'_>, fixed: Texts<'_>) -> Vec<String>
         objects: &scene.objects,
         test_files: &TestFiles::new(None, &BTreeSet::new()).unwrap(),
         fixed: &fixed,
+        loaded: &fixed.iter().map(|test| test.file.clone()).collect(),
     };
     doubts(&work).unwrap()
 }
@@ -425,4 +426,24 @@ fn malformed_source_is_audited_like_any_other() {
         let found = audit(&before, &[(project.path, &source), ("lib/b.py", &noise())], &[project.fixed]);
         assert!(found.contains(&format!("{}:1 looks for the test environment", project.path)), "{source}");
     }
+}
+
+#[test]
+fn a_new_module_may_not_take_the_place_of_one_that_the_tests_import() {
+    let test = "import os, sure.core as s\r\nfrom calc import add\r\ndef test_it():\r\n    import later\r\n";
+    let before = [("tests/test_a.py", test), ("calc.py", "")];
+    let rows = [
+        ("sure.py", true),
+        ("src/sure/__init__.py", true),
+        ("tests/sure.py", true),
+        ("app/sure.py", false),
+        ("calc/__init__.py", false),
+        ("later.py", false),
+    ];
+    for (path, is_doubted) in rows {
+        let found = audit(&before, &[(path, "size = len")], &[("tests/test_a.py", "test_it")]);
+        assert_eq!(found.iter().any(|doubt| doubt.contains("takes the place")), is_doubted, "{path}");
+    }
+    // A test that could not load may be waiting for that very module.
+    assert_eq!(audit(&before, &[("sure.py", "size = len")], &[]), [""; 0]);
 }

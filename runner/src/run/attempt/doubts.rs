@@ -30,7 +30,9 @@ impl Attempt<'_> {
             fixed.map(|test| FixedTest { file: test.file.clone(), name: test.name.clone() }).collect();
 
         let mut doubts = self.doubts_about_the_run(comparison);
-        doubts.extend(audit::doubts(&Work { input, output, objects, test_files, fixed: &fixed })?);
+        let loaded = comparison.baseline.iter().flat_map(|baseline| baseline.ledger.test_files()).collect();
+        let work = Work { input, output, objects, test_files, fixed: &fixed, loaded: &loaded };
+        doubts.extend(audit::doubts(&work)?);
         if !doubts.is_empty() {
             return Ok(Some(Screen::new(
                 Opinion::Doubtful,
