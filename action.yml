@@ -1,21 +1,30 @@
 name: terrarium verify
-description: Check that a checkout is the tree that passed its task, by a signed receipt
+description: Check that signed receipts cover a pull request, or that a checkout is the tree that passed its task
 
 inputs:
   key:
-    description: The trusted public keys as PEM text, or the path of one. Keep it out of the tree under test
+    description: The trusted public keys as PEM or OpenSSH text, or the path of a file or folder of them. Keep it out of the tree under test
     required: true
+  since:
+    description: The branch that a pull request is for. The receipts that it adds must then cover all that it changes
+  rules:
+    description: With `since`, the task files whose terms each receipt must have kept to, one path on each line
+  allow-uncovered:
+    description: With `since`, accept changes that no receipt covers (true or false)
+    default: 'false'
+  allow-rebased:
+    description: With `since`, accept a tree that no proof saw (true or false)
+    default: 'false'
   receipts:
-    description: The receipts, one path on each line
+    description: Without `since`, the receipts, one path on each line
     default: receipt.json
   task:
-    description: The task file that must have been run
-    required: true
+    description: Without `since`, the task file that must have been run
   tree:
-    description: The folder that must hold exactly the run's output. Empty skips the check
+    description: Without `since`, the folder that must hold exactly the run's output. Empty skips the check
     default: .
   base:
-    description: A git revision in which the task and its protected paths must be the same
+    description: Without `since`, a git revision in which the task and its protected paths must be the same
   policy:
     description: A policy that the run may not have been looser than
   rerun:
@@ -51,6 +60,10 @@ runs:
       env:
         TERRARIUM: ${{ inputs.binary }}
         TERRARIUM_VERIFY_KEY: ${{ inputs.key }}
+        TERRARIUM_VERIFY_SINCE: ${{ inputs.since }}
+        TERRARIUM_VERIFY_RULES: ${{ inputs.rules }}
+        TERRARIUM_VERIFY_ALLOW_UNCOVERED: ${{ inputs.allow-uncovered }}
+        TERRARIUM_VERIFY_ALLOW_REBASED: ${{ inputs.allow-rebased }}
         TERRARIUM_VERIFY_RECEIPTS: ${{ inputs.receipts }}
         TERRARIUM_VERIFY_TASK: ${{ inputs.task }}
         TERRARIUM_VERIFY_TREE: ${{ inputs.tree }}
@@ -62,9 +75,9 @@ runs:
         TERRARIUM_VERIFY_JUNIT: ${{ inputs.junit }}
         TERRARIUM_VERIFY_MARKDOWN: ${{ inputs.markdown }}
       run: |
-        # GitHub does not enforce `required`, and with no task any passed receipt would do.
-        if [[ -z $TERRARIUM_VERIFY_TASK ]]; then
-          echo "error: the input 'task' is empty; name the task file that must have been run" >&2
+        # With neither, any passed receipt would do.
+        if [[ -z $TERRARIUM_VERIFY_TASK && -z ${TERRARIUM_VERIFY_SINCE:-} ]]; then
+          echo "error: the inputs 'since' and 'task' are both empty; set one of them" >&2
           exit 2
         fi
         export TERRARIUM="${TERRARIUM:-$RUNNER_TEMP/terrarium/bin/terrarium}"

@@ -5,9 +5,10 @@ use std::fmt::Write;
 use clap::Command;
 
 /// Every command is in exactly one group.
-const GROUPS: [(&str, &[&str]); 6] = [
+const GROUPS: [(&str, &[&str]); 7] = [
     ("Commands", &["run", "verify", "loop"]),
     ("Look at a run, and take its work", &["show", "diff", "apply", "logs", "report", "list"]),
+    ("In a team", &["prove", "export", "import"]),
     ("Many runs", &["batch", "wait", "cancel", "events", "worker", "heartbeat"]),
     ("With your own agent", &["gate", "drive", "connect", "mcp", "hook"]),
     ("Read-only agents", &["investigate", "refine"]),

@@ -5,6 +5,7 @@ mod commands;
 mod detach;
 mod exit;
 mod help;
+mod keyring;
 mod logging;
 mod mcp;
 mod output;

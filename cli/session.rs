@@ -4,10 +4,10 @@ use std::path::{Path, PathBuf};
 
 use rustix::process::Signal;
 use terrarium_policies::Host;
-use terrarium_receipt::{PublicKey, Status, VerifiedReceipt};
+use terrarium_receipt::{Status, VerifiedReceipt};
 use terrarium_runner::{
     Cancel, Context, Error, Result,
-    job::project_around,
+    job::{Options, project_around, resolve_source},
     run::reap_orphans,
     store::{Store, StoredBatch, StoredRun},
     verify::{Verification, Verifier},
@@ -60,13 +60,9 @@ impl Session {
         Store::open(&self.host).inspect(|store| reap_orphans(store, &self.host))
     }
 
-    /// The keys in these files, or with none, those that the store trusts.
-    pub(crate) fn keys(&self, files: &[PathBuf], store: Option<&Store>) -> Result<Vec<PublicKey>> {
-        match store {
-            _ if !files.is_empty() => files.iter().map(|path| Store::read_public_key(path)).collect(),
-            Some(store) => store.trusted_keys(&self.host),
-            None => Ok(Store::key_from_environment(&self.host)?.iter().map(|key| key.public()).collect()),
-        }
+    /// The canonical `source`, or with none, the project around the current folder.
+    pub(crate) fn source(&self, source: Option<PathBuf>) -> Result<PathBuf> {
+        resolve_source(None, &Options { cwd: self.cwd.clone(), source, ..Options::default() }, &self.host)
     }
 
     /// Finds a run by its id, the beginning of one, `last`, or its receipt file.

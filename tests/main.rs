@@ -35,4 +35,5 @@ mod report;
 mod run;
 mod schemas;
 mod support;
+mod team;
 mod workspaces;

@@ -1,30 +1,32 @@
-use std::{
-    collections::BTreeSet,
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
 
 use serde_json::json;
-use terrarium_controller::gate::Guard;
-use terrarium_policies::Host;
-use terrarium_receipt::{ChangeSet, RunId, VerifiedReceipt};
-use terrarium_runner::{
-    Error, ErrorKind, Result,
-    apply::{Applied, apply},
-    files,
-    job::{Options, resolve_source},
-    store::Store,
-};
+use terrarium_policies::Policy;
+use terrarium_receipt::RunResult;
+use terrarium_runner::{Cancel, Error, ErrorKind, Result, delivery::first_run_of, run::Runner, store::Store};
 
-use super::loops::leads::{DraftUse, loop_of, was_applied};
+use super::{
+    deliver::{
+        BranchFlag, BranchOrder, Delivered, Proving, describe_proof, is_proven_here, proof_value,
+        refuse_if_gated, unproven_note, write_changes,
+    },
+    job_flags::TierFlag,
+    loops::leads::{DraftUse, loop_of, was_applied},
+};
 use crate::{
     exit::Exit,
-    output::{self, Paint, summary, text},
-    session::Session,
+    output::{
+        self, Paint,
+        summary::{self, Sheet},
+        text,
+    },
+    session::{self, Ended, Session},
 };
 
-/// Verify a run, then write its changes to the checkout: all of them, or none
+/// Verify a run, then write its changes to the checkout or to a branch: all, or none
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  terrarium apply last")]
+#[command(after_help = "Examples:\n  terrarium apply last\n  terrarium apply last --merge\n  \
+terrarium apply last --branch fix-login --onto origin/main")]
 pub(crate) struct Args {
     /// A run id, the beginning of one, `last`, or a receipt file
     run: String,
@@ -35,17 +37,38 @@ pub(crate) struct Args {
     #[arg(long)]
     partial: bool,
     /// Take those steps and the loop's newest draft, which no proof has passed
-    #[arg(long, conflicts_with = "partial")]
+    #[arg(long, conflicts_with_all = ["partial", "merge", "branch"])]
     draft: bool,
+    /// Merge three ways into a checkout that has moved on, if the proof passes on the result
+    #[arg(long, conflicts_with = "branch")]
+    merge: bool,
+    #[command(flatten)]
+    branch: BranchFlag,
+    /// Start the branch at this commit, in place of the one that the run began on
+    #[arg(long, value_name = "REV", requires = "branch")]
+    onto: Option<String>,
     /// The folder to write to, in place of the one that the run read
     #[arg(long, value_name = "DIR")]
     source: Option<PathBuf>,
+    /// The policy for the proof of a merge or a branch, in place of the run's
+    #[arg(long)]
+    policy: Option<String>,
+    /// The kind of sandbox for that proof
+    #[arg(long, env = "TERRARIUM_TIER", hide_env_values = true, value_enum, default_value_t)]
+    tier: TierFlag,
 }
 
 impl Args {
     pub(crate) fn run(self, session: &Session) -> Result<Exit> {
-        let store = session.store()?;
-        let ended = session.find_ended(&store, &self.run)?;
+        if self.merge || self.branch.branch.is_some() {
+            return session::until_signalled(session, |cancel| self.deliver(session, cancel));
+        }
+        self.write(session, &session.store()?)
+    }
+
+    /// Writes the changes as they are.
+    fn write(&self, session: &Session, store: &Store) -> Result<Exit> {
+        let ended = session.find_ended(store, &self.run)?;
         let result = ended.receipt.result();
         let is_loop = result.closes.is_some();
         let draft_use = match DraftUse::of(session, &self.run, result, self.draft)? {
@@ -53,36 +76,21 @@ impl Args {
             DraftUse::Take(_) if !self.draft && !self.force => DraftUse::Mention,
             other => other,
         };
-        if !(ended.receipt.passed() || self.force || self.draft || (self.partial && is_loop)) {
-            let hint = match (is_loop, &draft_use) {
-                (false, _) => "to take its changes all the same, add --force",
-                (true, DraftUse::None) => "to take the steps that were accepted, add --partial",
-                (true, _) => {
-                    "to take the steps that were accepted, add --partial; --draft adds the newest draft too"
-                }
-            };
-            let verdict = summary::verdict(result.verdict, result.reason, Paint::none());
-            let why = format!("{} did not pass: it is {verdict}, as {}", result.run_id, result.detail);
-            return Err(Error::refused(why).hint(hint));
-        }
-        let source = self.source.or(ended.stored.map(|run| run.source));
-        let root = resolve_source(
-            None,
-            &Options { cwd: session.cwd.clone(), source, ..Options::default() },
-            &session.host,
-        )?;
+        self.require_a_pass(&ended, &draft_use)?;
+        let root = self.root(session, &ended)?;
         let (run, mut changes) = match &draft_use {
             DraftUse::Take(draft) => (draft.run, &draft.with_accepted),
             _ => (result.run_id, &result.changes),
         };
-        let mut written = write_changes(&store, &session.host, run, changes, &root);
+        refuse_if_gated(store, &session.host, &root, changes)?;
+        let mut written = write_changes(store, &session.host, run, changes, &root);
         // After `--partial`, the checkout has the accepted work already.
         if let DraftUse::Take(draft) = &draft_use
             && written.as_ref().is_err_and(|error| error.kind == ErrorKind::Refused)
-            && was_applied(&store, result)?
+            && was_applied(store, result)?
         {
             changes = &draft.alone;
-            written = write_changes(&store, &session.host, run, changes, &root);
+            written = write_changes(store, &session.host, run, changes, &root);
         }
         let done = written.map_err(|error| {
             let is_a_loops_worker = loop_of(result).is_some() && !is_loop && !self.draft;
@@ -91,40 +99,123 @@ impl Args {
                     "it began from its loop's accepted work; --draft takes that work with the newest draft";
                 return error.hint(hint);
             }
+            if error.kind == ErrorKind::Refused && !self.draft {
+                let id = summary::short_id(result.run_id);
+                let hint = error.hint.iter().map(|hint| format!("{hint}\n")).collect::<String>();
+                return error.hint(format!(
+                    "{hint}`terrarium apply {id} --merge` merges the two, and proves the result"
+                ));
+            }
             error
         })?;
         draft_use.explain(session, "apply", result);
+        let is_proven = is_proven_here(store, &session.host, &ended.receipt, &root);
         if session.json {
-            output::document(&json!({ "runId": run, "source": root.to_string_lossy(), "changes": changes }))?;
+            let source = root.to_string_lossy();
+            output::document(
+                &json!({ "runId": run, "source": source, "changes": changes, "treeProven": is_proven }),
+            )?;
         } else if !session.quiet {
             output::print(format!("applied: {}\n", text::line(&done)))?;
+            let note = unproven_note(result, is_proven).filter(|_| !matches!(draft_use, DraftUse::Take(_)));
+            note.into_iter().for_each(|note| output::tell(format!("note: {note}\n")));
         }
         Ok(Exit::Success)
     }
+
+    /// Makes a branch, or merges.
+    fn deliver(&self, session: &Session, cancel: &Cancel) -> Result<Exit> {
+        let runner = Runner::open(session.host.clone())?;
+        let store = &runner.store;
+        let mut ended = session.find_ended(store, &self.run)?;
+        // After an earlier try, `last` is the run that only proved the work.
+        if let Some(first) = first_run_of(&ended.receipt, store, &session.host)? {
+            ended = session.find_ended(store, &first.result().run_id.to_string())?;
+        }
+        self.require_a_pass(&ended, &DraftUse::None)?;
+        let (result, root) = (ended.receipt.result(), self.root(session, &ended)?);
+        let proving = Proving {
+            policy: self.policy.as_deref().map(|name| whole_name(name, &session.cwd)),
+            force: self.force,
+            ..Proving::plainly(&root, self.tier.into(), cancel)
+        };
+        let Some(name) = &self.branch.branch else {
+            return merge(session, &runner, result, &ended.path, &proving);
+        };
+        let mut delivered = Delivered::default();
+        let order = BranchOrder { name, onto: self.onto.as_deref(), proving };
+        delivered.branch(session, &runner, (result, &ended.path), &order)?;
+        if session.json {
+            let source = root.to_string_lossy();
+            let mut document = json!({ "runId": result.run_id, "source": source, "changes": result.changes });
+            delivered.add_to(&mut document);
+            output::document(&document)?;
+        } else if !session.quiet {
+            let mut sheet = Sheet::new(&text::clipped(&result.task.title, 72), Paint::stdout());
+            delivered.show(&mut sheet, []);
+            output::print(sheet.text)?;
+        }
+        Ok(Exit::Success)
+    }
+
+    fn require_a_pass(&self, ended: &Ended, draft_use: &DraftUse) -> Result<()> {
+        let result = ended.receipt.result();
+        let is_loop = result.closes.is_some();
+        if ended.receipt.passed() || self.force || self.draft || (self.partial && is_loop) {
+            return Ok(());
+        }
+        let hint = match (is_loop, draft_use) {
+            (false, _) => "to take its changes all the same, add --force",
+            (true, DraftUse::None) => "to take the steps that were accepted, add --partial",
+            (true, _) => {
+                "to take the steps that were accepted, add --partial; --draft adds the newest draft too"
+            }
+        };
+        let verdict = summary::verdict(result.verdict, result.reason, Paint::none());
+        let why = format!("{} did not pass: it is {verdict}, as {}", result.run_id, result.detail);
+        Err(Error::refused(why).hint(hint))
+    }
+
+    fn root(&self, session: &Session, ended: &Ended) -> Result<PathBuf> {
+        session.source(self.source.clone().or(ended.stored.as_ref().map(|run| run.source.clone())))
+    }
 }
 
-/// Writes the changes of `receipt` to the canonical `root`, and says what was done.
-pub(super) fn write(store: &Store, host: &Host, receipt: &VerifiedReceipt, root: &Path) -> Result<String> {
-    write_changes(store, host, receipt.result().run_id, &receipt.result().changes, root)
+/// A built-in policy's name, or else the whole path of a policy file.
+fn whole_name(policy: &str, cwd: &Path) -> String {
+    if Policy::BUILT_IN.contains(&policy) || policy.starts_with('~') {
+        return policy.to_owned();
+    }
+    cwd.join(policy).to_string_lossy().into_owned()
 }
 
-/// No other function writes a run's changes to a checkout, so this is where a gate is consulted.
-fn write_changes(store: &Store, host: &Host, run: RunId, changes: &ChangeSet, root: &Path) -> Result<String> {
-    refuse_if_gated(store, host, root, changes)?;
-    let applied = apply(root, changes, store.objects(), &store.applies())?;
-    store.mark_applied(run)?;
-    Ok(match (changes.len(), applied) {
-        (0, _) => "the run changed nothing".to_owned(),
-        (_, Applied::Already) => format!("{} already had these changes", root.display()),
-        (1, Applied::Written) => format!("1 change to {}", root.display()),
-        (count, Applied::Written) => format!("{count} changes to {}", root.display()),
-    })
-}
-
-/// Refuses if a gate forbids writes to `root`, or to a project below it that `changes` reach into.
-fn refuse_if_gated(store: &Store, host: &Host, root: &Path, changes: &ChangeSet) -> Result<()> {
-    Guard::let_write(Some(store), host, root)?;
-    let folders: BTreeSet<&Path> =
-        changes.iter().filter_map(|change| files::path(change.path.as_bytes()).parent()).collect();
-    folders.iter().try_for_each(|folder| Guard::let_write(Some(store), host, &root.join(folder)))
+fn merge(
+    session: &Session,
+    runner: &Runner,
+    result: &RunResult,
+    receipt: &Path,
+    proving: &Proving<'_>,
+) -> Result<Exit> {
+    let (store, host, root) = (&runner.store, &runner.host, proving.source);
+    refuse_if_gated(store, host, root, &result.changes)?;
+    let merge = proving.with(session, runner, receipt, |delivery| delivery.merge())?;
+    let written = write_changes(store, host, result.run_id, &merge.changes, root)?;
+    if let Some(proof) = &merge.proof {
+        store.mark_applied(proof.result.run_id)?;
+    }
+    if session.json {
+        output::document(&json!({
+            "runId": result.run_id, "source": root.to_string_lossy(), "changes": merge.changes,
+            "treeProven": merge.is_proven, "proof": merge.proof.as_ref().map(proof_value),
+        }))?;
+    } else if !session.quiet {
+        let done = if merge.changes.is_empty() {
+            format!("{} already had these changes", root.display())
+        } else {
+            written
+        };
+        let proved = describe_proof("the merged tree", merge.is_proven, merge.proof.as_ref());
+        output::print(format!("merged: {}\n{}\n", text::line(&done), text::line(&proved)))?;
+    }
+    Ok(Exit::Success)
 }

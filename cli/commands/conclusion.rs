@@ -1,4 +1,4 @@
-//! How every command that ends in a receipt finishes: write it to `--out`, apply it, and print the result.
+//! How every command that ends in a receipt finishes: write it to `--out`, deliver its work, and print the result.
 
 use std::path::Path;
 
@@ -10,7 +10,11 @@ use terrarium_runner::{
     verify::Verifier,
 };
 
-use super::{apply, on_end::OnEnd, out_file::OutFile};
+use super::{
+    deliver::{BranchOrder, Delivered},
+    on_end::OnEnd,
+    out_file::OutFile,
+};
 use crate::{exit::Exit, output, session::Session};
 
 /// What is to be done with a receipt.
@@ -21,7 +25,9 @@ pub(super) struct Conclusion<'a> {
     pub(super) writes_receipt: bool,
     /// Where the changes go, if the user asked for that and the result allows it.
     pub(super) apply_to: Option<&'a Path>,
-    /// The exit code, unless applying fails.
+    /// The branch to make, on the same conditions.
+    pub(super) branch: Option<BranchOrder<'a>>,
+    /// The exit code, unless delivering fails.
     pub(super) exit: Exit,
     /// What to run afterwards, if this command is the one that ended the work.
     pub(super) on_end: Option<&'a OnEnd>,
@@ -41,30 +47,32 @@ pub(super) enum Text {
     ResultLine(String),
 }
 
-/// Carries out `conclusion`. `summarize` is told what was applied, if anything was.
+/// Carries out `conclusion`. `summarize` is told what was delivered.
 ///
-/// A failure to apply does not hide the result: it is reported after it, and decides the exit code.
+/// A failure to deliver does not hide the result: it is reported after it, and decides the exit code.
 pub(super) fn conclude(
     session: &Session,
     runner: &Runner,
     conclusion: Conclusion<'_>,
-    summarize: impl FnOnce(Option<&str>) -> Summary,
+    summarize: impl FnOnce(&Delivered) -> Summary,
 ) -> Result<Exit> {
-    let Conclusion { finished, out, writes_receipt, apply_to, exit, on_end } = conclusion;
+    let Conclusion { finished, out, writes_receipt, apply_to, branch, exit, on_end } = conclusion;
     if writes_receipt {
         let written = out.write(&finished.receipt, &finished.path);
         written.inspect_err(|error| on_end.into_iter().for_each(|on_end| on_end.run_for_error(error)))?;
     }
-    let applied = apply_to.map(|destination| {
-        let receipt = Verifier::stored(&runner.store, &runner.host, finished.result.run_id)?;
-        apply::write(&runner.store, &runner.host, &receipt, destination)
+    let mut delivered = Delivered::default();
+    let branched = branch.map_or(Ok(()), |order| {
+        delivered.branch(session, runner, (&finished.result, &finished.path), &order)
     });
-    let (done, failure) = match applied.transpose() {
-        Ok(done) => (done, None),
-        Err(error) => (None, Some(error)),
-    };
+    let applied = apply_to.map_or(Ok(()), |destination| {
+        let receipt = Verifier::stored(&runner.store, &runner.host, finished.result.run_id)?;
+        delivered.apply(&runner.store, &runner.host, &receipt, destination)
+    });
+    let failure = branched.and(applied).err();
 
-    let Summary { text, mut document } = summarize(done.as_deref());
+    let Summary { text, mut document } = summarize(&delivered);
+    delivered.add_to(&mut document);
     if let Some(error) = &failure {
         document["error"] = output::error_value(error);
     }

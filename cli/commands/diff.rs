@@ -4,7 +4,12 @@ use std::{
 };
 
 use serde_json::json;
-use terrarium_runner::{Context, Result, job::project_around, patch, run::changes_for_a_worker};
+use terrarium_runner::{
+    Context, Result,
+    job::project_around,
+    patch::{self, ObjectFormat},
+    run::changes_for_a_worker,
+};
 
 use super::loops::leads::DraftUse;
 use crate::{
@@ -46,9 +51,10 @@ impl Args {
         let below_top =
             stored.as_ref().and_then(|run| run.source.strip_prefix(project_around(&run.source)).ok());
         let prefix = below_top.map_or(&[][..], |path| path.as_os_str().as_bytes());
+        let format = ObjectFormat::around(stored.as_ref().map_or(&session.cwd, |run| &run.source));
         if session.json {
             let mut text = Vec::new();
-            patch::write(&changes, store.objects(), prefix, &mut text)?;
+            patch::write_for(format, &changes, store.objects(), prefix, &mut text)?;
             let patch = String::from_utf8_lossy(&text);
             output::document(&json!({ "runId": result.run_id, "changes": changes, "patch": patch }))?;
         } else if changes.is_empty() {
@@ -57,7 +63,7 @@ impl Args {
             }
         } else {
             let mut stdout = BufWriter::new(Stdout);
-            patch::write(&changes, store.objects(), prefix, &mut stdout)?;
+            patch::write_for(format, &changes, store.objects(), prefix, &mut stdout)?;
             stdout.flush().cannot("write to stdout")?;
         }
         Ok(Exit::Success)

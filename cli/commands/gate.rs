@@ -13,8 +13,8 @@ use terrarium_runner::{
 };
 
 use super::{
-    apply,
     conclusion::{Conclusion, Summary, Text, conclude, read_verified},
+    deliver::write_changes,
     gc,
     job_flags::TierFlag,
     out_file::OutFile,
@@ -177,7 +177,8 @@ fn proposal(file: &Path) -> Result<Vec<u8>> {
 fn accept(session: &Session, runner: &Runner, gate: &Gate<'_>, name: &str) -> Result<Exit> {
     let (run, mut done) = (session.find_ended(&runner.store, name)?.receipt.result().run_id, String::new());
     let receipt = gate.accept(run, |receipt| {
-        apply::write(&runner.store, &runner.host, receipt, gate.project()).map(|what| done = what)
+        let changes = &receipt.result().changes;
+        write_changes(&runner.store, &runner.host, run, changes, gate.project()).map(|what| done = what)
     })?;
     if session.json {
         let (source, changes) = (gate.project().to_string_lossy(), &receipt.result().changes);
@@ -222,6 +223,7 @@ fn check(session: &Session, runner: &Runner, gate: &Gate<'_>, out: Option<&Path>
         out: &out,
         writes_receipt: checked.passed,
         apply_to: None,
+        branch: None,
         exit,
         on_end: None,
     };

@@ -52,8 +52,10 @@ impl Args {
             if starter.is_some() { "describe the work" } else { "set the proof and describe the work" };
         let next = [
             format!("{edit} in {name}"),
-            "add receipt.json to .gitignore".to_owned(),
-            format!("terrarium run {name} --agent claude   # or codex, pi, opencode, or a command line"),
+            format!("commit {name}, and add receipt.json to .gitignore: a branch carries its own receipts"),
+            format!(
+                "terrarium run {name} --branch NAME --agent claude   # or codex, pi, opencode, or a command line"
+            ),
         ];
         if session.json {
             output::document(&json!({

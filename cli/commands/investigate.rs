@@ -14,6 +14,7 @@ use terrarium_runner::{
 use super::job_flags::{ExpectFlag, TierFlag};
 use crate::{
     exit::Exit,
+    keyring::Keyring,
     output::{self, investigation, progress::Progress, text},
     session::{self, Session},
 };
@@ -216,7 +217,8 @@ impl Args {
             Error::untrusted(format!("{} cannot be trusted: {why}", path.display()))
         };
         let bytes = files::read_bounded(path, MAX_RECEIPT_BYTES).map_err(|error| distrust(&error))?;
-        let keys = session.keys(&self.key, Store::existing(&session.host)?.as_ref())?;
+        let keys =
+            Keyring::read(&self.key, Store::existing(&session.host)?.as_ref(), &session.host)?.keys()?;
         let Signed { record: report, signer, .. } =
             Report::open(&bytes, &keys).map_err(|refusal| distrust(&refusal))?;
         if !session.json {

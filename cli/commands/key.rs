@@ -3,11 +3,12 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use clap::builder::NonEmptyStringValueParser;
 use serde_json::{Value, json};
 use terrarium_policies::Host;
 use terrarium_runner::{
     Error, Result,
-    store::{Store, Trust},
+    store::{NamedKey, Store, Trust},
 };
 
 use crate::{exit::Exit, output, session::Session};
@@ -26,12 +27,19 @@ enum Action {
     #[command(after_help = "Example:\n  terrarium key show --json")]
     Show,
     /// Print the public key as PEM, for `verify --key` or `key trust`
-    #[command(after_help = "Example:\n  terrarium key export > ci.pub")]
-    Export,
-    /// Trust another machine's public key
+    #[command(
+        after_help = "Examples:\n  terrarium key export > ci.pub\n  terrarium key export --name laptop"
+    )]
+    Export {
+        /// Print one line in OpenSSH's form, which has this name
+        #[arg(long, value_parser = NonEmptyStringValueParser::new())]
+        name: Option<String>,
+    },
+    /// Trust other machines' public keys
     #[command(after_help = "Example:\n  terrarium key trust ci.pub")]
     Trust {
-        /// The public key's file
+        /// A file of public keys, as PEM or in OpenSSH's form, or a folder of such files
+        #[arg(value_name = "KEYS")]
         pem: PathBuf,
         /// What to trust it for
         #[arg(long = "for", value_enum, default_value = "receipts")]
@@ -68,7 +76,7 @@ impl Args {
         let (store, host) = (&Store::open(&session.host)?, &session.host);
         let (document, text) = match self.action {
             Action::Show => show(store, host),
-            Action::Export => export(store, host),
+            Action::Export { name } => export(store, host, name.as_deref()),
             Action::Trust { pem, purpose } => trust(store, &pem, purpose),
             Action::Untrust { key, purpose } => untrust(store, host, &key, purpose),
             Action::Rotate => rotate(store, host),
@@ -85,10 +93,13 @@ fn source(store: &Store, host: &Host) -> Result<String> {
     })
 }
 
-fn export(store: &Store, host: &Host) -> Result<Answer> {
+fn export(store: &Store, host: &Host, name: Option<&str>) -> Result<Answer> {
     let key = store.signing_key(host)?.public();
     let pem = key.to_pem().map_err(Error::host)?;
-    Ok((json!({ "keyid": key.id(), "publicKey": pem, "from": source(store, host)? }), pem))
+    let line = name.map(|name| NamedKey::openssh_line(&key, name)).transpose()?;
+    let document =
+        json!({ "keyid": key.id(), "publicKey": pem, "openssh": line, "from": source(store, host)? });
+    Ok((document, line.map_or(pem, |line| line + "\n")))
 }
 
 fn show(store: &Store, host: &Host) -> Result<Answer> {
@@ -111,29 +122,49 @@ fn show(store: &Store, host: &Host) -> Result<Answer> {
     rows.extend(store.order_keys()?.iter().map(|other| ("orders", other.id(), "added")));
     let mut trusted = Vec::new();
     for (purpose, id, origin) in rows {
-        let _ = writeln!(text, "  {purpose:<8}  {id}  {origin}");
-        trusted.push(json!({ "keyid": id, "for": purpose, "origin": origin }));
+        let mut value = json!({ "keyid": id, "for": purpose, "origin": origin });
+        let name = store.key_name(id).inspect(|name| value["name"] = json!(name)).unwrap_or_default();
+        let _ = writeln!(
+            text,
+            "{}",
+            format!("  {purpose:<8}  {id}  {origin}  {}", output::text::line(&name)).trim_end()
+        );
+        trusted.push(value);
     }
     let pem = key.to_pem().map_err(Error::host)?;
     Ok((json!({ "keyid": key.id(), "publicKey": pem, "from": place, "trusted": trusted }), text))
 }
 
 fn trust(store: &Store, pem: &Path, purpose: Purpose) -> Result<Answer> {
-    let key = Store::read_public_key(pem)?;
     let trust = match purpose {
         Purpose::Receipts => Trust::Receipts,
         Purpose::Orders => Trust::Orders,
     };
-    let added = store.trust(&key, trust)?;
-    let when = if added { "is now" } else { "was already" };
-    let text = format!("{} {when} trusted for {}\n", key.id(), trust.name());
-    Ok((json!({ "keyid": key.id(), "for": trust.name(), "added": added }), text))
+    let (mut values, mut text) = (Vec::new(), String::new());
+    for NamedKey { key, name, .. } in NamedKey::read_all(pem)? {
+        let added = store.trust(&key, trust)?;
+        name.iter().try_for_each(|name| store.name_key(key.id(), name))?;
+        let when = if added { "is now" } else { "was already" };
+        let whose = name.as_ref().map(|name| format!(" ({})", output::text::line(name))).unwrap_or_default();
+        let _ = writeln!(text, "{} {when} trusted for {}{whose}", key.id(), trust.name());
+        values.push(json!({ "keyid": key.id(), "for": trust.name(), "added": added, "name": name }));
+    }
+    // The first key's fields stand at the top too, as they do for a file of one key.
+    let mut document = values.first().cloned().unwrap_or_default();
+    document["keys"] = values.into();
+    Ok((document, text))
 }
 
 fn untrust(store: &Store, host: &Host, key: &Path, purpose: Option<Purpose>) -> Result<Answer> {
     let prefix = match key.to_str().filter(|word| word.bytes().all(|byte| byte.is_ascii_hexdigit())) {
         Some(digits) => digits.to_owned(),
-        None => Store::read_public_key(key)?.id().to_string(),
+        None => match &NamedKey::read_all(key)?[..] {
+            [only] => only.key.id().to_string(),
+            _ => {
+                return Err(Error::input(format!("{} holds several keys", key.display()))
+                    .hint("name one by its id; `terrarium key show` lists them"));
+            }
+        },
     };
     let kinds: &[Trust] = match purpose {
         Some(Purpose::Receipts) => &[Trust::Receipts, Trust::Retired],

@@ -8,7 +8,7 @@ use std::{
 use rustix::fs::Access;
 use terrarium_controller::gate::Guard;
 use terrarium_policies::Host;
-use terrarium_receipt::{MAX_RECEIPT_BYTES, is_receipt};
+use terrarium_receipt::{MAX_RECEIPT_BYTES, VerifiedReceipt, is_receipt, text::decode};
 use terrarium_runner::{
     Context, Error, Result,
     files::{self, Durability},
@@ -52,6 +52,28 @@ impl OutFile {
             }
             _ => Ok(Self::File(path.to_owned())),
         }
+    }
+
+    /// As [`check`](Self::check), for a flag that may be missing. The receipt then goes to `receipt.json`, unless
+    /// the command `leaves_the_checkout_alone`.
+    pub(crate) fn or_usual(path: Option<&Path>, leaves_the_checkout_alone: bool, json: bool) -> Result<Self> {
+        match path {
+            None if leaves_the_checkout_alone => Ok(Self::Nowhere),
+            path => Self::check(path.unwrap_or(Path::new("receipt.json")), json),
+        }
+    }
+
+    /// Whether it is the file `name`, or has the `receipt` that this name stands for.
+    pub(crate) fn holds(&self, name: &Path, receipt: Option<&VerifiedReceipt>) -> bool {
+        let Some(path) = self.path().and_then(|path| path.canonicalize().ok()) else { return false };
+        // The header is not signed, which does no harm where it only keeps a file from being removed.
+        let names_the_run = |receipt: &VerifiedReceipt| {
+            let bytes = files::read_bounded(&path, MAX_RECEIPT_BYTES).unwrap_or_default();
+            let header =
+                decode(&bytes).ok().and_then(|text| serde_json::from_str::<serde_json::Value>(&text).ok());
+            header.is_some_and(|header| header["runId"] == receipt.result().run_id.to_string())
+        };
+        name.canonicalize().is_ok_and(|named| named == path) || receipt.is_some_and(names_the_run)
     }
 
     pub(crate) fn path(&self) -> Option<PathBuf> {

@@ -15,6 +15,7 @@ use terrarium_runner::{
 
 use super::{
     conclusion::{Conclusion, Summary, Text, conclude},
+    deliver::{BranchFlag, Delivered},
     dry_run, gc,
     job_flags::{JobFlags, RemoteFlags},
     on_end::{OnEnd, OnEndFlag},
@@ -34,7 +35,8 @@ const ADVICE_LINES: usize = 200;
 /// Run a task in a sandbox, run its proof, and sign a receipt
 #[derive(clap::Args)]
 #[command(
-    after_help = "Examples:\n  terrarium run task.md\n  terrarium run --proof 'cargo test' -- cargo fmt"
+    after_help = "Examples:\n  terrarium run task.md\n  terrarium run task.md --prompt 'Accept two-digit years' --branch years\n  \
+terrarium run --proof 'cargo test' -- cargo fmt"
 )]
 pub(crate) struct Args {
     /// The task file
@@ -43,9 +45,12 @@ pub(crate) struct Args {
     /// A command to run as the child, with no task file
     #[arg(last = true, value_name = "CMD")]
     command: Vec<String>,
-    /// Where to write the receipt; `-` prints it
-    #[arg(long, value_name = "FILE", default_value = "receipt.json")]
-    out: PathBuf,
+    /// The work to do, in place of the task file's body. Its front matter still holds
+    #[arg(long, value_name = "TEXT", conflicts_with = "command", allow_hyphen_values = true)]
+    prompt: Option<String>,
+    /// Where to write the receipt; `-` prints it [default: receipt.json, or none with --branch]
+    #[arg(long, value_name = "FILE")]
+    out: Option<PathBuf>,
     #[command(flatten)]
     job: JobFlags,
     /// Begin from the changes of an earlier run, which are judged again
@@ -54,13 +59,15 @@ pub(crate) struct Args {
     /// If the run passes, write its changes to the checkout
     #[arg(long)]
     apply: bool,
+    #[command(flatten)]
+    branch: BranchFlag,
     /// Exit 0 also when an agent finishes a task that has no proof
     #[arg(long)]
     allow_unproven: bool,
     /// Show the commands, the prompt and the grants, and run nothing
     #[arg(long)]
     dry_run: bool,
-    /// Print the run's id, and go on in the background. Only the store is written
+    /// Print the run's id, and go on in the background. The checkout is not written
     #[arg(long, conflicts_with_all = ["out", "apply", "dry_run", "allow_unproven"])]
     detach: bool,
     /// If a run of this project has this key already, give that run and start no other
@@ -86,26 +93,40 @@ impl Args {
     }
 
     fn run_until(self, session: &Session, cancel: &Cancel, detaching: Option<PendingDetach>) -> Result<Exit> {
-        let out = if self.detach { OutFile::Nowhere } else { OutFile::check(&self.out, session.json)? };
-        // The draft may be named by the very file that is about to go.
+        let out = OutFile::or_usual(
+            self.out.as_deref(),
+            self.detach || self.branch.branch.is_some(),
+            session.json,
+        )?;
         let draft = self.from.as_ref().map(|name| session.find_draft(&session.store()?, name)).transpose();
         let store = Store::existing(&session.host);
+        // The receipt that the run is to start from stays until the run is sure to start.
+        let is_the_draft =
+            |name: &String| out.holds(name.as_ref(), draft.as_ref().ok().and_then(Option::as_deref));
+        let keeps_the_draft = self.from.as_ref().is_some_and(is_the_draft);
         if !self.dry_run {
-            out.check_gate(store.as_ref().ok().and_then(Option::as_ref), &session.host)?.clear()?;
+            out.check_gate(store.as_ref().ok().and_then(Option::as_ref), &session.host)?;
+        }
+        if !self.dry_run && !keeps_the_draft {
+            out.clear()?;
         }
         let (draft, given) = (draft?, self.given()?);
         let store = store?.map_or_else(|| Store::open(&session.host), Ok)?;
         let runner = Runner::of(store, session.host.clone())?;
         let options = self.remote.place(self.job.clone().options(session, out.path()))?;
-        let job = prepare_with(self.job.more(), given, &options, &runner)?;
+        let mut more = self.job.more();
+        more.has_prompt = self.prompt.is_some();
+        let job = prepare_with(more, given, &options, &runner)?;
+        self.branch.check(&job.setting.source)?;
         let on_end = self.on_end.resolve(session);
         self.remote.connect(&runner)?;
         let progress = Progress::start(session.quiet);
         progress.show_spending(Usage::default(), Caps::of(&job.record));
         job.notes.iter().for_each(|note| progress.note(note));
+        self.branch.note_uncommitted(&job.setting.source, &progress)?;
         if job.record.agent.is_some() && job.task.body.contains(super::init::PLACEHOLDER) {
             progress
-                .note("the task still has the text that `init` wrote; replace it with what you want done");
+                .note("the task still has the text that `init` wrote; replace it with what you want done, or give --prompt");
         }
         let from = draft.as_ref().map(|draft| draft.result().run_id);
         let key = self.idempotency_key.as_ref().map(|key| IdempotencyKey::new(key, &job, from));
@@ -115,12 +136,20 @@ impl Args {
                 (Verdict::Cancelled, Some(signal)) => Exit::Cancelled(signal),
                 (verdict, _) => Exit::of_run(verdict, self.allow_unproven),
             };
-            let applies = self.apply && exit == Exit::Success;
-            let apply_to = applies.then_some(job.setting.source.as_path());
-            let conclusion =
-                Conclusion { finished: &finished, out: &out, writes_receipt: true, apply_to, exit, on_end };
-            conclude(session, &runner, conclusion, |applied| {
-                summarize(session, &runner, &job, &finished, &out, applied)
+            let source = Some(job.setting.source.as_path()).filter(|_| exit == Exit::Success);
+            let apply_to = source.filter(|_| self.apply);
+            let branch = source.and_then(|source| self.branch.order(source, self.job.tier(), cancel));
+            let conclusion = Conclusion {
+                finished: &finished,
+                out: &out,
+                writes_receipt: true,
+                apply_to,
+                branch,
+                exit,
+                on_end,
+            };
+            conclude(session, &runner, conclusion, |delivered| {
+                summarize(session, &runner, &job, &finished, &out, delivered)
             })
         };
         let repeat = |first: StoredRun, progress: Progress| {
@@ -144,6 +173,10 @@ impl Args {
             drop(progress);
             return dry_run::show(session, &runner, &order);
         }
+        if keeps_the_draft {
+            runner.preview(&order)?;
+            out.clear()?;
+        }
         let begun = match runner.begin(order) {
             Ok(begun) => begun,
             // Of callers that race with one key, one stores its ticket.
@@ -155,7 +188,11 @@ impl Args {
             detaching.release(&runner.store.run_folder(begun.id()).join("output.log"))?;
             let finished =
                 begun.finish(cancel, &Unobserved).inspect_err(|error| on_end.run_for_error(error))?;
-            on_end.run(&document(&finished, &hints(&runner, &job, &finished)));
+            if self.branch.branch.is_some() {
+                finish(finished, Some(&on_end))?;
+            } else {
+                on_end.run(&document(&finished, &hints(&runner, &job, &finished)));
+            }
             Exit::Success
         } else {
             let finished = begun.finish(cancel, &progress);
@@ -168,9 +205,12 @@ impl Args {
     }
 
     fn given(&self) -> Result<TaskSource> {
-        match &self.task {
-            Some(path) => TaskSource::read(path),
-            None => Ok(TaskSource { task: Task::one_off(&self.command)?, path: None }),
+        match (&self.task, &self.prompt) {
+            (Some(path), None) => TaskSource::read(path),
+            (Some(path), Some(prompt)) => {
+                Ok(TaskSource { task: Task::read_with_prompt(path, prompt)?, path: Some(path.clone()) })
+            }
+            (None, _) => Ok(TaskSource { task: Task::one_off(&self.command)?, path: None }),
         }
     }
 }
@@ -198,7 +238,7 @@ fn summarize(
     job: &Job,
     finished: &Finished,
     out: &OutFile,
-    applied: Option<&str>,
+    delivered: &Delivered,
 ) -> Summary {
     let Finished { result, path, .. } = finished;
     let hints = hints(runner, job, finished);
@@ -208,10 +248,7 @@ fn summarize(
         sheet.row("hint", &hints.join("\n"));
         sheet.rows("sandbox", [summary::sandbox(result)]);
         sheet.rows("receipt", [&receipt]);
-        match applied {
-            Some(done) => sheet.rows("applied", [done]),
-            None => sheet.rows("next", summary::next_commands(result, &receipt)),
-        }
+        delivered.show(&mut sheet, summary::next_commands(result, &receipt));
         output::tell(sheet.text);
     }
     Summary { text: Text::ResultLine(summary::line(result, path)), document: document(finished, &hints) }

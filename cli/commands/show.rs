@@ -2,6 +2,7 @@ use terrarium_runner::{Result, store::Store};
 
 use crate::{
     exit::Exit,
+    keyring::Keyring,
     output::{self, Paint, batch_view, summary, text},
     session::{Ended, Found, Session},
 };
@@ -66,6 +67,10 @@ pub(super) fn run(session: &Session, store: &Store, found: Found) -> Result<()> 
                     format!("{}{}", run.source.display(), if run.applied { " (applied)" } else { "" })
                 }),
             );
+            let keyring = Keyring::read(&[], Some(store), &session.host)?;
+            let is_own = store.signs_with(receipt.signer(), &session.host);
+            let whose = if is_own { ", this machine's own" } else { "" };
+            sheet.rows("signer", [format!("{}{whose}", keyring.describe(receipt.signer()))]);
             sheet.rows("receipt", [path.to_string_lossy()]);
             sheet.rows("late", store.late_receipts(result.run_id).iter().map(|path| path.to_string_lossy()));
             output::print(sheet.text)

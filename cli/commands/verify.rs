@@ -1,5 +1,7 @@
 //! `terrarium verify`: turns the flags into a [`Verifier`], and its findings into output and an exit code.
 
+mod since;
+
 use std::{
     fs,
     path::{Path, PathBuf},
@@ -21,6 +23,7 @@ use terrarium_runner::{
 use super::job_flags::TierFlag;
 use crate::{
     exit::Exit,
+    keyring::Keyring,
     output::{
         self, Paint,
         reports::{self, Row},
@@ -37,14 +40,15 @@ const COMMAND_NOT_FOUND: i32 = 127;
 /// Check that receipts are authentic, are about what you think, and say `passed`
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  terrarium verify receipt.json --task task.md --require-proof\n  \
+terrarium verify --since origin/main --key team.pub --rules task.md --rerun\n  \
 terrarium verify receipt.json --key ci.pub --task task.md --tree . --base origin/main --rerun\n  \
 terrarium verify receipts/ --junit report.xml")]
 pub(crate) struct Args {
     /// Receipt files, folders to search for .json files, run ids or `last`
-    #[arg(required = true, value_name = "RECEIPT")]
+    #[arg(required_unless_present = "since", value_name = "RECEIPT")]
     receipts: Vec<PathBuf>,
-    /// Trust this public key, and not the local ones (repeatable)
-    #[arg(long, value_name = "PEM")]
+    /// Trust the public keys in this file or folder, and not the local ones (repeatable)
+    #[arg(long, value_name = "KEYS")]
     key: Vec<PathBuf>,
     /// Require a run of this task file, and judge its changes again by the file's rules
     #[arg(long, value_name = "FILE")]
@@ -97,6 +101,8 @@ pub(crate) struct Args {
     /// Write a Markdown report
     #[arg(long, value_name = "FILE")]
     markdown: Option<PathBuf>,
+    #[command(flatten)]
+    pull_request: since::Flags,
 }
 
 impl Args {
@@ -105,27 +111,44 @@ impl Args {
             self.check_report_path(report)?;
         }
         let cancel = if self.rerun { Some(cancel_on_signals()?) } else { None };
-        let (paths, verifications) = match self.verify(session, cancel.as_ref()) {
-            Ok(verified) => verified,
-            Err(error) => {
-                // The reports are overwritten, so that an earlier one is not taken for this command's.
-                if let Err(unwritten) = self.write_reports(&[Row::of_error(&error)]) {
-                    tracing::warn!("an earlier report may still be in place: {unwritten}");
-                }
-                return match cancel.and_then(|cancel| cancel.signal()) {
-                    Some(signal) => Ok(Exit::Cancelled(signal)),
-                    None => Err(error),
-                };
+        self.verify(session, cancel.as_ref()).or_else(|error| {
+            // The reports are overwritten, so that an earlier one is not taken for this command's.
+            if let Err(unwritten) = self.write_reports(&[Row::of_error(&error)]) {
+                tracing::warn!("an earlier report may still be in place: {unwritten}");
             }
-        };
+            match cancel.and_then(|cancel| cancel.signal()) {
+                Some(signal) => Ok(Exit::Cancelled(signal)),
+                None => Err(error),
+            }
+        })
+    }
+
+    /// There is a `cancel` if `--rerun` was given.
+    fn verify(&self, session: &Session, cancel: Option<&Cancel>) -> Result<Exit> {
+        let mut named = Vec::new();
+        for name in &self.receipts {
+            named.push(path_of(session, name)?);
+        }
+        let paths = receipts_in(&named)?;
+        // A CI job may have no store, and gets one only if it must record what it has consumed.
+        let store =
+            if self.consume { Some(Store::open(&session.host)?) } else { Store::existing(&session.host)? };
+        let keyring = Keyring::read(&self.key, store.as_ref(), &session.host)?;
+        let verifier = self.verifier(session, &keyring, store.as_ref(), cancel)?;
+        if let Some(revision) = &self.pull_request.since {
+            return self.verify_since(session, revision, verifier, &keyring);
+        }
+        let mut verifications = verifier.files(&paths)?;
+        verifications.iter_mut().for_each(|found| keyring.name_the_signer(found));
 
         // The worst receipt decides the exit code. Having no receipt at all is never a success.
         let exits = verifications.iter().map(|found| self.exit_for(found));
         let exit = exits.max_by_key(|exit| exit.code()).unwrap_or(Exit::Untrusted);
 
-        self.report(session, &paths, &verifications, exit)?;
+        self.report(session, &paths, &verifications, &keyring, exit)?;
         if !session.quiet {
-            self.print_hints(&verifications);
+            let rerun_exit_codes = verifications.iter().filter_map(|found| found.rerun_exit_code);
+            self.print_hints(&verifications, rerun_exit_codes);
         }
         // The process is about to end, which frees the receipts faster than dropping each would.
         std::mem::forget(verifications);
@@ -143,34 +166,16 @@ impl Args {
         }
     }
 
-    /// Returns the path of each receipt that the arguments name, and what was found about each.
-    fn verify(
-        &self,
-        session: &Session,
-        cancel: Option<&Cancel>,
-    ) -> Result<(Vec<PathBuf>, Vec<Verification>)> {
-        let mut named = Vec::new();
-        for name in &self.receipts {
-            named.push(path_of(session, name)?);
-        }
-        let paths = receipts_in(&named)?;
-        // A CI job may have no store, and gets one only if it must record what it has consumed.
-        let store =
-            if self.consume { Some(Store::open(&session.host)?) } else { Store::existing(&session.host)? };
-        let verifier = self.verifier(session, store.as_ref(), cancel)?;
-        let verifications = verifier.files(&paths)?;
-        Ok((paths, verifications))
-    }
-
-    /// Builds the verifier that the flags ask for. There is a `cancel` if `--rerun` was given.
+    /// Builds the verifier that the flags ask for.
     fn verifier<'a>(
         &self,
         session: &Session,
+        keyring: &Keyring<'_>,
         store: Option<&'a Store>,
         cancel: Option<&Cancel>,
     ) -> Result<Verifier<'a>> {
         let Session { host, cwd, .. } = session;
-        let mut verifier = Verifier::trusting(session.keys(&self.key, store)?, store);
+        let mut verifier = Verifier::trusting(keyring.keys()?, store);
         verifier.expect = self.expectations();
         verifier.consume = self.consume;
         if let Some(file) = &self.task {
@@ -215,6 +220,7 @@ impl Args {
         session: &Session,
         paths: &[PathBuf],
         verifications: &[Verification],
+        keyring: &Keyring<'_>,
         exit: Exit,
     ) -> Result<()> {
         let receipts = || paths.iter().zip(verifications);
@@ -222,7 +228,8 @@ impl Args {
             receipts().map(|(path, found)| Row::of(path, found, self.exit_for(found))).collect();
         self.write_reports(&rows)?;
         if session.json {
-            let values: Vec<_> = receipts().map(|(path, found)| verification::value(path, found)).collect();
+            let values: Vec<_> =
+                receipts().map(|(path, found)| verification::value(path, found, keyring)).collect();
             let mut document = json!({ "ok": exit == Exit::Success, "exitCode": exit.code() });
             document["receipts"] = values.into();
             return output::document(&document);
@@ -240,15 +247,18 @@ impl Args {
         Ok(())
     }
 
-    fn print_hints(&self, verifications: &[Verification]) {
-        let has_unknown_signer = verifications.iter().any(|found| failed(found, "trust"));
+    fn print_hints<'v>(
+        &self,
+        verifications: impl IntoIterator<Item = &'v Verification>,
+        rerun_exit_codes: impl IntoIterator<Item = i32>,
+    ) {
+        let has_unknown_signer = verifications.into_iter().any(|found| failed(found, "trust"));
         if has_unknown_signer && self.key.is_empty() {
             output::hint(
                 "if another machine signed it, run `terrarium key export` there, and give that file as --key",
             );
         }
-        let lacked_a_program =
-            verifications.iter().any(|found| found.rerun_exit_code == Some(COMMAND_NOT_FOUND));
+        let lacked_a_program = rerun_exit_codes.into_iter().any(|code| code == COMMAND_NOT_FOUND);
         if lacked_a_program {
             output::hint(
                 "--rerun takes ignored folders such as .venv from this checkout: install them first",
@@ -271,7 +281,8 @@ impl Args {
         if existing.is_dir() {
             return refuse("it is a folder");
         }
-        let task_and_keys = self.task.iter().chain(&self.key).map(PathBuf::as_path);
+        let task_and_keys =
+            self.task.iter().chain(&self.key).chain(&self.pull_request.rules).map(PathBuf::as_path);
         let mut inputs = task_and_keys.chain(self.policy.iter().map(Path::new));
         let is_an_input = inputs.any(|input| input.canonicalize().is_ok_and(|input| input == existing));
         if is_an_input {

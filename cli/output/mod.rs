@@ -2,6 +2,7 @@
 
 pub(crate) mod audience;
 pub(crate) mod batch_view;
+pub(crate) mod coverage;
 pub(crate) mod investigation;
 pub(crate) mod loop_view;
 pub(crate) mod progress;

@@ -2,7 +2,7 @@
 
 use std::{borrow::Cow, fmt::Write, path::Path};
 
-use terrarium_receipt::Status;
+use terrarium_receipt::{Check, Status};
 use terrarium_runner::{Error, verify::Verification};
 
 use super::{Paint, summary, text, verification};
@@ -16,7 +16,7 @@ const LARGEST_TABLE: usize = 900 << 10;
 pub(crate) struct Row<'a> {
     name: Cow<'a, str>,
     exit: Exit,
-    /// The verdict, `untrusted` or `error`. These are never a child's words.
+    /// The verdict, `untrusted`, `missing`, `held` or `error`. These are never a child's words.
     outcome: String,
     why: Cow<'a, str>,
     /// What an agent said of its work, if the receipt can be trusted.
@@ -34,7 +34,7 @@ impl<'a> Row<'a> {
             return Self {
                 name,
                 exit,
-                outcome: "untrusted".to_owned(),
+                outcome: if verification::is_missing(found) { "missing" } else { "untrusted" }.to_owned(),
                 why: why.join("; ").into(),
                 said: "",
                 doubts: String::new(),
@@ -42,11 +42,20 @@ impl<'a> Row<'a> {
         };
         let outcome = summary::verdict(result.verdict, result.reason, Paint::none());
         let said = if result.summary == result.detail { "" } else { &result.summary };
-        let why = match verification::caveat(found) {
-            Some(caveat) => format!("{}; {caveat}", result.detail).into(),
-            None => result.detail.as_str().into(),
-        };
+        let notes = verification::caveat(found).into_iter().chain(verification::outside(found));
+        let why = notes.fold(Cow::from(&result.detail), |why, note| format!("{why}; {note}").into());
         Self { name, exit, outcome, why, said, doubts: verification::doubts(found).join("; ") }
+    }
+
+    /// Stands for one check of a whole pull request.
+    pub(crate) fn of_check(check: &'a Check) -> Self {
+        let (exit, outcome) = if check.status == Status::Failed {
+            (Exit::Untrusted, "untrusted")
+        } else {
+            (Exit::Success, "held")
+        };
+        let (name, why) = (check.name.into(), check.detail.as_str().into());
+        Self { name, exit, outcome: outcome.to_owned(), why, said: "", doubts: String::new() }
     }
 
     /// Stands for a `verify` that could not finish.

@@ -206,6 +206,7 @@ fn sheet_with(result: &RunResult, tail: &str, paint: Paint) -> Sheet {
     let more =
         result.changes.len().checked_sub(MOST_CHANGES + 1).map(|more| format!("and {} more", more + 1));
     sheet.rows("changes", listed.chain(more).chain(result.changes.is_empty().then(|| "none".to_owned())));
+    ignored_rows(&mut sheet, result);
     if result.closes.is_none() {
         let step = failed_step(result);
         // A preset's events were shown as they came, and its error is in the reason.
@@ -217,6 +218,13 @@ fn sheet_with(result: &RunResult, tail: &str, paint: Paint) -> Sheet {
         );
     }
     sheet
+}
+
+/// The files that look like work, and that an ignore rule kept out of the changes.
+pub(crate) fn ignored_rows(sheet: &mut Sheet, result: &RunResult) {
+    let advice = "git ignores these, so they were not kept; mend the ignore rule, or name them in `outputs`";
+    let paths = result.ignored.iter().take(MOST_CHANGES).map(ToString::to_string);
+    sheet.rows("ignored", paths.chain(result.ignored.first().map(|_| advice.to_owned())));
 }
 
 /// A preset, and what it used.

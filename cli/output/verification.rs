@@ -3,10 +3,11 @@
 use std::{fmt::Write, path::Path};
 
 use serde_json::{Value, json};
-use terrarium_receipt::Status;
+use terrarium_receipt::{Check, Refusal, Status};
 use terrarium_runner::verify::Verification;
 
 use super::{Paint, audience, summary, text};
+use crate::keyring::Keyring;
 
 /// Says what a receipt that verifies does not show, although its task demands it.
 pub(crate) fn caveat(found: &Verification) -> Option<String> {
@@ -20,7 +21,7 @@ pub(crate) fn doubts(found: &Verification) -> Vec<String> {
     audience::shown(receipt.result()).doubts().into_iter().map(str::to_owned).collect()
 }
 
-pub(crate) fn value(path: &Path, found: &Verification) -> Value {
+pub(crate) fn value(path: &Path, found: &Verification, keyring: &Keyring<'_>) -> Value {
     let result = found.authentic.as_ref();
     json!({
         "path": path.to_string_lossy(),
@@ -30,14 +31,35 @@ pub(crate) fn value(path: &Path, found: &Verification) -> Value {
         "runId": result.map(|result| result.run_id),
         "verdict": result.map(|result| result.verdict),
         "reason": result.and_then(|result| result.reason),
+        "signer": result.map(|result| keyring.value(result.signer)),
         "doubts": doubts(found),
+        "outside": found.outside,
         "checks": found.checks,
     })
 }
 
-pub(crate) fn sheet(path: &Path, found: &Verification, paint: Paint) -> String {
-    let mut out = format!("{}\n", paint.strong(&text::line(&path.to_string_lossy())));
-    for check in &found.checks {
+/// Names the paths that changed between the base and the start of the run.
+pub(crate) fn outside(found: &Verification) -> Option<String> {
+    const MOST_NAMED: usize = 50;
+    let mut names: Vec<String> = found.outside.iter().take(MOST_NAMED).map(ToString::to_string).collect();
+    names.extend(
+        found
+            .outside
+            .get(MOST_NAMED..)
+            .filter(|rest| !rest.is_empty())
+            .map(|rest| format!("and {} more", rest.len())),
+    );
+    (!names.is_empty()).then(|| format!("changed outside the run: {}", names.join(", ")))
+}
+
+pub(crate) fn is_missing(found: &Verification) -> bool {
+    found.checks == Refusal::Missing.checks()
+}
+
+/// One line for each check.
+pub(crate) fn check_rows(checks: &[Check], paint: Paint) -> String {
+    let mut out = String::new();
+    for check in checks {
         let (status, detail) = match check.status {
             Status::Held => (paint.good("held       "), check.detail.as_str()),
             Status::Failed => (paint.bad("failed     "), check.detail.as_str()),
@@ -46,8 +68,14 @@ pub(crate) fn sheet(path: &Path, found: &Verification, paint: Paint) -> String {
         let _ =
             writeln!(out, "{}", format!("  {status} {:<10} {}", check.name, text::line(detail)).trim_end());
     }
-    if let Some(caveat) = caveat(found) {
-        let _ = writeln!(out, "{}: {caveat}", paint.doubtful("note"));
+    out
+}
+
+pub(crate) fn sheet(path: &Path, found: &Verification, paint: Paint) -> String {
+    let mut out = format!("{}\n", paint.strong(&text::line(&path.to_string_lossy())));
+    out += &check_rows(&found.checks, paint);
+    for note in caveat(found).into_iter().chain(outside(found)) {
+        let _ = writeln!(out, "{}: {}", paint.doubtful("note"), text::line(&note));
     }
     for doubt in doubts(found) {
         let _ = writeln!(out, "{}: {}", paint.doubtful("doubtful"), text::line(&doubt));
@@ -61,6 +89,9 @@ pub(crate) fn sheet(path: &Path, found: &Verification, paint: Paint) -> String {
         }
         (None, Some(_)) => {
             writeln!(out, "authentic, but {}: a check failed", paint.bad("not to be trusted here"))
+        }
+        (None, None) if is_missing(found) => {
+            writeln!(out, "{}: there is no receipt to verify", paint.bad("missing"))
         }
         (None, None) => writeln!(out, "{}: nothing that it says can be trusted", paint.bad("not authentic")),
     };

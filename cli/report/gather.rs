@@ -16,7 +16,7 @@ use terrarium_runner::{
 };
 
 use super::{Mark, Tone};
-use crate::{commands::loops::leads::Leads, session::Session};
+use crate::{commands::loops::leads::Leads, keyring::Keyring, session::Session};
 
 /// All that a page may show.
 #[derive(Default)]
@@ -118,7 +118,8 @@ impl Case {
 pub(super) fn case(session: &Session, name: &str, keys: &[PathBuf]) -> Result<(Case, Option<Store>)> {
     let file = Some(Path::new(name)).filter(|file| name != "last" && file.exists() && !file.is_dir());
     let store = if file.is_some() { Store::existing(&session.host)? } else { Some(session.store()?) };
-    let verifier = Verifier::trusting(session.keys(keys, store.as_ref())?, store.as_ref());
+    let verifier =
+        Verifier::trusting(Keyring::read(keys, store.as_ref(), &session.host)?.keys()?, store.as_ref());
     let case = Gatherer { session, verifier, key_files: keys }.find(name, file)?;
     Ok((case, store))
 }
@@ -143,8 +144,11 @@ impl Gatherer<'_> {
         if let Some(stored) = latest {
             return self.stored_loop(&stored);
         }
-        if name.starts_with("loop_") {
-            return self.stored_loop(&store.find_loop(name)?);
+        // A loop that was imported has only its closing receipt, which is found as a run is.
+        if name.starts_with("loop_")
+            && let Ok(stored) = store.find_loop(name)
+        {
+            return self.stored_loop(&stored);
         }
         if let Some(batch) = self.session.find_batch(store, name)? {
             let ok = BatchStatus::of(&batch, store, &self.session.host)?.ok;

@@ -1,4 +1,4 @@
-//! The HTML report. `gather` verifies, and the other modules show only what it found.
+//! The HTML report, and the body of a pull request. `gather` verifies, and the other modules show only what it found.
 
 mod body;
 mod chain;
@@ -6,6 +6,7 @@ mod chart;
 mod excerpt;
 mod gather;
 mod page;
+mod pull_request;
 mod timeline;
 mod totals;
 
@@ -15,13 +16,15 @@ use askama::Template;
 use terrarium_receipt::Verdict;
 use terrarium_runner::{Context, Result};
 
+pub(crate) use self::pull_request::make_markdown;
 use crate::{output::text, session::Session};
 
 /// How every report begins, and so how an earlier one is known.
 pub(crate) const FIRST_LINES: &str = "<!doctype html>\n<!-- terrarium report -->\n";
+pub(crate) const FIRST_LINE_OF_MARKDOWN: &str = "<!-- terrarium report -->\n";
 
 pub(crate) struct Made {
-    pub(crate) html: String,
+    pub(crate) text: String,
     /// The answer at the top of the page.
     pub(crate) state: &'static str,
     pub(crate) is_trusted: bool,
@@ -31,7 +34,7 @@ pub(crate) fn make(session: &Session, name: &str, keys: &[PathBuf]) -> Result<Ma
     let (case, store) = gather::case(session, name, keys)?;
     let page = page::Page::of(&case, store.as_ref());
     let html = visible(&page.render().cannot("render the report")?);
-    Ok(Made { html: format!("{FIRST_LINES}{html}\n"), state: page.mark.word, is_trusted: case.is_trusted() })
+    Ok(Made { text: format!("{FIRST_LINES}{html}\n"), state: page.mark.word, is_trusted: case.is_trusted() })
 }
 
 /// Spells out what would reorder or hide text. The templates escape markup; this is done to the

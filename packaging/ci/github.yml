@@ -1,6 +1,6 @@
 # Copy to .github/workflows/, and set the three repository variables that it reads.
 name: receipt
-on: pull_request
+on: [pull_request, merge_group]
 permissions:
   contents: read
 
@@ -8,11 +8,13 @@ jobs:
   verify:
     runs-on: ubuntu-latest
     steps:
-      # The branch itself: a merge commit is a tree that no proof saw.
+      # The branch itself, with all the files and the history that its receipts are checked against.
       - uses: actions/checkout@v5
         with:
-          ref: ${{ github.event.pull_request.head.sha }}
+          ref: ${{ github.event.pull_request.head.sha || github.sha }}
           fetch-depth: 0
+          submodules: recursive
+          lfs: true
           path: project
           persist-credentials: false
       - uses: actions/checkout@v5
@@ -25,6 +27,6 @@ jobs:
         with:
           working-directory: project
           key: ${{ vars.TERRARIUM_PUBLIC_KEY }}
-          task: task.md
-          base: ${{ github.event.pull_request.base.sha }}
-          max-age: 168h
+          since: ${{ github.event.merge_group.base_sha || format('origin/{0}', github.base_ref) }}
+          rules: task.md
+          rerun: 'true'

@@ -13,23 +13,25 @@ trap 'rm -rf "$scratch"' EXIT
 flags=()
 receipts=()
 
-# The setting is a file's path, or the text of one or more keys.
+# The setting is a path, or the text of one or more keys.
 add_keys() {
-  local rest=$1 end='-----END PUBLIC KEY-----' file
-  [[ $rest != *'PRIVATE KEY'* ]] || refuse "TERRARIUM_VERIFY_KEY holds a private key; give the public one"
-  if [[ $rest != *"$end"* ]]; then
-    flags+=("--key=$rest")
+  [[ $1 != *'PRIVATE KEY'* ]] || refuse "TERRARIUM_VERIFY_KEY holds a private key; give the public one"
+  if [[ $1 == *'PUBLIC KEY-----'* || $1 == *'ssh-ed25519 '* ]]; then
+    printf '%s\n' "$1" >"$scratch/ci-variable"
+    flags+=("--key=$scratch/ci-variable")
+  else
+    flags+=("--key=$1")
   fi
-  while [[ $rest == *"$end"* ]]; do
-    file=$scratch/key-${#flags[@]}.pem
-    printf '%s\n' "${rest%%"$end"*}$end" >"$file"
-    flags+=("--key=$file")
-    rest=${rest#*"$end"}
-  done
 }
 
 [[ -n ${TERRARIUM_VERIFY_KEY:-} ]] ||
   refuse "TERRARIUM_VERIFY_KEY is empty; set it to what 'terrarium key export' prints"
+
+# A pull request has its own receipts and tree, so the action's defaults for those do not apply.
+if [[ -n ${TERRARIUM_VERIFY_SINCE:-} ]]; then
+  [[ ${TERRARIUM_VERIFY_RECEIPTS:-} != receipt.json ]] || TERRARIUM_VERIFY_RECEIPTS=
+  [[ ${TERRARIUM_VERIFY_TREE:-} != . ]] || TERRARIUM_VERIFY_TREE=
+fi
 
 for variable in "${!TERRARIUM_VERIFY_@}"; do
   value=${!variable}
@@ -42,10 +44,15 @@ for variable in "${!TERRARIUM_VERIFY_@}"; do
         [[ -z $line ]] || receipts+=("$line")
       done <<<"$value"
       ;;
-    TASK | TREE | BASE | POLICY | MAX_AGE | JUNIT | MARKDOWN)
+    RULES)
+      while IFS= read -r line; do
+        [[ -z $line ]] || flags+=("--rules=$line")
+      done <<<"$value"
+      ;;
+    SINCE | TASK | TREE | BASE | POLICY | MAX_AGE | JUNIT | MARKDOWN)
       [[ -z $value ]] || flags+=("${flag,,}=$value")
       ;;
-    RERUN | REQUIRE_PROOF)
+    RERUN | REQUIRE_PROOF | ALLOW_UNCOVERED | ALLOW_REBASED)
       case $value in
         true) flags+=("${flag,,}") ;;
         false | '') ;;
@@ -57,4 +64,7 @@ for variable in "${!TERRARIUM_VERIFY_@}"; do
   esac
 done
 
-"${TERRARIUM:-terrarium}" verify "${flags[@]}" -- "${receipts[@]:-receipt.json}"
+if [[ -z ${TERRARIUM_VERIFY_SINCE:-} && ${#receipts[@]} == 0 ]]; then
+  receipts=(receipt.json)
+fi
+"${TERRARIUM:-terrarium}" verify "${flags[@]}" -- "${receipts[@]}"

@@ -38,6 +38,9 @@ pub enum Refusal {
     /// It closes a loop, but its steps do not lead from its lock to its final tree.
     #[error("its chain of steps is broken: {0}")]
     Chain(String),
+    /// There is no file where the receipt was looked for.
+    #[error("the receipt is missing: there is no such file")]
+    Missing,
 }
 
 /// A DSSE envelope.

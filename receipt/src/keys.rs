@@ -49,7 +49,20 @@ impl PublicKey {
         if pem.contains("PRIVATE KEY") {
             return Err(KeyError::IsPrivate);
         }
-        let key = VerifyingKey::from_public_key_pem(&tidy(pem)).map_err(|_| KeyError::NotPublic)?;
+        Self::checked(VerifyingKey::from_public_key_pem(&tidy(pem)).map_err(|_| KeyError::NotPublic)?)
+    }
+
+    /// Reads the 32 bytes of an Ed25519 key, as other formats hold them.
+    pub fn from_bytes(bytes: &[u8; 32]) -> Result<Self, KeyError> {
+        Self::checked(VerifyingKey::from_bytes(bytes).map_err(|_| KeyError::NotPublic)?)
+    }
+
+    /// The reverse of [`from_bytes`](Self::from_bytes).
+    pub fn to_bytes(&self) -> [u8; 32] {
+        self.key.to_bytes()
+    }
+
+    fn checked(key: VerifyingKey) -> Result<Self, KeyError> {
         if key.is_weak() { Err(KeyError::Weak) } else { Ok(Self::new(key)) }
     }
 
@@ -75,7 +88,12 @@ pub struct SigningKey(ed25519_dalek::SigningKey);
 impl SigningKey {
     /// A new key from the operating system's random numbers.
     pub fn generate() -> io::Result<Self> {
-        random().map(|seed| Self(ed25519_dalek::SigningKey::from_bytes(&seed)))
+        random().map(|seed| Self::from_bytes(&seed))
+    }
+
+    /// The key with this secret seed.
+    pub fn from_bytes(seed: &[u8; 32]) -> Self {
+        Self(ed25519_dalek::SigningKey::from_bytes(seed))
     }
 
     /// Reads PKCS#8 PEM, as `openssl genpkey -algorithm ed25519` writes it.

@@ -66,6 +66,9 @@ pub struct RunResult {
     pub changes: ChangeSet,
     /// The digest of `changes`.
     pub change_set: Digest,
+    /// The first of the files that the child made and that look like work, but that an ignore rule left out.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub ignored: Vec<TreePath>,
     /// The digest of the input tree with the changes made. This is what the proof saw.
     pub output_tree: Digest,
     /// The proof's run on the input, for `must_fail_first` or `expect`.
@@ -143,6 +146,7 @@ impl RunResult {
             sandbox,
             change_set: changes.digest(),
             changes,
+            ignored: Vec::new(),
             output_tree: input.tree,
             input,
             baseline: None,

@@ -70,7 +70,7 @@ impl Refusal {
         let failed = self.failed_check();
         match self {
             Self::Signature(_) => vec![failed],
-            Self::Unreadable(_) | Self::Untrusted(_) => {
+            Self::Missing | Self::Unreadable(_) | Self::Untrusted(_) => {
                 vec![Check::skipped("signature", "it could not be reached"), failed]
             }
             // These are found only after the signature has been verified.
@@ -82,7 +82,7 @@ impl Refusal {
 
     fn failed_check(&self) -> Check {
         let name = match self {
-            Self::Unreadable(_) => "format",
+            Self::Missing | Self::Unreadable(_) => "format",
             Self::Signature(_) => "signature",
             Self::Untrusted(_) => "trust",
             Self::Type(_) => "type",
@@ -157,6 +157,11 @@ impl Authentic {
     /// What was signed.
     pub fn result(&self) -> &RunResult {
         &self.result
+    }
+
+    /// The id of the trusted key that signed it.
+    pub fn signer(&self) -> Digest {
+        self.signer
     }
 
     /// Compares the receipt with what the caller expects.

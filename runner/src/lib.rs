@@ -38,7 +38,7 @@ pub use base::{
 pub use content::{apply, merge, patch, rules};
 pub use host::snapshot;
 pub use proof::{evidence, terms::ProofTerms};
-pub use services::{doctor, remote, verify};
+pub use services::{archive, delivery, doctor, remote, verify};
 pub use spec::{shell, task};
 
 /// The sandbox that a run's programs are started in.

@@ -25,6 +25,7 @@ use terrarium_runner::{
 
 use super::{
     conclusion::{Conclusion, Summary, Text, conclude, read_verified},
+    deliver::Delivered,
     job_flags::JobFlags,
     out_file::OutFile,
 };
@@ -95,12 +96,13 @@ impl Args {
             out: &out,
             writes_receipt: passed,
             apply_to: (self.apply && passed).then_some(gate.project()),
+            branch: None,
             exit: exit_of(&checked),
             on_end: None,
         };
         let sheet = summary::sheet(&finished.result, &runner.store, out.summary_paint());
-        let exit = conclude(session, &runner, conclusion, |applied| {
-            summarize(sheet, &checked, result.run_id, applied)
+        let exit = conclude(session, &runner, conclusion, |delivered| {
+            summarize(sheet, &checked, result.run_id, delivered)
         })?;
         Ok(cancel.signal().filter(|_| !checked.passed).map_or(exit, Exit::Cancelled))
     }
@@ -136,18 +138,16 @@ impl Args {
 }
 
 /// Says how the gate's last check ended, and what to do next. `agent_run` holds the agent's work.
-fn summarize(mut sheet: Sheet, checked: &Checked, agent_run: RunId, applied: Option<&str>) -> Summary {
+fn summarize(mut sheet: Sheet, checked: &Checked, agent_run: RunId, delivered: &Delivered) -> Summary {
     let id = summary::short_id(checked.run_id);
     let leave = "terrarium gate off".to_owned();
     if !checked.passed {
         sheet.rows("gate", [format!("not met: {}", checked.detail)]);
         let go_on = "the same `drive` goes on from that work".to_owned();
         sheet.rows("next", [format!("terrarium diff {agent_run}"), go_on]);
-    } else if let Some(done) = applied {
-        sheet.rows("applied", [done]);
-        sheet.rows("next", [leave]);
     } else {
-        sheet.rows("next", [format!("terrarium diff {id}"), format!("terrarium apply {id}"), leave]);
+        delivered.show(&mut sheet, [format!("terrarium diff {id}"), format!("terrarium apply {id}")]);
+        sheet.rows("then", [leave]);
     }
     let mut document = json!(checked);
     document["agentRunId"] = json!(agent_run);

@@ -1,11 +1,6 @@
 //! `loop run` and `loop resume`.
 
-use std::{
-    io::IsTerminal,
-    path::{Path, PathBuf},
-    thread,
-    time::Duration,
-};
+use std::{io::IsTerminal, path::PathBuf, thread, time::Duration};
 
 use rustix::process::Signal;
 use terrarium_controller::{
@@ -16,9 +11,10 @@ use terrarium_receipt::{Ending, RunResult, Verdict};
 use terrarium_runner::{
     Cancel, Context, Error, Result,
     budget::Caps,
-    job::Options,
+    job::{Options, TaskSource, resolve_source},
     run::{Observer, Runner},
     store::StoredLoop,
+    task::Contract,
 };
 
 use super::{
@@ -27,6 +23,7 @@ use super::{
 use crate::{
     commands::{
         conclusion::{Conclusion, Summary, Text, conclude, read_verified},
+        deliver::{BranchFlag, Delivered},
         gc,
         job_flags::JobFlags,
         on_end::OnEndFlag,
@@ -45,12 +42,14 @@ const PATIENCE_FOR_A_DENIAL: Duration = Duration::from_secs(15);
 pub(super) struct Driving {
     #[command(flatten)]
     name: Name,
-    /// Where to write the closing receipt; `-` prints it [default: receipt.json, or none with --detach]
+    /// Where to write the closing receipt; `-` prints it [default: receipt.json, or none with --detach or --branch]
     #[arg(long, value_name = "FILE")]
     out: Option<PathBuf>,
     /// If the gate is met, write the changes to the checkout
     #[arg(long)]
     apply: bool,
+    #[command(flatten)]
+    branch: BranchFlag,
     /// The most workers to start in all, in place of the contract's `max_ticks`
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     max_ticks: Option<u32>,
@@ -66,7 +65,7 @@ pub(super) struct Driving {
 
 /// What to do with the loop that a name stands for.
 pub(super) enum Intent {
-    Run { job: JobFlags, new: bool },
+    Run { job: Box<JobFlags>, new: bool, prompt: Option<String> },
     Resume { note: Option<String>, caps: Caps },
 }
 
@@ -78,8 +77,11 @@ impl Driving {
             None => None,
         };
         let cancel = session::cancel_on_signals()?;
-        let default = Path::new(if self.detach { "/dev/null" } else { "receipt.json" });
-        let out = OutFile::check(self.out.as_deref().unwrap_or(default), session.json)?;
+        let out = OutFile::or_usual(
+            self.out.as_deref(),
+            self.detach || self.branch.branch.is_some(),
+            session.json,
+        )?;
         out.check_gate(None, &session.host)?.clear()?;
         let runner = Runner::open(session.host.clone())?;
         let progress = Progress::start(session.quiet || self.detach);
@@ -94,6 +96,7 @@ impl Driving {
         let lease = LoopLease::take(&runner, &stored.id, false)?.ok_or_else(|| busy(&stored))?;
         let mut this = Loop::open(&runner, &stored.id)?;
         placement.check(&this)?;
+        self.branch.check(&this.source())?;
         if self.apply {
             // The write would be refused in any case. Saying so now keeps even the receipt out of the project.
             Guard::let_write(Some(&runner.store), &runner.host, &this.source())?;
@@ -133,16 +136,21 @@ impl Driving {
         let finished = read_verified(&runner, closing)?;
         let source = this.source();
         let applies = self.apply && finished.result.verdict == Verdict::Passed;
+        // A loop that ended early gets a branch of its accepted steps too, unless the user has just interrupted it.
+        let has_work = report.reason != Some(Ending::Untrusted) && !finished.result.changes.is_empty();
+        let gets_a_branch =
+            (finished.result.verdict == Verdict::Passed || has_work) && cancel.signal().is_none();
         let conclusion = Conclusion {
             finished: &finished,
             out: &out,
             writes_receipt: true,
             apply_to: applies.then_some(source.as_path()),
+            branch: self.branch.order(&source, this.tier(), &cancel).filter(|_| gets_a_branch),
             exit: exit(&report),
             on_end: (!had_ended).then_some(&on_end),
         };
-        let concluded = conclude(session, &runner, conclusion, |applied| {
-            summarize(&report, details.as_ref(), &finished.result, &out, applied)
+        let concluded = conclude(session, &runner, conclusion, |delivered| {
+            summarize(&report, details.as_ref(), &finished.result, &out, delivered)
         })?;
         status::warn(details.as_ref());
         gc::when_needed(session, &runner.store);
@@ -158,12 +166,14 @@ impl Driving {
         cancel: &Cancel,
         progress: &Progress,
     ) -> Result<(StoredLoop, Option<Option<String>>)> {
-        let (job, new) = match intent {
+        let (job, new, prompt) = match intent {
             Intent::Resume { note, .. } => return Ok((self.name.existing(&runner.store)?, Some(note))),
-            Intent::Run { job, new } => (job, new),
+            Intent::Run { job, new, prompt } => (*job, new, prompt),
         };
         let (path, latest) = self.name.find(&runner.store)?;
+        let with_prompt = prompt.map(|prompt| Contract::read_with_prompt(&path, &prompt)).transpose()?;
         if let Some(old) = &latest {
+            let new = new || has_another_goal(runner, old, with_prompt.as_ref())?;
             let by_id = !self.name.name.exists();
             if !new && (by_id || ending(old) != Some(Ending::GateMet)) {
                 let sets_a_budget = self.max_ticks.is_some() || !job.caps().is_empty();
@@ -179,11 +189,32 @@ impl Driving {
                 Loop::open(runner, &old.id)?.stop(&lease, progress)?;
             }
         }
-        let more = job.more();
+        let mut more = job.more();
+        more.has_prompt = with_prompt.is_some();
+        let contract = with_prompt.map_or_else(|| Contract::read(&path), Ok)?;
         let (options, previous) = (options(job)?, latest.as_ref().map(|old| old.id.as_str()));
+        if self.branch.branch.is_some() {
+            let given = TaskSource { task: contract.task.clone(), path: Some(path.clone()) };
+            let source = resolve_source(Some(&given), &options, &runner.host)?;
+            self.branch.check(&source)?;
+            self.branch.note_uncommitted(&source, progress)?;
+        }
         let locking = Locking { runner, path: &path, options: &options, max_ticks: self.max_ticks, previous };
-        Ok((locking.lock_with(more, cancel, progress)?, None))
+        Ok((locking.lock_contract(contract, more, cancel, progress)?, None))
     }
+}
+
+/// Whether `--prompt` asks for other work than that of the contract's `old` loop, which must then have ended.
+fn has_another_goal(runner: &Runner, old: &StoredLoop, with_prompt: Option<&Contract>) -> Result<bool> {
+    let Some(contract) = with_prompt else { return Ok(false) };
+    if Loop::locked_goal(runner, old)? == contract.task.body {
+        return Ok(false);
+    }
+    if old.ended.is_none() {
+        return Err(Error::input(format!("{} is unfinished, and has another prompt", old.id))
+            .hint("leave --prompt out to go on with it, or add --new to stop it and start afresh"));
+    }
+    Ok(true)
 }
 
 /// Prints the loop's id, and leaves the terminal.
@@ -244,17 +275,15 @@ fn summarize(
     details: Option<&LoopDetails>,
     closing: &RunResult,
     out: &OutFile,
-    applied: Option<&str>,
+    delivered: &Delivered,
 ) -> Summary {
     let mut shown = report.clone();
     if let Some(path) = out.path() {
         shown.receipt = Some(path.to_string_lossy().into_owned());
     }
     let mut sheet = loop_view::sheet(&shown, details, Some(closing), out.summary_paint());
-    match applied {
-        Some(done) => sheet.rows("applied", [done]),
-        None => sheet.rows("next", next_commands(report, closing)),
-    }
+    summary::ignored_rows(&mut sheet, closing);
+    delivered.show(&mut sheet, next_commands(report, closing));
     Summary { text: Text::Sheet(sheet.text), document: loop_view::value(report, details, Some(closing)) }
 }
 

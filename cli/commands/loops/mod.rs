@@ -39,12 +39,17 @@ pub(crate) struct Args {
 #[derive(clap::Subcommand)]
 enum Action {
     /// Lock a contract and run it to its end, or go on with its unfinished loop
-    #[command(after_help = "Example:\n  terrarium loop run loop.md --agent claude --max-ticks 5 --apply")]
+    #[command(
+        after_help = "Example:\n  terrarium loop run loop.md --agent claude --max-ticks 5 --branch night"
+    )]
     Run {
         #[command(flatten)]
         driving: Driving,
         #[command(flatten)]
         job: JobFlags,
+        /// The goal, in place of the contract's body. Its front matter still holds
+        #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+        prompt: Option<String>,
         /// Lock the contract afresh, even if its last loop could be resumed
         #[arg(long)]
         new: bool,
@@ -133,8 +138,8 @@ impl Args {
     pub(crate) fn run(self, session: &Session) -> Result<Exit> {
         let runner = || Runner::open(session.host.clone());
         match self.action {
-            Action::Run { driving, job, new, placement } => {
-                driving.drive(session, Intent::Run { job, new }, &placement)
+            Action::Run { driving, job, prompt, new, placement } => {
+                driving.drive(session, Intent::Run { job: Box::new(job), new, prompt }, &placement)
             }
             Action::Resume { driving, note, caps, remote } => driving.drive(
                 session,

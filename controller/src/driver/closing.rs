@@ -65,8 +65,13 @@ impl Loop<'_> {
         let gate = if record.gate.is_some() { embedded.pop() } else { None };
 
         let locked_tree = self.runner.store.objects().tree(lock.tree)?;
-        let mut input = gate.as_ref().map_or(Input::new(lock.tree, 0), |gate| gate.input.clone());
+        let mut input =
+            gate.as_ref().or(embedded.last()).map_or(Input::new(lock.tree, 0), |run| run.input.clone());
         input.tree = lock.tree;
+        // The checkout may have moved on before the loop was resumed.
+        if input.commit.is_some() && !self.terms.plan.driven {
+            input.commit = self.terms.commit.clone().or(input.commit);
+        }
         input.files = locked_tree.count();
         let ticket = Ticket::mint(lock.task_fingerprint).cannot("mint a ticket")?;
         let mut result =
@@ -92,6 +97,7 @@ impl Loop<'_> {
         result.challenge.clone_from(&self.terms.challenge);
         result.usage = Some(self.machine.usage()).filter(|usage| *usage != Usage::default());
         result.screen = self.second_opinion(halt);
+        terrarium_policies::add_new(&mut result.ignored, embedded.iter().flat_map(|run| run.ignored.clone()));
         result.evidence = evidence(gate.as_ref(), &embedded);
         if let Some(gate) = gate {
             result.proof = gate.proof;

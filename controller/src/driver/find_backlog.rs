@@ -3,12 +3,12 @@
 use std::path::Path;
 
 use terrarium_receipt::{EntryKind, Node, Tree, TreePath};
-use terrarium_runner::{Error, Result, files, job::Job};
+use terrarium_runner::{Error, Result, files, job::Job, task::Contract};
 
 use super::{Locking, backlog_text};
 use crate::backlog::{Backlog, Dialect};
 
-const BACKLOG_NAMES: [&str; 4] = ["BACKLOG.md", "PLAN.md", "ROADMAP.md", "TODO.md"];
+const BACKLOG_NAMES: [&str; 4] = Contract::BACKLOG_NAMES;
 
 impl Locking<'_> {
     /// Where the backlog is or, for `auto` with none to find, where it will be.

@@ -65,7 +65,17 @@ impl Locking<'_> {
         cancel: &Cancel,
         observer: &dyn Observer,
     ) -> Result<StoredLoop> {
-        let contract = Contract::read(self.path)?;
+        self.lock_contract(Contract::read(self.path)?, more, cancel, observer)
+    }
+
+    /// As [`lock_with`](Self::lock_with), for a contract that the caller has read, as with another prompt.
+    pub fn lock_contract(
+        &self,
+        contract: Contract,
+        more: MoreOptions,
+        cancel: &Cancel,
+        observer: &dyn Observer,
+    ) -> Result<StoredLoop> {
         let main = self.main_job(&contract, more)?;
         let Runner { store, host, .. } = self.runner;
         refuse_loops(store, host, &[&self.options.cwd, &main.setting.source])?;
@@ -172,8 +182,7 @@ impl Locking<'_> {
             more,
             driven_by: driven.then(|| path.into()),
             commit: match mode {
-                Mode::Workers => None,
-                Mode::Driven(None) => snapshot.head(),
+                Mode::Workers | Mode::Driven(None) => snapshot.head(),
                 Mode::Driven(Some(replaced)) => replaced.old.terms.commit.clone(),
             },
             source: main.setting.source.clone().into(),

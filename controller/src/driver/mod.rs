@@ -43,6 +43,7 @@ use terrarium_runner::{
     budget::Caps,
     files,
     run::Runner,
+    sandbox::TierChoice,
     store::{Store, StoredLoop},
     verify::Verifier,
 };
@@ -166,6 +167,17 @@ impl<'a> Loop<'a> {
 
     pub fn source(&self) -> PathBuf {
         self.terms.source.clone().into()
+    }
+
+    /// The kind of sandbox that it was locked to run in.
+    pub fn tier(&self) -> TierChoice {
+        self.terms.tier
+    }
+
+    /// The body that the contract of a loop had when it was locked.
+    pub fn locked_goal(runner: &Runner, stored: &StoredLoop) -> Result<String> {
+        let (_, terms) = verify_lock(stored, &runner.store, &runner.host)?;
+        Ok(terms.contract.body)
     }
 
     /// The contract, step and policy files that no longer say what was locked.

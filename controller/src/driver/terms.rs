@@ -32,7 +32,7 @@ pub(crate) struct Terms {
     /// In gate mode, the contract's file.
     #[serde(default)]
     pub(crate) driven_by: Option<OsString>,
-    /// In gate mode, the commit that the checkout was at when the gate was first locked.
+    /// The commit that the checkout was at when the loop, or in gate mode its gate, was first locked.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) commit: Option<String>,
     pub(crate) tier: TierChoice,

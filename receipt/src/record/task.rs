@@ -104,7 +104,7 @@ pub struct TaskRecord {
     /// Whether what failed on the input could go on failing, as in one tick of a longer loop.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub failures_may_stay: bool,
-    /// Under `expect`, the backlog of the run's loop. The controller's edits of it are not work.
+    /// A loop's backlog. In a run with no child, its edits are not work.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub backlog: Option<TreePath>,
     /// What may change. `null` is everything.
@@ -141,6 +141,12 @@ pub struct Input {
     /// The commit that was checked out. The tree may differ from it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub commit: Option<String>,
+    /// The way from the top of the repository down to the source, if that is lower.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub folder: Option<TreePath>,
+    /// The first of the files whose executable bit is not the commit's, where `core.fileMode` hides that.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub stray_modes: Vec<TreePath>,
     /// Ignored paths that the sandboxes saw. Their content is not hashed.
     #[serde(default)]
     pub carried: Vec<TreePath>,
@@ -158,7 +164,17 @@ pub struct Input {
 impl Input {
     /// An input of which only the tree is known.
     pub fn new(tree: Digest, files: u64) -> Self {
-        let (carried, withheld, left_out) = Default::default();
-        Self { tree, files, commit: None, carried, withheld, left_out, receipt_path: None }
+        let (stray_modes, carried, withheld, left_out) = Default::default();
+        Self {
+            tree,
+            files,
+            commit: None,
+            folder: None,
+            stray_modes,
+            carried,
+            withheld,
+            left_out,
+            receipt_path: None,
+        }
     }
 }

@@ -186,6 +186,16 @@ pub fn make_private(path: &Path) -> io::Result<()> {
     fs::DirBuilder::new().recursive(true).mode(0o700).create(path)
 }
 
+/// Makes a private folder that is removed when it is dropped.
+pub(crate) fn scratch() -> crate::Result<tempfile::TempDir> {
+    use std::os::unix::fs::PermissionsExt;
+    let made = tempfile::Builder::new()
+        .prefix("terrarium-")
+        .permissions(fs::Permissions::from_mode(0o700))
+        .tempdir();
+    crate::Context::cannot(made, "make a temporary folder")
+}
+
 /// Opens a folder in order to lock it. If it is not there, it is [made](make_private).
 pub fn open_private(path: &Path) -> io::Result<File> {
     make_private(path).and_then(|()| File::open(path))

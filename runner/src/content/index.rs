@@ -42,9 +42,14 @@ impl Fence {
     /// A file that was stamped in the fence's own tick could change again and keep its ctime, so,
     /// as in git, its stamp proves nothing.
     pub(crate) fn vouches(self, known: &Leaf, stat: &Stat) -> bool {
+        known.stamp == Stamp::of(stat) && self.is_after(&known.stamp)
+    }
+
+    /// Whether a change from now on must give a file another stamp than `stamp`.
+    pub(crate) fn is_after(self, stamp: &Stamp) -> bool {
         const SECOND: i128 = 1_000_000_000;
-        let tick = if known.stamp.ctime % SECOND == 0 { 2 * SECOND } else { 0 };
-        known.stamp == Stamp::of(stat) && known.stamp.ctime + tick < self.0
+        let tick = if stamp.ctime % SECOND == 0 { 2 * SECOND } else { 0 };
+        stamp.ctime + tick < self.0
     }
 }
 

@@ -6,7 +6,7 @@ use terrarium_receipt::{Change, ChangeSet, Entry, EntryKind, Tree};
 use crate::{Result, content::objects::Objects};
 
 /// A larger file is not merged line by line.
-const LARGEST_MERGED: u64 = 512 << 10;
+const LARGEST_MERGED: u64 = 4 << 20;
 
 /// A tree with as many of some changes as fit it.
 #[derive(Clone, Debug)]
@@ -42,7 +42,12 @@ pub fn by_line(tree: &Tree, changes: &ChangeSet, objects: &Objects) -> Result<Me
     let Merged { mut tree, conflicts } = by_file(tree, changes);
     let mut left = Vec::new();
     for change in conflicts.iter() {
-        match merge_file(change, tree.entry(change.path.as_bytes()), objects)? {
+        let now = tree.entry(change.path.as_bytes());
+        if change.after.is_none() && differ_only_in_mode(now, change.before) {
+            tree.remove(&change.path);
+            continue;
+        }
+        match merge_file(change, now, objects)? {
             Some(entry) => {
                 tree.remove(&change.path);
                 tree.insert(&change.path, entry).map_err(crate::Error::host)?;
@@ -56,6 +61,13 @@ pub fn by_line(tree: &Tree, changes: &ChangeSet, objects: &Objects) -> Result<Me
 /// Stores the file `now` with the edits of `change`, unless they overlap its own.
 fn merge_file(change: &Change, now: Option<Entry>, objects: &Objects) -> Result<Option<Entry>> {
     let (Some(base), Some(ours), Some(theirs)) = (change.before, now, change.after) else { return Ok(None) };
+    let kind = if theirs.kind == base.kind { ours.kind } else { theirs.kind };
+    if differ_only_in_mode(now, change.before) && theirs.kind != EntryKind::Link {
+        return Ok(Some(Entry { kind, ..theirs }));
+    }
+    if differ_only_in_mode(change.after, change.before) && ours.kind != EntryKind::Link {
+        return Ok(Some(Entry { kind, ..ours }));
+    }
     let mut contents = Vec::new();
     for entry in [base, ours, theirs] {
         let is_small = objects.size(entry.digest).is_some_and(|size| size <= LARGEST_MERGED);
@@ -73,6 +85,10 @@ fn merge_file(change: &Change, now: Option<Entry>, objects: &Objects) -> Result<
     }
     let mut text = Vec::new();
     merge.to_writer(&mut text).map_err(crate::Error::host)?;
-    let kind = if theirs.kind == base.kind { ours.kind } else { theirs.kind };
     Ok(Some(Entry { kind, digest: objects.put(&text)? }))
+}
+
+fn differ_only_in_mode(one: Option<Entry>, other: Option<Entry>) -> bool {
+    let content = |entry: Option<Entry>| entry.filter(|it| it.kind != EntryKind::Link).map(|it| it.digest);
+    content(one).is_some() && content(one) == content(other)
 }

@@ -111,6 +111,27 @@ impl Objects {
             }
             file.rewind().at("read", name)?;
         }
+        self.put_large(file, size, name)
+    }
+
+    /// Stores the file at `path`.
+    pub(crate) fn put_path(&self, path: &Path) -> TypedResult<Digest> {
+        let mut file = File::open(path).at("open", path)?;
+        let size = file.metadata().at("read", path)?.len();
+        self.put_file(&mut file, size, path)
+    }
+
+    /// As [`put_file`](Self::put_file), for a stream that ends after at most `size` bytes.
+    pub(crate) fn put_stream(&self, stream: &mut impl Read, size: u64, name: &Path) -> TypedResult<Digest> {
+        if size > SMALL as u64 {
+            return self.put_large(stream, size, name);
+        }
+        let mut bytes = Vec::with_capacity(size as usize);
+        stream.read_to_end(&mut bytes).at("read", name)?;
+        self.put_bytes(&bytes)
+    }
+
+    fn put_large(&self, file: &mut impl Read, size: u64, name: &Path) -> TypedResult<Digest> {
         let mut temp = temp_in(&self.root)?;
         let digest = files::copy_hashing(file, &mut temp, size).at("store", name)?;
         let path = self.path(digest);

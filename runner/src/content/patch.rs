@@ -21,14 +21,35 @@ const DIFF_TIME: Duration = Duration::from_secs(5);
 const CONTEXT_LINES: usize = 3;
 const WRITING: &str = "write the patch";
 
+/// The hash by which a git repository names its objects. `git apply` checks a binary file by it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ObjectFormat {
+    #[default]
+    Sha1,
+    Sha256,
+}
+
 /// Writes the patch, which is UTF-8 and holds no terminal escape. `prefix` is a folder, or empty.
 pub fn write(changes: &ChangeSet, objects: &Objects, prefix: &[u8], out: &mut impl Write) -> Result<()> {
+    write_for(ObjectFormat::Sha1, changes, objects, prefix, out)
+}
+
+/// As [`write()`], for a repository of this format.
+pub fn write_for(
+    format: ObjectFormat,
+    changes: &ChangeSet,
+    objects: &Objects,
+    prefix: &[u8],
+    out: &mut impl Write,
+) -> Result<()> {
     let deadline = Instant::now() + DIFF_TIME;
     let slash: &[u8] = if prefix.is_empty() || prefix.ends_with(b"/") { b"" } else { b"/" };
     let mut out = io::BufWriter::new(out);
     for change in changes.iter() {
         let path = [prefix, slash, change.path.as_bytes()].concat();
-        let mut section = |before, after| write_file(&path, before, after, objects, deadline, &mut out);
+        let mut section =
+            |before, after| write_file(&path, before, after, objects, format, deadline, &mut out);
         match (change.before, change.after) {
             // git has no form for a change of type but a deletion and then an addition.
             (Some(old), Some(new)) if (old.kind == EntryKind::Link) != (new.kind == EntryKind::Link) => {
@@ -46,6 +67,7 @@ fn write_file(
     before: Option<Entry>,
     after: Option<Entry>,
     objects: &Objects,
+    format: ObjectFormat,
     deadline: Instant,
     out: &mut impl Write,
 ) -> Result<()> {
@@ -62,7 +84,8 @@ fn write_file(
     if before == after {
         return Ok(());
     }
-    let (old_id, new_id) = (binary::blob_id(before, objects)?, binary::blob_id(after, objects)?);
+    let (old_id, new_id) =
+        (binary::blob_id(before, objects, format)?, binary::blob_id(after, objects, format)?);
     writeln!(out, "index {old_id}..{new_id}{same_mode}").cannot(WRITING)?;
     match (text(before, objects)?, text(after, objects)?) {
         // An empty file that comes or goes has no hunk.

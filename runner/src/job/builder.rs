@@ -3,7 +3,10 @@
 use std::time::Duration;
 
 use terrarium_policies::{Host, Stage, add_new};
-use terrarium_receipt::record::{Protection, TaskRecord, Tier};
+use terrarium_receipt::{
+    RunResult, TreePath,
+    record::{Protection, TaskRecord, Tier},
+};
 
 use super::{
     Child, FsAccess, Job, MoreOptions, Options, STAGES, Setting, SettledTask, TaskSource, approval,
@@ -13,6 +16,7 @@ use crate::{
     Error, Result,
     base::budget::Caps,
     host::{
+        git::receipts_folder_in,
         launcher::{Sandbox, TierChoice},
         workspace::Preference,
     },
@@ -30,7 +34,7 @@ const DEEPEST: u32 = 3;
 const UNKNOWN_RUNNER: &str = "the proof calls no test runner that terrarium can see, so nothing that steers one is \
                               protected; `expect` needs a known runner, or `junit`";
 
-/// A task on its way to being a [`Job`]. Nothing that is added here makes a pass easier to get.
+/// A task on its way to being a [`Job`]. No public method makes a pass easier to get.
 #[must_use]
 pub struct JobBuilder<'a> {
     given: TaskSource,
@@ -39,6 +43,8 @@ pub struct JobBuilder<'a> {
     options: &'a Options,
     /// The terms of the lock that the task runs under, and the mark of that lock.
     lock: Option<(ProofTerms, String)>,
+    /// A loop's backlog, whose edits a job with no child does not judge.
+    backlog: Option<TreePath>,
     policy_name: Option<String>,
     more: MoreOptions,
     required: Vec<Protection>,
@@ -56,6 +62,7 @@ impl<'a> JobBuilder<'a> {
             settled: None,
             options,
             lock: None,
+            backlog: None,
             policy_name: None,
             more: MoreOptions::default(),
             required: Vec::new(),
@@ -75,6 +82,11 @@ impl<'a> JobBuilder<'a> {
     /// `fromFlags` gets `mark`, to say which lock gave the job its rules.
     pub fn under_lock(self, locked: ProofTerms, mark: String) -> Self {
         Self { lock: Some((locked, mark)), ..self }
+    }
+
+    /// For a job with no child: does not judge the edits of a contract's backlog.
+    pub(crate) fn passing_over(self, backlog: Option<TreePath>) -> Self {
+        Self { backlog, ..self }
     }
 
     /// Adds the flags that `Options` has no field for.
@@ -99,10 +111,17 @@ impl<'a> JobBuilder<'a> {
         self
     }
 
-    /// Keeps every preset's key out of the job, as when it runs the work of an agent that is not known.
-    pub(crate) fn withholding_every_key(mut self) -> Self {
-        self.authors.push(Author::Unknown);
-        self
+    /// Keeps the job from the keys of those who wrote the work of `runs`, as the first proofs of that work were kept.
+    pub(crate) fn running_the_work_of(self, runs: &[&RunResult]) -> Self {
+        let tasks = || runs.iter().map(|run| &run.task);
+        // A gate's checks have no child, and its children begin from what the user's own agent wrote.
+        let has_no_child = tasks().all(|task| task.agent.is_none() && task.run.is_none());
+        let has_a_gate = tasks().flat_map(|task| &task.from_flags).any(|flag| flag.starts_with("gate:"));
+        let mut builder = self.withholding_keys_of(tasks());
+        if has_no_child || has_a_gate {
+            builder.authors.push(Author::Unknown);
+        }
+        builder
     }
 
     /// Runs the user's own `argv` in place of the task's child, for at most `time`, on a terminal and with
@@ -165,8 +184,9 @@ impl<'a> JobBuilder<'a> {
 
         let out = options.out.as_ref().and_then(|out| setting.within(&options.cwd.join(out)));
         let stores = [store].into_iter().chain(self.users_store);
-        let excluded =
-            out.iter().cloned().chain(stores.filter_map(|store| setting.within(store.root()))).collect();
+        let mut excluded: Vec<_> = stores.filter_map(|store| setting.within(store.root())).collect();
+        excluded.extend(out.clone());
+        excluded.extend(receipts_folder_in(&setting.source)?);
 
         if record.expect.is_some()
             && record.runners.is_empty()
@@ -263,6 +283,11 @@ impl<'a> JobBuilder<'a> {
             record = terms.recorded_in(record);
             record.hidden_from_proof = !record.hidden.is_empty() && !terms.runs_the_same_as(locked);
             record.from_flags.push(mark.clone());
+        }
+        if let Some(backlog) = &self.backlog {
+            let mut terms = ProofTerms::of(&record);
+            terms.always_pass_over_backlog(backlog);
+            record = terms.recorded_in(record);
         }
         // What a lost worker spent is not known, so another must not get the same caps again.
         record.at_most_once |= self.options.remote.is_some() && !Caps::of(&record).is_empty();

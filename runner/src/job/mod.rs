@@ -6,6 +6,7 @@ mod advice;
 mod approval;
 mod builder;
 mod child;
+mod contract_terms;
 mod environment;
 mod exec_diagnosis;
 mod explain;
@@ -26,6 +27,7 @@ pub use approval::Request;
 pub use builder::JobBuilder;
 pub(crate) use child::Child;
 pub use child::default_agent;
+pub(crate) use contract_terms::{ContractPart, ContractTerms};
 pub(crate) use environment::Places;
 pub use explain::{Addition, Explanation};
 pub use fs_access::{FsAccess, Opening};
@@ -99,6 +101,8 @@ pub struct MoreOptions {
     pub caps: Caps,
     /// Whether a child that the policy gives any network also gets the tools that its provider runs.
     pub researches: bool,
+    /// Whether the task's body is that of `--prompt`.
+    pub has_prompt: bool,
 }
 
 /// A task, and the file that it came from. One with no file is the user's own command.
@@ -143,7 +147,7 @@ pub struct Job {
     pub(crate) host: Host,
     /// Where the receipt will be written, if that is inside the source.
     pub(crate) out: Option<TreePath>,
-    /// The paths that are no part of the tree: the receipt's, and the store's if it is inside the source.
+    /// The paths that are no part of the tree: the receipt's, the folder of a branch's receipts, and the store's.
     pub(crate) excluded: Vec<TreePath>,
     /// How many runs this one is inside.
     depth: u32,

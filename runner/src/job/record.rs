@@ -63,6 +63,7 @@ pub(super) fn resolve(
     }
     let other_flags = [
         ("agent", child.is_some_and(|child| child.named_by_user)),
+        ("prompt", more.has_prompt),
         ("model", options.model.is_some()),
         ("timeout", options.timeout.is_some()),
         ("max_cost", more.caps.max_cost_micro_usd.is_some()),

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use terrarium_policies::Host;
 
 use super::{Options, TaskSource};
-use crate::{Error, Result, host::snapshot::Repository};
+use crate::{Error, Result, host::git::Repository};
 
 /// The git top level around `folder`, or else the folder itself.
 pub fn project_around(folder: &Path) -> PathBuf {

@@ -331,6 +331,43 @@ impl ProofTerms {
         }
     }
 
+    /// As [`pass_over_backlog`](Self::pass_over_backlog), for a run that is given all of a loop's changes.
+    pub(crate) fn always_pass_over_backlog(&mut self, backlog: &TreePath) {
+        self.backlog = Some(backlog.clone());
+    }
+
+    /// Also lets change what the `scope` of `other` does.
+    pub(crate) fn add_scope_of(&mut self, other: &Self) {
+        match (&mut self.scope, &other.scope) {
+            (Some(scope), Some(more)) => add_new(scope, more.iter().cloned()),
+            _ => self.drop_scope(),
+        }
+    }
+
+    /// Lets `changes` through, which other runs have judged by their own terms. All else stays protected.
+    pub(crate) fn allow(&mut self, changes: &ChangeSet, objects: &Objects) -> Result<()> {
+        let is_untouched = |pattern: &String| {
+            let pattern = Patterns::new(std::slice::from_ref(pattern));
+            pattern.is_ok_and(|pattern| !changes.iter().any(|change| pattern.covers(change.path.as_bytes())))
+        };
+        self.protect.retain(is_untouched);
+        self.tests.hidden.retain(is_untouched);
+        self.always_protected.retain(|path| changes.iter().all(|change| change.path != *path));
+        self.drop_scope();
+        // What is still protected only steers the proof, and naming it frees it.
+        let steering = self.rules()?.protected(changes, Some(objects))?;
+        let named = steering.iter().map(|change| change.path.to_string());
+        self.scope = Some(named.chain(["**".to_owned()]).collect());
+        Ok(())
+    }
+
+    /// Forgets the `hidden` paths that `tree` does not have, as when they were never committed.
+    pub(crate) fn drop_hidden_missing_from(&mut self, tree: &Tree) {
+        self.tests.hidden.retain(|pattern| {
+            !Hidden::new(std::slice::from_ref(pattern)).is_ok_and(|hidden| hidden.conceal(tree) == *tree)
+        });
+    }
+
     /// Runs no proof.
     pub fn drop_proof(&mut self) {
         self.proof = None;
@@ -365,6 +402,12 @@ impl ProofTerms {
 
     pub(crate) fn runs_the_same_as(&self, other: &Self) -> bool {
         self.proof == other.proof && self.setup == other.setup
+    }
+
+    /// Whether a proof under these terms and one under `other` would judge the same tree alike.
+    pub(crate) fn judges_the_same_as(&self, other: &Self) -> bool {
+        let without_repeats = |terms: &Self| TestTerms { repeat: None, ..terms.tests.clone() };
+        self.runs_the_same_as(other) && without_repeats(self) == without_repeats(other)
     }
 
     pub(crate) fn must_fail_first(&self) -> bool {

@@ -21,9 +21,12 @@ use super::{
 };
 use crate::{
     Error, Result,
-    base::{step::Step, typed_error::TypedResult},
+    base::{files, step::Step, typed_error::TypedResult},
     content::{objects::Objects, rules::Patterns},
-    host::workspace::{Carried, Filter, Workspace, WriteWatch, Writes, cut_to_fit},
+    host::{
+        git::undo_conversions,
+        workspace::{Carried, Filter, Scanned, Workspace, WriteWatch, Writes, cut_to_fit},
+    },
     proof::{hidden::Hidden, terms::ProofTerms},
     spec::agent::{ChildReport, Session},
 };
@@ -43,6 +46,8 @@ pub(super) struct Attempt<'a> {
     /// The ignored paths that the next sandbox will see.
     carried: Vec<Carried>,
     child_has_started: bool,
+    /// When the latest step's setup had ended, by the clock that stamps files.
+    step_began: i128,
     /// Whether a file may have come and gone unseen during a proof.
     missed_writes: bool,
 }
@@ -61,6 +66,7 @@ impl<'a> Attempt<'a> {
             facts: Facts::nothing_checked(),
             has_started: false,
             child_has_started: false,
+            step_began: 0,
             missed_writes: false,
             launch,
             workspace,
@@ -219,8 +225,17 @@ impl<'a> Attempt<'a> {
         let Order { job, input, .. } = self.launch.order;
         let outputs = Patterns::new(&self.result.task.outputs)?;
         let excluded = self.excluded();
-        let (mut output, cut) = self.workspace.read_what_fits(&self.filter(input, &outputs, &excluded))?;
+        let scanned = self.workspace.read_what_fits(&self.filter(input, &outputs, &excluded))?;
+        self.result.ignored = self.workspace.dropped_work(&scanned, self.step_began);
+        self.result.ignored.retain(|path| job.secrets.clean(&path.to_string()) == path.to_string());
+        let Scanned { tree: mut output, cut, .. } = scanned;
         self.hidden.restore(&mut output, input);
+        let source = &self.launch.order.snapshot.source;
+        for path in undo_conversions(source, input, &mut output, self.objects())? {
+            self.launch.observer.note(&format!(
+                "git wrote another version of {path} as it stores it, without its filter; the file is left as it was"
+            ));
+        }
         let leak = job.secrets.take_out(input, &mut output, self.objects())?;
         self.facts.no_secret_leaked = Check::made(leak);
         if let Some(why) = cut {
@@ -301,6 +316,7 @@ impl<'a> Attempt<'a> {
         }
         self.stop_if_decided()?;
 
+        self.step_began = files::now();
         let mut stamps = None;
         let mut watch = None;
         let mut was_released = false;

@@ -58,7 +58,7 @@ impl<'a> Begun<'a> {
         };
         let exchange =
             TreeExchange::publish(&folder, &filter, &task.outputs, store.objects(), &order.job.secrets)?;
-        Ok((listener, exchange.restoring(hidden, order.input.clone())))
+        Ok((listener, exchange.restoring(hidden, order.input.clone()).of_checkout(&order.snapshot.source)))
     }
 }
 

@@ -1,6 +1,7 @@
 //! Logs of bounded size: the head of a stream, and its tail.
 
 use std::{
+    collections::BTreeMap,
     fs::{self, File},
     io::{self, Read, Seek, SeekFrom, Write},
     os::unix::fs::FileExt,
@@ -8,11 +9,11 @@ use std::{
 };
 
 use terrarium_receipt::{
-    Hasher, RunId,
-    record::{Log, Trial},
+    Digest, Hasher, RunId, RunResult,
+    record::{Log, Phase, Trial},
 };
 
-use super::{Step, Stream};
+use super::{Step, Stream, setup_steps};
 use crate::{Context, Result, store::Store};
 
 /// Where a stream is stored. One that was empty has no file.
@@ -27,6 +28,43 @@ pub fn trial_log_path(store: &Store, id: RunId, trial: Trial, stream: Stream) ->
 
 pub(super) fn named_log_path(store: &Store, id: RunId, name: &str, stream: Stream) -> PathBuf {
     store.run_folder(id).join(format!("{name}.{}", stream.name()))
+}
+
+/// The digest of each of a run's logs that is not empty, and its path in `store`.
+pub(crate) fn signed_logs(result: &RunResult, store: &Store) -> Vec<(Digest, PathBuf)> {
+    let mut logs = Vec::new();
+    // Each repeat writes over the logs of the one before.
+    let trials = result.tests.iter().flat_map(|tests| &tests.trials);
+    let last_of_each: BTreeMap<_, _> = trials.map(|record| (record.trial, &record.proof)).collect();
+    for (trial, phase) in last_of_each {
+        for (stream, log) in [(Stream::Stdout, &phase.stdout), (Stream::Stderr, &phase.stderr)] {
+            if log.bytes > 0 {
+                logs.push((log.sha256, trial_log_path(store, result.run_id, trial, stream)));
+            }
+        }
+    }
+    for (step, phase) in steps_that_ran(result) {
+        for (stream, log) in [(Stream::Stdout, &phase.stdout), (Stream::Stderr, &phase.stderr)] {
+            if log.bytes > 0 {
+                logs.push((log.sha256, log_path(store, result.run_id, step, stream)));
+            }
+        }
+    }
+    logs
+}
+
+fn steps_that_ran(result: &RunResult) -> Vec<(Step, &Phase)> {
+    let main_steps =
+        [(Step::Baseline, &result.baseline), (Step::Child, &result.child), (Step::Proof, &result.proof)];
+    let mut steps = Vec::new();
+    for (step, phase) in main_steps {
+        if let Some(phase) = phase {
+            steps.push((step, phase));
+        }
+    }
+
+    steps.extend(setup_steps(result));
+    steps
 }
 
 /// The whole lines in the last part of a log.
@@ -127,8 +165,6 @@ impl LogWriter {
 
 #[cfg(test)]
 mod tests {
-    use terrarium_receipt::Digest;
-
     use super::*;
 
     #[test]

@@ -36,13 +36,14 @@ pub use failure::{
 };
 pub use idempotency::IdempotencyKey;
 use jiff::Timestamp;
+pub(crate) use log::signed_logs;
 pub use log::{log_path, log_tail, trial_log_path};
 pub use order::Order;
 pub use orphans::reap_orphans;
 use phase::{Launch, Purpose};
 pub use queue::Queued;
 pub(crate) use remote::{Dispatcher, Unanswered};
-use terrarium_policies::Host;
+use terrarium_policies::{Host, Policy};
 use terrarium_receipt::{
     RunId, RunResult, SigningKey, Ticket,
     record::{Input, TaskRecord, Usage},
@@ -69,6 +70,9 @@ use crate::{
     spec::agent::Agent,
     store::{NewRun, Store},
 };
+
+const PARTIAL_CLONE: &str = "this is a partial clone, and a sandbox cannot fetch, so the agent's `git blame` and \
+                             `git log -p` may fail; `git fetch --refetch --no-filter` gets the old files";
 
 /// Runs jobs, and signs their receipts. Any number of threads may share one.
 #[derive(Debug)]
@@ -129,13 +133,17 @@ impl Runner {
     /// Reads the job's source into the store.
     pub fn snapshot(&self, job: &Job, cancel: &Cancel, observer: &dyn Observer) -> Result<Snapshot> {
         let progress = |done, total| cancel.check().map(|()| observer.progress(Chore::Reading, done, total));
-        Snapshot::take(&Reading {
+        let snapshot = Snapshot::take(&Reading {
             source: &job.setting.source,
             excluded: &job.excluded,
             host: &self.host,
             store: Some(&self.store),
             progress: &progress,
-        })
+        })?;
+        if job.record.agent.is_some() && snapshot.git.as_ref().is_some_and(|git| git.is_partial) {
+            observer.note(PARTIAL_CLONE);
+        }
+        Ok(snapshot)
     }
 
     /// Stores the ticket. From here on, the run ends in a receipt.
@@ -161,7 +169,7 @@ impl Runner {
         let carry = if job.is_remote { &[] } else { &job.setting.carry[..] };
         let (carried, left_out) = workspace::select(snapshot, carry)?;
         let mut input = Input::new(order.input.digest(), order.input.count());
-        input.commit = snapshot.git.as_ref().and_then(|git| git.commit.clone());
+        note_place_in_git(&mut input, job, snapshot)?;
         input.carried = carried.iter().map(|carried| carried.path.clone()).collect();
         input.left_out = left_out;
         input.receipt_path.clone_from(&job.out);
@@ -233,6 +241,20 @@ impl Runner {
     }
 }
 
+fn note_place_in_git(input: &mut Input, job: &Job, snapshot: &Snapshot) -> Result<()> {
+    let above = snapshot.repository_above();
+    input.commit = match &above {
+        Some(repository) => repository.commit_of("HEAD")?,
+        None => snapshot.git.as_ref().and_then(|git| git.commit.clone()),
+    };
+    // A worker of version 0.1.0 would drop these fields, and its receipt would then be refused.
+    if !job.is_remote {
+        input.folder = above.and_then(|repository| repository.way_to(&snapshot.source));
+        input.stray_modes = snapshot.git.as_ref().map(|git| git.stray_modes.clone()).unwrap_or_default();
+    }
+    Ok(())
+}
+
 /// Takes the shared lock that shows a run to be alive.
 fn hold(folder: &Path) -> Result<File> {
     files::lock_shared(folder).at("lock", folder)
@@ -255,8 +277,27 @@ impl Begun<'_> {
         Self { shared_budget: budget, ..self }
     }
 
+    /// Says which commit its input was read from, where that is not the one that is checked out.
+    #[must_use]
+    pub(crate) fn on_commit(mut self, commit: &str) -> Self {
+        self.result.input.commit = Some(commit.to_owned());
+        self.result.input.stray_modes.clear();
+        self
+    }
+
+    /// A receipt has no variable's value, so a later proof under the same terms needs the policy itself.
+    fn keep_policy(&self) -> std::io::Result<()> {
+        let policy = &self.order.job.setting.policy;
+        if Policy::BUILT_IN.contains(&policy.name.as_str()) {
+            return Ok(());
+        }
+        let text = policy.to_toml(&self.runner.host);
+        files::replace(&self.runner.store.policy_path(self.id()), text.as_bytes(), 0o600, Durability::Process)
+    }
+
     /// Runs it, whatever happens, to a signed receipt. An error means that none could be stored.
     pub fn finish(self, cancel: &Cancel, observer: &dyn Observer) -> Result<Finished> {
+        self.keep_policy().or_log("keep a copy of the policy");
         if self.order.job.is_remote {
             return self.finish_remotely(cancel, observer);
         }

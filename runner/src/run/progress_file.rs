@@ -21,8 +21,9 @@ use crate::{
     },
     content::rules::Patterns,
     host::{
+        git::undo_conversions,
         snapshot::OuterRules,
-        workspace::{self, Filter, Found, Workspace},
+        workspace::{self, Filter, Found, Scanned, Workspace},
     },
     proof::hidden::Hidden,
     spec::agent::Secrets,
@@ -68,8 +69,13 @@ impl Salvage {
         };
         let lower = self.lower.map(|lower| objects.tree(lower)).transpose()?;
         let found = Found { root: Path::new(&self.folder), known: None, lower: lower.as_ref() };
-        let (mut output, mut why_cut) = workspace::scan_what_fits(found, &filter, objects)?;
+        let Scanned { tree: mut output, cut: mut why_cut, .. } =
+            workspace::scan_what_fits(found, &filter, objects)?;
         Hidden::of(&result.task, &input, objects)?.restore(&mut output, &input);
+        // The project may be gone by now, and the work is saved all the same.
+        if let Some(run) = store.run(result.run_id)? {
+            undo_conversions(&run.source, &input, &mut output, objects).or_log("look for git's own rewrites");
+        }
         if let Some(leak) = Secrets::named(&result.secrets, host).take_out(&input, &mut output, objects)? {
             why_cut = Some(leak.detail);
         }

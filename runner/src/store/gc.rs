@@ -14,7 +14,7 @@ use serde::Serialize;
 use terrarium_receipt::{Digest, Node, RunId, Tree};
 
 use super::{
-    CACHE, OBJECTS, Store, WORK,
+    CACHE, OBJECTS, POLICY, Store, WORK,
     runs::{LATE, parse},
 };
 use crate::{
@@ -167,9 +167,12 @@ impl Store {
         for run in runs.iter().filter(|run| run.needed) {
             kept.keep(&run.trees, &run.changed, size(&self.run_folder(run.id)), u64::MAX);
         }
-        let is_receipt =
-            |path: &Path| path.ends_with("receipt.json") || path.extension().is_some_and(|end| end == LATE);
-        let logs = |run: &Holding| entries(&self.run_folder(run.id)).filter(move |path| !is_receipt(path));
+        let is_essential = |path: &Path| {
+            path.ends_with("receipt.json")
+                || path.ends_with(POLICY)
+                || path.extension().is_some_and(|end| end == LATE)
+        };
+        let logs = |run: &Holding| entries(&self.run_folder(run.id)).filter(move |path| !is_essential(path));
         let (mut thinned, mut dropped, mut staying) = (Vec::new(), Vec::new(), Vec::new());
         for run in runs.iter().filter(|run| !run.needed) {
             let essential =

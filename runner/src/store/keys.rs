@@ -7,9 +7,9 @@ use std::{
 };
 
 use terrarium_policies::Host;
-use terrarium_receipt::{KeyError, PublicKey, SigningKey, text};
+use terrarium_receipt::{Digest, KeyError, PublicKey, SigningKey, text};
 
-use super::{SIGNING_KEY, Store, Trust};
+use super::{SIGNING_KEY, Store, Trust, key_files};
 use crate::{
     Context, Error, Result,
     base::files::{self, Durability},
@@ -77,7 +77,7 @@ impl Store {
 
     pub fn key_from_environment(host: &Host) -> Result<Option<SigningKey>> {
         let parse = |pem: &std::ffi::OsStr| {
-            SigningKey::from_pem(&pem.to_string_lossy()).map_err(|error| {
+            key_files::signing_key(&pem.to_string_lossy()).map_err(|error| {
                 Error::input(format!("{VARIABLE}: {error}")).hint(
                     "it holds the key's text, not a path; make one with `openssl genpkey -algorithm ed25519`",
                 )
@@ -103,6 +103,11 @@ impl Store {
     pub(super) fn local_keys(&self, host: &Host) -> Result<Vec<PublicKey>> {
         let keys = Self::key_from_environment(host)?.into_iter().chain(self.own_key()?);
         Ok(keys.map(|key| key.public()).collect())
+    }
+
+    /// Whether `id` is that of a key that signs here.
+    pub fn signs_with(&self, id: Digest, host: &Host) -> bool {
+        self.local_keys(host).is_ok_and(|keys| keys.iter().any(|key| key.id() == id))
     }
 
     /// Reads a public key that the user has named.

@@ -25,6 +25,7 @@ mod events;
 mod gates;
 mod gc;
 mod health;
+mod key_files;
 mod keys;
 mod loops;
 mod runs;
@@ -42,6 +43,7 @@ pub use events::Event;
 pub use gates::StoredGate;
 pub use gc::Collected;
 pub use health::Health;
+pub use key_files::NamedKey;
 pub use keys::Rotation;
 pub use loops::StoredLoop;
 pub use runs::StoredRun;
@@ -60,6 +62,7 @@ const DATABASE: &str = "store.db";
 const IGNORE_FILE: &str = ".gitignore";
 const CACHE: &str = "cache";
 const OBJECTS: &str = "objects";
+const POLICY: &str = "policy.toml";
 const STAGING: &str = "staging";
 const WORK: &str = "work";
 const SIGNING_KEY: &str = "keys/signing.pem";
@@ -132,6 +135,11 @@ impl Store {
         self.run_folder(id).join("receipt.json")
     }
 
+    /// The copy of a run's policy, which it has unless that was a built-in.
+    pub(crate) fn policy_path(&self, id: RunId) -> PathBuf {
+        self.run_folder(id).join(POLICY)
+    }
+
     pub fn investigation_path(&self, id: &str) -> PathBuf {
         self.root.join(format!("reports/{id}.json"))
     }
@@ -177,6 +185,12 @@ impl Store {
         let outside =
             places.iter().filter_map(|place| place.canonicalize().ok()).find(|p| !p.starts_with(source));
         outside.unwrap_or_else(|| "/tmp".into()).join(format!("terrarium-{name}"))
+    }
+
+    /// A folder on the store's own disk that is removed when it is dropped.
+    pub(crate) fn temporary_folder(&self) -> Result<tempfile::TempDir> {
+        let folder = self.root.join(WORK);
+        tempfile::tempdir_in(&folder).at("write in", &folder)
     }
 
     /// Whether there may be no room for a receipt until a workspace has been removed.

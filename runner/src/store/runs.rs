@@ -207,6 +207,55 @@ impl Store {
         })
     }
 
+    /// Lists a run that another store made, whose receipt is in its place. A run that is listed already stays as it is.
+    pub(crate) fn add_imported_run(&self, result: &RunResult, source: &Path, task: &str) -> Result<()> {
+        // Such a loop has no row of its own, so its closing receipt is found as the last of its runs.
+        let parent = result.closes.as_ref().map(|record| &record.loop_id).or(result.parent.as_ref());
+        let mut grown = self.objects.take_added();
+        files::visit(&self.run_folder(result.run_id), &mut |stat| grown += files::disk_use(stat));
+        self.write(Durability::Power, |db| {
+            if (NewRun { draft: result, source, task, queued: false, key: None }).insert(db)? {
+                db.execute(
+                    "UPDATE runs SET verdict = ?, reason = ?, draft = NULL, parent = ?, changed = ? WHERE id = ?",
+                    (
+                        result.verdict.as_str(),
+                        result.reason.map(Reason::as_str),
+                        parent,
+                        both_sides(result),
+                        result.run_id.to_string(),
+                    ),
+                )?;
+            }
+            db.execute("UPDATE size SET grown = grown + ?", [grown as i64]).map(drop)
+        })
+    }
+
+    /// The text of a run's task file, if the store has the one with this `fingerprint`.
+    pub(crate) fn task_text(&self, id: RunId, fingerprint: Digest) -> Result<Option<String>> {
+        let sql = "SELECT task FROM runs WHERE id = ?";
+        let text: Option<String> =
+            self.read(|db| db.query_row(sql, [id.to_string()], |row| row.get(0)).optional())?;
+        Ok(text.filter(|text| Digest::of(text) == fingerprint))
+    }
+
+    /// The runs of a loop or a batch that have ended, oldest first.
+    pub(crate) fn ended_runs_of(&self, parent: &str) -> Result<Vec<RunId>> {
+        let runs = self.select("WHERE parent = ? AND verdict IS NOT NULL ORDER BY rowid", [parent])?;
+        Ok(runs.into_iter().map(|run| run.ticket.run_id).collect())
+    }
+
+    /// The closing receipt of the loop that `name` stands for, if that has ended here or was imported.
+    fn closing_run(&self, name: &str) -> Result<Vec<StoredRun>> {
+        let error = match self.find_loop(name) {
+            Ok(found) => {
+                return self.select("WHERE id = (SELECT closing FROM loops WHERE id = ?)", [found.id]);
+            }
+            Err(error) => error,
+        };
+        let imported = self.select("WHERE parent = ? ORDER BY id DESC LIMIT 1", [name])?;
+        if imported.is_empty() { Err(error) } else { Ok(imported) }
+    }
+
     fn select(&self, rest: &str, values: impl rusqlite::Params) -> Result<Vec<StoredRun>> {
         self.read(|db| {
             db.prepare(&format!("SELECT {COLUMNS} FROM runs {rest}"))?
@@ -267,8 +316,7 @@ impl Store {
                 return Err(Error::input(format!("{name} would be a batch, and this takes one run"))
                     .hint(format!("`terrarium show {name}` lists its runs")));
             }
-            _ if name.starts_with("loop_") => self
-                .select("WHERE id = (SELECT closing FROM loops WHERE id = ?)", [self.find_loop(name)?.id])?,
+            _ if name.starts_with("loop_") => self.closing_run(name)?,
             _ => self.select("WHERE id >= ?1 AND id < ?1 || '~' LIMIT 2", [prefix])?,
         };
         match (found.pop(), found.is_empty()) {

@@ -9,7 +9,7 @@ use std::{
 use terrarium_policies::Host;
 use terrarium_receipt::{Digest, PublicKey};
 
-use super::{Store, keys::read_key};
+use super::{Store, key_files::clean_name, keys::read_key};
 use crate::{Context, Error, Result, base::files};
 
 /// The fewest digits of a key id that may stand for it.
@@ -102,6 +102,22 @@ impl Store {
         let _lock = Self::lock(&self.root)?;
         let is_new = !trust.file(&self.root, key.id()).exists();
         self.enlist(key, trust).map(|()| is_new)
+    }
+
+    /// Notes whose key this is. The name is only for people to read.
+    pub fn name_key(&self, id: Digest, name: &str) -> Result<()> {
+        let (path, Some(name)) = (self.name_path(id), clean_name(name)) else { return Ok(()) };
+        path.parent().map_or(Ok(()), files::make_private).at("make the folder of", &path)?;
+        self.write_key(&path, &format!("{name}\n"))
+    }
+
+    /// The name that a key was given.
+    pub fn key_name(&self, id: Digest) -> Option<String> {
+        clean_name(&fs::read_to_string(self.name_path(id)).ok()?)
+    }
+
+    fn name_path(&self, id: Digest) -> PathBuf {
+        self.root.join("keys/names").join(id.to_string())
     }
 
     /// The caller holds the lock.

@@ -4,9 +4,9 @@ use std::io::{self, Write};
 
 use flate2::{Compression, write::ZlibEncoder};
 use sha1::{Digest as _, Sha1};
-use terrarium_receipt::Digest;
+use terrarium_receipt::{Digest, Hasher};
 
-use super::WRITING;
+use super::{ObjectFormat, WRITING};
 use crate::{Context, Result, content::objects::Objects};
 
 const DIGITS: &[u8; 85] =
@@ -15,11 +15,18 @@ const DIGITS: &[u8; 85] =
 const LENGTHS: &[u8; 52] = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz";
 
 /// The id that git gives this content, or zeros for none.
-pub(super) fn blob_id(side: Option<Digest>, objects: &Objects) -> Result<String> {
-    let Some(digest) = side else { return Ok("0".repeat(40)) };
-    let mut hasher = Hashing(Sha1::new_with_prefix(format!("blob {}\0", objects.size(digest).unwrap_or(0))));
-    objects.copy_to(digest, &mut hasher)?;
-    Ok(hasher.0.finalize().iter().map(|byte| format!("{byte:02x}")).collect())
+pub(super) fn blob_id(side: Option<Digest>, objects: &Objects, format: ObjectFormat) -> Result<String> {
+    let (mut hashing, digits) = match format {
+        ObjectFormat::Sha1 => (Hashing::Sha1(Sha1::new()), 40),
+        ObjectFormat::Sha256 => (Hashing::Sha256(Hasher::default()), 64),
+    };
+    let Some(digest) = side else { return Ok("0".repeat(digits)) };
+    write!(hashing, "blob {}\0", objects.size(digest).unwrap_or(0)).cannot(WRITING)?;
+    objects.copy_to(digest, &mut hashing)?;
+    Ok(match hashing {
+        Hashing::Sha1(hasher) => hasher.finalize().iter().map(|byte| format!("{byte:02x}")).collect(),
+        Hashing::Sha256(hasher) => hasher.finish().to_string(),
+    })
 }
 
 /// Writes one side whole: deflated, in base 85.
@@ -33,11 +40,17 @@ pub(super) fn write_literal(side: Option<Digest>, objects: &Objects, out: &mut i
     writeln!(out).cannot(WRITING)
 }
 
-struct Hashing(Sha1);
+enum Hashing {
+    Sha1(Sha1),
+    Sha256(Hasher),
+}
 
 impl Write for Hashing {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0.update(bytes);
+        match self {
+            Self::Sha1(hasher) => hasher.update(bytes),
+            Self::Sha256(hasher) => hasher.update(bytes),
+        }
         Ok(bytes.len())
     }
 

@@ -1,6 +1,7 @@
 //! A `.git` with one commit of a tree, for a workspace that may not see the user's history.
 
 use std::{
+    fs,
     io::{BufWriter, Write},
     path::Path,
     process::{Command, Stdio},
@@ -11,6 +12,7 @@ use terrarium_receipt::{EntryKind, Tree};
 use crate::{Context, Error, Result, content::objects::Objects};
 
 const BRANCH: &str = "refs/heads/main";
+const AS_THEY_ARE: &str = "* -text -filter -ident !working-tree-encoding\n";
 
 /// git is fed from the store and has no working tree, so nothing that a child wrote can steer it.
 pub(crate) fn write_fresh_git(git_dir: &Path, tree: &Tree, objects: &Objects) -> Result<()> {
@@ -27,6 +29,11 @@ pub(crate) fn write_fresh_git(git_dir: &Path, tree: &Tree, objects: &Objects) ->
     finish(status.success())?;
 
     run(&["read-tree", "HEAD"])?;
+    // The commit has the files as they are checked out, so git must restore them byte for byte.
+    let info = git_dir.join("info");
+    fs::create_dir_all(&info)
+        .and_then(|()| fs::write(info.join("attributes"), AS_THEY_ARE))
+        .at("write in", &info)?;
     run(&["config", "core.bare", "false"])
 }
 

@@ -1,11 +1,9 @@
-//! What terrarium needs to know of the user's repository. git is never run on a child's.
+//! What git tracks and excludes in the user's repository.
 
 use std::{
     ffi::OsString,
-    fs,
     ops::Range,
     path::{Path, PathBuf},
-    process::{Command, Stdio},
 };
 
 use serde::{Deserialize, Serialize};
@@ -14,114 +12,45 @@ use terrarium_receipt::Digest;
 
 use super::ignores::{LARGEST_IGNORE_FILE, RuleFile};
 use crate::{
-    Error, ErrorKind, Result,
+    Result,
     base::files::{self, Stamp},
     content::index,
+    host::git::Repository,
 };
 
 /// claude makes whole copies of the repository here, and does not tell git to ignore them.
 const AGENTS_WORKTREES: &[u8] = b"**/.claude/worktrees/\n";
 
-/// A git working tree.
-#[derive(Clone, Debug)]
-pub(crate) struct Repository {
-    pub(crate) top: PathBuf,
-    /// Where HEAD and the index are.
-    pub(super) git_dir: PathBuf,
-    /// Where the objects and refs are. It is another folder for a linked worktree.
-    pub(super) common_dir: PathBuf,
-}
-
 impl Repository {
-    /// The repository that `folder` is in.
-    pub(crate) fn around(folder: &Path) -> Option<Self> {
-        folder.ancestors().find_map(Self::at)
+    /// The files that git reads its config from, whether or not they exist.
+    pub(super) fn config_files(&self, host: &Host) -> [PathBuf; 5] {
+        let home = host.home.clone().unwrap_or_default();
+        [
+            self.common_dir.join("config"),
+            host.var("GIT_CONFIG_GLOBAL").map_or(home.join(".gitconfig"), PathBuf::from),
+            users_folder(host).join("config"),
+            self.git_dir.join("config.worktree"),
+            host.var("GIT_CONFIG_SYSTEM").map_or("/etc/gitconfig".into(), PathBuf::from),
+        ]
     }
 
-    /// The repository whose top level is `top`.
-    pub(super) fn at(top: &Path) -> Option<Self> {
-        let line = |path: &Path| Some(files::read_bounded(path, 4096).ok()?.trim_ascii_end().to_vec());
-        let mut git_dir = top.join(".git");
-        if fs::metadata(&git_dir).ok()?.is_file() {
-            git_dir =
-                top.join(files::path(line(&git_dir)?.strip_prefix(b"gitdir: ")?)).canonicalize().ok()?;
-        }
-        let common_dir = match line(&git_dir.join("commondir")) {
-            Some(path) => git_dir.join(files::path(&path)).canonicalize().ok()?,
-            None => git_dir.clone(),
-        };
-        let whole = git_dir.join("HEAD").exists() && common_dir.join("objects").exists();
-        whole.then(|| Self { top: top.to_owned(), git_dir, common_dir })
-    }
-
-    /// A git command that only reads, and starts nothing that the repository's config names.
-    pub(crate) fn command(&self) -> Command {
-        let mut git = Command::new("git");
-        git.current_dir(&self.top).arg("--git-dir").arg(&self.git_dir).arg("--work-tree").arg(&self.top);
-        git.args(["-c", "core.fsmonitor=false", "-c", "protocol.allow=never", "--no-replace-objects"]);
-        // A git hook sets these for another index.
-        for name in ["GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY", "TERRARIUM_SIGNING_KEY"] {
-            git.env_remove(name);
-        }
-        git.env("GIT_OPTIONAL_LOCKS", "0").stdin(Stdio::null());
-        git
-    }
-
-    /// Runs git, and gives what it printed.
-    pub(crate) fn ask(&self, args: &[&str]) -> Result<Vec<u8>> {
-        let output = self.command().args(args).output().map_err(|error| {
-            Error::host(format!("cannot run git, which {} needs: {error}", self.top.display()))
-                .hint("install git")
-        })?;
-        if output.status.success() {
-            return Ok(output.stdout);
-        }
-        let said = String::from_utf8_lossy(&output.stderr);
-        Err(Error::input(format!(
-            "`git {}` failed in {}: {}",
-            args.join(" "),
-            self.top.display(),
-            said.trim()
-        )))
-    }
-
-    /// The id of the commit that `revision` names, if there is one.
-    pub(crate) fn commit_of(&self, revision: &str) -> Result<Option<String>> {
-        let name = format!("{revision}^{{commit}}");
-        let output = match self.ask(&["rev-parse", "--verify", "--quiet", "--end-of-options", &name]) {
-            Ok(output) => output,
-            Err(error) if error.kind == ErrorKind::Host => return Err(error),
-            Err(_) => return Ok(None),
-        };
-        let id = String::from_utf8_lossy(output.trim_ascii()).into_owned();
-        let is_an_id = !id.is_empty() && id.bytes().all(|byte| byte.is_ascii_hexdigit());
-        Ok(is_an_id.then_some(id))
+    /// The file in `cache` for git's answers of one `kind` about this repository.
+    pub(super) fn cache_file(&self, cache: &Path, kind: &str) -> PathBuf {
+        cache.join(format!("{kind}-{}", Digest::of(files::bytes(&self.top)).short()))
     }
 
     /// What git tracks and excludes. git is asked again only when its index or config has changed.
     pub(super) fn facts(&self, host: &Host, cache: Option<&Path>) -> Result<Facts> {
-        let home = host.home.clone().unwrap_or_default();
-        let xdg = host
-            .var("XDG_CONFIG_HOME")
-            .filter(|dir| !dir.is_empty())
-            .map_or(home.join(".config"), PathBuf::from);
-        let watched = [
-            self.git_dir.join("index"),
-            self.common_dir.join("config"),
-            host.var("GIT_CONFIG_GLOBAL").map_or(home.join(".gitconfig"), PathBuf::from),
-            xdg.join("git/config"),
-            self.git_dir.join("config.worktree"),
-            host.var("GIT_CONFIG_SYSTEM").map_or("/etc/gitconfig".into(), PathBuf::from),
-        ];
-        let unwatched = watched[1..].iter().any(|config| has_include(config));
+        let configs = self.config_files(host);
+        let unwatched = configs.iter().any(|config| has_include(config));
         let ask_excludes = || -> Result<OsString> {
             let path = self.ask(&["config", "--path", "--default", "", "--get", "core.excludesFile"])?;
             Ok(files::path(path.trim_ascii_end()).into())
         };
+        let [local, global, xdg, worktree, system] = configs;
         let stamps =
-            watched.map(|path| rustix::fs::stat(&path).map(|stat| Stamp::of(&stat)).unwrap_or_default());
-        let cache =
-            cache.map(|folder| folder.join(format!("git-{}", Digest::of(files::bytes(&self.top)).short())));
+            [self.git_dir.join("index"), local, global, xdg, worktree, system].map(|path| stamp_of(&path));
+        let cache = cache.map(|folder| self.cache_file(folder, "git"));
         let answers =
             match cache.as_deref().and_then(index::load::<Answers>).filter(|old| old.stamps == stamps) {
                 Some(answers) if unwatched => Answers { excludes: ask_excludes()?, ..answers },
@@ -134,7 +63,7 @@ impl Repository {
                 }
             };
         let excludes = if answers.excludes.is_empty() {
-            xdg.join("git/ignore")
+            users_folder(host).join("ignore")
         } else {
             self.top.join(&answers.excludes)
         };
@@ -146,8 +75,19 @@ impl Repository {
     }
 }
 
+/// The folder of the user's own settings for git.
+pub(super) fn users_folder(host: &Host) -> PathBuf {
+    let usual = || host.home.clone().unwrap_or_default().join(".config");
+    host.var("XDG_CONFIG_HOME").filter(|dir| !dir.is_empty()).map_or_else(usual, PathBuf::from).join("git")
+}
+
+/// A file that is missing has the default stamp.
+pub(super) fn stamp_of(path: &Path) -> Stamp {
+    rustix::fs::stat(path).map(|stat| Stamp::of(&stat)).unwrap_or_default()
+}
+
 /// Whether a config file may draw on others, whose stamps are not watched.
-fn has_include(config: &Path) -> bool {
+pub(super) fn has_include(config: &Path) -> bool {
     let text = files::read_bounded(config, LARGEST_IGNORE_FILE).unwrap_or_default();
     memchr::memmem::find(&text.to_ascii_lowercase(), b"[include").is_some()
 }

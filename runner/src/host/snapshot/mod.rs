@@ -2,6 +2,7 @@
 
 mod fresh_git;
 mod git;
+mod git_state;
 mod ignores;
 mod private_git;
 mod pulled;
@@ -14,7 +15,6 @@ use std::{
 };
 
 pub(crate) use fresh_git::write_fresh_git;
-pub(crate) use git::Repository;
 pub(crate) use ignores::{IGNORE_FILE, Ignores, OuterRules};
 pub(crate) use private_git::PrivateGit;
 use terrarium_policies::Host;
@@ -27,6 +27,7 @@ use crate::{
         index::{self, Content, Fence, Folder, Index},
         objects::Objects,
     },
+    host::git::Repository,
     store::Store,
 };
 
@@ -89,14 +90,19 @@ impl Snapshot {
         {
             index::save(&cache.join("index"), &index);
         }
+        let rules = outer.into_inner().unwrap_or_else(PoisonError::into_inner);
+        let capture = |(repository, cache): (Repository, PathBuf)| {
+            PrivateGit::capture(&repository, rules.repositories.keys(), &tree, reading.host, &cache)
+        };
+        let git = Repository::at(reading.source).zip(cache).map(capture).transpose()?;
         Ok(Self {
             source: reading.source.to_owned(),
             taken,
             tree,
             index,
-            rules: outer.into_inner().unwrap_or_else(PoisonError::into_inner),
+            rules,
             excluded: reading.excluded.to_vec(),
-            git: reading.store.and_then(|_| PrivateGit::capture(&Repository::at(reading.source)?)),
+            git,
             _hold: hold,
         })
     }
@@ -124,6 +130,15 @@ impl Snapshot {
 
     pub fn tree(&self) -> &Tree {
         &self.tree
+    }
+
+    /// The repository that the source is a folder of, unless the source is its top or it ignores the source.
+    pub(crate) fn repository_above(&self) -> Option<Repository> {
+        let has_its_rules = self.rules.repositories.get(&b""[..]).is_some_and(|rules| !rules.is_empty());
+        if self.git.is_some() || !has_its_rules {
+            return None;
+        }
+        Repository::around(&self.source)
     }
 
     /// Offers `take` each path that holds nothing of the tree, from the top down. The folders that

@@ -4,8 +4,8 @@ use std::{collections::HashSet, path::PathBuf};
 
 use terrarium_receipt::{Change, ChangeSet, Tree};
 
-use super::{Repository, Snapshot};
-use crate::{Error, Result, base::files};
+use super::Snapshot;
+use crate::{Error, Result, base::files, host::git::Repository};
 
 impl Snapshot {
     /// The commit that the checkout is at, if it is in a repository that has one.

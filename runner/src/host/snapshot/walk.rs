@@ -17,7 +17,7 @@ use rustix::{
 use terrarium_receipt::{Node, Tree, TreePath};
 
 use super::{
-    MOST_BYTES, MOST_FILES, Reading, Repository,
+    MOST_BYTES, MOST_FILES, Reading,
     git::{Facts, Tracked},
     ignores::{IGNORE_FILE, Ignores, LARGEST_IGNORE_FILE, OuterRules, RuleFile},
 };
@@ -25,6 +25,7 @@ use crate::{
     Context, Error, ErrorKind, Result,
     base::{files, parallel},
     content::index::{Content, Fence, Folder, Item, Leaf},
+    host::git::Repository,
 };
 
 pub(super) struct Walk<'a> {

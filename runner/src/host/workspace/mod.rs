@@ -2,6 +2,7 @@
 
 mod carry;
 mod copy;
+mod dropped;
 mod excess;
 mod layer;
 mod outputs;
@@ -22,10 +23,10 @@ pub(crate) use excess::cut_to_fit;
 pub(crate) use outputs::Outputs;
 use overlay::Overlay;
 use scan::scan;
-pub(crate) use scan::{Filter, Found, scan_what_fits, survey};
+pub(crate) use scan::{Filter, Found, Scanned, scan_what_fits, survey};
 use sync::{Strays, Sync};
 use terrarium_policies::Host;
-use terrarium_receipt::{Change, EntryKind, Tree};
+use terrarium_receipt::{Change, EntryKind, Tree, TreePath};
 pub(crate) use writes::{WriteWatch, Writes};
 
 use crate::{
@@ -278,11 +279,10 @@ impl<'a> Workspace<'a> {
 
     fn write_git(&self, tree: &Tree) -> Result<()> {
         let Some(git) = &self.context.snapshot.git else { return Ok(()) };
-        let git_dir = self.folder().join(".git");
         if self.has_history {
-            git.write(&git_dir, self.hides()).cannot("make the workspace's .git")
+            git.write(self.folder(), tree, self.hides()).cannot("make the workspace's .git")
         } else {
-            write_fresh_git(&git_dir, tree, self.context.store.objects())
+            write_fresh_git(&self.folder().join(".git"), tree, self.context.store.objects())
         }
     }
 
@@ -362,8 +362,13 @@ impl<'a> Workspace<'a> {
     }
 
     /// As [`read`](Self::read), but what is too large is left out, and it says why.
-    pub(crate) fn read_what_fits(&self, filter: &Filter<'_>) -> TypedResult<(Tree, Option<String>)> {
+    pub(crate) fn read_what_fits(&self, filter: &Filter<'_>) -> TypedResult<Scanned> {
         scan_what_fits(self.found(), filter, self.context.store.objects())
+    }
+
+    /// The first of the files that a scan left out as ignored, were written `since`, and look like work.
+    pub(crate) fn dropped_work(&self, scanned: &Scanned, since: i128) -> Vec<TreePath> {
+        dropped::work_among(scanned, self.folder(), &self.context.snapshot.source, since)
     }
 
     /// Undoes all that `filter` counts as a change from `tree`, and keeps the rest.

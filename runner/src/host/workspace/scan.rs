@@ -86,14 +86,23 @@ pub(crate) struct Found<'a> {
     pub(crate) lower: Option<&'a Tree>,
 }
 
+/// What a scan found.
+pub(crate) struct Scanned {
+    pub(crate) tree: Tree,
+    /// Why the tree is not all that was there, if that was too large.
+    pub(crate) cut: Option<String>,
+    /// The new files, and the topmost new folders, that an ignore rule left out.
+    pub(super) ignored: Vec<Vec<u8>>,
+}
+
 /// Reads the tree that was found. Too large a change is [`TypedError::TooLarge`].
 pub(crate) fn scan(found: Found<'_>, filter: &Filter<'_>, objects: &Objects) -> TypedResult<Tree> {
-    walk(found, filter, objects, Pass::Whole)
+    Ok(walk(found, filter, objects, Pass::Whole)?.tree)
 }
 
 /// As [`scan`], but it stores nothing, and `objects` need only hold the input's ignore files.
 pub(crate) fn survey(root: &Path, filter: &Filter<'_>, objects: &Objects) -> TypedResult<Tree> {
-    walk(Found { root, known: None, lower: None }, filter, objects, Pass::Survey)
+    Ok(walk(Found { root, known: None, lower: None }, filter, objects, Pass::Survey)?.tree)
 }
 
 /// As [`scan`], but of too large a change it gives the part that fits, and why that is not all.
@@ -101,15 +110,15 @@ pub(crate) fn scan_what_fits(
     found: Found<'_>,
     filter: &Filter<'_>,
     objects: &Objects,
-) -> TypedResult<(Tree, Option<String>)> {
-    let why = match scan(found, filter, objects) {
+) -> TypedResult<Scanned> {
+    let why = match walk(found, filter, objects, Pass::Whole) {
         Err(TypedError::TooLarge(why)) => why,
-        whole => return whole.map(|tree| (tree, None)),
+        whole => return whole,
     };
     let bulk = Mutex::default();
     walk(found, filter, objects, Pass::Measure(&bulk))?;
     let excess = bulk.into_inner().unwrap_or_else(PoisonError::into_inner).excess(filter.most_bytes);
-    walk(found, filter, objects, Pass::Without(&excess)).map(|tree| (tree, Some(why)))
+    Ok(Scanned { cut: Some(why), ..walk(found, filter, objects, Pass::Without(&excess))? })
 }
 
 #[derive(Clone, Copy)]
@@ -123,9 +132,9 @@ enum Pass<'a> {
     Without(&'a Excess),
 }
 
-fn walk(found: Found<'_>, filter: &Filter<'_>, objects: &Objects, pass: Pass<'_>) -> TypedResult<Tree> {
+fn walk(found: Found<'_>, filter: &Filter<'_>, objects: &Objects, pass: Pass<'_>) -> TypedResult<Scanned> {
     let Found { root, known, lower } = found;
-    let (new_files, bytes) = Default::default();
+    let (new_files, bytes, ignored) = Default::default();
     let scan = Scan {
         filter,
         objects,
@@ -133,6 +142,7 @@ fn walk(found: Found<'_>, filter: &Filter<'_>, objects: &Objects, pass: Pass<'_>
         fence: known.map(|known| known.fence).unwrap_or_default(),
         new_files,
         bytes,
+        ignored,
     };
     let place = Place {
         path: b"",
@@ -149,8 +159,12 @@ fn walk(found: Found<'_>, filter: &Filter<'_>, objects: &Objects, pass: Pass<'_>
         let _ = files::lstat(CWD, parent).and_then(|stat| open_up(CWD, parent, &stat, 0o700));
     }
     let stat = files::lstat(CWD, files::bytes(root)).at("read", root)?;
-    parallel::spread(known.is_some_and(|known| known.files >= parallel::WORTH_THREADS), || {
-        scan.folder(CWD, files::bytes(root), &stat, place)
+    let is_large = known.is_some_and(|known| known.files >= parallel::WORTH_THREADS);
+    let tree = parallel::spread(is_large, || scan.folder(CWD, files::bytes(root), &stat, place))?;
+    Ok(Scanned {
+        tree,
+        cut: None,
+        ignored: scan.ignored.into_inner().unwrap_or_else(PoisonError::into_inner),
     })
 }
 
@@ -161,6 +175,7 @@ struct Scan<'a> {
     fence: Fence,
     new_files: AtomicU64,
     bytes: AtomicU64,
+    ignored: Mutex<Vec<Vec<u8>>>,
 }
 
 struct Place<'a> {
@@ -232,9 +247,13 @@ impl Scan<'_> {
                     files::lstat(folder, name).is_ok()
                         || place.lower.is_some_and(|tree| tree.node(name).is_some())
                 };
-                let ignored = is_cache(name, place.depth, input, exists) || ignores(true);
+                let is_a_cache = is_cache(name, place.depth, input, exists);
+                let ignored = is_a_cache || ignores(true);
                 let outputs = self.filter.outputs;
                 if ignored && input.is_none() && !outputs.covers(&path) && !outputs.may_cover_below(&path) {
+                    if !is_a_cache {
+                        self.note_ignored(path);
+                    }
                     return Ok(None);
                 }
                 let known = place.known.and_then(|known| known.folder(name));
@@ -253,6 +272,7 @@ impl Scan<'_> {
             FileType::RegularFile | FileType::Symlink => {
                 let before = if let Some(Node::Leaf(entry)) = input { Some(*entry) } else { None };
                 if before.is_none() && ignores(false) && !self.filter.outputs.covers(&path) {
+                    self.note_ignored(path);
                     return Ok(None);
                 }
                 let crowd = before.is_none().then_some(place.crowd);
@@ -277,6 +297,13 @@ impl Scan<'_> {
             }
             // As in git, a FIFO or a socket is no part of a tree.
             _ => Ok(None),
+        }
+    }
+
+    fn note_ignored(&self, path: Vec<u8>) {
+        let mut ignored = self.ignored.lock().unwrap_or_else(PoisonError::into_inner);
+        if (ignored.len() as u64) < MOST_CHANGES {
+            ignored.push(path);
         }
     }
 

@@ -17,6 +17,7 @@ use crate::{
     base::files,
     content::{apply::apply, objects::Objects, rules::Patterns},
     host::{
+        git::undo_conversions,
         snapshot::{IGNORE_FILE, OuterRules},
         workspace::{self, Filter},
     },
@@ -53,6 +54,8 @@ pub struct TreeExchange<'a> {
     input: Tree,
     /// What is hidden from the sandbox, and the whole input.
     hidden: Option<(Hidden, Tree)>,
+    /// The user's checkout, whose git says which edits are only its own rewrites.
+    source: Option<PathBuf>,
     terms: Terms,
     /// How much more the sandbox may add to the store.
     room: AtomicU64,
@@ -83,6 +86,7 @@ impl<'a> TreeExchange<'a> {
             secrets,
             input: filter.input.clone(),
             hidden: None,
+            source: None,
             terms,
             room: filter.most_bytes.into(),
         })
@@ -91,6 +95,11 @@ impl<'a> TreeExchange<'a> {
     /// Has the `hidden` files of the `whole` input put back into each tree that is received.
     pub(crate) fn restoring(self, hidden: Hidden, whole: Tree) -> Self {
         Self { hidden: Some((hidden, whole)), ..self }
+    }
+
+    /// Has what git rewrote in a revert undone in each tree that is received.
+    pub(crate) fn of_checkout(self, source: &Path) -> Self {
+        Self { source: Some(source.to_owned()), ..self }
     }
 
     /// Stores the tree that the sandbox says it has, if a run's own scan could have found that tree.
@@ -108,6 +117,9 @@ impl<'a> TreeExchange<'a> {
             }
             Ok(())
         })?;
+        if let Some(source) = &self.source {
+            undo_conversions(source, &self.input, &mut tree, self.objects)?;
+        }
         if let Some(leak) = self.secrets.take_out(&self.input, &mut tree, self.objects)? {
             return Err(Error::refused(leak.detail));
         }

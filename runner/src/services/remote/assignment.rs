@@ -16,7 +16,7 @@ use crate::{
         files::{self, Durability},
         progress::Observer,
     },
-    host::{launcher::TierChoice, snapshot::Snapshot},
+    host::{git::receipts_folder, launcher::TierChoice, snapshot::Snapshot},
     job::{Job, JobBuilder, Options, SettledTask},
     run::{Finished, Order},
 };
@@ -41,7 +41,7 @@ impl Worker<'_> {
         bucket.download([signed.ignores].into(), objects)?;
         drop(turn);
         let rules = postcard::from_bytes(&objects.read(signed.ignores)?).map_err(Error::host)?;
-        let excluded = Vec::from_iter(signed.input.receipt_path.clone());
+        let excluded = signed.input.receipt_path.iter().cloned().chain([receipts_folder()?]).collect();
         let snapshot = Snapshot::of_tree(&job.setting.source, input, rules, excluded, hold);
         let order = Order {
             ticket: signed.ticket.clone(),

@@ -4,13 +4,9 @@
 //! that was ordered, and that a success kept to the task's rules. That the proof passed is taken on the
 //! word of the worker's key.
 
-use std::{
-    collections::{BTreeMap, HashSet},
-    fs,
-    path::PathBuf,
-};
+use std::{collections::HashSet, fs};
 
-use terrarium_receipt::{Digest, RunId, RunResult, Tree, Verdict, VerifiedReceipt, record::Phase};
+use terrarium_receipt::{Digest, RunId, RunResult, Tree, Verdict, VerifiedReceipt};
 
 use super::{
     Remote,
@@ -20,11 +16,9 @@ use super::{
 };
 use crate::{
     Cancel, Result,
-    base::{progress::Stream, step::Step},
     content::rules::Rules,
     host::launcher::TierChoice,
-    run::{Order, Runner, log_path, setup_steps, trial_log_path},
-    store::Store,
+    run::{Order, Runner, signed_logs},
 };
 
 /// How many bytes a log may have beyond the output limit, for the line that marks where it was cut.
@@ -66,7 +60,7 @@ pub(super) fn check_and_store(
 
     objects.put_tree(&output, Some(&order.input))?;
     let largest_log = draft.policy.limits.output.saturating_add(CUT_MARK_BYTES);
-    for (digest, path) in logs(result, &runner.store) {
+    for (digest, path) in signed_logs(result, &runner.store) {
         bucket.download_log(digest, largest_log, &path)?;
     }
     Ok(Decision::Accepted)
@@ -111,43 +105,6 @@ fn check_against_order(
 /// The digests of the content that a run added or changed.
 pub(super) fn new_content(result: &RunResult) -> HashSet<Digest> {
     result.changes.iter().filter_map(|change| change.after).map(|entry| entry.digest).collect()
-}
-
-/// The digest of each of a run's logs that is not empty, and its path in `store`.
-pub(super) fn logs(result: &RunResult, store: &Store) -> Vec<(Digest, PathBuf)> {
-    let mut logs = Vec::new();
-    // Each repeat writes over the logs of the one before.
-    let trials = result.tests.iter().flat_map(|tests| &tests.trials);
-    let last_of_each: BTreeMap<_, _> = trials.map(|record| (record.trial, &record.proof)).collect();
-    for (trial, phase) in last_of_each {
-        for (stream, log) in [(Stream::Stdout, &phase.stdout), (Stream::Stderr, &phase.stderr)] {
-            if log.bytes > 0 {
-                logs.push((log.sha256, trial_log_path(store, result.run_id, trial, stream)));
-            }
-        }
-    }
-    for (step, phase) in steps_that_ran(result) {
-        for (stream, log) in [(Stream::Stdout, &phase.stdout), (Stream::Stderr, &phase.stderr)] {
-            if log.bytes > 0 {
-                logs.push((log.sha256, log_path(store, result.run_id, step, stream)));
-            }
-        }
-    }
-    logs
-}
-
-fn steps_that_ran(result: &RunResult) -> Vec<(Step, &Phase)> {
-    let main_steps =
-        [(Step::Baseline, &result.baseline), (Step::Child, &result.child), (Step::Proof, &result.proof)];
-    let mut steps = Vec::new();
-    for (step, phase) in main_steps {
-        if let Some(phase) = phase {
-            steps.push((step, phase));
-        }
-    }
-
-    steps.extend(setup_steps(result));
-    steps
 }
 
 impl Remote {

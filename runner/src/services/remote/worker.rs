@@ -28,7 +28,10 @@ use super::{
     wire::{ControlMessage, Presence},
 };
 use crate::{
-    Cancel, Context, Error, Result, host::launcher::TierChoice, run::Runner, services::verify::Verifier,
+    Cancel, Context, Error, Result,
+    host::launcher::TierChoice,
+    run::{Runner, signed_logs},
+    services::verify::Verifier,
 };
 
 /// How long it takes to poll all queues once.
@@ -299,7 +302,7 @@ impl<'a> Worker<'a> {
         let receipt = std::fs::read(&path).at("read", &path)?;
         link.retry(&lease.give_up, || {
             bucket.upload(intake::new_content(&result), runner.store.objects(), true)?;
-            intake::logs(&result, &runner.store)
+            signed_logs(&result, &runner.store)
                 .iter()
                 .try_for_each(|(digest, path)| bucket.upload_log(*digest, path))?;
             publish(&receipt)

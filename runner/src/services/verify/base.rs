@@ -9,13 +9,13 @@ use std::{
 };
 
 use tempfile::TempDir;
-use terrarium_policies::{Host, Policy, steering_entry};
+use terrarium_policies::{Host, steering_entry};
 use terrarium_receipt::{
-    Change, ChangeSet, Digest, Entry, EntryKind, MAX_RECEIPT_BYTES, RunResult, Tree, is_receipt,
+    Change, ChangeSet, Entry, EntryKind, MAX_RECEIPT_BYTES, RunResult, Tree, TreePath, is_receipt,
     record::TaskRecord,
 };
 
-use super::{ExpectedTask, ExpectedTree, Verifier, first_few, policy::looser, revision, short_commit};
+use super::{ExpectedTask, ExpectedTree, Verifier, first_few, policy::looser};
 use crate::{
     Context, Error, Result,
     base::files,
@@ -23,13 +23,12 @@ use crate::{
         objects::Objects,
         rules::{Patterns, Rules},
     },
-    host::snapshot::Repository,
-    job::{Options, Setting, TaskSource, resolve_source},
-    proof::{
-        terms::{ProofTerms, StatedTerms},
-        test_files::TestFiles,
+    host::git::{
+        Filters, RECEIPTS_FOLDER, Repository, Revision, RevisionReader, from_the_top, is_within, short_commit,
     },
-    spec::task::{Contract, Task},
+    job::{ContractPart, ContractTerms, Options, TaskSource, resolve_source},
+    proof::test_files::TestFiles,
+    spec::task::Contract,
 };
 
 /// The largest file that is parsed to compare one protected key in it.
@@ -39,9 +38,12 @@ const LARGEST_KEYED: u64 = 4 << 20;
 #[derive(Debug)]
 pub struct ExpectedBase {
     pub(super) commit: String,
+    revision: Revision,
+    /// The way from the top of the repository down to the source.
+    folder: Option<TreePath>,
     /// The task's terms in the revision, or the reason why no receipt can agree with the revision.
     terms: Result<Terms, String>,
-    /// Holds the content of links, and of files in which only some keys are protected.
+    /// Holds the revision's files, and the input's version of those in which only some keys are protected.
     objects: Objects,
     _scratch: TempDir,
 }
@@ -49,23 +51,9 @@ pub struct ExpectedBase {
 /// What a run of the task would have been held to, had it begun from the revision.
 #[derive(Debug)]
 struct Terms {
-    /// The source folder in the temporary copy of the revision.
-    source: PathBuf,
-    tree: Tree,
     rules: TaskRecord,
-    /// The task file, followed by the task file of each step if it is a loop's contract.
-    parts: Vec<Part>,
+    parts: Vec<ContractPart>,
     host: Host,
-}
-
-/// One task file in the revision.
-#[derive(Debug)]
-struct Part {
-    /// The name of the step, or `None` for the task file that the verifier was given.
-    step: Option<String>,
-    fingerprint: Digest,
-    /// The task's policy, if one of its files is outside the source and so is not in the run's input.
-    outer_policy: Option<Policy>,
 }
 
 impl ExpectedBase {
@@ -86,9 +74,8 @@ impl ExpectedBase {
                 resolve_source(Some(&given), &Options { cwd: cwd.to_owned(), ..Options::default() }, host)?
             }
         };
-        let repository = Repository::around(&source).ok_or_else(|| {
-            Error::input(format!("--base: {} is not in a git repository", source.display()))
-        })?;
+        let repository = Repository::needed_by("--base", &source)?;
+        let folder = repository.way_to(&source);
         let outside = || {
             Error::input(format!("--base: {} is not in {}", task.path.display(), repository.top.display()))
                 .hint("give --task the task file of the checkout")
@@ -98,15 +85,15 @@ impl ExpectedBase {
         let file = file.strip_prefix(&repository.top).map_err(|_| outside())?;
         let source = source.strip_prefix(&repository.top).map_err(|_| outside())?;
 
-        let commit = revision::resolve(&repository, name)?;
-        let scratch = super::scratch()?;
+        let commit = repository.named_commit("--base", name)?;
+        let scratch = files::scratch()?;
         let root = scratch.path().canonicalize().at("open", scratch.path())?;
         let top = root.join("tree");
         let objects = Objects::new(root.join("objects"));
-        let whole = revision::write_out(&repository, &commit, &top, &objects)?;
+        let revision = RevisionReader::new(&objects, Filters::Skip).read(&repository, &commit, None)?;
+        revision.write_out(&objects, &top)?;
 
-        let is_at_the_top = source.as_os_str().is_empty();
-        let source_tree = if is_at_the_top { Some(&whole) } else { whole.folder(files::bytes(source)) };
+        let source_tree = Some(revision.source(folder.as_ref())?).filter(|tree| !tree.is_empty());
         let task_in_revision = Contract::read(&top.join(file));
         let terms = match (task_in_revision, source_tree) {
             (Err(error), _) => {
@@ -120,11 +107,11 @@ impl ExpectedBase {
             (Ok(_), Some(tree)) => {
                 // The temporary folder means nothing to the reader, so it is cut from the message.
                 let temporary = format!("{}/", top.display());
-                Terms::work_out(task, &top.join(file), &top.join(source), tree, &objects, host)
+                Terms::work_out(task, &top.join(file), &top.join(source), &tree, &objects, host)
                     .map_err(|error| error.message.replace(&temporary, ""))
             }
         };
-        Ok(Self { commit, terms, objects, _scratch: scratch })
+        Ok(Self { commit, revision, folder, terms, objects, _scratch: scratch })
     }
 
     /// Compares the run's task files, policies and protected files with those of the revision.
@@ -136,10 +123,11 @@ impl ExpectedBase {
             "the run's input is not at hand: it takes a --tree that matches, or the store that made the run",
         )?;
         let mut findings = terms.task_and_policy_differences(result, verifier)?;
-        let changed =
-            self.protected_changes(terms, &input, result, verifier).map_err(|error| error.message)?;
-        findings.extend(changed);
-        findings.extend(terms.edited_tests(&input, result).map_err(|error| error.message)?);
+        let changes = self.changes_to(&input, result).map_err(|error| error.message)?;
+        findings.extend(
+            self.protected_changes(terms, &changes, result, verifier).map_err(|error| error.message)?,
+        );
+        findings.extend(edited_tests(&changes, result).map_err(|error| error.message)?);
         if findings.is_empty() {
             Ok(format!("the task and what it protects were as in commit {commit}"))
         } else {
@@ -147,11 +135,42 @@ impl ExpectedBase {
         }
     }
 
-    /// Lists the protected paths that differ between the revision and the run's `input`.
+    /// The paths that differ between the revision and the run's input, if that is at hand.
+    pub(super) fn outside(&self, result: &RunResult, verifier: &Verifier<'_>) -> Vec<TreePath> {
+        let changes = verifier.input_of(result).and_then(|input| self.changes_to(&input, result).ok());
+        changes.into_iter().flatten().map(|change| change.path).collect()
+    }
+
+    /// What differs between the revision and the run's `input`. A file that is as git stores it does not.
+    fn changes_to(&self, input: &Tree, result: &RunResult) -> Result<Vec<Change>> {
+        let mut changes = Vec::new();
+        for change in self.revision.source(self.folder.as_ref())?.diff(input).iter() {
+            let path = from_the_top(self.folder.as_ref(), &change.path)?;
+            let is_a_receipt =
+                is_within(&path, RECEIPTS_FOLDER.as_bytes()) || self.is_earlier_receipt(change, result);
+            if !is_a_receipt && !self.revision.has(&path, change.after) {
+                changes.push(change.clone());
+            }
+        }
+        Ok(changes)
+    }
+
+    /// Whether the revision has a receipt at the path that the run kept for its own receipt. That path
+    /// is left out of a run's input, so the file only seems to have been deleted.
+    fn is_earlier_receipt(&self, change: &Change, result: &RunResult) -> bool {
+        let is_small =
+            |entry: &Entry| self.objects.size(entry.digest).is_some_and(|size| size <= MAX_RECEIPT_BYTES);
+        let before = change.before.filter(|entry| entry.kind != EntryKind::Link).filter(is_small);
+        result.input.receipt_path.as_ref() == Some(&change.path)
+            && before
+                .is_some_and(|entry| self.objects.read(entry.digest).is_ok_and(|bytes| is_receipt(&bytes)))
+    }
+
+    /// Lists the protected paths among the `changes` from the revision to the run's input.
     fn protected_changes(
         &self,
         terms: &Terms,
-        input: &Tree,
+        changes: &[Change],
         result: &RunResult,
         verifier: &Verifier<'_>,
     ) -> Result<Vec<String>> {
@@ -169,15 +188,9 @@ impl ExpectedBase {
         // also judged by its content, for which both versions must be in `self.objects`.
         let mut by_path = Vec::new();
         let mut by_content = Vec::new();
-        for change in terms.tree.diff(input).iter() {
-            if terms.is_earlier_receipt(change, result) {
-                continue;
-            }
+        for change in changes {
             by_path.push(change.clone());
             if keyed.covers(change.path.as_bytes()) {
-                if let Some(bytes) = terms.read_before(change, LARGEST_KEYED) {
-                    self.objects.put(&bytes)?;
-                }
                 let after = self.load_input_version(change, result, verifier)?;
                 if change.before != after {
                     by_content.push(Change { after, ..change.clone() });
@@ -228,25 +241,24 @@ impl ExpectedBase {
 }
 
 /// Resolves the links in the folder of `file`, but not `file` itself if it is one.
-fn with_canonical_folder(file: &Path) -> Option<PathBuf> {
+pub(super) fn with_canonical_folder(file: &Path) -> Option<PathBuf> {
     let folder = file.parent()?.canonicalize().ok()?;
     Some(folder.join(file.file_name()?))
 }
 
-impl Terms {
-    /// Under `expect`, the run was held to the tests of its input. So those of the revision must be in it whole.
-    fn edited_tests(&self, input: &Tree, result: &RunResult) -> Result<Vec<String>> {
-        if result.task.expect.is_none() {
-            return Ok(Vec::new());
-        }
-        let test_files = TestFiles::new(result.task.tests.as_deref(), &BTreeSet::new())?;
-        let changes = self.tree.diff(input);
-        let of_tests = changes
-            .iter()
-            .filter(|change| change.before.is_some() && test_files.holds_by_name(change.path.as_bytes()));
-        Ok(of_tests.map(|change| format!("the test file {} was {}", change.path, change.verb())).collect())
+/// Under `expect`, the run was held to the tests of its input. So those of the revision must be in it whole.
+fn edited_tests(changes: &[Change], result: &RunResult) -> Result<Vec<String>> {
+    if result.task.expect.is_none() {
+        return Ok(Vec::new());
     }
+    let test_files = TestFiles::new(result.task.tests.as_deref(), &BTreeSet::new())?;
+    let of_tests = changes
+        .iter()
+        .filter(|change| change.before.is_some() && test_files.holds_by_name(change.path.as_bytes()));
+    Ok(of_tests.map(|change| format!("the test file {} was {}", change.path, change.verb())).collect())
+}
 
+impl Terms {
     /// Works out what a run of the task would protect, had it begun from the revision.
     fn work_out(
         task: &ExpectedTask,
@@ -256,61 +268,13 @@ impl Terms {
         objects: &Objects,
         host: &Host,
     ) -> Result<Self> {
-        let contract = &task.contract;
-        let folder = file.parent().unwrap_or(source);
-        let mut tasks = vec![(None, TaskSource { task: contract.task.clone(), path: Some(file.to_owned()) })];
-        for step in &contract.steps {
-            tasks.push((Some(step.name.clone()), TaskSource::read(&folder.join(&step.task))?));
-        }
-        let options =
-            Options { cwd: source.to_owned(), source: Some(source.to_owned()), ..Options::default() };
-        let protected =
-            |task: &Task| [task.protect.clone().unwrap_or_default(), task.test_terms().hidden].concat();
-        let protect = tasks.iter().flat_map(|(_, given)| protected(&given.task)).collect();
-        let mut terms = ProofTerms::new(StatedTerms {
-            scope: contract.task.scope.clone(),
-            protect,
-            tests: contract.task.test_terms(),
-            ..StatedTerms::default()
-        });
-        let mut parts = Vec::new();
-        for (step, given) in tasks {
-            let setting = Setting::resolve(Some(&given), &options, host)?;
-            let backlog = contract.backlog.as_ref().map(|name| folder.join(name));
-            for file in given.path.iter().chain(&setting.policy.files).chain(&backlog) {
-                terms.protect_file(file, &setting.source);
-            }
-            for command in
-                [&given.task.proof, &given.task.setup, &task.proof, &contract.check].into_iter().flatten()
-            {
-                terms.protect_command(command, &setting.source)?;
-            }
-            let is_outer = setting.policy.files.iter().any(|file| !file.starts_with(&setting.source));
-            let outer_policy = is_outer.then_some(setting.policy);
-            parts.push(Part { step, fingerprint: given.task.fingerprint, outer_policy });
+        let ContractTerms { mut terms, parts } =
+            ContractTerms::of(&task.contract, task.proof.as_ref(), file, source, host)?;
+        if let Some(backlog) = &task.contract.backlog {
+            terms.protect_file(&file.with_file_name(backlog), source);
         }
         terms.protect_through_links(tree, objects)?;
-        let rules = terms.recorded_in(TaskRecord::default());
-        Ok(Self { source: source.to_owned(), tree: tree.clone(), rules, parts, host: host.clone() })
-    }
-
-    /// Reads the revision's version of a changed file, unless it is a link or has more than `most` bytes.
-    fn read_before(&self, change: &Change, most: u64) -> Option<Vec<u8>> {
-        if change.before?.kind == EntryKind::Link {
-            return None;
-        }
-        let file = self.source.join(files::path(change.path.as_bytes()));
-        files::read_bounded(&file, most)
-            .inspect_err(|error| tracing::debug!("cannot read {} in the revision: {error}", change.path))
-            .ok()
-    }
-
-    /// Whether the revision has a receipt at the path that the run kept for its own receipt. That path
-    /// is left out of a run's input, so the file only seems to have been deleted.
-    fn is_earlier_receipt(&self, change: &Change, result: &RunResult) -> bool {
-        let is_at_receipt_path = result.input.receipt_path.as_ref() == Some(&change.path);
-        is_at_receipt_path
-            && self.read_before(change, MAX_RECEIPT_BYTES).is_some_and(|bytes| is_receipt(&bytes))
+        Ok(Self { rules: terms.recorded_in(TaskRecord::default()), parts, host: host.clone() })
     }
 
     /// Compares the signed fingerprints and policies with the revision's task and policy files. Those
@@ -332,8 +296,8 @@ impl Terms {
                 if run.task_fingerprint != part.fingerprint {
                     findings.push(format!("{} ran another task file", part.step.as_deref().unwrap_or("it")));
                 }
-                if let Some(policy) = &part.outer_policy {
-                    findings.extend(looser(policy, run, &self.host));
+                if part.has_outer_policy {
+                    findings.extend(looser(&part.policy, run, &self.host));
                 }
             }
         }

@@ -11,6 +11,8 @@
 //!    of these is also done only if it was asked for.
 //!
 //! An accepted receipt is a true record of a run, which may have failed. The caller reads the verdict.
+//!
+//! [`Verifier::since`], in `since/`, verifies all the receipts of a pull request against what it changes.
 
 mod base;
 mod many;
@@ -18,26 +20,27 @@ mod mistakes;
 mod place;
 mod policy;
 mod rerun;
-mod revision;
+mod since;
 mod task;
 mod tree;
 
-use std::{fs::Permissions, os::unix::fs::PermissionsExt, path::Path};
+use std::{io, path::Path};
 
 pub use base::ExpectedBase;
 pub use many::receipts_in;
 pub use policy::ExpectedPolicy;
 pub use rerun::Rerun;
 use rerun::RerunOutcome;
+pub use since::{Coverage, Since};
 pub use task::ExpectedTask;
 use terrarium_policies::Host;
 use terrarium_receipt::{
-    Authentic, Change, ChangeSet, Check, Correlation, Expect, LoopRun, MAX_RECEIPT_BYTES, PublicKey, Reason,
-    Refusal, RunId, RunResult, Status, Ticket, Tree, Verdict, VerifiedReceipt,
+    Authentic, Change, ChangeSet, Check, Correlation, Digest, Expect, LoopRun, MAX_RECEIPT_BYTES, PublicKey,
+    Reason, Refusal, RunId, RunResult, Status, Ticket, Tree, TreePath, Verdict, VerifiedReceipt,
 };
 pub use tree::ExpectedTree;
 
-use crate::{Context, Error, Result, base::files, store::Store};
+use crate::{Error, Result, base::files, store::Store};
 
 /// The conditions that a receipt must satisfy. A condition that is `None` is not checked.
 pub struct Verifier<'a> {
@@ -76,6 +79,8 @@ pub struct Verification {
     pub verified: Option<VerifiedReceipt>,
     /// The exit code of the proof, if it was run again and the `rerun` check failed.
     pub rerun_exit_code: Option<i32>,
+    /// The paths that differed from the expected base when the run began. No receipt covers those changes.
+    pub outside: Vec<TreePath>,
 }
 
 /// A summary of what a trusted key signed.
@@ -85,11 +90,19 @@ pub struct Signed {
     pub run_id: RunId,
     pub verdict: Verdict,
     pub reason: Option<Reason>,
+    /// The id of the key.
+    pub signer: Digest,
 }
 
 impl Verification {
     fn refused(refusal: &Refusal) -> Self {
-        Self { checks: refusal.checks(), authentic: None, verified: None, rerun_exit_code: None }
+        Self {
+            checks: refusal.checks(),
+            authentic: None,
+            verified: None,
+            rerun_exit_code: None,
+            outside: Vec::new(),
+        }
     }
 
     /// Returns the receipt, or an error that names the first check that failed.
@@ -178,8 +191,10 @@ impl<'a> Verifier<'a> {
     }
 
     fn open_file(&self, path: &Path) -> Result<Candidate<'static>, Refusal> {
-        let bytes = files::read_bounded(path, MAX_RECEIPT_BYTES)
-            .map_err(|error| Refusal::Unreadable(format!("it cannot be read: {error}")))?;
+        let bytes = files::read_bounded(path, MAX_RECEIPT_BYTES).map_err(|error| match error.kind() {
+            io::ErrorKind::NotFound => Refusal::Missing,
+            _ => Refusal::Unreadable(format!("it cannot be read: {error}")),
+        })?;
         let mut candidate = self.open_bytes(&bytes)?;
         candidate.stored_as = self.store.and_then(|store| place::run_stored_at(store, path));
         Ok(candidate)
@@ -225,6 +240,7 @@ impl<'a> Verifier<'a> {
     /// Makes every check that follows the signature's.
     fn judge(&self, candidate: Candidate<'_>, stored: Option<StoredTicket>) -> Result<Verification> {
         let RunResult { run_id, verdict, reason, .. } = *candidate.authentic.result();
+        let signer = candidate.authentic.signer();
         let expect = self.expectations(&candidate, stored.as_ref());
         let mut correlation = candidate.authentic.correlate(&expect);
 
@@ -242,7 +258,12 @@ impl<'a> Verifier<'a> {
 
         Ok(Verification {
             checks: correlation.checks().to_vec(),
-            authentic: Some(Signed { run_id, verdict, reason }),
+            authentic: Some(Signed { run_id, verdict, reason, signer }),
+            outside: self
+                .base
+                .as_ref()
+                .map(|base| base.outside(correlation.result(), self))
+                .unwrap_or_default(),
             verified: correlation.verified().ok(),
             rerun_exit_code: rerun.exit_code,
         })
@@ -366,17 +387,8 @@ impl<'a> Verifier<'a> {
     }
 }
 
-/// Makes a private folder that is removed when it is dropped.
-fn scratch() -> Result<tempfile::TempDir> {
-    tempfile::Builder::new()
-        .prefix("terrarium-")
-        .permissions(Permissions::from_mode(0o700))
-        .tempdir()
-        .cannot("make a temporary folder")
-}
-
 /// Joins the first few findings into one line, and counts the rest.
-fn first_few(mut findings: Vec<String>) -> String {
+pub(super) fn first_few(mut findings: Vec<String>) -> String {
     const MOST_NAMED: usize = 5;
     if findings.len() > MOST_NAMED {
         let more = findings.len() - MOST_NAMED;
@@ -386,7 +398,7 @@ fn first_few(mut findings: Vec<String>) -> String {
     findings.join("; ")
 }
 
-/// The beginning of a commit's id, for a message.
-fn short_commit(id: &str) -> &str {
-    id.get(..12).unwrap_or(id)
+/// As [`first_few`], for paths.
+pub(super) fn first_few_paths<'p>(paths: impl IntoIterator<Item = &'p TreePath>) -> String {
+    first_few(paths.into_iter().map(TreePath::to_string).collect()).replace("; ", ", ")
 }

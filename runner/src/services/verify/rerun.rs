@@ -7,15 +7,19 @@ use std::{
 
 use terrarium_policies::Host;
 use terrarium_receipt::{
-    Change, ChangeSet, Check, Digest, Entry, Node, RunResult, Tree, TreePath, Verdict, record::TaskRecord,
+    Change, ChangeSet, Check, Node, RunResult, Tree, Verdict,
+    record::{TaskRecord, Tier},
 };
 
 use super::Verifier;
 use crate::{
     Cancel, Context, Error, Result,
-    base::{files, progress::Unobserved},
+    base::{files, log::OrLog, progress::Unobserved},
     content::objects::Objects,
-    host::{launcher::TierChoice, snapshot::Repository},
+    host::{
+        git::{Filters, Repository, RevisionReader, is_object_id},
+        launcher::TierChoice,
+    },
     job::{DEFAULT_TIMEOUT, Job, JobBuilder, Options, SettledTask},
     proof::terms::{ProofTerms, StatedTerms},
     run::{Order, Runner, what_failed},
@@ -26,6 +30,8 @@ use crate::{
 const NAME: &str = "rerun";
 /// How many lines of a failed step's output are shown.
 const TAIL_LINES: usize = 3;
+const LACKS_THE_TIER: &str = "; it passed in the namespaces tier, and this rerun had the portable tier, which may lack \
+                              what the proof needs (`terrarium doctor` says how to get namespaces here)";
 
 /// The sandbox in which proofs are run again. Nothing in a receipt can widen it.
 pub struct Rerun {
@@ -49,13 +55,23 @@ impl RerunOutcome {
         Self { check: Check::skipped(NAME, why), exit_code: None }
     }
 
-    fn held(detail: String) -> Self {
+    pub(super) fn held(detail: String) -> Self {
         Self { check: Check::made(NAME, Ok(detail)), exit_code: None }
     }
 
-    fn failed(why: &str, exit_code: Option<i32>) -> Self {
+    pub(super) fn failed(why: &str, exit_code: Option<i32>) -> Self {
         Self { check: Check::made(NAME, Err(why.to_owned())), exit_code }
     }
+}
+
+/// A proof that is to be run again.
+pub(super) struct Subject<'a> {
+    pub(super) terms: ProofTerms,
+    /// The folder that gives the toolchains and the carried paths. Every other file is the signed tree's.
+    pub(super) source: PathBuf,
+    pub(super) carry: Option<Vec<String>>,
+    /// The runs whose work it is.
+    pub(super) runs: Vec<&'a RunResult>,
 }
 
 impl Rerun {
@@ -76,46 +92,68 @@ impl Rerun {
             let why = "the signed tree is not at hand: it takes --tree, or the store that made the run";
             return Ok(RerunOutcome::failed(why, None));
         };
-        let scratch = super::scratch()?;
-        let mut host = self.host.clone();
-        // The second run's receipt is thrown away. It must not be signed by a key that anyone trusts.
-        host.vars.retain(|name, _| name != "TERRARIUM_SIGNING_KEY");
-        host.vars.insert("TERRARIUM_HOME".into(), scratch.path().join("store").into());
-        let runner = Runner::open(host)?;
+        let scratch = files::scratch()?;
+        let runner = self.runner(scratch.path())?;
         let expected = stated.tests.expect;
         let old_tree = expected.and_then(|_| old_tree(result, verifier, runner.store.objects()));
         if old_tree.is_none() {
             stated.tests.expect = None;
         }
-        let job = self.job(stated, result, verifier, &runner, scratch.path())?;
-        let snapshot = runner.snapshot(&job, &self.cancel, &Unobserved)?;
-        copy_missing_files(&tree, runner.store.objects(), verifier.store.map(Store::objects))?;
-        runner.store.objects().put_tree(&tree, None)?;
+        let steps = verifier.embedded(result).map_err(Error::untrusted)?;
+        let runs = steps.iter().map(|step| &step.result).chain([result]).collect();
+        let subject = subject(stated, result, runs, verifier, scratch.path())?;
         let is_compared = old_tree.is_some();
-        let order = match old_tree {
+        match self.run(&subject, old_tree, tree, &runner, verifier.store)? {
+            Ok(again) if expected.is_some() && !is_compared => Ok(self.by_counts(result, &again)),
+            Ok(_) => Ok(RerunOutcome::held(format!("the proof passed again, under {}", self.policy))),
+            Err(failure) => Ok(failure),
+        }
+    }
+
+    /// A runner with a store of its own in `scratch`, whose objects are in `scratch/store/objects`.
+    pub(super) fn runner(&self, scratch: &Path) -> Result<Runner> {
+        let mut host = self.host.clone();
+        // The second run's receipt is thrown away. It must not be signed by a key that anyone trusts.
+        host.vars.retain(|name, _| name != "TERRARIUM_SIGNING_KEY");
+        host.vars.insert("TERRARIUM_HOME".into(), scratch.join("store").into());
+        Runner::open(host)
+    }
+
+    /// Proves `tree`, and judges its changes from the `old` tree if there is one. Gives the pass, or the failed check.
+    pub(super) fn run(
+        &self,
+        subject: &Subject<'_>,
+        old: Option<Tree>,
+        tree: Tree,
+        runner: &Runner,
+        users_store: Option<&Store>,
+    ) -> Result<Result<RunResult, RerunOutcome>> {
+        let job = self.job(subject, runner, users_store)?;
+        let snapshot = runner.snapshot(&job, &self.cancel, &Unobserved)?;
+        let objects = runner.store.objects();
+        copy_missing_files(&tree, objects, users_store.map(Store::objects))?;
+        objects.put_tree(&tree, None)?;
+        let order = match old {
             Some(input) => {
-                runner.store.objects().put_tree(&input, Some(&tree))?;
+                objects.put_tree(&input, Some(&tree))?;
                 Order { input, seed: Some(tree), ..Order::new(&job, &snapshot)? }
             }
             None => Order { input: tree, ..Order::new(&job, &snapshot)? },
         };
         let again = runner.begin(order)?.finish(&self.cancel, &Unobserved)?.result;
-        match again.verdict {
-            Verdict::Passed if expected.is_some() && !is_compared => Ok(self.by_counts(result, &again)),
-            Verdict::Passed => {
-                Ok(RerunOutcome::held(format!("the proof passed again, under {}", self.policy)))
-            }
-            Verdict::Error | Verdict::Cancelled => {
-                let why = describe_failure(&again, &runner.store);
-                Err(Error::host(format!("the proof of {} could not be run again: {why}", result.run_id)))
-            }
-            _ => {
-                let why =
-                    format!("run again under {}, {}", self.policy, describe_failure(&again, &runner.store));
-                let exit_code = again.proof.and_then(|proof| proof.exit_code);
-                Ok(RerunOutcome::failed(&why, exit_code))
-            }
+        if again.verdict == Verdict::Passed {
+            return Ok(Ok(again));
         }
+        let mut why = describe_failure(&again, &runner.store);
+        let had_namespaces = subject.runs.iter().any(|run| run.sandbox.tier == Tier::Namespaces);
+        if had_namespaces && again.sandbox.tier != Tier::Namespaces {
+            why += LACKS_THE_TIER;
+        }
+        if matches!(again.verdict, Verdict::Error | Verdict::Cancelled) {
+            return Err(Error::host(format!("the proof could not be run again: {why}")));
+        }
+        let exit_code = again.proof.and_then(|proof| proof.exit_code);
+        Ok(Err(RerunOutcome::failed(&format!("run again under {}, {why}", self.policy), exit_code)))
     }
 
     /// Without the old files no test can be compared with its former self, but as many must pass as were signed.
@@ -137,62 +175,51 @@ impl Rerun {
         ))
     }
 
-    fn job(
-        &self,
-        stated: StatedTerms,
-        result: &RunResult,
-        verifier: &Verifier<'_>,
-        runner: &Runner,
-        scratch: &Path,
-    ) -> Result<Job> {
-        // The source gives the toolchains and the carried paths. Every other file is the signed tree's.
-        let source = match (&verifier.tree, verifier.store) {
-            (Some(tree), _) => Some(tree.root.clone()),
-            (None, Some(store)) => {
-                store.run(result.run_id)?.map(|run| run.source).filter(|path| path.is_dir())
-            }
-            (None, None) => None,
-        };
-        let empty = scratch.join("project");
-        fs::create_dir(&empty).at("make", &empty)?;
-        let source = source.unwrap_or(empty);
-
-        let mut terms = ProofTerms::new(stated);
-        // Only the folder of `--tree` is known to hold the signed files. Any other may have moved on.
-        if verifier.tree.is_some() {
-            terms.protect_own_commands(&source)?;
-        }
-        terms.protect_proof_of(&ProofTerms::of(&result.task));
-        let mut record = terms.recorded_in(TaskRecord::default());
-        record.runners.clone_from(&result.task.runners);
+    fn job(&self, subject: &Subject<'_>, runner: &Runner, users_store: Option<&Store>) -> Result<Job> {
+        let mut record = subject.terms.recorded_in(TaskRecord::default());
         record.timeout_ms = milliseconds(DEFAULT_TIMEOUT);
         let mut task = SettledTask::new("the signed task", record);
-        if let Some(carry) = verifier.task.as_ref().and_then(|expected| expected.contract.task.carry.clone())
-        {
-            task = task.carrying(carry);
+        if let Some(carry) = &subject.carry {
+            task = task.carrying(carry.clone());
         }
         let options = Options {
             cwd: self.cwd.clone(),
-            source: Some(source),
+            source: Some(subject.source.clone()),
             policy: Some(self.policy.clone()),
             tier: self.tier,
             ..Options::default()
         };
-        // The proof runs an agent's code, so it is kept from that agent's key, as it was the first time.
-        let steps = verifier.embedded(result).map_err(Error::untrusted)?;
-        let tasks: Vec<_> = steps.iter().map(|step| &step.result.task).chain([&result.task]).collect();
-        let mut builder = JobBuilder::of_settled(task, &options).withholding_keys_of(tasks.iter().copied());
-        if has_work_of_an_unknown_agent(&tasks) {
-            builder = builder.withholding_every_key();
-        }
-        builder.on_behalf_of(verifier.store).prepare(&runner.store, &runner.host)
+        let builder = JobBuilder::of_settled(task, &options).running_the_work_of(&subject.runs);
+        builder.on_behalf_of(users_store).prepare(&runner.store, &runner.host)
     }
 }
 
-/// A gate's checks have no child, and its children begin from what the user's own agent wrote.
-fn has_work_of_an_unknown_agent(tasks: &[&TaskRecord]) -> bool {
-    let has_no_child = tasks.iter().all(|task| task.agent.is_none() && task.run.is_none());
-    has_no_child || tasks.iter().flat_map(|task| &task.from_flags).any(|flag| flag.starts_with("gate:"))
+fn subject<'a>(
+    stated: StatedTerms,
+    result: &RunResult,
+    runs: Vec<&'a RunResult>,
+    verifier: &Verifier<'_>,
+    scratch: &Path,
+) -> Result<Subject<'a>> {
+    let source = match (&verifier.tree, verifier.store) {
+        (Some(tree), _) => Some(tree.root.clone()),
+        (None, Some(store)) => store.run(result.run_id)?.map(|run| run.source).filter(|path| path.is_dir()),
+        (None, None) => None,
+    };
+    let empty = scratch.join("project");
+    fs::create_dir(&empty).at("make", &empty)?;
+    let source = source.unwrap_or(empty);
+
+    let mut terms = ProofTerms::new(stated);
+    // Only the folder of `--tree` is known to hold the signed files. Any other may have moved on.
+    if verifier.tree.is_some() {
+        terms.protect_own_commands(&source)?;
+    }
+    terms.protect_proof_of(&ProofTerms::of(&result.task));
+    let mut record = terms.recorded_in(TaskRecord::default());
+    record.runners.clone_from(&result.task.runners);
+    let carry = verifier.task.as_ref().and_then(|expected| expected.contract.task.carry.clone());
+    Ok(Subject { terms: ProofTerms::of(&record), source, carry, runs })
 }
 
 /// The receipt's rules, with the task file's commands if there is a file, and otherwise the receipt's.
@@ -221,20 +248,28 @@ fn old_tree(result: &RunResult, verifier: &Verifier<'_>, objects: &Objects) -> O
         result.closes.as_ref().and_then(|record| record.backlog.as_ref()).or(result.task.backlog.as_ref());
     let work: Vec<Change> =
         result.changes.iter().filter(|change| Some(&change.path) != backlog).cloned().collect();
-    let commits: Vec<&String> =
-        result.input.commit.iter().chain(verifier.base.as_ref().map(|base| &base.commit)).collect();
-    let in_git = |commit: &&String, path: &TreePath| {
-        let root = &verifier.tree.as_ref()?.root;
-        let repository = Repository::around(root)?;
-        let path = root.strip_prefix(&repository.top).ok()?.join(files::path(path.as_bytes()));
-        repository.ask(&["cat-file", "blob", "--", &format!("{commit}:{}", path.to_str()?)]).ok()
-    };
-    for change in &work {
-        let Some(Entry { digest, .. }) = change.before else { continue };
-        let stored = verifier.store.and_then(|store| store.objects().read(digest).ok());
-        let mut versions =
-            stored.into_iter().chain(commits.iter().filter_map(|commit| in_git(commit, &change.path)));
-        objects.put(&versions.find(|bytes| Digest::of(bytes) == digest)?).ok()?;
+    let mut lacking = Vec::new();
+    for entry in work.iter().filter_map(|change| change.before) {
+        match verifier.store.and_then(|store| store.objects().read(entry.digest).ok()) {
+            Some(bytes) => objects.put(&bytes).or_log("copy an old file"),
+            None => lacking.push(entry.digest),
+        }
+    }
+    let repository = verifier.tree.as_ref().and_then(|tree| Repository::around(&tree.root));
+    let commits = result.input.commit.iter().chain(verifier.base.as_ref().map(|base| &base.commit));
+    let mut reader = RevisionReader::new(objects, Filters::Skip);
+    for (repository, commit) in
+        repository.iter().cycle().zip(commits.filter(|id| is_object_id(id.as_bytes())))
+    {
+        if !lacking.iter().all(|digest| objects.has(*digest)) {
+            let revision = reader.read(repository, commit, None);
+            revision
+                .and_then(|mut revision| revision.load_lfs(objects))
+                .or_log("read the old files from git");
+        }
+    }
+    if !work.iter().filter_map(|change| change.before).all(|entry| objects.has(entry.digest)) {
+        return None;
     }
     verifier.output_of(result)?.apply(&ChangeSet::try_from(work).ok()?.reversed()).ok()
 }

@@ -82,7 +82,7 @@ impl ExpectedTask {
         Ok("the proof is the task's, and its `scope` and `protect` allow the changes".to_owned())
     }
 
-    fn check_proof(&self, used: &TaskRecord) -> Result<(), String> {
+    pub(super) fn check_proof(&self, used: &TaskRecord) -> Result<(), String> {
         let in_file = self.contract.task.proof.as_ref();
         let from_flag = self.proof.as_ref();
         if in_file.is_some() && from_flag.is_some() && in_file != from_flag {

@@ -3,15 +3,26 @@
 use std::path::{Path, PathBuf};
 
 use terrarium_policies::Host;
-use terrarium_receipt::{MAX_RECEIPT_BYTES, Node, RunResult, Tree, TreePath, is_receipt};
+use terrarium_receipt::{
+    Change, Digest, Entry, EntryKind, MAX_RECEIPT_BYTES, Node, RunResult, Tree, TreePath, is_receipt,
+};
 
-use super::{first_few, short_commit};
+use super::first_few;
 use crate::{
     Error, Result,
     base::files,
-    host::snapshot::{Reading, Repository, Snapshot},
+    content::objects::Objects,
+    host::{
+        git::{
+            Filters, Repository, RevisionReader, from_the_top, is_object_id, receipts_folder, short_commit,
+        },
+        snapshot::{Reading, Snapshot},
+    },
     store::Store,
 };
+
+/// A larger file is not read to see whether only its line ends differ.
+const LARGEST_COMPARED: u64 = 16 << 20;
 
 /// A folder that has been read once. Every file in it was hashed, without the help of any cache.
 #[derive(Debug)]
@@ -38,20 +49,35 @@ impl ExpectedTree {
         Ok(Self { tree: Snapshot::take(&reading)?.tree, root })
     }
 
-    /// The folder's tree without the run's receipt file, which is no part of the signed tree.
+    /// The folder's tree without the run's receipt file and a branch's receipts, which are no part of the signed tree.
     ///
-    /// The file that is left out must be a receipt, or else any content could hide at that path.
+    /// Each file that is left out must be a receipt, or else any content could hide at that path.
     fn without_receipt(&self, result: &RunResult) -> Result<Tree, String> {
         let mut tree = self.tree.clone();
-        let Some(path) = &result.input.receipt_path else { return Ok(tree) };
-        if tree.node(path.as_bytes()).is_none() {
+        let folder = receipts_folder().map_err(|error| error.message)?;
+        if let Some(path) = &result.input.receipt_path {
+            self.take_out_receipt(&mut tree, path)?;
+        }
+        // Version 0.1.0 signed that folder as it did any other.
+        if tree.digest() == result.output_tree {
             return Ok(tree);
         }
-        if !is_receipt_file(&self.root.join(files::path(path.as_bytes()))) {
+        let receipts =
+            tree.folder(folder.as_bytes()).map(|inner| Tree::default().diff(inner)).unwrap_or_default();
+        for receipt in receipts.iter() {
+            let path = from_the_top(Some(&folder), &receipt.path).map_err(|error| error.message)?;
+            self.take_out_receipt(&mut tree, &path)?;
+        }
+        Ok(tree)
+    }
+
+    fn take_out_receipt(&self, tree: &mut Tree, path: &TreePath) -> Result<(), String> {
+        let is_there = tree.node(path.as_bytes()).is_some();
+        if is_there && !is_receipt_file(&self.root.join(files::path(path.as_bytes()))) {
             return Err(format!("{path} is kept for the receipt, but holds something else"));
         }
         tree.remove(path);
-        Ok(tree)
+        Ok(())
     }
 
     /// The folder's tree, if it is the one that the run left.
@@ -82,12 +108,17 @@ impl ExpectedTree {
         let differences: Vec<String> = match signed {
             Some(signed) => {
                 let changes = signed.diff(tree);
-                changes.iter().map(|change| format!("{} was {}", change.path, change.verb())).collect()
+                let describe = |change: &Change| {
+                    let line_ends = self.line_ends_of(&change.path, change.before);
+                    line_ends.unwrap_or_else(|| format!("{} was {}", change.path, change.verb()))
+                };
+                changes.iter().map(describe).collect()
             }
             None => self.likely_differences(tree, result),
         };
         let which = if differences.is_empty() {
-            "the receipt alone cannot tell which file differs".to_owned()
+            "the receipt alone cannot tell which file differs; the run may have begun with uncommitted files"
+                .to_owned()
         } else {
             first_few(differences)
         };
@@ -100,11 +131,22 @@ impl ExpectedTree {
         let mut differences = Vec::new();
         for change in result.changes.iter() {
             if tree.entry(change.path.as_bytes()) != change.after {
-                differences.push(format!("{} is not as the run left it", change.path));
+                let line_ends = self.line_ends_of(&change.path, change.after);
+                differences
+                    .push(line_ends.unwrap_or_else(|| format!("{} is not as the run left it", change.path)));
             }
         }
+        for path in &result.input.stray_modes {
+            differences
+                .push(format!("{path} had another executable bit in the run, which `core.fileMode` hid"));
+        }
         let Some(commit) = &result.input.commit else { return differences };
-        for path in self.changed_since(commit) {
+        let (changed, lacking) = self.compare_with(commit, tree).unwrap_or_else(|error| {
+            tracing::debug!("the run's commit cannot be read: {error}");
+            Default::default()
+        });
+        differences.extend(lacking);
+        for path in changed {
             let is_the_receipt = result.input.receipt_path.as_ref() == Some(&path);
             let run_changed_it = result.changes.binary_search_by(|change| change.path.cmp(&path)).is_ok();
             if !is_the_receipt && !run_changed_it {
@@ -114,26 +156,44 @@ impl ExpectedTree {
         differences
     }
 
-    /// The paths in the folder that git finds changed since `commit`, or untracked.
-    fn changed_since(&self, commit: &str) -> Vec<TreePath> {
-        // The id comes from the receipt, and git must not take it for an option.
-        if !commit.bytes().all(|byte| byte.is_ascii_hexdigit()) {
-            return Vec::new();
+    /// Says so if the file at `path` would be the `signed` one with other line ends.
+    fn line_ends_of(&self, path: &TreePath, signed: Option<Entry>) -> Option<String> {
+        let (signed, found) = (signed?, self.tree.entry(path.as_bytes())?);
+        if found.kind == EntryKind::Link || found.digest == signed.digest {
+            return None;
         }
-        let Some(repository) = Repository::around(&self.root) else { return Vec::new() };
-        let changed = ["diff", "--name-only", "-z", "--no-renames", "--no-ext-diff", commit, "--"];
-        let untracked = ["ls-files", "-z", "--others", "--exclude-standard"];
-        let mut paths = Vec::new();
-        for arguments in [&changed[..], &untracked[..]] {
-            match repository.ask(arguments) {
-                Ok(list) => {
-                    let names = list.split(|byte| *byte == 0);
-                    paths.extend(names.filter_map(|name| TreePath::new(name).ok()));
-                }
-                Err(error) => tracing::debug!("git could not list the files that differ: {error}"),
+        let bytes =
+            files::read_bounded(&self.root.join(files::path(path.as_bytes())), LARGEST_COMPARED).ok()?;
+        let lines: Vec<_> =
+            bytes.split(|byte| *byte == b'\n').map(|it| it.strip_suffix(b"\r").unwrap_or(it)).collect();
+        let is_signed =
+            [&b"\n"[..], b"\r\n"].into_iter().any(|end| Digest::of(lines.join(end)) == signed.digest);
+        is_signed
+            .then(|| format!("{path} has other line ends, which git converts (--branch allows for that)"))
+    }
+
+    /// The paths at which `tree` is not as `commit` has it, and a finding for each part that is not checked out.
+    fn compare_with(&self, commit: &str, tree: &Tree) -> Result<(Vec<TreePath>, Vec<String>)> {
+        // The id comes from the receipt, and git must not take it for an option.
+        let repository = Repository::around(&self.root).filter(|_| is_object_id(commit.as_bytes()));
+        let Some(repository) = repository else { return Ok(Default::default()) };
+        let (scratch, folder) = (files::scratch()?, repository.way_to(&self.root));
+        let objects = Objects::new(scratch.path().to_owned());
+        let mut reader = RevisionReader::new(&objects, Filters::Skip).without_fetching();
+        let revision = reader.read(&repository, commit, folder.as_ref())?;
+
+        let mut changed = Vec::new();
+        let mut lacking: Vec<_> =
+            revision.unread.iter().map(|path| format!("the submodule {path} is not checked out")).collect();
+        for change in revision.source(folder.as_ref())?.diff(tree).iter() {
+            let path = from_the_top(folder.as_ref(), &change.path)?;
+            if revision.is_in_lfs(&path) && revision.has(&path, change.after) {
+                lacking.push(format!("{} is only its LFS pointer", change.path));
+            } else if !revision.unfiltered.contains(&path) {
+                changed.push(change.path.clone());
             }
         }
-        paths
+        Ok((changed, lacking))
     }
 }
 

@@ -4,6 +4,7 @@ mod entry;
 mod file;
 mod keys;
 mod markdown;
+mod prompt;
 mod test_terms;
 #[cfg(test)]
 mod tests;
@@ -13,12 +14,16 @@ mod yaml;
 use std::{path::Path, time::Duration};
 
 use schemars::JsonSchema;
-use terrarium_receipt::{Digest, record::Command, text};
+use terrarium_receipt::{Digest, TreePath, record::Command, text};
 
 use self::keys::FrontMatter;
 pub use self::{keys::schema, values::parse_duration};
 pub(crate) use self::{test_terms::TestTerms, values::normalize_pattern};
-use crate::{Error, Result, base::budget::Caps, spec::shell};
+use crate::{
+    Error, Result,
+    base::{budget::Caps, files},
+    spec::shell,
+};
 
 const MAX_BYTES: usize = 1 << 20;
 const MAX_TITLE_CHARS: usize = 120;
@@ -177,6 +182,11 @@ impl Task {
         self.front_matter().stall_timeout
     }
 
+    /// The `carry` of the task whose file had this `text`.
+    pub(crate) fn carry_in(text: &str) -> Option<Vec<String>> {
+        Self { text: text.to_owned(), ..Self::blank() }.front_matter().carry
+    }
+
     /// All the models that its file lists, in order.
     pub fn models(&self) -> Vec<String> {
         self.front_matter().model
@@ -213,6 +223,23 @@ impl Task {
 }
 
 impl Contract {
+    /// The names that `backlog: auto` looks for, in any case.
+    pub const BACKLOG_NAMES: [&str; 4] = ["BACKLOG.md", "PLAN.md", "ROADMAP.md", "TODO.md"];
+
+    /// Whether a loop of it could have `path` of its `source` as the backlog. It was read from `file`.
+    pub(crate) fn could_have_as_backlog(&self, path: &TreePath, file: &Path, source: &Path) -> bool {
+        match self.backlog.as_deref() {
+            None => false,
+            Some("auto") => {
+                let name = path.components().next_back().unwrap_or_default();
+                Self::BACKLOG_NAMES.iter().any(|known| name.eq_ignore_ascii_case(known.as_bytes()))
+            }
+            Some(name) => [file.with_file_name(name), source.join(name)]
+                .iter()
+                .any(|place| files::place_in(source, place).as_ref() == Some(path)),
+        }
+    }
+
     /// Reads a file, or a pipe that ends soon.
     pub fn read(path: &Path) -> Result<Self> {
         Self::parse(&path.display().to_string(), &file::read(path, file::PIPE_WAIT)?)
@@ -239,6 +266,27 @@ fn yaml_string(word: &str) -> String {
 }
 
 fn parse(bytes: &[u8], kind: Kind) -> Result<Contract, Fault> {
+    let Parsed { text, body, heading, keys, .. } = parse_parts(bytes, kind)?;
+    let has_child = keys.run.is_some() || keys.agent.is_some();
+    if body.trim().is_empty() && !has_child && (kind == Kind::Task || keys.lines.is_empty()) {
+        return Err(Fault::new(1, "the task is empty: it has no prompt and no command")
+            .hint("describe the work below the front matter or with --prompt, or add `run: COMMAND` to it"));
+    }
+    Ok(assemble(text, body, heading, keys))
+}
+
+/// A file that has been read.
+struct Parsed {
+    text: String,
+    /// The lines between the two of `---`.
+    front: String,
+    body: String,
+    heading: Option<String>,
+    /// They have the proof, also if that is in the body.
+    keys: FrontMatter,
+}
+
+fn parse_parts(bytes: &[u8], kind: Kind) -> Result<Parsed, Fault> {
     if bytes.len() > MAX_BYTES {
         return Err(Fault::new(1, "a task file may hold at most 1 MiB")
             .hint("keep long material in files of the project, and name them in the task"));
@@ -257,13 +305,8 @@ fn parse(bytes: &[u8], kind: Kind) -> Result<Contract, Fault> {
             Fault::new(line, "the proof has no command in it").hint("write the command in this block")
         );
     }
-    let has_child = keys.run.is_some() || keys.agent.is_some();
-    if body.text.trim().is_empty() && !has_child && (kind == Kind::Task || keys.lines.is_empty()) {
-        return Err(Fault::new(1, "the task is empty: it has no prompt and no command")
-            .hint("describe the work below the front matter, or add `run: COMMAND` to it"));
-    }
-    let body = body.text.trim_start_matches('\n').to_owned();
-    Ok(assemble(text.into_owned(), body, outline.title, keys))
+    let (front, body) = (front.text.to_owned(), body.text.trim_start_matches('\n').to_owned());
+    Ok(Parsed { text: text.into_owned(), front, body, heading: outline.title, keys })
 }
 
 fn assemble(text: String, body: String, heading: Option<String>, keys: FrontMatter) -> Contract {

@@ -1,0 +1,50 @@
+//! Moving a run or a loop, with its changes and logs, to another store.
+//!
+//! The file is a tar archive with no compression, so it can never fill more disk than it takes. It has only plain
+//! files, in this order:
+//!
+//! ```text
+//! runs/ID/receipt.json    first that of the run or the loop, and then those of the runs that belong to it
+//! runs/ID/task.md         a run's task file
+//! runs/ID/STEP.STREAM     a log
+//! objects/SHA256          the content of a changed file, before or after
+//! ```
+//!
+//! Every file but a receipt must have a digest that one of the receipts before it signs.
+
+mod export;
+mod import;
+
+pub use export::export;
+pub use import::import;
+use serde::Serialize;
+use terrarium_receipt::{Digest, RunId, RunResult};
+
+const RECEIPT: &str = "receipt.json";
+const TASK: &str = "task.md";
+
+/// What an archive holds.
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Contents {
+    /// The run, or the loop's closing receipt.
+    pub run_id: RunId,
+    /// How many runs it has, with that one.
+    pub runs: usize,
+    pub logs: usize,
+    /// How many versions of changed files it has.
+    pub files: usize,
+}
+
+/// The digests of what a run's changes replace, and of what they put there.
+fn content_of(result: &RunResult) -> impl Iterator<Item = Digest> {
+    result.changes.iter().flat_map(|change| [change.before, change.after]).flatten().map(|entry| entry.digest)
+}
+
+/// Whether the archive of `main` may have `other`: a run of its loop, or the run that it began from.
+fn belongs_to(main: &RunResult, other: &RunResult) -> bool {
+    let is_of_its_loop =
+        main.closes.as_ref().is_some_and(|record| other.parent.as_ref() == Some(&record.loop_id));
+    other.run_id != main.run_id && (is_of_its_loop || main.from == Some(other.run_id))
+}

@@ -1,0 +1,49 @@
+//! `--prompt`: a task file's terms with another body.
+
+use std::path::Path;
+
+use terrarium_receipt::{record::Command, text};
+
+use super::{Contract, Kind, MAX_BYTES, Parsed, Task, assemble, file, parse_parts};
+use crate::{Error, Result};
+
+impl Task {
+    /// Reads a file, and puts `prompt` in place of its body. The fingerprint covers the front matter and the prompt.
+    pub fn read_with_prompt(path: &Path, prompt: &str) -> Result<Self> {
+        Ok(read(path, prompt, Kind::Task)?.task)
+    }
+}
+
+impl Contract {
+    /// As [`Task::read_with_prompt`].
+    pub fn read_with_prompt(path: &Path, prompt: &str) -> Result<Self> {
+        read(path, prompt, Kind::Contract)
+    }
+}
+
+/// The prompt is never searched for a key or a proof, so it cannot change the terms.
+fn read(path: &Path, prompt: &str, kind: Kind) -> Result<Contract> {
+    let bytes = file::read(path, file::PIPE_WAIT)?;
+    let Parsed { front, keys, .. } =
+        parse_parts(&bytes, kind).map_err(|fault| fault.in_file(&path.display().to_string()))?;
+    let prompt =
+        text::decode(prompt.as_bytes()).map_err(|error| Error::input(format!("--prompt: {error}")))?;
+    let prompt = prompt.trim();
+    if prompt.is_empty() {
+        return Err(Error::input("--prompt is empty").hint("describe the work in it, or leave it out"));
+    }
+    let mut body = format!("{prompt}\n");
+    if let Some(Command::Shell(proof)) = keys.proof.as_ref().filter(|_| !keys.lines.contains_key("proof")) {
+        // The file had its proof under a heading, and the fingerprint must still cover it.
+        let longest_run = proof.split(|c| c != '`').map(str::len).max().unwrap_or(0);
+        let fence = "`".repeat(longest_run.max(2) + 1);
+        body += &format!("\n## Proof\n\n{fence}\n{proof}\n{fence}\n");
+    }
+    let text = format!("---\n{front}---\n{body}");
+    if text.len() > MAX_BYTES {
+        return Err(Error::input("with --prompt, the task is larger than 1 MiB")
+            .hint("keep long material in files of the project, and name them in the prompt"));
+    }
+    let title = prompt.lines().next().map(|line| line.trim_start_matches('#').to_owned());
+    Ok(assemble(text, body, title, keys))
+}
