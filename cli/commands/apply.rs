@@ -101,9 +101,9 @@ impl Args {
             }
             if error.kind == ErrorKind::Refused && !self.draft {
                 let id = summary::short_id(result.run_id);
-                let hint = error.hint.iter().map(|hint| format!("{hint}\n")).collect::<String>();
+                let partial = if self.partial { " --partial" } else { "" };
                 return error.hint(format!(
-                    "{hint}`terrarium apply {id} --merge` merges the two, and proves the result"
+                    "`terrarium apply {id}{partial} --merge` merges the work with your changes, and proves the result"
                 ));
             }
             error

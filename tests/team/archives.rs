@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use super::project;
+use super::{loops::with_backlog, project};
 use crate::support::{Fixture, text};
 
 const TASK: &str = "run: echo talk; echo fixed > state.txt\nproof: echo checking; sh check.sh";
@@ -59,14 +59,14 @@ fn a_run_moves_with_its_changes_and_logs() {
 
 #[test]
 fn a_loop_moves_with_all_its_runs() {
-    let f = project(TASK);
+    let f = with_backlog(&["one", "two"], "proof: test -e src/two\ncheck: echo talk");
     let id = text(&f.cli("loop run task.md --json").code(0).json()["loopId"]).to_owned();
     let other = teammate(&f);
     other.cli("import ../run.tar").code(0);
     assert_eq!(other.runs().len(), f.runs().len());
     other.cli(&format!("report {id} --out ../report.html")).code(0);
-    assert!(other.read("../report.html").contains("talk"));
-    other.cli(&format!("apply {id} --branch work")).code(0);
+    assert!(other.read("../report.html").contains("made two"));
+    other.cli(&format!("apply {id} --branch work")).code(0).says("2 commits");
     other.cli(&format!("export {id} --out ../again.tar")).code(0);
     assert_eq!(other.sh("cmp ../run.tar ../again.tar"), "");
 }

@@ -11,7 +11,7 @@ echo made > "src/$item"
 printf 'TERRARIUM_HANDOFF={"status":"done"}\n'
 claim "made $item""#;
 
-fn with_backlog(items: &[&str], front: &str) -> Fixture {
+pub(super) fn with_backlog(items: &[&str], front: &str) -> Fixture {
     let f = project("proof: 'true'");
     f.agent_task(WORKER, &format!("backlog: BACKLOG.md\nscope: [src]\n{front}"));
     f.write("BACKLOG.md", items.iter().map(|item| format!("- [ ] {item}\n")).collect::<String>());
@@ -92,6 +92,16 @@ fn a_resumed_loops_branch_starts_where_it_was_locked() {
     f.commit();
     f.cli("loop resume task.md --max-ticks 5 --branch work").code(0);
     assert_eq!(f.sh("git rev-parse work~2"), locked_on);
+}
+
+#[test]
+fn without_the_versions_between_its_steps_a_loop_is_one_commit() {
+    let f = with_backlog(&["one", "two"], "proof: test -e src/two\ncheck: test -d src");
+    f.cli("loop run task.md").code(0);
+    f.sh(r"between=$(printf -- '- [x] one\n- [ ] two\n' | sha256sum); rm ../store/objects/${between:0:2}/${between:2:62}");
+    f.cli("apply last --branch work").code(0).says("1 commit on");
+    f.sh("git checkout -q work");
+    verify(&f, "--rules task.md").code(0);
 }
 
 #[test]

@@ -40,6 +40,8 @@ fn a_prompt_cannot_change_the_terms() {
 fn a_file_of_terms_alone_serves_with_a_prompt() {
     let f = project("proof: 'true'");
     f.agent_task(AGENT, "");
+    f.write("task.md", "");
+    f.cli("run task.md --json --prompt Fix --agent /bin/true").refused(2).says("no front matter");
     f.write("task.md", "---\r\nproof: sh check.sh\r\n---\r\n");
     f.cli("run task.md --json").refused(2).says("--prompt");
     f.command("run task.md --json --prompt Fix --agent").arg("bash agent.sh").finish().passed();

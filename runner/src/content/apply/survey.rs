@@ -81,7 +81,7 @@ impl Survey {
 
 pub(super) fn refusal(what: &str) -> Error {
     Error::refused(format!("nothing was applied, because the checkout has changed since the run: {what}"))
-        .hint("undo that and apply again, run the task again, or merge by hand from `terrarium diff`")
+        .hint("undo that and apply again, or merge by hand from `terrarium diff`")
 }
 
 /// What is at `path`. Nothing is, if a link or a file stands above it.

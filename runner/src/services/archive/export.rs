@@ -11,7 +11,7 @@ use tar::{Builder, Header};
 use terrarium_policies::Host;
 use terrarium_receipt::{Digest, MAX_RECEIPT_BYTES, RunId, RunResult};
 
-use super::{Contents, RECEIPT, TASK, belongs_to, content_of};
+use super::{Contents, RECEIPT, TASK, belongs_to, content_of, signed_content};
 use crate::{Context, Result, base::files, run::signed_logs, services::verify::Verifier, store::Store};
 
 const WRITING: &str = "write the archive";
@@ -53,8 +53,8 @@ pub fn export(store: &Store, host: &Host, id: RunId, out: impl Write) -> Result<
 
     let objects = store.objects();
     let mut content: BTreeSet<Digest> =
-        runs.iter().flat_map(content_of).filter(|it| objects.has(*it)).collect();
-    content.extend(content_of(&main));
+        runs.iter().flat_map(signed_content).filter(|it| objects.has(*it)).collect();
+    content.extend(content_of(main.changes.iter()));
     for digest in &content {
         // This names the cause if the object is missing or damaged.
         objects.copy_to(*digest, &mut std::io::sink())?;

@@ -12,7 +12,7 @@ use tar::{Archive, Entry, EntryType};
 use terrarium_policies::Host;
 use terrarium_receipt::{Digest, MAX_RECEIPT_BYTES, RunId, VerifiedReceipt};
 
-use super::{Contents, RECEIPT, TASK, belongs_to, content_of};
+use super::{Contents, RECEIPT, TASK, belongs_to, content_of, signed_content};
 use crate::{
     Context, Error, ErrorKind, Result,
     base::files::{self, Durability},
@@ -113,7 +113,7 @@ impl Intake<'_> {
         }
         let waiting = self.waiting_receipt(result.run_id);
         fs::write(&waiting, &bytes).at("write", &waiting)?;
-        self.signed_content.extend(content_of(result));
+        self.signed_content.extend(signed_content(result));
         self.runs.push(Run { receipt, task: String::new() });
         Ok(())
     }
@@ -162,7 +162,7 @@ impl Intake<'_> {
         let Some(main) = self.runs.first().map(|run| run.receipt.result()) else {
             return Err(self.damaged(&"it is empty"));
         };
-        if !content_of(main).all(|digest| self.objects.contains_key(&digest)) {
+        if !content_of(main.changes.iter()).all(|digest| self.objects.contains_key(&digest)) {
             return Err(self.damaged(&"it lacks a changed file, as if it were cut short"));
         }
         let objects = self.store.objects();

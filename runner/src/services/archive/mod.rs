@@ -18,7 +18,7 @@ mod import;
 pub use export::export;
 pub use import::import;
 use serde::Serialize;
-use terrarium_receipt::{Digest, RunId, RunResult};
+use terrarium_receipt::{Change, Digest, Link, RunId, RunResult};
 
 const RECEIPT: &str = "receipt.json";
 const TASK: &str = "task.md";
@@ -37,9 +37,17 @@ pub struct Contents {
     pub files: usize,
 }
 
-/// The digests of what a run's changes replace, and of what they put there.
-fn content_of(result: &RunResult) -> impl Iterator<Item = Digest> {
-    result.changes.iter().flat_map(|change| [change.before, change.after]).flatten().map(|entry| entry.digest)
+/// The digests of what `changes` replace, and of what they put there.
+fn content_of<'a>(changes: impl IntoIterator<Item = &'a Change>) -> impl Iterator<Item = Digest> {
+    changes.into_iter().flat_map(|change| [change.before, change.after]).flatten().map(|entry| entry.digest)
+}
+
+/// As [`content_of`] the changes of a run. A loop's closing receipt also signs each version of its backlog.
+fn signed_content(result: &RunResult) -> impl Iterator<Item = Digest> {
+    let links = result.closes.iter().flat_map(|record| &record.chain);
+    let edits =
+        links.filter_map(|link| if let Link::Backlog { change, .. } = link { Some(change) } else { None });
+    content_of(result.changes.iter().chain(edits))
 }
 
 /// Whether the archive of `main` may have `other`: a run of its loop, or the run that it began from.

@@ -1,6 +1,6 @@
 //! Which commits a receipt's work comes to: one for a run, and one for each accepted step of a loop.
 
-use terrarium_receipt::{Change, ChangeSet, Link, RunId, RunResult};
+use terrarium_receipt::{Change, ChangeSet, Link, LoopRecord, RunId, RunResult};
 
 use super::{Delivery, message::message};
 use crate::{Context, Result, services::verify::Verifier};
@@ -17,15 +17,25 @@ pub(super) struct PlannedCommit {
 impl Delivery<'_> {
     pub(super) fn planned_commits(&self) -> Result<Vec<PlannedCommit>> {
         let whole = &self.work.result;
-        let Some(record) = &whole.closes else {
-            let message = message(&whole.task.title, true, self.summary_of(whole).as_deref(), whole.run_id);
-            return Ok(vec![PlannedCommit {
-                message,
-                work: whole.changes.clone(),
-                backlog: Vec::new(),
-                receipt: None,
-            }]);
+        let of_the_steps = whole.closes.as_ref().map(|record| self.commits_of_steps(record)).transpose()?;
+        // `gc` keeps a loop's work as a whole, but may have dropped the versions between its steps.
+        let objects = self.runner.store.objects();
+        let is_at_hand = |commit: &PlannedCommit| {
+            let mut sides =
+                commit.work.iter().chain(&commit.backlog).flat_map(|change| [change.before, change.after]);
+            sides.all(|side| side.is_none_or(|entry| objects.has(entry.digest)))
         };
+        if let Some(commits) = of_the_steps.filter(|commits| commits.iter().all(is_at_hand)) {
+            return Ok(commits);
+        }
+        let (backlog, work): (Vec<Change>, _) =
+            whole.changes.iter().cloned().partition(|change| Some(&change.path) == self.work.backlog());
+        let message = message(&whole.task.title, true, self.summary_of(whole).as_deref(), whole.run_id);
+        Ok(vec![PlannedCommit { message, work: ChangeSet::try_from(work)?, backlog, receipt: None }])
+    }
+
+    fn commits_of_steps(&self, record: &LoopRecord) -> Result<Vec<PlannedCommit>> {
+        let whole = &self.work.result;
         let mut steps = self.work.inner.iter().map(|run| &run.result);
         let mut commits: Vec<PlannedCommit> = Vec::new();
         let mut before_any_step = Vec::new();

@@ -26,6 +26,13 @@ fn read(path: &Path, prompt: &str, kind: Kind) -> Result<Contract> {
     let bytes = file::read(path, file::PIPE_WAIT)?;
     let Parsed { front, keys, .. } =
         parse_parts(&bytes, kind).map_err(|fault| fault.in_file(&path.display().to_string()))?;
+    if keys.lines.is_empty() && keys.proof.is_none() {
+        return Err(Error::input(format!(
+            "{}: it has no front matter, so --prompt would leave nothing of it",
+            path.display()
+        ))
+        .hint("put the terms, such as `proof: COMMAND`, between two lines of `---`"));
+    }
     let prompt =
         text::decode(prompt.as_bytes()).map_err(|error| Error::input(format!("--prompt: {error}")))?;
     let prompt = prompt.trim();
