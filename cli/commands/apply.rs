@@ -102,9 +102,11 @@ impl Args {
             if error.kind == ErrorKind::Refused && !self.draft {
                 let id = summary::short_id(result.run_id);
                 let partial = if self.partial { " --partial" } else { "" };
-                return error.hint(format!(
-                    "`terrarium apply {id}{partial} --merge` merges the work with your changes, and proves the result"
-                ));
+                let merge = format!(
+                    "`terrarium apply {id}{partial} --merge` merges three ways, and proves the result"
+                );
+                let hint = error.hint.iter().chain([&merge]).cloned().collect::<Vec<_>>().join("\n");
+                return error.hint(hint);
             }
             error
         })?;
