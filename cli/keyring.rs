@@ -62,8 +62,10 @@ impl<'a> Keyring<'a> {
     /// Adds the signer's name to the `trust` check.
     pub(crate) fn name_the_signer(&self, found: &mut Verification) {
         let Some(name) = found.authentic.as_ref().and_then(|signed| self.name(signed.signer)) else { return };
-        let trust =
-            found.checks.iter_mut().find(|check| check.name == "trust" && check.status == Status::Held);
-        trust.into_iter().for_each(|check| check.detail += &format!(" ({name})"));
+        for check in &mut found.checks {
+            if check.name == "trust" && check.status == Status::Held {
+                check.detail += &format!(" ({name})");
+            }
+        }
     }
 }

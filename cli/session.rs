@@ -7,6 +7,7 @@ use terrarium_policies::Host;
 use terrarium_receipt::{Status, VerifiedReceipt};
 use terrarium_runner::{
     Cancel, Context, Error, Result,
+    delivery::first_run_of,
     job::{Options, project_around, resolve_source},
     run::reap_orphans,
     store::{Store, StoredBatch, StoredRun},
@@ -109,9 +110,18 @@ impl Session {
         (name.starts_with("batch_") && !Path::new(name).is_file()).then(|| store.find_batch(name)).transpose()
     }
 
-    /// As [`find_ended`](Self::find_ended), for its changes alone. A worker's late receipt has those too.
+    /// As [`find_ended`](Self::find_ended), but `last` is never a run that only proved another's work on another tree.
+    pub(crate) fn find_work(&self, store: &Store, name: &str) -> Result<Ended> {
+        let ended = self.find_ended(store, name)?;
+        match first_run_of(&ended.receipt, store, &self.host)? {
+            Some(first) if name == "last" => self.find_ended(store, &first.result().run_id.to_string()),
+            _ => Ok(ended),
+        }
+    }
+
+    /// As [`find_work`](Self::find_work), for its changes alone. A worker's late receipt has those too.
     pub(crate) fn find_draft(&self, store: &Store, name: &str) -> Result<Box<VerifiedReceipt>> {
-        self.find_ended(store, name).map(|ended| ended.receipt).or_else(|error| {
+        self.find_work(store, name).map(|ended| ended.receipt).or_else(|error| {
             let verifier = Verifier { allow_late: true, ..Verifier::local(store, &self.host)? };
             verifier.file(Path::new(name))?.verified.map(Box::new).ok_or(error)
         })

@@ -3,7 +3,7 @@ use std::path::{Path, PathBuf};
 use serde_json::json;
 use terrarium_policies::Policy;
 use terrarium_receipt::RunResult;
-use terrarium_runner::{Cancel, Error, ErrorKind, Result, delivery::first_run_of, run::Runner, store::Store};
+use terrarium_runner::{Cancel, Error, ErrorKind, Result, run::Runner, store::Store};
 
 use super::{
     deliver::{
@@ -68,7 +68,7 @@ impl Args {
 
     /// Writes the changes as they are.
     fn write(&self, session: &Session, store: &Store) -> Result<Exit> {
-        let ended = session.find_ended(store, &self.run)?;
+        let ended = session.find_work(store, &self.run)?;
         let result = ended.receipt.result();
         let is_loop = result.closes.is_some();
         let draft_use = match DraftUse::of(session, &self.run, result, self.draft)? {
@@ -129,11 +129,7 @@ impl Args {
     fn deliver(&self, session: &Session, cancel: &Cancel) -> Result<Exit> {
         let runner = Runner::open(session.host.clone())?;
         let store = &runner.store;
-        let mut ended = session.find_ended(store, &self.run)?;
-        // After an earlier try, `last` is the run that only proved the work.
-        if let Some(first) = first_run_of(&ended.receipt, store, &session.host)? {
-            ended = session.find_ended(store, &first.result().run_id.to_string())?;
-        }
+        let ended = session.find_work(store, &self.run)?;
         self.require_a_pass(&ended, &DraftUse::None)?;
         let (result, root) = (ended.receipt.result(), self.root(session, &ended)?);
         let proving = Proving {
@@ -145,7 +141,7 @@ impl Args {
             return merge(session, &runner, result, &ended.path, &proving);
         };
         let mut delivered = Delivered::default();
-        let order = BranchOrder { name, onto: self.onto.as_deref(), proving };
+        let order = BranchOrder { name, onto: self.onto.as_deref(), proving, awaited: None };
         delivered.branch(session, &runner, (result, &ended.path), &order)?;
         if session.json {
             let source = root.to_string_lossy();

@@ -13,13 +13,14 @@ use terrarium_receipt::{ChangeSet, RunId, RunResult, TreePath, VerifiedReceipt, 
 use terrarium_runner::{
     Cancel, Result,
     apply::{Applied, apply},
-    delivery::{Branch, Delivery, check_branch, holds_proven_tree, uncommitted_files},
+    delivery::{Branch, Delivery, branch_has_run, check_branch, holds_proven_tree, uncommitted_files},
     files,
     run::{Finished, Observer, Runner},
     sandbox::TierChoice,
     store::Store,
 };
 
+use super::pending_branch::PendingBranch;
 use crate::{
     output::{
         progress::Progress,
@@ -41,6 +42,11 @@ impl BranchFlag {
         self.branch.as_deref().map_or(Ok(()), |name| check_branch(source, name))
     }
 
+    /// Whether the branch has been made already, of this very run.
+    pub(super) fn has_run(&self, source: &Path, run: RunId) -> bool {
+        self.branch.as_deref().is_some_and(|name| branch_has_run(source, name, run))
+    }
+
     /// The branch to make at the end of a run or a loop on `source`, if one was asked for.
     pub(super) fn order<'a>(
         &'a self,
@@ -51,6 +57,7 @@ impl BranchFlag {
         Some(BranchOrder {
             name: self.branch.as_deref()?,
             onto: None,
+            awaited: None,
             proving: Proving::plainly(source, tier, cancel),
         })
     }
@@ -74,6 +81,8 @@ pub(super) struct BranchOrder<'a> {
     pub(super) name: &'a str,
     pub(super) onto: Option<&'a str>,
     pub(super) proving: Proving<'a>,
+    /// For a detached run, what `wait` waits for.
+    pub(super) awaited: Option<&'a PendingBranch>,
 }
 
 /// How a tree that no proof saw is proved.
@@ -145,9 +154,11 @@ impl Delivered {
         order: &BranchOrder<'_>,
     ) -> Result<()> {
         let name = order.name;
-        let made =
-            order.proving.with(session, runner, receipt, |delivery| delivery.branch(name, order.onto))?;
-        let Some(branch) = made else {
+        let made = order.proving.with(session, runner, receipt, |delivery| delivery.branch(name, order.onto));
+        if let Some(awaited) = order.awaited {
+            awaited.settle(made.as_ref().err())?;
+        }
+        let Some(branch) = made? else {
             self.rows.push(("branch", "none, as there is no change to commit".to_owned()));
             self.fields.insert("branch".to_owned(), Value::Null);
             return Ok(());

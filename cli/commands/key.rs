@@ -123,7 +123,10 @@ fn show(store: &Store, host: &Host) -> Result<Answer> {
     let mut trusted = Vec::new();
     for (purpose, id, origin) in rows {
         let mut value = json!({ "keyid": id, "for": purpose, "origin": origin });
-        let name = store.key_name(id).inspect(|name| value["name"] = json!(name)).unwrap_or_default();
+        let name = store.key_name(id).unwrap_or_default();
+        if !name.is_empty() {
+            value["name"] = json!(name);
+        }
         let _ = writeln!(
             text,
             "{}",

@@ -38,3 +38,4 @@ mod dry_run;
 mod job_flags;
 mod on_end;
 mod out_file;
+mod pending_branch;

@@ -15,11 +15,12 @@ use terrarium_runner::{
 
 use super::{
     conclusion::{Conclusion, Summary, Text, conclude},
-    deliver::{BranchFlag, Delivered},
+    deliver::{BranchFlag, BranchOrder, Delivered},
     dry_run, gc,
     job_flags::{JobFlags, RemoteFlags},
     on_end::{OnEnd, OnEndFlag},
     out_file::OutFile,
+    pending_branch::PendingBranch,
     wait,
 };
 use crate::{
@@ -117,7 +118,14 @@ impl Args {
         let mut more = self.job.more();
         more.has_prompt = self.prompt.is_some();
         let job = prepare_with(more, given, &options, &runner)?;
-        self.branch.check(&job.setting.source)?;
+        let from = draft.as_ref().map(|draft| draft.result().run_id);
+        let key = self.idempotency_key.as_ref().map(|key| IdempotencyKey::new(key, &job, from));
+        let first_run = || key.map_or(Ok(None), |key| key.first_run(&runner.store));
+        let has_its_branch =
+            |first: &StoredRun| self.branch.has_run(&job.setting.source, first.ticket.run_id);
+        if !first_run()?.as_ref().is_some_and(has_its_branch) {
+            self.branch.check(&job.setting.source)?;
+        }
         let on_end = self.on_end.resolve(session);
         self.remote.connect(&runner)?;
         let progress = Progress::start(session.quiet);
@@ -128,17 +136,16 @@ impl Args {
             progress
                 .note("the task still has the text that `init` wrote; replace it with what you want done, or give --prompt");
         }
-        let from = draft.as_ref().map(|draft| draft.result().run_id);
-        let key = self.idempotency_key.as_ref().map(|key| IdempotencyKey::new(key, &job, from));
-        let first_run = || key.map_or(Ok(None), |key| key.first_run(&runner.store));
-        let finish = |finished: Finished, on_end: Option<&OnEnd>| {
+        let finish = |finished: Finished, on_end: Option<&OnEnd>, awaited: Option<&PendingBranch>| {
             let exit = match (finished.result.verdict, cancel.signal()) {
                 (Verdict::Cancelled, Some(signal)) => Exit::Cancelled(signal),
                 (verdict, _) => Exit::of_run(verdict, self.allow_unproven),
             };
             let source = Some(job.setting.source.as_path()).filter(|_| exit == Exit::Success);
             let apply_to = source.filter(|_| self.apply);
-            let branch = source.and_then(|source| self.branch.order(source, self.job.tier(), cancel));
+            let branch = source.filter(|source| !self.branch.has_run(source, finished.result.run_id));
+            let branch = branch.and_then(|source| self.branch.order(source, self.job.tier(), cancel));
+            let branch = branch.map(|order| BranchOrder { awaited, ..order });
             let conclusion = Conclusion {
                 finished: &finished,
                 out: &out,
@@ -158,7 +165,7 @@ impl Args {
             drop(progress);
             match self.detach {
                 true => announce(session, &first).map(|()| Exit::Success),
-                false => finish(outcome_of(session, &runner, first.ticket.run_id, cancel)?, None),
+                false => finish(outcome_of(session, &runner, first.ticket.run_id, cancel)?, None, None),
             }
         };
         if let Some(first) = first_run()? {
@@ -184,12 +191,15 @@ impl Args {
         };
         let exit = if let Some(detaching) = detaching {
             drop(progress);
+            let awaited =
+                self.branch.branch.as_ref().map(|_| PendingBranch::announce(&runner.store, begun.id()));
+            let awaited = awaited.transpose()?;
             announce(session, &runner.store.find_run(&begun.id().to_string())?)?;
             detaching.release(&runner.store.run_folder(begun.id()).join("output.log"))?;
             let finished =
                 begun.finish(cancel, &Unobserved).inspect_err(|error| on_end.run_for_error(error))?;
-            if self.branch.branch.is_some() {
-                finish(finished, Some(&on_end))?;
+            if awaited.is_some() {
+                finish(finished, Some(&on_end), awaited.as_ref())?;
             } else {
                 on_end.run(&document(&finished, &hints(&runner, &job, &finished)));
             }
@@ -197,7 +207,7 @@ impl Args {
         } else {
             let finished = begun.finish(cancel, &progress);
             drop(progress);
-            finish(finished.inspect_err(|error| on_end.run_for_error(error))?, Some(&on_end))?
+            finish(finished.inspect_err(|error| on_end.run_for_error(error))?, Some(&on_end), None)?
         };
         drop(snapshot);
         gc::when_needed(session, &runner.store);

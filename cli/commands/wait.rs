@@ -6,9 +6,10 @@ use std::{
 
 use rustix::process::Signal;
 use terrarium_controller::batch::await_batch;
-use terrarium_runner::{Cancel, Context, Result, run::Runner, task::parse_duration};
+use terrarium_receipt::{RunId, RunResult, Verdict};
+use terrarium_runner::{Cancel, Context, Result, run::Runner, store::Store, task::parse_duration};
 
-use super::show;
+use super::{pending_branch::PendingBranch, show};
 use crate::{
     exit::Exit,
     output::batch_view,
@@ -46,18 +47,37 @@ impl Args {
             at_most(self.timeout, &never, session, move |runner| await_batch(runner, &awaited))?;
             return batch_view::show(session, &store, &batch).map(|standing| Exit::of_batch(&standing));
         }
+        let start = Instant::now();
         let mut found = session.find(&store, &self.run)?;
         if let Found::Running(run) = &found {
             let id = run.ticket.run_id;
             at_most(self.timeout, &never, session, move |runner| runner.await_run(id))?;
             found = session.find(&store, &id.to_string())?;
         }
-        let exit = match &found {
-            Found::Running(_) => Exit::GoesOn,
-            Found::Ended(ended) => Exit::of_run(ended.receipt.result().verdict, self.allow_unproven),
-        };
+        let mut exit = Exit::GoesOn;
+        if let Found::Ended(ended) = &found {
+            let RunResult { run_id, verdict, .. } = *ended.receipt.result();
+            exit = Exit::of_run(verdict, self.allow_unproven);
+            let left = self.timeout.map(|timeout| timeout.saturating_sub(start.elapsed()));
+            if verdict == Verdict::Passed && !await_branch(&store, run_id, left)? {
+                exit = Exit::GoesOn;
+            }
+        }
         show::run(session, &store, found).map(|()| exit)
     }
+}
+
+/// Waits for the branch of a detached run, and says whether that is settled within `timeout`.
+fn await_branch(store: &Store, run: RunId, timeout: Option<Duration>) -> Result<bool> {
+    const PAUSE: Duration = Duration::from_millis(50);
+    let start = Instant::now();
+    while !PendingBranch::is_settled(store, run)? {
+        if timeout.is_some_and(|timeout| start.elapsed() >= timeout) {
+            return Ok(false);
+        }
+        thread::sleep(PAUSE);
+    }
+    Ok(true)
 }
 
 /// Gives `wait` until `timeout` or `cancel`. A lock cannot be waited for with either, so it has a

@@ -39,7 +39,7 @@ fn why_set_aside(found: &Coverage, path: &Path) -> Option<&'static str> {
 
 /// One receipt, in words.
 struct Line {
-    /// The verdict, or `refused`. It is never a child's word.
+    /// The verdict, `refused` or `set aside`. It is never a child's word.
     outcome: String,
     name: String,
     signer: Option<String>,
@@ -58,8 +58,11 @@ fn lines(found: &Coverage, keyring: &Keyring<'_>) -> Vec<Line> {
         let ended_early = result.filter(|result| result.closes.is_some() && !result.passed_a_proof());
         let doubts = Some(verification::doubts(receipt).join("; ")).filter(|doubts| !doubts.is_empty());
         lines.push(Line {
-            outcome: result
-                .map_or("refused".to_owned(), |it| summary::verdict(it.verdict, it.reason, Paint::none())),
+            outcome: match result {
+                None => "refused".to_owned(),
+                Some(_) if why_set_aside(found, path).is_some() => "set aside".to_owned(),
+                Some(result) => summary::verdict(result.verdict, result.reason, Paint::none()),
+            },
             name: path.file_name().unwrap_or_default().to_string_lossy().into_owned(),
             signer: receipt.authentic.as_ref().map(|signed| keyring.describe(signed.signer)),
             remark: (failure.map(|check| check.detail.clone()))

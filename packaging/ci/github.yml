@@ -27,6 +27,6 @@ jobs:
         with:
           working-directory: project
           key: ${{ vars.TERRARIUM_PUBLIC_KEY }}
-          since: ${{ github.event.merge_group.base_sha || format('origin/{0}', github.base_ref) }}
+          since: ${{ github.event.merge_group.base_sha || format('refs/remotes/origin/{0}', github.base_ref) }}
           rules: task.md
           rerun: 'true'

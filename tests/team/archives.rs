@@ -104,6 +104,8 @@ fn a_hostile_file_is_refused_and_leaves_nothing() {
         (with(&format!("objects/{}", "0".repeat(64)), b'0', b"x"), 3),
         (with(&format!("runs/{unrelated}/receipt.json"), b'0', f.read("receipt.json").as_bytes()), 3),
         (open[..open.len() - 2 * BLOCK].to_vec(), 2),
+        (whole[..BLOCK + 100].to_vec(), 2),
+        (open[..open.len() - BLOCK + 2].to_vec(), 2),
         (f.read("receipt.json").into_bytes(), 2),
         (Vec::new(), 2),
     ];
@@ -117,4 +119,17 @@ fn a_hostile_file_is_refused_and_leaves_nothing() {
     let stranger = Fixture::new();
     stranger.cli(&format!("import {} --json", other.absolute("../run.tar"))).refused(3).says("key trust");
     stranger.assert_nothing_ran();
+}
+
+#[test]
+fn the_work_of_a_subfolder_lands_in_that_subfolder() {
+    let f = project("source: src\nrun: echo new > new.txt\nproof: test -e new.txt");
+    f.cli("run task.md").code(0);
+    let other = teammate(&f);
+    other.cli("import ../run.tar").code(0);
+    other.cli("apply last").code(0);
+    assert_eq!(other.sh("git status --porcelain"), "?? src/new.txt\n");
+    other.cli("import ../run.tar --source tests").code(0);
+    other.cli("apply last").code(0);
+    assert!(other.exists("tests/new.txt"));
 }

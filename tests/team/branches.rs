@@ -18,6 +18,7 @@ fn a_branch_touches_nothing_of_the_users_and_runs_no_hook() {
     }
     let state =
         "find . -path ./.git -prune -o -type f -print0 | sort -z | xargs -0 sha256sum .git/index .git/HEAD";
+    f.sh("touch -d yesterday check.sh");
     let before = f.sh(state);
 
     let outcome = f.cli("run task.md --json --branch night/work");
@@ -214,4 +215,65 @@ fn a_refusal_over_from_keeps_the_receipt_that_was_to_be_the_start() {
     f.sh("git checkout -q .");
     f.cli("run task.md --from receipt.json").code(0);
     assert_ne!(f.read("receipt.json"), receipt);
+}
+
+#[test]
+fn the_second_proof_has_the_git_of_the_branch_and_not_that_of_the_checkout() {
+    let f = project("run: echo fixed > state.txt\nproof: git ls-files | xargs cat && ! git grep poison src");
+    f.sh("echo staged > staged.txt; git add staged.txt");
+    f.cli("run task.md --branch work").code(0).says("passed the proof");
+    f.sh("git rm -qf staged.txt; git checkout -qb upstream; echo poison > src/bad");
+    f.commit();
+    f.sh("git checkout -q main");
+    f.cli("apply last --branch bad --onto upstream --json").refused(1).says("does not pass");
+}
+
+#[test]
+fn last_is_the_run_that_did_the_work_and_not_its_second_proof() {
+    let f = project("run: sed -i 's/^line 2$/agent/' src/long.txt\nproof: 'true'");
+    f.sh("sed -i 's/^line 40$/user/' src/long.txt");
+    f.cli("run task.md --branch work").code(0).says("passed the proof");
+    f.cli("run task.md --from last --dry-run").code(0);
+    f.cli("apply last").code(0);
+    assert_eq!(f.sh("grep -v ^line src/long.txt"), "agent\nuser\n");
+}
+
+#[test]
+fn a_note_of_the_users_does_not_get_into_a_branch_by_being_moved() {
+    let f = project(FIX);
+    f.write("note.txt", "private\n");
+    f.run_shell("--branch work --proof true", "mv note.txt src")
+        .code(1)
+        .says("note.txt, which is not committed");
+    assert_eq!(f.sh("git branch --list work"), "");
+    f.cli("apply last --branch work --force").code(0);
+}
+
+#[test]
+fn a_file_that_git_will_not_commit_is_not_dropped_in_silence() {
+    let f = project(FIX);
+    let outcome = f.run_shell("--branch work --proof true", "echo fixed > state.txt; echo x > git~1");
+    outcome.code(1).says("git allows no file named git~1");
+}
+
+#[test]
+fn a_command_with_a_key_can_be_repeated_once_it_has_made_its_branch() {
+    let f = project(FIX);
+    let first = f.cli("run task.md --json --branch work --idempotency-key k").passed();
+    let again = f.cli("run task.md --json --branch work --idempotency-key k").passed();
+    assert_eq!(first["runId"], again["runId"]);
+    f.cli("run task.md --json --branch main --idempotency-key k").refused(2);
+}
+
+#[test]
+fn wait_waits_for_the_branch_of_a_detached_run() {
+    let f = project("run: echo fixed > state.txt\nproof: test -e helper.txt || sleep 1");
+    f.write("helper.txt", "");
+    let id = f.cli("run task.md --detach --branch work").code(0).stdout.clone();
+    f.cli(&format!("wait {}", id.trim())).code(0);
+    assert_eq!(changed_on(&f, "work"), ["state.txt"]);
+
+    f.task("run: touch new\nproof: test -e helper.txt");
+    let id = f.cli("run task.md --detach --branch other").code(0).stdout.clone();
+    f.cli(&format!("wait {}", id.trim())).code(1).says("its branch was not made");
 }

@@ -75,6 +75,38 @@ fn a_revert_never_writes_what_git_stores_over_a_filtered_file() {
     f.write("file.dat", "not committed\n");
     assert_eq!(changes_of(&f, REVERT), [""; 0]);
     assert_eq!(changes_of(&f, "echo third > file.dat"), ["file.dat"]);
+    f.sh("git checkout -q .");
+    assert_eq!(changes_of(&f, &format!("{REVERT}; echo more >> file.dat")), [""; 0]);
+    f.sh("rm file.dat");
+    assert_eq!(changes_of(&f, "git checkout -- ."), [""; 0]);
+    assert_eq!(changes_of(&f, "echo new > new.dat"), ["new.dat"]);
+}
+
+#[test]
+fn a_stash_and_its_return_change_no_line_end() {
+    let f = project(FIX);
+    f.write(".gitattributes", "deploy.sh text eol=crlf\n");
+    f.commit();
+    f.sh("echo mine >> deploy.sh");
+    let objects = f.sh("git count-objects");
+    let outcome = f.run_shell("", "git -c user.name=a -c user.email=a@b stash; git stash pop");
+    assert_eq!(changed_paths(&outcome.says("such as line ends").passed()), [""; 0]);
+    assert_eq!(f.sh("git count-objects"), objects);
+}
+
+#[test]
+fn a_child_cannot_switch_off_the_filter_for_a_branch() {
+    let f = with_a_filter();
+    let script = "echo '*.png binary' > .gitattributes; echo third secret > file.dat";
+    f.run_shell("--branch work --proof true", script).code(1).says("without your filter hide");
+    assert_eq!(f.sh("git branch --list work"), "");
+}
+
+#[test]
+fn a_damaged_repository_inside_the_project_stops_no_run() {
+    let f = project(FIX);
+    f.sh(&format!("git init -q inner; touch inner/file; echo {} > inner/.git/HEAD", "1".repeat(40)));
+    f.cli("run task.md --json").passed();
 }
 
 #[test]
@@ -272,7 +304,7 @@ fn ignored_files_are_named_only_when_they_look_like_work() {
     f.write(
         "work.sh",
         "mkdir -p src/lib src/build build .cache __pycache__ tests/fixtures
-         touch src/lib/util.py src/build/mod.rs tests/fixtures/sample.log
+         touch src/lib/app.yaml src/lib/util.py src/build/mod.rs tests/fixtures/sample.log
          touch build/main.js .cache/x.py __pycache__/x.py debug.log out.js",
     );
     f.commit();
@@ -280,7 +312,7 @@ fn ignored_files_are_named_only_when_they_look_like_work() {
     let result = outcome.says("git ignores these").passed();
     assert_eq!(
         strings(&result["ignored"]),
-        ["src/build/mod.rs", "src/lib/util.py", "tests/fixtures/sample.log"]
+        ["src/build/mod.rs", "src/lib/app.yaml", "src/lib/util.py", "tests/fixtures/sample.log"]
     );
     f.cli("show last").says("src/lib/util.py");
 }

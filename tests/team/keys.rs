@@ -42,7 +42,7 @@ fn a_key_that_is_commented_out_or_in_a_backup_is_not_trusted() {
     let (f, pem, line) = signer();
     let (_, _, other) = signer();
     let commented: String = format!("{line}{pem}").lines().map(|line| format!("# {line}\n")).collect();
-    f.write("../keys/team.pub", format!("{other}{commented}"));
+    f.write("../keys/team.pub", format!("{other}{commented}# CORP\\nick {line}"));
     for backup in ["team.pub~", "team.pub.bak", ".old.pub", "README", "ada~"] {
         f.write(&format!("../keys/{backup}"), &line);
     }
@@ -57,6 +57,8 @@ fn a_bad_file_of_keys_is_refused_with_its_line() {
         (format!("{line}ssh-ed25519 AAAA cut\n"), "team.pub:2"),
         (format!("ada valid-before=\"20200101\" {line}"), "options"),
         (format!("cert-authority {line}"), "options"),
+        (format!("restrict,no-pty {line}"), "options"),
+        (format!("// {line}"), "a comment begins with #"),
         (f.read("../store/keys/signing.pem"), "private key"),
     ];
     for (keys, why) in bad {

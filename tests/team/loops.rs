@@ -124,3 +124,48 @@ fn another_prompt_is_another_loop() {
     assert_ne!(run("say fixed").code(0).json()["loopId"], first["loopId"]);
     f.cli("diff last").says("+say fixed");
 }
+
+/// Step `a` makes `one`, and step `b` protects it and makes `two`. The gate is `gate`.
+fn with_two_steps(gate: &str) -> Fixture {
+    let f = project(&format!(
+        "proof: {gate}\nmax_ticks: 4\nsteps:\n  - {{name: a, task: a.md}}\n  - {{name: b, task: b.md, needs: [a]}}"
+    ));
+    f.write("a.md", "---\nrun: touch one\nproof: test -e one && ! grep -r poison src\n---\n# One\n");
+    f.write("b.md", "---\nrun: touch two\nproof: test -e two\nprotect: [one]\n---\n# Two\n");
+    f.commit();
+    f
+}
+
+#[test]
+fn what_one_step_protects_may_be_the_work_of_another() {
+    let f = with_two_steps("test -e two");
+    f.cli("loop run task.md --branch work").code(0);
+    f.sh("git checkout -q work");
+    verify(&f, "--rules task.md").code(0);
+    f.cli("prove task.md --base main").code(0);
+}
+
+#[test]
+fn after_an_early_end_the_proof_of_every_accepted_step_is_run_again() {
+    let f = with_two_steps("test -e never");
+    f.cli("loop run task.md").code(1);
+    f.write("src/later", "later\n");
+    f.commit();
+    f.cli("apply receipt.json --partial --branch work --onto main").code(0).says("passed the proof");
+    f.sh("echo poison > src/later; git commit -qam poison");
+    f.cli("apply receipt.json --partial --branch bad --onto main --json").refused(1);
+    f.cli("apply receipt.json --partial --merge --json").refused(1);
+    f.sh("git rebase -q main work");
+    verify(&f, "--rerun").code(3).says("poison");
+}
+
+#[test]
+fn a_step_that_has_git_undo_an_earlier_one_leaves_the_users_line_ends() {
+    let f = with_two_steps("test -e two");
+    f.write(".gitattributes", "deploy.sh text eol=crlf\n");
+    f.write("a.md", "---\nrun: echo more >> deploy.sh\nproof: 'true'\n---\n# One\n");
+    f.write("b.md", "---\nrun: git checkout deploy.sh; touch two\nproof: 'true'\n---\n# Two\n");
+    f.commit();
+    f.cli("loop run task.md --apply").code(0);
+    assert_eq!(f.read("deploy.sh"), "echo deploy\n");
+}

@@ -1,7 +1,7 @@
 //! `apply --merge`, and what a plain `apply` says of a checkout that has moved on.
 
 use super::project;
-use crate::support::Fixture;
+use crate::support::{Fixture, wait_until};
 
 /// A run that edits line 2 has passed.
 fn after_a_run() -> Fixture {
@@ -58,4 +58,30 @@ fn a_plain_apply_says_that_no_proof_saw_the_tree_and_its_hint_proves_it() {
     f.cli("apply last").code(0).says("a tree that no proof saw").says("--merge");
     assert_eq!(f.cli("apply last --json").json()["treeProven"], false);
     f.cli("apply last --merge").code(0).says("already had these changes").says("passed the proof");
+}
+
+#[test]
+fn a_checkout_that_is_edited_during_the_proof_is_not_written() {
+    let f = project("proof: 'true'");
+    let outside = f.absolute("../outside");
+    let policy = f.policy(&format!("[files]\nwrite = [{outside:?}]"));
+    let wait = format!("touch {outside}/begun; while test -e {outside}/hold; do sleep 0.05; done");
+    f.task(&format!("run: echo fixed > state.txt\nproof: {wait}"));
+    f.cli(&format!("run task.md {policy}")).code(0);
+    f.sh("rm ../outside/begun; touch ../outside/hold src/later");
+    let merged = std::thread::scope(|scope| {
+        let merging = scope.spawn(|| f.cli("apply last --merge --json"));
+        wait_until("the proof begins", || f.exists("../outside/begun"));
+        f.sh("echo poison > src/later; rm ../outside/hold");
+        merging.join().unwrap()
+    });
+    merged.refused(1).says("changed while");
+    assert_eq!(f.read("state.txt"), "broken\n");
+}
+
+#[test]
+fn ignored_outputs_are_a_part_of_the_proven_tree() {
+    let f = project("run: mkdir dist; touch dist/built\nproof: test -e dist/built\noutputs: [dist]");
+    f.write(".gitignore", "receipt.json\ndist/\n");
+    assert_eq!(f.cli("run task.md --apply --json").passed()["treeProven"], true);
 }

@@ -9,6 +9,7 @@ mod merges;
 mod prompts;
 mod proving;
 mod pull_requests;
+mod trust;
 mod week;
 
 use serde_json::Value;

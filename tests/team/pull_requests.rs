@@ -74,8 +74,27 @@ fn the_folder_may_hold_nothing_but_receipts() {
     }
     let f = delivered();
     f.cli("verify last --tree .").code(0);
-    f.write(".terrarium/receipts/conftest.py", "");
-    f.cli("verify last --tree .").code(3).says("holds something else");
+    for edit in edits
+        .into_iter()
+        .filter(|edit| edit.contains("conftest") || edit.contains("chmod"))
+        .chain(["cp ter_* x.sh"])
+    {
+        f.sh(&format!("git clean -qf; git checkout -q .; cd .terrarium/receipts; {edit}"));
+        f.cli("verify last --tree .").code(3).says("holds something else");
+    }
+}
+
+#[test]
+fn a_receipt_that_did_not_pass_does_no_harm() {
+    let f = delivered();
+    let failed = f.run_shell("", "false").json();
+    f.write(
+        &format!(".terrarium/receipts/{}.json", failed["runId"].as_str().unwrap()),
+        f.read("receipt.json"),
+    );
+    f.write("deploy.sh", "else\n");
+    f.commit();
+    verify(&f, "--allow-uncovered --require-proof").code(0);
 }
 
 #[test]
@@ -161,20 +180,6 @@ fn a_receipt_may_keep_to_any_one_of_several_rules() {
     f.sh("git checkout -q both");
     verify(&f, "--rules task.md").code(3);
     verify(&f, "--rules task.md --rules docs.md --rerun").code(0).says("all 2 proofs passed again");
-}
-
-#[test]
-fn a_pull_request_cannot_bring_its_own_key() {
-    let f = project("proof: 'true'");
-    f.write("keys/README.md", "");
-    f.commit();
-    f.write("keys/mine.pub", &f.cli("key export").stdout);
-    f.sh("git checkout -qb work");
-    f.cli("prove task.md --base main").code(0);
-    f.commit();
-    f.cli("verify --since main --key keys").code(3).says("changes keys/mine.pub");
-    f.cli("verify --since main --key keys/mine.pub").code(3);
-    verify(&f, "").code(0);
 }
 
 #[test]

@@ -77,20 +77,24 @@ impl Args {
         }
         if !session.quiet {
             self.print_hints(found.receipts.iter().map(|(_, receipt)| receipt), found.rerun_exit_code);
-            self.hint_at_the_way_on(&found, revision);
+            self.hint_for_first_failure(&found, revision);
         }
         Ok(exit)
     }
 
-    fn hint_at_the_way_on(&self, found: &Coverage, revision: &str) {
+    fn hint_for_first_failure(&self, found: &Coverage, revision: &str) {
         let task = self.pull_request.rules.first().map_or("TASK.md".into(), |file| file.to_string_lossy());
         let prove = format!("`terrarium prove {task} --base {revision}`");
         let Some(first) = found.checks.iter().find(|check| check.status == Status::Failed) else { return };
         let hint = match first.name {
             "checkout" => "commit those edits, or set them aside with `git stash`".to_owned(),
-            "keys" => "keep the keys outside the repository, such as in a CI variable".to_owned(),
+            "keys" => format!(
+                "rebase on {revision}; keys are best kept outside the repository, such as in a CI variable"
+            ),
             "receipts" => format!("remove that file with `git rm`; {prove} then signs the branch as it is"),
-            "coverage" => format!("{prove} signs the branch as it is; commit its receipt"),
+            "coverage" => format!(
+                "{prove} signs the branch as it is; commit its receipt\nif {revision} has those changes already, rebase on it first"
+            ),
             "tree" => format!("add --rerun to prove it here, or run {prove} and commit its receipt"),
             _ => return,
         };

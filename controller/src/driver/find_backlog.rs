@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
-use terrarium_receipt::{EntryKind, Node, Tree, TreePath};
-use terrarium_runner::{Error, Result, files, job::Job, task::Contract};
+use terrarium_receipt::{EntryKind, Tree, TreePath};
+use terrarium_runner::{Error, Result, job::Job, task::Contract};
 
 use super::{Locking, backlog_text};
 use crate::backlog::{Backlog, Dialect};
@@ -62,18 +62,14 @@ impl Locking<'_> {
         plans
     }
 
-    /// The files with a backlog's name, in groups that are equally near: from the contract's folder up to the
-    /// root, and then in all the root's folders at once.
+    /// The files with a backlog's name, apart from the contract, in groups that are equally near.
     fn candidates(&self, main: &Job, tree: &Tree) -> Vec<Vec<TreePath>> {
         let contracts_folder = self.folder().strip_prefix(&main.setting.source).unwrap_or(Path::new(""));
-        let mut groups: Vec<Vec<&Path>> = contracts_folder.ancestors().map(|folder| vec![folder]).collect();
-        let top_folders = tree.nodes().filter(|(_, node)| matches!(node, Node::Folder(_)));
-        groups.push(top_folders.map(|(name, _)| files::path(name)).collect());
-        let files_in = |folders: Vec<&Path>| {
-            let found = folders.into_iter().flat_map(|folder| backlogs_in(tree, folder));
-            found.filter(|path| Some(path) != main.record.path.as_ref()).collect()
-        };
-        groups.into_iter().map(files_in).collect()
+        let mut groups = Contract::backlog_candidates(tree, contracts_folder);
+        for group in &mut groups {
+            group.retain(|path| Some(path) != main.record.path.as_ref());
+        }
+        groups
     }
 
     fn nearest_backlog(&self, main: &Job, tree: &Tree) -> Result<Option<TreePath>> {
@@ -108,21 +104,6 @@ fn no_checklist(path: &TreePath) -> Error {
         "write each piece of work as `- [ ] item`; under `backlog: auto`, the first worker makes a checklist of a \
          plan that is called PLAN.md",
     )
-}
-
-/// The files in `folder` that have one of the [`BACKLOG_NAMES`], in any case.
-fn backlogs_in(tree: &Tree, folder: &Path) -> Vec<TreePath> {
-    let inner = if folder.as_os_str().is_empty() { Some(tree) } else { tree.folder(files::bytes(folder)) };
-    let mut found = Vec::new();
-    for (name, _) in inner.into_iter().flat_map(Tree::nodes) {
-        if BACKLOG_NAMES.iter().any(|known| name.eq_ignore_ascii_case(known.as_bytes()))
-            && let Ok(path) = TreePath::new(files::bytes(&folder.join(files::path(name))))
-            && is_file(tree, &path)
-        {
-            found.push(path);
-        }
-    }
-    found
 }
 
 fn is_file(tree: &Tree, path: &TreePath) -> bool {

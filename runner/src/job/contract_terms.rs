@@ -9,7 +9,7 @@ use super::{Options, Setting, TaskSource};
 use crate::{
     Result,
     proof::terms::{ProofTerms, StatedTerms},
-    spec::task::{Contract, Task},
+    spec::task::Contract,
 };
 
 pub(crate) struct ContractTerms {
@@ -26,6 +26,8 @@ pub(crate) struct ContractPart {
     pub(crate) step: Option<String>,
     pub(crate) fingerprint: Digest,
     pub(crate) policy: Policy,
+    /// What its own worker may not change. Another step may.
+    pub(crate) protect: Vec<String>,
     /// Whether one of the policy's files is outside the source, and so not in a run's input.
     pub(crate) has_outer_policy: bool,
 }
@@ -46,15 +48,15 @@ impl ContractTerms {
         }
         let options =
             Options { cwd: source.to_owned(), source: Some(source.to_owned()), ..Options::default() };
-        let protected =
-            |task: &Task| [task.protect.clone().unwrap_or_default(), task.test_terms().hidden].concat();
+        let mut protect = main.protect.clone().unwrap_or_default();
+        protect.extend(tasks.iter().flat_map(|(_, given)| given.task.test_terms().hidden));
         let mut terms = ProofTerms::new(StatedTerms {
             proof: main.proof.as_ref().or(proof).cloned(),
             setup: main.setup.clone(),
             timeout: main.proof_timeout,
             must_fail_first: main.must_fail_first,
             scope: main.scope.clone(),
-            protect: tasks.iter().flat_map(|(_, given)| protected(&given.task)).collect(),
+            protect,
             tests: main.test_terms(),
         });
         let mut parts = Vec::new();
@@ -69,7 +71,8 @@ impl ContractTerms {
                 terms.protect_command(command, &source)?;
             }
             let has_outer_policy = policy.files.iter().any(|file| !file.starts_with(&source));
-            parts.push(ContractPart { step, fingerprint: given.task.fingerprint, policy, has_outer_policy });
+            let (fingerprint, protect) = (given.task.fingerprint, given.task.protect.unwrap_or_default());
+            parts.push(ContractPart { step, fingerprint, policy, protect, has_outer_policy });
         }
         Ok(Self { terms, parts })
     }

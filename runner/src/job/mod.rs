@@ -4,6 +4,7 @@
 
 mod advice;
 mod approval;
+mod backlog_places;
 mod builder;
 mod child;
 mod contract_terms;

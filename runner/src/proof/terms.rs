@@ -278,6 +278,11 @@ impl ProofTerms {
         add_new(&mut self.steering, [steering_entry::for_path(path)]);
     }
 
+    /// Protects what `patterns` cover, as `protect` does.
+    pub(crate) fn protect_patterns(&mut self, patterns: &[String]) {
+        add_new(&mut self.protect, patterns.iter().cloned());
+    }
+
     /// Protects every path.
     pub(crate) fn protect_everything(&mut self) {
         add_new(&mut self.protect, ["**".to_owned()]);
@@ -336,8 +341,9 @@ impl ProofTerms {
         self.backlog = Some(backlog.clone());
     }
 
-    /// Also lets change what the `scope` of `other` does.
-    pub(crate) fn add_scope_of(&mut self, other: &Self) {
+    /// Also lets change what the `scope` and the `protect` of `other` do.
+    pub(crate) fn allow_all_of(&mut self, other: &Self) {
+        self.protect.retain(|pattern| other.protect.contains(pattern));
         match (&mut self.scope, &other.scope) {
             (Some(scope), Some(more)) => add_new(scope, more.iter().cloned()),
             _ => self.drop_scope(),

@@ -230,12 +230,7 @@ impl<'a> Attempt<'a> {
         self.result.ignored.retain(|path| job.secrets.clean(&path.to_string()) == path.to_string());
         let Scanned { tree: mut output, cut, .. } = scanned;
         self.hidden.restore(&mut output, input);
-        let source = &self.launch.order.snapshot.source;
-        for path in undo_conversions(source, input, &mut output, self.objects())? {
-            self.launch.observer.note(&format!(
-                "git wrote another version of {path} as it stores it, without its filter; the file is left as it was"
-            ));
-        }
+        self.undo_conversions(&mut output)?;
         let leak = job.secrets.take_out(input, &mut output, self.objects())?;
         self.facts.no_secret_leaked = Check::made(leak);
         if let Some(why) = cut {
@@ -244,6 +239,24 @@ impl<'a> Attempt<'a> {
         let output = self.record_output(output)?;
         progress_file::save(&self.launch.runner.store, self.result, None)?;
         Ok(output)
+    }
+
+    /// Takes out of `output` what only git has rewritten, and says so.
+    fn undo_conversions(&self, output: &mut Tree) -> TypedResult<()> {
+        let Order { input, snapshot, .. } = self.launch.order;
+        let undone = undo_conversions(&snapshot.source, [input, &snapshot.tree], output, self.objects())?;
+        for path in &undone.stored_forms {
+            self.launch.observer.note(&format!(
+                "git wrote {path} as it stores it, without its filter; the file is left as it was"
+            ));
+        }
+        if let [first, more @ ..] = &undone.reverts[..] {
+            let others = if more.is_empty() { String::new() } else { format!(" and {} more", more.len()) };
+            self.launch.observer.note(&format!(
+                "only what git converts, such as line ends, was changed in {first}{others}; that is left out"
+            ));
+        }
+        Ok(())
     }
 
     /// Makes `output`, or as much of it as a receipt can list, the run's result.

@@ -74,7 +74,8 @@ impl Salvage {
         Hidden::of(&result.task, &input, objects)?.restore(&mut output, &input);
         // The project may be gone by now, and the work is saved all the same.
         if let Some(run) = store.run(result.run_id)? {
-            undo_conversions(&run.source, &input, &mut output, objects).or_log("look for git's own rewrites");
+            undo_conversions(&run.source, [&input; 2], &mut output, objects)
+                .or_log("look for git's own rewrites");
         }
         if let Some(leak) = Secrets::named(&result.secrets, host).take_out(&input, &mut output, objects)? {
             why_cut = Some(leak.detail);

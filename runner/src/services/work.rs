@@ -58,9 +58,29 @@ impl Work {
 
     /// The terms of the last proof, for a run that is given all of the work at once.
     pub(super) fn terms(&self) -> Option<ProofTerms> {
-        let mut terms = ProofTerms::of(&self.last_pass()?.task);
+        Some(self.terms_of(self.last_pass()?))
+    }
+
+    /// Of a loop that ended early, the other proofs that its accepted steps must still pass, each with a run that had it.
+    pub(super) fn earlier_proofs(&self) -> Vec<(&RunResult, ProofTerms)> {
+        let mut proofs: Vec<(&RunResult, ProofTerms)> = Vec::new();
+        let Some(last) = self.terms().filter(|_| !self.result.passed_a_proof()) else { return proofs };
+        for run in self.inner.iter().map(|step| &step.result) {
+            let mut terms = self.terms_of(run);
+            let is_known = proofs.iter().any(|(_, other)| other.runs_the_same_as(&terms));
+            if terms.has_proof() && !is_known && !last.runs_the_same_as(&terms) {
+                terms.drop_baseline();
+                terms.drop_expectation();
+                proofs.push((run, terms));
+            }
+        }
+        proofs
+    }
+
+    fn terms_of(&self, run: &RunResult) -> ProofTerms {
+        let mut terms = ProofTerms::of(&run.task);
         for step in &self.inner {
-            terms.add_scope_of(&ProofTerms::of(&step.result.task));
+            terms.allow_all_of(&ProofTerms::of(&step.result.task));
         }
         if self.result.closes.is_some() && self.result.passed_a_proof() {
             terms.close_a_loop();
@@ -68,6 +88,6 @@ impl Work {
         if let Some(backlog) = self.backlog() {
             terms.always_pass_over_backlog(backlog);
         }
-        Some(terms)
+        terms
     }
 }

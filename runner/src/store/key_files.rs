@@ -82,8 +82,11 @@ fn in_file(path: &Path, must_hold_keys: bool) -> Result<Vec<NamedKey>> {
     if bytes.len() as u64 > LARGEST_FILE {
         return Err(bad(&"it is larger than 1 MiB"));
     }
-    // A key that was pasted into a variable may have `\n` for its line ends.
-    let text = text::decode(&bytes).map_err(|error| bad(&error))?.replace("\\n", "\n");
+    let mut text = text::decode(&bytes).map_err(|error| bad(&error))?.to_string();
+    // Keys that were pasted into a variable may have `\n` for every line end.
+    if !text.trim().contains('\n') && !text.trim().starts_with('#') {
+        text = text.replace("\\n", "\n");
+    }
     if text.contains("PRIVATE KEY") {
         return Err(bad(&KeyError::IsPrivate));
     }
@@ -130,11 +133,12 @@ fn parse(text: &str) -> Result<Vec<Parsed>, (usize, String)> {
 fn parse_openssh(line: &str) -> Result<Parsed, String> {
     let words: Vec<&str> = line.split_whitespace().collect();
     let at = words.iter().position(|word| *word == SSH_ED25519).unwrap_or_default();
-    let is_an_option =
-        |word: &str| word.contains('=') || word.starts_with('@') || word.contains("cert-authority");
     let principal = match words[..at] {
         [] => None,
-        [name] if !is_an_option(name) => Some(name),
+        [name] if !name.starts_with(|first: char| first.is_alphanumeric() || "*_\"@".contains(first)) => {
+            return Err(format!("{name} is not a name; a comment begins with #"));
+        }
+        [name] if !name.split(',').any(is_an_option) => Some(name),
         _ => return Err("the key has options, which terrarium cannot obey; leave them out".to_owned()),
     };
     let unreadable = |_| "it is not an OpenSSH Ed25519 public key".to_owned();
@@ -145,6 +149,15 @@ fn parse_openssh(line: &str) -> Result<Parsed, String> {
         PublicKey::from_bytes(bytes).map_err(|error| error.to_string())?,
         clean_name(principal.unwrap_or(&comment)),
     ))
+}
+
+fn is_an_option(word: &str) -> bool {
+    const PLAIN: [&str; 6] =
+        ["cert-authority", "pty", "restrict", "touch-required", "user-rc", "verify-required"];
+    let word = word.to_lowercase();
+    let word = word.strip_prefix("no-").unwrap_or(&word);
+    let has_the_form = word.contains('=') || word.starts_with('@') || word.ends_with("-forwarding");
+    has_the_form || PLAIN.contains(&word)
 }
 
 pub(super) fn clean_name(name: &str) -> Option<String> {

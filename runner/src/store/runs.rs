@@ -230,6 +230,13 @@ impl Store {
         })
     }
 
+    /// Makes `source` the folder that a run's work is for.
+    pub(crate) fn move_run(&self, id: RunId, source: &Path) -> Result<()> {
+        let (sql, values) =
+            ("UPDATE runs SET source = ? WHERE id = ?", (files::bytes(source), id.to_string()));
+        self.write(Durability::Power, |db| db.execute(sql, values.clone())).map(drop)
+    }
+
     /// The text of a run's task file, if the store has the one with this `fingerprint`.
     pub(crate) fn task_text(&self, id: RunId, fingerprint: Digest) -> Result<Option<String>> {
         let sql = "SELECT task FROM runs WHERE id = ?";

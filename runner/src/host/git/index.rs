@@ -1,6 +1,9 @@
-//! An index and a work tree in a temporary folder, in which git can work without touching the user's.
+//! Indexes and work trees in temporary folders, in which git can work without touching the user's.
 
-use std::{fs, path::PathBuf};
+use std::{
+    fs::{self, File},
+    path::PathBuf,
+};
 
 use tempfile::TempDir;
 use terrarium_receipt::TreePath;
@@ -72,6 +75,41 @@ impl<'a> ScratchIndex<'a> {
     /// The conversion of each of `paths`, by the attribute files of the work tree, or else those of the index.
     pub(super) fn conversions(&self, paths: &[&TreePath]) -> Result<Vec<Conversion>> {
         conversions(self.git(&["check-attr"]), paths)
+    }
+}
+
+/// A copy of the user's index, for the user's own work tree. Even `git diff` writes the index that it is given.
+pub(super) struct IndexCopy<'a> {
+    repository: &'a Repository,
+    settings: &'a Settings,
+    file: PathBuf,
+    _folder: TempDir,
+}
+
+impl<'a> IndexCopy<'a> {
+    pub(super) fn of(repository: &'a Repository, settings: &'a Settings) -> Result<Self> {
+        let folder = files::scratch()?;
+        let (users, file) = (repository.git_dir.join("index"), folder.path().join("index"));
+        if users.exists() {
+            // git doubts the entries that are as new as the index. A later date would make it believe them.
+            let date = users.metadata().and_then(|index| index.modified()).at("read", &users)?;
+            fs::copy(&users, &file).and_then(|_| File::open(&file)?.set_modified(date)).at("copy", &users)?;
+        }
+        Ok(Self { repository, settings, file, _folder: folder })
+    }
+
+    pub(super) fn git(&self, arguments: &[&str]) -> Call<'_> {
+        let call = self.repository.git(arguments).variable("GIT_INDEX_FILE", &self.file);
+        call.without_configured_hooks(self.settings).config(&["core.splitIndex=false", "core.safecrlf=false"])
+    }
+}
+
+impl Repository {
+    /// The content of an index file that holds `commit`.
+    pub(crate) fn index_of(&self, commit: &str) -> Result<Vec<u8>> {
+        let settings = self.settings()?;
+        let index = ScratchIndex::of(self, &settings, commit)?;
+        fs::read(&index.file).at("read", &index.file)
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::{
     fs::File,
+    num::NonZeroU64,
     path::{Path, PathBuf},
 };
 
@@ -13,7 +14,7 @@ use crate::{Result, content::objects::Objects};
 pub(super) const FILTER: &str = "lfs";
 /// Where a repository keeps the content, below its git folder.
 pub(crate) const CONTENT_FOLDER: &str = "lfs/objects";
-const FIRST_LINE: &str = "version https://git-lfs.github.com/spec/v1\n";
+pub(super) const FIRST_LINE: &str = "version https://git-lfs.github.com/spec/v1\n";
 const LARGEST_POINTER: u64 = 1024;
 
 /// The digest of the content that the object `pointer` stands for, if that is a pointer and nothing more.
@@ -23,7 +24,8 @@ pub(super) fn content_of(pointer: Digest, objects: &Objects) -> Option<Digest> {
     }
     let text = String::from_utf8(objects.read(pointer).ok()?).ok()?;
     let (digest, size) = text.strip_prefix(FIRST_LINE)?.strip_prefix("oid sha256:")?.split_once("\nsize ")?;
-    size.strip_suffix('\n')?.parse::<u64>().ok()?;
+    // With a size of 0, git-lfs checks out an empty file whatever the digest is.
+    size.strip_suffix('\n')?.parse::<NonZeroU64>().ok()?;
     digest.parse().ok()
 }
 

@@ -3,6 +3,7 @@
 mod call;
 mod index;
 mod lfs;
+mod receipts_folder;
 mod reverts;
 mod revision;
 mod settings;
@@ -14,7 +15,11 @@ use std::{
 };
 
 pub(crate) use call::names_in;
+use index::IndexCopy;
 pub(crate) use lfs::CONTENT_FOLDER as LFS_FOLDER;
+pub(crate) use receipts_folder::{
+    RECEIPTS_FOLDER, receipt_place, receipts_folder, receipts_folder_in, run_named_by,
+};
 pub(crate) use reverts::undo_conversions;
 pub(crate) use revision::{Filters, Revision, RevisionReader};
 pub(crate) use settings::Settings;
@@ -22,9 +27,6 @@ pub(crate) use staging::Staging;
 use terrarium_receipt::TreePath;
 
 use crate::{Error, ErrorKind, Result, base::files};
-
-/// The folder, at the top of a repository, in which a branch carries its receipts. It is no part of any tree.
-pub(crate) const RECEIPTS_FOLDER: &str = ".terrarium/receipts";
 
 /// A git working tree.
 #[derive(Clone, Debug)]
@@ -87,10 +89,31 @@ impl Repository {
 
     /// The id of the commit that the user gave to `flag`.
     pub(crate) fn named_commit(&self, flag: &str, revision: &str) -> Result<String> {
+        if let Some((one, other)) = self.two_meanings_of(revision)? {
+            return Err(Error::input(format!(
+                "{flag} {revision}: that may be {one} or {other}, which differ"
+            ))
+            .hint(format!("write the whole name, such as {other}")));
+        }
         self.commit_of(revision)?.ok_or_else(|| {
             Error::input(format!("{flag} {revision}: {} has no such commit", self.top.display()))
                 .hint("a shallow clone may lack it: fetch it first")
         })
+    }
+
+    /// git prefers a tag to a branch of the same name, and whoever can push a branch can push a tag `origin/main`.
+    fn two_meanings_of(&self, revision: &str) -> Result<Option<(String, String)>> {
+        let name = revision.split(['~', '^']).next().unwrap_or(revision);
+        if name.starts_with("refs/") || is_object_id(name.as_bytes()) {
+            return Ok(None);
+        }
+        let mut meanings = Vec::new();
+        for whole in ["tags", "heads", "remotes"].map(|kind| format!("refs/{kind}/{name}")) {
+            meanings.extend(self.commit_of(&whole)?.map(|commit| (commit, whole)));
+        }
+        meanings.dedup_by(|(one, _), (other, _)| one == other);
+        let mut names = meanings.into_iter().map(|(_, whole)| whole);
+        Ok(names.next().zip(names.next()))
     }
 
     /// The id of the commit that is checked out.
@@ -120,12 +143,15 @@ impl Repository {
 
     /// The tracked files that are not as HEAD has them. As in the user's own `git diff`, filters are run.
     pub(crate) fn uncommitted(&self) -> Result<Vec<TreePath>> {
-        Ok(names_in(&self.ask(&DIFF_FROM_HEAD)?))
+        let settings = self.settings()?;
+        Ok(names_in(&IndexCopy::of(self, &settings)?.git(&DIFF_FROM_HEAD).output()?))
     }
 
     /// As [`uncommitted`](Self::uncommitted), but no filter is run, so a filtered file may be listed wrongly.
     pub(crate) fn maybe_uncommitted(&self) -> Result<Vec<TreePath>> {
-        Ok(names_in(&self.git(&DIFF_FROM_HEAD).without_filters(&self.settings()?).output()?))
+        let settings = self.settings()?;
+        let index = IndexCopy::of(self, &settings)?;
+        Ok(names_in(&index.git(&DIFF_FROM_HEAD).without_filters(&settings).output()?))
     }
 }
 
@@ -141,17 +167,6 @@ pub(crate) fn is_object_id(text: &[u8]) -> bool {
 /// The beginning of a commit's id, for a message.
 pub(crate) fn short_commit(id: &str) -> &str {
     id.get(..12).unwrap_or(id)
-}
-
-/// [`RECEIPTS_FOLDER`] as a path of a tree.
-pub(crate) fn receipts_folder() -> Result<TreePath> {
-    Ok(TreePath::new(RECEIPTS_FOLDER)?)
-}
-
-/// The same, unless the canonical `source` lies below the top of its repository.
-pub(crate) fn receipts_folder_in(source: &Path) -> Result<Option<TreePath>> {
-    let is_lower = Repository::around(source).is_some_and(|repository| repository.top != source);
-    if is_lower { Ok(None) } else { receipts_folder().map(Some) }
 }
 
 /// Whether `path` is `folder`, or lies below it.

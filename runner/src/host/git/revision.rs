@@ -60,6 +60,14 @@ impl Revision {
         self.lfs.contains_key(path)
     }
 
+    /// The LFS files that have the same content in `other`, and yet another pointer. One of the two is damaged.
+    pub(crate) fn altered_pointers<'a>(&'a self, other: &'a Self) -> impl Iterator<Item = &'a TreePath> {
+        self.lfs.keys().filter(|path| {
+            let has_same_content = self.tree.entry(path.as_bytes()) == other.tree.entry(path.as_bytes());
+            has_same_content && other.is_in_lfs(path) && self.stored_entry(path) != other.stored_entry(path)
+        })
+    }
+
     /// The tree that a run on `folder` would have. `None` stands for the top.
     pub(crate) fn source(&self, folder: Option<&TreePath>) -> Result<Tree> {
         let mut tree = self.tree.clone();

@@ -1,13 +1,15 @@
 //! Making git's trees and commits from changes. The user's index and working tree are not touched.
 
-use std::{
-    fs::{self, File},
-    io::Cursor,
-};
+use std::{fs::File, io::Cursor};
 
 use terrarium_receipt::{Change, EntryKind, TreePath};
 
-use super::{Filters, Repository, Settings, index::ScratchIndex, revision::write_out};
+use super::{
+    Filters, Repository, Settings,
+    index::{IndexCopy, ScratchIndex},
+    lfs,
+    revision::write_out,
+};
 use crate::{Context, Result, base::files, content::objects::Objects};
 
 /// The author of a commit, for a user whose git has no name.
@@ -83,6 +85,12 @@ impl<'a> Staging<'a> {
         self.write_tree()
     }
 
+    /// For each of `paths`, the user's filter that git would store it through. LFS hides nothing, and does not count.
+    pub(crate) fn filters_of(&self, paths: &[&TreePath]) -> Result<Vec<Option<String>>> {
+        let counts = |name: &String| name != lfs::FILTER && self.index.settings.has_filter(name);
+        Ok(self.index.conversions(paths)?.into_iter().map(|it| it.filter.filter(counts)).collect())
+    }
+
     fn write_tree(&self) -> Result<String> {
         // A partial clone need not have the files that stay as they are.
         self.index.git(&["write-tree", "--missing-ok"]).line()
@@ -105,19 +113,13 @@ impl<'a> Staging<'a> {
 impl Repository {
     /// The id of the tree that `git commit -a` would commit, after `git add` of the `untracked` files.
     pub(crate) fn tree_of_checkout(&self, settings: &Settings, untracked: &[TreePath]) -> Result<String> {
-        let folder = files::scratch()?;
-        let (users, copy) = (self.git_dir.join("index"), folder.path().join("index"));
-        // git doubts the entries that are as new as the index. A later date would make it believe them.
-        let date = users.metadata().and_then(|index| index.modified()).at("read", &users)?;
-        fs::copy(&users, &copy).and_then(|_| File::open(&copy)?.set_modified(date)).at("copy", &users)?;
-        let git = |arguments: &[&str]| {
-            let call =
-                self.git(arguments).variable("GIT_INDEX_FILE", &copy).without_configured_hooks(settings);
-            call.config(&["core.splitIndex=false", "core.safecrlf=false"])
-        };
-        git(&["add", "--update"]).output()?;
-        git(&["update-index", "-z", "--add", "--replace", "--stdin"]).input_paths(untracked).output()?;
-        git(&["write-tree", "--missing-ok"]).line()
+        let index = IndexCopy::of(self, settings)?;
+        index.git(&["add", "--update"]).output()?;
+        index
+            .git(&["update-index", "-z", "--add", "--replace", "--stdin"])
+            .input_paths(untracked)
+            .output()?;
+        index.git(&["write-tree", "--missing-ok"]).line()
     }
 
     /// Makes a commit of `tree` by the user, and gives its id. It is not signed, as a key may ask for a password.

@@ -128,6 +128,14 @@ impl Snapshot {
         }
     }
 
+    /// Gives its workspaces the `.git` of a clean checkout of `commit`, for a tree that is not the user's own.
+    pub(crate) fn with_git_at(mut self, repository: &Repository, commit: &str) -> Result<Self> {
+        if let Some(git) = &mut self.git {
+            git.check_out(commit, repository.index_of(commit)?);
+        }
+        Ok(self)
+    }
+
     pub fn tree(&self) -> &Tree {
         &self.tree
     }

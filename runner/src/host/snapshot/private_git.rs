@@ -62,10 +62,29 @@ impl PrivateGit {
         let mut copies = vec![Copy::of(repository, Vec::new(), &state, host)];
         for folder in nested.filter(|folder| !folder.is_empty()) {
             let Some(inner) = Repository::at(&repository.top.join(files::path(folder))) else { continue };
-            copies.push(Copy::of(&inner, folder.clone(), &GitState::of(&inner, host, cache)?, host));
+            // A damaged one is left without its history, and its files are in the tree all the same.
+            match GitState::of(&inner, host, cache) {
+                Ok(state) => copies.push(Copy::of(&inner, folder.clone(), &state, host)),
+                Err(error) => tracing::warn!(%error, "a nested repository cannot be read"),
+            }
         }
         let stray_modes = if state.ignores_modes { stray_modes(repository, tree)? } else { Vec::new() };
         Ok(Self { copies, commit: state.commit, is_partial: state.is_partial, stray_modes })
+    }
+
+    /// Moves the source's own repository to `commit`, whose `index` is given.
+    pub(super) fn check_out(&mut self, commit: &str, index: Vec<u8>) {
+        let Some(own) = self.copies.first_mut() else { return };
+        let mut replace = |name: &str, content: Option<Vec<u8>>| {
+            own.files.retain(|(other, _)| other != Path::new(name));
+            own.files.extend(content.map(|content| (name.into(), content)));
+        };
+        replace("index", Some(index));
+        replace("info/sparse-checkout", None);
+        if self.commit.as_deref() != Some(commit) {
+            replace("HEAD", Some(format!("{commit}\n").into_bytes()));
+        }
+        self.commit = Some(commit.to_owned());
     }
 
     /// Each folder that a workspace borrows: where its program sees it, and where it is.

@@ -16,6 +16,8 @@ const MOST_NAMED: usize = 10;
 const MOST_WRITTEN_BY_HAND: usize = 50;
 const SOURCE_ENDINGS: &str =
     "c cc cjs cpp cs css go h hpp java js jsx kt mjs php proto py rb rs scss sh sql svelte swift ts tsx vue";
+/// These count in an ignored folder below the top, which a rule meant for the top has likely caught.
+const SETTINGS_ENDINGS: &str = "csv json toml yaml yml";
 /// A file of any other kind counts in one of these folders.
 const DATA_FOLDERS: &str = "__fixtures__ fixtures testdata";
 /// Tools keep these folders for themselves wherever they are, as they do every name that begins with a dot.
@@ -44,7 +46,7 @@ pub(super) fn work_among(scanned: &Scanned, root: &Path, source: &Path, since: i
         listing.add(CWD, files::bytes(&root.join(files::path(path))), path);
         let is_compiled = |file: &Vec<u8>| COMPILED_ENDINGS.iter().any(|end| file.ends_with(end.as_bytes()));
         if listing.names_seen <= MOST_WRITTEN_BY_HAND && !listing.files.iter().any(is_compiled) {
-            work.extend(listing.files.into_iter().filter(|file| looks_like_work(file)));
+            work.extend(listing.files.into_iter().filter(|file| looks_like_work(file, path)));
         }
     }
     work.sort_unstable();
@@ -57,10 +59,14 @@ fn is_a_build(path: &[u8], tree: &Tree) -> bool {
     is_among(&path[slash + 1..], BUILD_FOLDERS) && tree.folder(&path[..slash]).is_some_and(has_a_manifest)
 }
 
-fn looks_like_work(path: &[u8]) -> bool {
+/// `ignored` is the path that a rule matched: the file's own, or that of a folder above it.
+fn looks_like_work(path: &[u8], ignored: &[u8]) -> bool {
     let ending = files::path(path).extension().unwrap_or_default().as_encoded_bytes();
     let is_test_data = path.split(|byte| *byte == b'/').any(|name| is_among(name, DATA_FOLDERS));
-    is_among(ending, SOURCE_ENDINGS) || is_test_data
+    let is_in_a_lower_folder = ignored != path && ignored.contains(&b'/');
+    is_among(ending, SOURCE_ENDINGS)
+        || is_test_data
+        || (is_in_a_lower_folder && is_among(ending, SETTINGS_ENDINGS))
 }
 
 /// The files at and below one ignored path that were written since a given time.

@@ -118,7 +118,7 @@ impl<'a> TreeExchange<'a> {
             Ok(())
         })?;
         if let Some(source) = &self.source {
-            undo_conversions(source, &self.input, &mut tree, self.objects)?;
+            undo_conversions(source, [&self.input; 2], &mut tree, self.objects)?;
         }
         if let Some(leak) = self.secrets.take_out(&self.input, &mut tree, self.objects)? {
             return Err(Error::refused(leak.detail));

@@ -24,11 +24,22 @@ use crate::{
 /// A task file has at most 1 MiB, but may grow when it is decoded.
 const LARGEST_TASK: u64 = 4 << 20;
 
-/// Verifies the archive in `file` with the store's keys, and adds its runs to the store as runs of `source`.
+/// The folder that `apply` is to write an imported run's work to.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum Destination {
+    /// The run's own source below this top of a repository. A run that the store has already keeps its folder.
+    InProject(PathBuf),
+    /// This very folder.
+    Named(PathBuf),
+}
+
+/// Verifies the archive in `file` with the store's keys, and adds its runs to the store.
 ///
 /// Importing twice is harmless. No run is resumed, applied or consumed.
-pub fn import(store: &Store, host: &Host, file: &Path, source: &Path) -> Result<Contents> {
-    if !fs::metadata(file).at("read", file).map_err(|error| error.blame(ErrorKind::Input))?.is_file() {
+pub fn import(store: &Store, host: &Host, file: &Path, destination: &Destination) -> Result<Contents> {
+    let metadata = fs::metadata(file).at("read", file).map_err(|error| error.blame(ErrorKind::Input))?;
+    if !metadata.is_file() {
         return Err(Error::input(format!("{} is not a file", file.display())));
     }
     let opened = File::open(file).at("open", file).map_err(|error| error.blame(ErrorKind::Input))?;
@@ -48,9 +59,12 @@ pub fn import(store: &Store, host: &Host, file: &Path, source: &Path) -> Result<
     // As raw entries, the extensions of tar are not read into memory, but refused like any other kind.
     for entry in archive.entries().map_err(|error| intake.damaged(&error))?.raw(true) {
         let mut entry = entry.map_err(|error| intake.damaged(&error))?;
+        if entry.raw_file_position().saturating_add(entry.size()) > metadata.len() {
+            return Err(intake.damaged(&"it is cut short"));
+        }
         intake.take(&mut entry)?;
     }
-    intake.store_all(source)
+    intake.store_all(destination)
 }
 
 struct Run {
@@ -127,7 +141,9 @@ impl Intake<'_> {
             let text = String::from_utf8(self.read(entry, LARGEST_TASK)?).ok();
             let text = text.filter(|text| Digest::of(text) == result.task_fingerprint);
             let text = text.ok_or_else(|| self.altered(name))?;
-            self.runs.last_mut().into_iter().for_each(|run| run.task.clone_from(&text));
+            if let Some(run) = self.runs.last_mut() {
+                run.task = text;
+            }
             return Ok(());
         }
         let log = signed_logs(result, self.store).into_iter().find(|(_, place)| place.ends_with(part));
@@ -158,7 +174,7 @@ impl Intake<'_> {
     }
 
     /// A run is listed only once its files are there, and the archive's own run is listed last.
-    fn store_all(self, source: &Path) -> Result<Contents> {
+    fn store_all(self, destination: &Destination) -> Result<Contents> {
         let Some(main) = self.runs.first().map(|run| run.receipt.result()) else {
             return Err(self.damaged(&"it is empty"));
         };
@@ -171,6 +187,10 @@ impl Intake<'_> {
         }
         objects.sync(&self.objects.keys().copied().collect::<Vec<_>>())?;
 
+        let source = match (destination, &main.input.folder) {
+            (Destination::InProject(top), Some(folder)) => top.join(files::path(folder.as_bytes())),
+            (Destination::InProject(source) | Destination::Named(source), _) => source.clone(),
+        };
         let (own, others) = self.runs.split_at(1);
         for Run { receipt, task } in others.iter().chain(own) {
             let id = receipt.result().run_id;
@@ -184,7 +204,10 @@ impl Intake<'_> {
                 let text = fs::read(&waiting).at("read", &waiting)?;
                 files::replace(&place, &text, 0o600, Durability::Power).at("write", &place)?;
             }
-            self.store.add_imported_run(receipt.result(), source, task)?;
+            self.store.add_imported_run(receipt.result(), &source, task)?;
+            if let Destination::Named(source) = destination {
+                self.store.move_run(id, source)?;
+            }
         }
         Ok(Contents {
             run_id: main.run_id,
@@ -208,8 +231,6 @@ impl Intake<'_> {
     }
 
     fn altered(&self, name: &str) -> Error {
-        self.untrusted(&format!(
-            "its {name:?} is not what the receipt signs; the file was altered or cut short"
-        ))
+        self.untrusted(&format!("its {name:?} is not what the receipt signs"))
     }
 }

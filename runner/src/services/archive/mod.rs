@@ -16,7 +16,7 @@ mod export;
 mod import;
 
 pub use export::export;
-pub use import::import;
+pub use import::{Destination, import};
 use serde::Serialize;
 use terrarium_receipt::{Change, Digest, Link, RunId, RunResult};
 

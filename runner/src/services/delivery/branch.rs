@@ -2,19 +2,12 @@
 
 use std::path::Path;
 
-use terrarium_receipt::{Change, ChangeSet, Entry, EntryKind, RunId, Tree, TreePath};
+use terrarium_receipt::{RunId, TreePath};
 
-use super::{Delivery, commits::PlannedCommit, merge::conflict, receipt_place, reproof::Candidate};
+use super::{Delivery, builder::Builder, commits::PlannedCommit, reproof::Candidate};
 use crate::{
     Error, Result,
-    content::{
-        merge::{Merged, by_line},
-        objects::Objects,
-    },
-    host::git::{
-        Filters, RECEIPTS_FOLDER, Repository, Revision, RevisionReader, Settings, Staging, from_the_top,
-        is_within, short_commit,
-    },
+    host::git::{RECEIPTS_FOLDER, Repository, Settings, is_within, receipt_place, short_commit},
     run::Finished,
 };
 
@@ -59,6 +52,14 @@ pub fn check_branch(source: &Path, name: &str) -> Result<()> {
     }
 }
 
+/// Whether the repository around `source` has a branch `name` that carries the receipt of `run`.
+pub fn branch_has_run(source: &Path, name: &str, run: RunId) -> bool {
+    let Some((repository, place)) = Repository::around(source).zip(receipt_place(run).ok()) else {
+        return false;
+    };
+    repository.ask(&["cat-file", "-e", &format!("refs/heads/{name}:{place}")]).is_ok()
+}
+
 /// The files of the canonical `source` that a run would see, and that its branch would lack or have otherwise.
 pub fn uncommitted_files(source: &Path) -> Result<Vec<TreePath>> {
     let repository = Repository::needed_by(FLAG, source)?;
@@ -86,12 +87,19 @@ impl Delivery<'_> {
         for PlannedCommit { message, work, backlog, receipt } in self.planned_commits()? {
             self.cancel.check()?;
             let before = builder.tree.clone();
-            builder.add_work(&work).map_err(|error| self.with_the_way_on(error))?;
+            builder.add_work(&work).map_err(|error| self.with_hint_to_apply(error))?;
             for edit in backlog {
                 builder.add_if_it_fits(edit)?;
             }
             if builder.tree != before || work.is_empty() {
                 commits.push((message, builder.stage(&before, receipt.as_slice())?));
+            }
+            if !self.force {
+                let hint = format!(
+                    "no branch was made; `terrarium apply {} --branch NAME --force` makes it all the same",
+                    self.work.result.run_id
+                );
+                builder.refuse_a_leak(&before, &work).map_err(|error| error.hint(hint))?;
             }
         }
         let Some((_, last_tree)) = commits.last_mut().filter(|_| builder.tree != input) else {
@@ -102,13 +110,18 @@ impl Delivery<'_> {
         let unchanged = builder.tree.clone();
         *last_tree = builder.stage(&unchanged, &[(result.run_id, self.receipt.clone())])?;
         let tip = builder.read(last_tree)?.source(builder.folder.as_ref())?;
+        if let Some(left_out) = builder.tree.diff(&tip).iter().find(|change| change.after.is_none()) {
+            return Err(self
+                .with_hint_to_apply(Error::refused(format!("git allows no file named {}", left_out.path))));
+        }
         let mut is_proven = self.work.proven_tree() == Some(tip.digest());
         // Its receipt must also lead from the start to the tip, or it would not cover the branch in a pull request.
         let leads_there = result.input.tree == input.digest() && result.output_tree == tip.digest();
         let covers = leads_there && result.input.folder == builder.folder && !self.work.is_part_of_a_loop();
         let mut proof = None;
         if !(is_proven && covers) {
-            let (snapshot, commit) = (&self.snapshot()?, Some(start.as_str()));
+            let (snapshot, commit) =
+                (&self.snapshot()?.with_git_at(&repository, &start)?, Some(start.as_str()));
             proof =
                 self.prove(Candidate { name: "the branch's tree", snapshot, input, tree: tip, commit })?;
             is_proven = proof.as_ref().is_some_and(|proof| proof.result.passed_a_proof());
@@ -143,7 +156,7 @@ impl Delivery<'_> {
         })
     }
 
-    fn with_the_way_on(&self, error: Error) -> Error {
+    fn with_hint_to_apply(&self, error: Error) -> Error {
         let id = self.work.result.run_id;
         error.hint(format!(
             "no branch was made, and the work is kept: `terrarium apply {id}` writes it to the checkout\n\
@@ -175,118 +188,4 @@ fn remote(settings: &Settings) -> Option<(String, String)> {
     let with_address =
         |name: &str| Some((name.to_owned(), settings.get(&format!("remote.{name}.url"))?.to_owned()));
     preferred.chain(settings.sections("remote")).find_map(with_address)
-}
-
-/// The tree of a branch, as one step after another is added to it.
-struct Builder<'a> {
-    repository: &'a Repository,
-    settings: &'a Settings,
-    objects: &'a Objects,
-    start: &'a str,
-    /// The way from the top of the repository down to the source.
-    folder: Option<TreePath>,
-    submodules: Vec<TreePath>,
-    reader: RevisionReader<'a>,
-    staging: Staging<'a>,
-    /// The source's files so far.
-    tree: Tree,
-}
-
-impl<'a> Builder<'a> {
-    fn new(
-        repository: &'a Repository,
-        settings: &'a Settings,
-        start: &'a str,
-        source: &Path,
-        objects: &'a Objects,
-    ) -> Result<Self> {
-        let mut this = Self {
-            folder: repository.way_to(source),
-            submodules: Vec::new(),
-            reader: RevisionReader::new(objects, Filters::Run),
-            staging: Staging::of(repository, settings, start, objects)?,
-            tree: Tree::default(),
-            repository,
-            settings,
-            objects,
-            start,
-        };
-        let revision = this.read(start)?;
-        this.tree = revision.source(this.folder.as_ref())?;
-        this.submodules = revision.submodules.into_keys().collect();
-        Ok(this)
-    }
-
-    fn read(&mut self, id: &str) -> Result<Revision> {
-        let mut revision = self.reader.read(self.repository, id, self.folder.as_ref())?;
-        revision.load_lfs(self.objects)?;
-        Ok(revision)
-    }
-
-    fn add_work(&mut self, changes: &ChangeSet) -> Result<()> {
-        for change in self.as_from_the_top(changes)? {
-            if let Some(submodule) = self.submodules.iter().find(|it| is_within(&change.path, it.as_bytes()))
-            {
-                return Err(Error::refused(format!(
-                    "the work changes {}, and a commit here cannot hold a file of the submodule {submodule}",
-                    change.path
-                )));
-            }
-        }
-        let Merged { tree, conflicts } = self.merged_with(changes)?;
-        if !conflicts.is_empty() {
-            return Err(conflict(&format!("commit {}", short_commit(self.start)), &conflicts));
-        }
-        self.tree = tree;
-        Ok(())
-    }
-
-    /// The ticks of a backlog that the user has not committed are left out, as that file is.
-    fn add_if_it_fits(&mut self, change: Change) -> Result<()> {
-        self.tree = self.merged_with(&ChangeSet::try_from(vec![change])?)?.tree;
-        Ok(())
-    }
-
-    fn merged_with(&mut self, changes: &ChangeSet) -> Result<Merged> {
-        let merged = by_line(&self.tree, changes, self.objects)?;
-        if merged.conflicts.is_empty() {
-            return Ok(merged);
-        }
-        // The user's copy of a file may differ from the commit's only in what git converts, such as its line ends.
-        let before = self.as_checked_out(&merged.conflicts.reversed())?;
-        let after = self.as_checked_out(&merged.conflicts)?;
-        let mut converted = Vec::new();
-        for change in merged.conflicts.iter() {
-            let [before, after] = [&before, &after].map(|tree| tree.entry(change.path.as_bytes()));
-            converted.extend((before != after).then(|| Change { path: change.path.clone(), before, after }));
-        }
-        by_line(&merged.tree, &ChangeSet::try_from(converted)?, self.objects)
-    }
-
-    /// The source as git would check it out, once the files that `changes` leave were committed on the start.
-    fn as_checked_out(&mut self, changes: &ChangeSet) -> Result<Tree> {
-        let staging = Staging::of(self.repository, self.settings, self.start, self.objects)?;
-        let id = staging.stage(&self.as_from_the_top(changes)?)?;
-        self.read(&id)?.source(self.folder.as_ref())
-    }
-
-    /// Stages all that has changed since the tree `before`, and `receipts`. Gives the id of git's tree.
-    fn stage(&self, before: &Tree, receipts: &[(RunId, Vec<u8>)]) -> Result<String> {
-        let mut changes = self.as_from_the_top(&before.diff(&self.tree))?;
-        changes.retain(|change| !is_within(&change.path, RECEIPTS_FOLDER.as_bytes()));
-        self.staging.stage(&changes)?;
-        let mut files = Vec::new();
-        for (id, text) in receipts {
-            let after = Some(Entry { kind: EntryKind::File, digest: self.objects.put(text)? });
-            files.push(Change { path: receipt_place(*id)?, before: None, after });
-        }
-        self.staging.stage_unfiltered(&files)
-    }
-
-    fn as_from_the_top(&self, changes: &ChangeSet) -> Result<Vec<Change>> {
-        let moved = |change: &Change| {
-            Ok(Change { path: from_the_top(self.folder.as_ref(), &change.path)?, ..*change })
-        };
-        changes.iter().map(moved).collect()
-    }
 }

@@ -51,7 +51,12 @@ impl Delivery<'_> {
             tree,
             commit: None,
         })?;
-        let is_proven = proof.as_ref().is_some_and(|proof| proof.result.passed_a_proof());
+        let has_moved = proof.is_some() && self.snapshot()?.tree != snapshot.tree;
+        if has_moved && !self.force {
+            return Err(Error::refused("the checkout changed while the merged tree was being proved")
+                .hint("nothing was written; run the command again"));
+        }
+        let is_proven = !has_moved && proof.as_ref().is_some_and(|proof| proof.result.passed_a_proof());
         Ok(Merge { changes, proof, is_proven, _checkout: snapshot })
     }
 

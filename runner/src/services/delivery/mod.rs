@@ -4,6 +4,7 @@
 //! the first run's terms. [`prove`] makes such a run of the user's own changes.
 
 mod branch;
+mod builder;
 mod commits;
 mod merge;
 mod message;
@@ -12,19 +13,20 @@ mod reproof;
 
 use std::path::{Path, PathBuf};
 
-pub use branch::{Branch, check_branch, uncommitted_files};
+pub use branch::{Branch, branch_has_run, check_branch, uncommitted_files};
 pub use merge::Merge;
 pub use prove::{Proved, prove};
 pub use reproof::first_run_of;
 use terrarium_policies::Host;
-use terrarium_receipt::{MAX_RECEIPT_BYTES, RunId, RunResult, TreePath, VerifiedReceipt};
+use terrarium_receipt::{MAX_RECEIPT_BYTES, RunResult, VerifiedReceipt};
 
 use super::{verify::Verifier, work::Work};
 use crate::{
-    Cancel, Context, Result,
+    Cancel, Context, Error, Result,
     base::{files, progress::Observer},
+    content::rules::Patterns,
     host::{
-        git::{RECEIPTS_FOLDER, receipts_folder_in},
+        git::receipts_folder_in,
         launcher::TierChoice,
         snapshot::{Reading, Snapshot},
     },
@@ -83,7 +85,7 @@ impl<'a> Delivery<'a> {
     }
 }
 
-/// Whether the canonical `source` now holds the very tree that the last proof of `receipt` saw.
+/// Whether the canonical `source`, to which `receipt` has just been applied, is the very tree that its last proof saw.
 pub fn holds_proven_tree(
     source: &Path,
     receipt: &VerifiedReceipt,
@@ -92,7 +94,15 @@ pub fn holds_proven_tree(
 ) -> Result<bool> {
     let work = Work::of(receipt.result(), &store.trusted_keys(host)?)?;
     let Some(proven) = work.proven_tree() else { return Ok(false) };
-    Ok(snapshot_for(&work.result, source, store, host, &|| Ok(()))?.tree.digest() == proven)
+    let mut tree = snapshot_for(&work.result, source, store, host, &|| Ok(()))?.tree;
+    // A snapshot does not see the ignored files that `outputs` made a part of the work.
+    let outputs = Patterns::new(&work.result.task.outputs)?;
+    for change in work.result.changes.iter().filter(|change| outputs.covers(change.path.as_bytes())) {
+        if let Some(entry) = change.after.filter(|_| tree.node(change.path.as_bytes()).is_none()) {
+            tree.insert(&change.path, entry).map_err(Error::host)?;
+        }
+    }
+    Ok(tree.digest() == proven)
 }
 
 /// Reads `source` as the run of `result` did. An error of `check` stops it.
@@ -116,9 +126,4 @@ fn snapshot_for(
         store: Some(store),
         progress: &|_, _| check(),
     })
-}
-
-/// Where a branch carries the receipt of a run, from the top of its repository.
-fn receipt_place(id: RunId) -> Result<TreePath> {
-    Ok(TreePath::new(format!("{RECEIPTS_FOLDER}/{id}.json"))?)
 }

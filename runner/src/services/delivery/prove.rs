@@ -6,12 +6,13 @@ use terrarium_receipt::{
     Change, ChangeSet, Entry, EntryKind, MAX_RECEIPT_BYTES, TreePath, is_receipt, record::Command,
 };
 
-use super::receipt_place;
 use crate::{
     Cancel, Error, Result,
     base::{files, progress::Observer},
     content::apply::apply,
-    host::git::{Filters, RECEIPTS_FOLDER, Repository, RevisionReader, is_within, short_commit},
+    host::git::{
+        Filters, RECEIPTS_FOLDER, Repository, RevisionReader, is_within, receipt_place, short_commit,
+    },
     job::{ContractTerms, JobBuilder, MoreOptions, Options, TaskSource, resolve_source},
     run::{Finished, Order, Runner},
     spec::task::Contract,
@@ -71,8 +72,8 @@ pub fn prove(
     objects.put_tree(&tree, Some(&input))?;
 
     let changes = input.diff(&tree);
-    let backlog =
-        changes.iter().map(|it| &it.path).find(|path| contract.could_have_as_backlog(path, &file, &source));
+    let backlogs = contract.backlog_places(&file, &source, &input, objects);
+    let backlog = changes.iter().map(|it| &it.path).find(|path| backlogs.contains(path));
     let proof = options.proof.clone().map(Command::Shell);
     let ContractTerms { terms, .. } = ContractTerms::of(&contract, proof.as_ref(), &file, &source, host)?;
     let options = Options { without_child: true, ..options.clone() };

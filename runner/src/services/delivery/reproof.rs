@@ -51,18 +51,33 @@ pub(super) struct Candidate<'a> {
 impl Delivery<'_> {
     /// Proves the candidate, if the work has passed a proof at all. Unless it is forced, a failure is an error.
     pub(super) fn prove(&self, candidate: Candidate<'_>) -> Result<Option<Finished>> {
-        let Candidate { name, snapshot, input, tree, commit } = candidate;
-        let Some((passed, mut terms)) = self.work.last_pass().zip(self.work.terms()) else { return Ok(None) };
-        terms.drop_hidden_missing_from(&input);
-        let job = self.job(passed, &terms, commit.is_none())?;
+        let Some((passed, terms)) = self.work.last_pass().zip(self.work.terms()) else { return Ok(None) };
         let objects = self.runner.store.objects();
-        objects.put_tree(&input, None)?;
-        objects.put_tree(&tree, Some(&input))?;
+        objects.put_tree(&candidate.input, None)?;
+        objects.put_tree(&candidate.tree, Some(&candidate.input))?;
 
-        self.observer.note(&format!("no proof has seen {name}, so it is proved now"));
+        self.observer.note(&format!("no proof has seen {}, so it is proved now", candidate.name));
+        for (step, terms) in self.work.earlier_proofs() {
+            let finished = self.run_proof(&candidate, step, terms)?;
+            if !finished.result.passed_a_proof() {
+                return Ok(Some(finished));
+            }
+        }
+        self.run_proof(&candidate, passed, terms).map(Some)
+    }
+
+    fn run_proof(
+        &self,
+        candidate: &Candidate<'_>,
+        passed: &RunResult,
+        mut terms: ProofTerms,
+    ) -> Result<Finished> {
+        let Candidate { name, snapshot, commit, .. } = *candidate;
+        terms.drop_hidden_missing_from(&candidate.input);
+        let job = self.job(passed, &terms, commit.is_none())?;
         let order = Order {
-            input,
-            seed: Some(tree),
+            input: candidate.input.clone(),
+            seed: Some(candidate.tree.clone()),
             from: Some(self.work.result.run_id),
             ..Order::new(&job, snapshot)?
         };
@@ -74,8 +89,8 @@ impl Delivery<'_> {
         let RunResult { run_id, verdict, detail, .. } = &finished.result;
         match verdict {
             Verdict::Cancelled => Err(Error::refused(format!("the proof of {name} was cancelled"))),
-            Verdict::Passed => Ok(Some(finished)),
-            _ if self.force => Ok(Some(finished)),
+            Verdict::Passed => Ok(finished),
+            _ if self.force => Ok(finished),
             Verdict::Error => {
                 let error = Error::host(format!("{name} could not be proved: {detail}"));
                 Err(error.hint(finished.hint.clone().unwrap_or_else(|| format!("`terrarium show {run_id}` shows why"))))
@@ -135,7 +150,8 @@ impl Delivery<'_> {
             return Ok(name.clone());
         }
         // A closing receipt was never run, but the last of the runs inside it had the same policy.
-        let run = self.work.inner.last().map_or(passed.run_id, |run| run.result.run_id);
+        let last_inside = self.work.inner.last().filter(|_| passed.closes.is_some());
+        let run = last_inside.map_or(passed.run_id, |run| run.result.run_id);
         let copy = self.runner.store.policy_path(run);
         if copy.is_file() {
             return Ok(copy.to_string_lossy().into_owned());

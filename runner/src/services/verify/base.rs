@@ -270,6 +270,9 @@ impl Terms {
     ) -> Result<Self> {
         let ContractTerms { mut terms, parts } =
             ContractTerms::of(&task.contract, task.proof.as_ref(), file, source, host)?;
+        for part in &parts {
+            terms.protect_patterns(&part.protect);
+        }
         if let Some(backlog) = &task.contract.backlog {
             terms.protect_file(&file.with_file_name(backlog), source);
         }

@@ -258,9 +258,8 @@ fn old_tree(result: &RunResult, verifier: &Verifier<'_>, objects: &Objects) -> O
     let repository = verifier.tree.as_ref().and_then(|tree| Repository::around(&tree.root));
     let commits = result.input.commit.iter().chain(verifier.base.as_ref().map(|base| &base.commit));
     let mut reader = RevisionReader::new(objects, Filters::Skip);
-    for (repository, commit) in
-        repository.iter().cycle().zip(commits.filter(|id| is_object_id(id.as_bytes())))
-    {
+    for commit in commits.filter(|id| is_object_id(id.as_bytes())) {
+        let Some(repository) = &repository else { break };
         if !lacking.iter().all(|digest| objects.has(*digest)) {
             let revision = reader.read(repository, commit, None);
             revision

@@ -14,7 +14,8 @@ use crate::{
     content::objects::Objects,
     host::{
         git::{
-            Filters, Repository, RevisionReader, from_the_top, is_object_id, receipts_folder, short_commit,
+            Filters, Repository, RevisionReader, from_the_top, is_object_id, receipts_folder, run_named_by,
+            short_commit,
         },
         snapshot::{Reading, Snapshot},
     },
@@ -66,6 +67,11 @@ impl ExpectedTree {
             tree.folder(folder.as_bytes()).map(|inner| Tree::default().diff(inner)).unwrap_or_default();
         for receipt in receipts.iter() {
             let path = from_the_top(Some(&folder), &receipt.path).map_err(|error| error.message)?;
+            if run_named_by(&path).is_none()
+                || receipt.after.is_some_and(|entry| entry.kind != EntryKind::File)
+            {
+                return Err(format!("{path} is in the folder of receipts, but holds something else"));
+            }
             self.take_out_receipt(&mut tree, &path)?;
         }
         Ok(tree)

@@ -14,16 +14,12 @@ mod yaml;
 use std::{path::Path, time::Duration};
 
 use schemars::JsonSchema;
-use terrarium_receipt::{Digest, TreePath, record::Command, text};
+use terrarium_receipt::{Digest, record::Command, text};
 
 use self::keys::FrontMatter;
 pub use self::{keys::schema, values::parse_duration};
 pub(crate) use self::{test_terms::TestTerms, values::normalize_pattern};
-use crate::{
-    Error, Result,
-    base::{budget::Caps, files},
-    spec::shell,
-};
+use crate::{Error, Result, base::budget::Caps, spec::shell};
 
 const MAX_BYTES: usize = 1 << 20;
 const MAX_TITLE_CHARS: usize = 120;
@@ -223,23 +219,6 @@ impl Task {
 }
 
 impl Contract {
-    /// The names that `backlog: auto` looks for, in any case.
-    pub const BACKLOG_NAMES: [&str; 4] = ["BACKLOG.md", "PLAN.md", "ROADMAP.md", "TODO.md"];
-
-    /// Whether a loop of it could have `path` of its `source` as the backlog. It was read from `file`.
-    pub(crate) fn could_have_as_backlog(&self, path: &TreePath, file: &Path, source: &Path) -> bool {
-        match self.backlog.as_deref() {
-            None => false,
-            Some("auto") => {
-                let name = path.components().next_back().unwrap_or_default();
-                Self::BACKLOG_NAMES.iter().any(|known| name.eq_ignore_ascii_case(known.as_bytes()))
-            }
-            Some(name) => [file.with_file_name(name), source.join(name)]
-                .iter()
-                .any(|place| files::place_in(source, place).as_ref() == Some(path)),
-        }
-    }
-
     /// Reads a file, or a pipe that ends soon.
     pub fn read(path: &Path) -> Result<Self> {
         Self::parse(&path.display().to_string(), &file::read(path, file::PIPE_WAIT)?)

@@ -23,11 +23,15 @@ pub(super) fn changed_paths(old: &Revision, new: &Revision) -> BTreeSet<TreePath
         let is_in_a_moved_submodule = moved.iter().any(|submodule| is_within(path, submodule.as_bytes()));
         !is_in_a_moved_submodule && old.stored_entry(path) != new.stored_entry(path)
     });
-    files.chain(&moved).filter(|path| !is_in_the_folder_of_receipts(path)).cloned().collect()
+    let paths = files.chain(&moved).chain(new.altered_pointers(old));
+    paths.filter(|path| !is_in_the_folder_of_receipts(path)).cloned().collect()
 }
 
 /// Splits the changed paths into those that `works` cover, and the rest.
-pub(super) fn split(pull: &PullRequest<'_>, works: &[Work]) -> Result<(Vec<TreePath>, Vec<TreePath>)> {
+pub(super) fn split<'a>(
+    pull: &PullRequest<'_>,
+    works: impl IntoIterator<Item = &'a Work>,
+) -> Result<(Vec<TreePath>, Vec<TreePath>)> {
     let mut changes: HashMap<TreePath, Vec<&Change>> = HashMap::new();
     for Work { result, .. } in works {
         for change in result.changes.iter() {

@@ -5,7 +5,7 @@
 //! | Check | Holds if |
 //! |---|---|
 //! | `checkout` | No tracked file has been edited since HEAD |
-//! | `keys` | The pull request changes no key or policy that it is verified with |
+//! | `keys` | The keys and the policy that it is verified with are as the base has them |
 //! | `receipts` | All that it adds to the folder of receipts verifies (`receipts.rs`, `rules.rs`) |
 //! | `coverage` | Passing receipts lead from each path's old content to its present one (`chains.rs`) |
 //! | `tree` | A proof saw this very tree (`proven.rs`) |
@@ -21,6 +21,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use proven::Tip;
 use receipts::Receipts;
 use rules::Rulebook;
 use terrarium_policies::Host;
@@ -131,7 +132,8 @@ impl Verifier<'_> {
         let mut reader = RevisionReader::new(&objects, Filters::Skip);
         let old = reader.read(&repository, &merge_base, None)?;
         let new = reader.read(&repository, &head, None)?;
-        let rulebook = Rulebook::read(since, &repository, &base, &mut reader, &objects, &root.join("base"))?;
+        let target = reader.read(&repository, &base, None)?;
+        let rulebook = Rulebook::read(since, &repository, (&base, &target), &objects, &root.join("base"))?;
         let pull = PullRequest {
             changed: chains::changed_paths(&old, &new),
             repository,
@@ -142,17 +144,22 @@ impl Verifier<'_> {
 
         let receipts = Receipts::of(&pull, &base, self, &rulebook, since.allow_unproven)?;
         let (covered, uncovered) = chains::split(&pull, &receipts.works)?;
-        let tree_proven = proven::is_proven(&pull, &receipts.works, &covered)?;
+        let tip = Tip {
+            pull: &pull,
+            rulebook: &rulebook,
+            works: &receipts.works,
+            covered: &covered,
+            uncovered: &uncovered,
+        };
+        let tree_proven = tip.is_proven()?;
         let mut checks = vec![
             Check::made("checkout", pull.check_checkout(&head)?),
-            Check::made("keys", pull.check_trusted_files(since)),
+            Check::made("keys", pull.check_trusted_files(since, &target)),
             Check::made("receipts", receipts.check(uncovered.is_empty())),
             coverage_check(since, &merge_base, &covered, &uncovered),
         ];
-        let trees =
-            proven::Trees { pull: &pull, works: &receipts.works, covered: &covered, uncovered: &uncovered };
-        let rerun = trees.rerun(since, &rulebook, has_no_failure(&checks), &root, self.store)?;
-        checks.push(trees.check(since, tree_proven, &rerun.check, &mut reader)?);
+        let rerun = tip.rerun(since, has_no_failure(&checks), &root, self.store)?;
+        checks.push(tip.check(since, tree_proven, &rerun.check, &mut reader)?);
         checks.push(rerun.check);
 
         let Receipts { found, set_aside, .. } = receipts;
@@ -209,20 +216,39 @@ impl PullRequest<'_> {
     }
 
     /// A pull request that could add a key could sign its own receipts with it.
-    fn check_trusted_files(&self, since: &Since) -> Result<String, String> {
+    fn check_trusted_files(&self, since: &Since, target: &Revision) -> Result<String, String> {
+        let changed = self.trusted_among(&self.changed, since);
+        if !changed.is_empty() {
+            return Err(format!(
+                "the pull request changes {}, which it is verified with",
+                first_few_paths(&changed)
+            ));
+        }
+        // A branch that starts at an old commit would bring back a key that has been revoked since.
+        let mut stale = self.trusted_among(&chains::changed_paths(target, &self.new), since);
+        stale.retain(|path| self.new.tree.node(path.as_bytes()).is_some());
+        if !stale.is_empty() {
+            return Err(format!(
+                "it is verified with {}, which {} has changed since",
+                first_few_paths(&stale),
+                since.revision
+            ));
+        }
+        Ok("the pull request changes no key or policy that it is verified with".to_owned())
+    }
+
+    /// Those of `paths` that decide which keys and which policy are trusted.
+    fn trusted_among(&self, paths: &BTreeSet<TreePath>, since: &Since) -> BTreeSet<TreePath> {
         let place = |file: &Path| files::place_in(&self.repository.top, file);
-        let mut changed = BTreeSet::new();
+        let mut found = BTreeSet::new();
         for file in since.trusted_files.iter().map(|file| since.cwd.join(file)) {
             // A link on the way to the file decides which file that is.
-            changed.extend(file.ancestors().filter_map(place).filter(|path| self.changed.contains(path)));
+            found.extend(file.ancestors().filter_map(place).filter(|path| paths.contains(path)));
             if let Some(real) = file.canonicalize().ok().as_deref().and_then(place) {
-                changed.extend(self.changed.iter().filter(|path| is_within(path, real.as_bytes())).cloned());
+                found.extend(paths.iter().filter(|path| is_within(path, real.as_bytes())).cloned());
             }
         }
-        if changed.is_empty() {
-            return Ok("the pull request changes no key or policy that it is verified with".to_owned());
-        }
-        Err(format!("the pull request changes {}, which it is verified with", first_few_paths(&changed)))
+        found
     }
 }
 

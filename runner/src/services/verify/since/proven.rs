@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, path::Path};
 
 use terrarium_receipt::{Change, ChangeSet, Check, RunResult, Status, Tree, TreePath};
 
-use super::{PullRequest, Rulebook, Since, paths_of};
+use super::{PullRequest, Rulebook, Since, chains, paths_of};
 use crate::{
     Error, Result,
     base::files,
@@ -21,17 +21,6 @@ use crate::{
     store::Store,
 };
 
-/// Whether each `covered` path lies in a source that the proof of one of `works` saw just as it is now.
-pub(super) fn is_proven(pull: &PullRequest<'_>, works: &[Work], covered: &[TreePath]) -> Result<bool> {
-    let mut seen = Vec::new();
-    for work in works {
-        if work.proven_tree() == Some(pull.new.source(folder_of(work))?.digest()) {
-            seen.push(folder_of(work));
-        }
-    }
-    Ok(all_lie_in(covered, &seen))
-}
-
 fn folder_of(work: &Work) -> Option<&TreePath> {
     work.result.input.folder.as_ref()
 }
@@ -42,9 +31,10 @@ fn all_lie_in(paths: &[TreePath], folders: &[Option<&TreePath>]) -> bool {
     !folders.is_empty() && paths.iter().all(lies_in_one)
 }
 
-/// A pull request whose paths have been accounted for.
-pub(super) struct Trees<'a> {
+/// The tip of a pull request whose paths have been accounted for.
+pub(super) struct Tip<'a> {
     pub(super) pull: &'a PullRequest<'a>,
+    pub(super) rulebook: &'a Rulebook,
     pub(super) works: &'a [Work],
     pub(super) covered: &'a [TreePath],
     pub(super) uncovered: &'a [TreePath],
@@ -59,7 +49,33 @@ struct Proof<'a> {
     paths: BTreeSet<TreePath>,
 }
 
-impl<'a> Trees<'a> {
+impl<'a> Tip<'a> {
+    /// Whether proofs have seen this tree just as it is.
+    pub(super) fn is_proven(&self) -> Result<bool> {
+        let mut witnesses = Vec::new();
+        for work in self.works {
+            if work.proven_tree() == Some(self.pull.new.source(folder_of(work))?.digest()) {
+                witnesses.push(work);
+            }
+        }
+        self.is_all_seen_by(&witnesses)
+    }
+
+    /// Whether the proofs of `witnesses` speak for every covered path.
+    fn is_all_seen_by(&self, witnesses: &[&Work]) -> Result<bool> {
+        let folders: Vec<_> = witnesses.iter().map(|work| folder_of(work)).collect();
+        let is_in_their_sources = all_lie_in(self.covered, &folders);
+        if !is_in_their_sources || self.rulebook.is_empty() {
+            return Ok(is_in_their_sources);
+        }
+        // Under several rules, the proof of one task does not speak for the work of another.
+        let commands = |work: &'_ Work| (folder_of(work).cloned(), work.result.task.proof.clone());
+        let has_a_witness =
+            |work: &&Work| witnesses.iter().any(|witness| commands(witness) == commands(work));
+        let (seen, _) = chains::split(self.pull, self.works.iter().filter(has_a_witness))?;
+        Ok(seen == self.covered)
+    }
+
     /// The `tree` check.
     pub(super) fn check(
         &self,
@@ -92,7 +108,7 @@ impl<'a> Trees<'a> {
     /// Whether the uncovered paths are all that sets this tree apart from one that a proof saw.
     fn is_proven_but_for_the_uncovered(&self, reader: &mut RevisionReader<'_>) -> Result<bool> {
         let repository = &self.pull.repository;
-        let mut seen = Vec::new();
+        let mut witnesses = Vec::new();
         for work in self.works {
             let began_on = work.result.input.commit.as_deref().map(|commit| repository.commit_of(commit));
             let began_on =
@@ -101,18 +117,17 @@ impl<'a> Trees<'a> {
                 let undone = with_paths_of(then, &self.pull.new, self.uncovered, folder_of(work))?;
                 let redone = undone.map(|tree| merge::by_file(&tree, &work.result.changes).tree);
                 if redone.is_some_and(|tree| work.proven_tree() == Some(tree.digest())) {
-                    seen.push(folder_of(work));
+                    witnesses.push(work);
                 }
             }
         }
-        Ok(all_lie_in(self.covered, &seen))
+        self.is_all_seen_by(&witnesses)
     }
 
     /// The `rerun` check. Its store is made in `scratch`. No command is run unless `all_else_holds`.
     pub(super) fn rerun(
         &self,
         since: &Since,
-        rulebook: &'a Rulebook,
         all_else_holds: bool,
         scratch: &Path,
         users_store: Option<&Store>,
@@ -121,7 +136,7 @@ impl<'a> Trees<'a> {
         if !all_else_holds {
             return Ok(RerunOutcome::skipped("another check failed"));
         }
-        let proofs = self.proofs(rulebook)?;
+        let proofs = self.proofs()?;
         if self.pull.changed.is_empty() || (proofs.is_empty() && self.covered.is_empty()) {
             return Ok(RerunOutcome::skipped("no change is covered"));
         }
@@ -151,7 +166,7 @@ impl<'a> Trees<'a> {
             terms.drop_hidden_missing_from(&input);
             terms.allow(&changes, self.pull.objects)?;
             let source = self.pull.repository.top.join(files::path(folder.map_or(b"", TreePath::as_bytes)));
-            let rules = rulebook.0.iter().find(|rules| rules.terms.runs_the_same_as(&terms));
+            let rules = self.rulebook.0.iter().find(|rules| rules.terms.runs_the_same_as(&terms));
             let carry = rules.and_then(|rules| rules.task.contract.task.carry.clone());
             let subject = Subject { terms, source, carry, runs };
             if let Err(mut failure) = rerun.run(&subject, Some(input), tree, &runner, users_store)? {
@@ -164,7 +179,7 @@ impl<'a> Trees<'a> {
     }
 
     /// Each distinct proof of the receipts. Where no receipt has one, they are those of the rules.
-    fn proofs(&self, rulebook: &'a Rulebook) -> Result<Vec<Proof<'a>>> {
+    fn proofs(&self) -> Result<Vec<Proof<'a>>> {
         let mut proofs: Vec<Proof<'a>> = Vec::new();
         let mut without_a_proof = BTreeSet::new();
         for work in self.works {
@@ -174,7 +189,7 @@ impl<'a> Trees<'a> {
                 continue;
             };
             // What a run protected was worked out from its own input, so the rules add what they protect.
-            for rules in rulebook.0.iter().filter(|rules| rules.folder.as_ref() == folder) {
+            for rules in self.rulebook.0.iter().filter(|rules| rules.folder.as_ref() == folder) {
                 if rules.terms.runs_the_same_as(&terms) {
                     terms.protect_all_of(&rules.terms);
                 }
@@ -189,11 +204,14 @@ impl<'a> Trees<'a> {
                 }
                 None => proofs.push(Proof { folder, terms, runs: work.runs(), paths }),
             }
+            for (_, terms) in work.earlier_proofs() {
+                proofs.push(Proof { folder, terms, runs: work.runs(), paths: BTreeSet::new() });
+            }
         }
         // A run with no proof, such as a formatter's, is judged by the proofs of the others.
         proofs.iter_mut().for_each(|proof| proof.paths.extend(without_a_proof.iter().cloned()));
         if proofs.is_empty() {
-            let of_rules = rulebook.0.iter().map(|rules| Proof {
+            let of_rules = self.rulebook.0.iter().map(|rules| Proof {
                 folder: rules.folder.as_ref(),
                 terms: rules.terms.clone(),
                 runs: Vec::new(),

@@ -3,22 +3,22 @@
 use std::{collections::HashSet, io::Cursor, path::PathBuf};
 
 use terrarium_receipt::{
-    Change, Check, EntryKind, MAX_RECEIPT_BYTES, Refusal, RunId, Status, TreePath, Verdict, VerifiedReceipt,
+    Change, Check, EntryKind, MAX_RECEIPT_BYTES, Refusal, Status, TreePath, Verdict, VerifiedReceipt,
 };
 
 use super::{PullRequest, Rulebook, is_in_the_folder_of_receipts};
 use crate::{
     Error, Result,
     base::files,
-    host::git::{RECEIPTS_FOLDER, is_within, names_in, receipts_folder},
+    host::git::{RECEIPTS_FOLDER, from_the_top, is_within, names_in, receipts_folder, run_named_by},
     services::{
-        verify::{Verification, Verifier, first_few},
+        verify::{Signed, Verification, Verifier, first_few},
         work::Work,
     },
 };
 
 /// A receipt that fails only these checks is a true record. It does no harm once others cover all of its work.
-const OUTGROWN: [&str; 4] = ["age", "policy", "proof", "rules"];
+const CHECKS_OF_TERMS: [&str; 4] = ["age", "policy", "proof", "rules"];
 
 #[derive(Default)]
 pub(super) struct Receipts {
@@ -54,13 +54,15 @@ impl Receipts {
             let mut found = open(change, pull, verifier)?;
             if let Some(receipt) = &found.verified {
                 let work = Work::of(receipt.result(), &verifier.keys)?;
-                let is_replayed = earlier.contains(&change.path);
+                let is_replayed = earlier.contains(&change.path) || was_committed_alone(pull, base, &work)?;
                 match why_set_aside(&work, is_replayed, rulebook, allow_unproven) {
                     Some(why) => this.set_aside.push((as_path(&change.path), why)),
                     None => {
                         require_history(pull, base, receipt)?;
                         add_check(&mut found, rulebook.check(&work, pull, verifier)?);
-                        this.works.extend(found.verified.is_some().then_some(work));
+                        if found.verified.is_some() {
+                            this.works.push(work);
+                        }
                     }
                 }
             }
@@ -71,23 +73,31 @@ impl Receipts {
 
     /// The `receipts` check. `all_is_covered` says whether the receipts that verify leave no path uncovered.
     pub(super) fn check(&self, all_is_covered: bool) -> Result<String, String> {
-        let (mut faults, mut outgrown) = (Vec::new(), 0);
+        let (mut faults, mut superseded) = (Vec::new(), 0);
         for (path, found) in &self.found {
             let failed: Vec<&Check> =
                 found.checks.iter().filter(|check| check.status == Status::Failed).collect();
             let Some(first) = failed.first() else { continue };
-            if all_is_covered && failed.iter().all(|check| OUTGROWN.contains(&check.name)) {
-                outgrown += 1;
+            let is_a_true_record = failed.iter().all(|check| CHECKS_OF_TERMS.contains(&check.name));
+            let claims_a_pass =
+                |signed: &Signed| [Verdict::Passed, Verdict::Unproven].contains(&signed.verdict);
+            let claims_nothing = !found.authentic.as_ref().is_some_and(claims_a_pass);
+            if is_a_true_record && (all_is_covered || claims_nothing) {
+                superseded += 1;
             } else {
                 faults.push(format!("{}: {}", path.display(), first.detail));
             }
         }
-        match (self.found.len(), outgrown) {
+        match (self.found.len(), superseded) {
             _ if !faults.is_empty() => Err(first_few(faults)),
             (0, _) => Ok(format!("it adds none to {RECEIPTS_FOLDER}")),
-            (all, 0) => Ok(format!("it adds {all}, and each verifies")),
+            (all, 0) if self.set_aside.is_empty() => Ok(format!("it adds {all}, and each verifies")),
+            (all, 0) => {
+                Ok(format!("it adds {all}; each is authentic, and {} cover nothing", self.set_aside.len()))
+            }
+            (all, _) if !all_is_covered => Ok(format!("it adds {all}; {superseded} of them did not pass")),
             (all, _) => Ok(format!(
-                "it adds {all}; {outgrown} of them fall short, but others cover all of their work"
+                "it adds {all}; {superseded} of them fall short, but others cover all of their work"
             )),
         }
     }
@@ -108,16 +118,11 @@ fn open(change: &Change, pull: &PullRequest<'_>, verifier: &Verifier<'_>) -> Res
     let Some(entry) = change.after.filter(|entry| entry.kind == EntryKind::File) else {
         return Ok(refused("it is a link or an executable"));
     };
-    let name = change.path.to_string();
-    let name =
-        name.strip_prefix(RECEIPTS_FOLDER).and_then(|name| name.strip_prefix('/')?.strip_suffix(".json"));
-    // There is one spelling of each name, so that the history shows whether a run's receipt has been used.
-    let Some(id) = name.and_then(|name| name.parse::<RunId>().ok().filter(|id| id.to_string() == name))
-    else {
-        return Ok(refused("its name is not RUN_ID.json"));
-    };
+    let Some(id) = run_named_by(&change.path) else { return Ok(refused("its name is not RUN_ID.json")) };
     if pull.new.is_in_lfs(&change.path) {
-        return Ok(refused("it is kept in LFS"));
+        return Ok(Verification::refused(&Refusal::Unreadable(format!(
+            "it is kept in LFS; end .gitattributes with the line `{RECEIPTS_FOLDER}/* -filter`"
+        ))));
     }
     if pull.objects.size(entry.digest).is_none_or(|size| size > MAX_RECEIPT_BYTES) {
         return Ok(refused("it is too large"));
@@ -173,6 +178,20 @@ fn earlier_receipts(pull: &PullRequest<'_>, base: &str) -> Result<HashSet<TreePa
     let diff = repository.git(&[&["diff-tree", "--stdin", "-r", "-m", "--root"], &names[..]].concat());
     let listed = diff.fetching_if_partial(&settings).input(Cursor::new(commits)).output()?;
     Ok(names_in(&listed).into_iter().collect())
+}
+
+/// Whether the history of `base` has had the receipt of `work` where the run wrote it, such as in `receipt.json`.
+fn was_committed_alone(pull: &PullRequest<'_>, base: &str, work: &Work) -> Result<bool> {
+    let (input, settings) = (&work.result.input, pull.repository.settings()?);
+    let has_its_id = format!("-S{}", work.result.run_id);
+    let search = ["log", "-1", "-m", "--full-history", "--no-patch", "--no-textconv", "--no-show-signature"];
+    let mut log = pull
+        .repository
+        .git(&[&search[..], &["--format=%H", &has_its_id, base, "--", "receipt.json"]].concat());
+    if let Some(path) = &input.receipt_path {
+        log = log.argument(as_path(&from_the_top(input.folder.as_ref(), path)?));
+    }
+    Ok(!log.fetching_if_partial(&settings).output()?.is_empty())
 }
 
 /// A shallow clone shows that a receipt is unused only if its history reaches back to where the run began.

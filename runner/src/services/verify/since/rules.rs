@@ -2,7 +2,7 @@
 //!
 //! The fingerprint is not compared, so that any prompt will do. Nothing that the pull request holds is believed.
 
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use terrarium_policies::Host;
 use terrarium_receipt::{Change, ChangeSet, Check, TreePath};
@@ -12,7 +12,7 @@ use crate::{
     Error, Result,
     base::files,
     content::objects::Objects,
-    host::git::{Repository, RevisionReader, from_the_top, short_commit},
+    host::git::{Repository, Revision, from_the_top, short_commit},
     job::{ContractPart, ContractTerms},
     proof::terms::ProofTerms,
     services::{
@@ -35,6 +35,8 @@ pub(super) struct TaskRules {
     /// The way from the top of the repository down to its source.
     pub(super) folder: Option<TreePath>,
     pub(super) terms: ProofTerms,
+    /// Where a loop of it could have its backlog.
+    backlogs: Vec<TreePath>,
     parts: Vec<ContractPart>,
     host: Host,
 }
@@ -44,32 +46,33 @@ impl Rulebook {
     pub(super) fn read(
         since: &Since,
         repository: &Repository,
-        commit: &str,
-        reader: &mut RevisionReader<'_>,
+        (commit, revision): (&str, &Revision),
         objects: &Objects,
         top: &Path,
     ) -> Result<Self> {
         if since.rules.is_empty() {
             return Ok(Self(Vec::new()));
         }
-        let revision = reader.read(repository, commit, None)?;
         revision.write_out(objects, top)?;
         let mut all = Vec::new();
         for given in &since.rules {
             let refuse = |why: &str| Error::input(format!("--rules {}: {why}", given.display()));
-            let path = since.cwd.join(given);
-            let path = with_canonical_folder(&path).unwrap_or(path);
-            let name =
-                path.strip_prefix(&repository.top).map_err(|_| refuse("it is not in the repository"))?;
-            if !top.join(name).canonicalize().is_ok_and(|real| real.starts_with(top)) {
+            let name = name_from(&repository.top, &since.cwd.join(given));
+            let file = top.join(name.ok_or_else(|| refuse("it is not in the repository"))?);
+            let file = with_canonical_folder(&file).unwrap_or(file);
+            let is_inside = file.canonicalize().is_ok_and(|real| real.starts_with(top));
+            let Some(name) = file.strip_prefix(top).ok().filter(|_| is_inside) else {
                 return Err(refuse(&format!("commit {} has no such file", short_commit(commit)))
                     .hint("merge a task file before the work that is held to it"));
-            }
+            };
             // The temporary folder means nothing to the reader, so it is cut from the message.
             let temporary = format!("{}/", top.display());
             let mut rules = TaskRules::read(name, top, &since.host)
                 .map_err(|error| Error { message: error.message.replace(&temporary, ""), ..error })?;
-            rules.terms.protect_through_links(&revision.source(rules.folder.as_ref())?, objects)?;
+            let tree = revision.source(rules.folder.as_ref())?;
+            rules.terms.protect_through_links(&tree, objects)?;
+            rules.backlogs =
+                rules.task.contract.backlog_places(&rules.task.path, &rules.source, &tree, objects);
             all.push(rules);
         }
         Ok(Self(all))
@@ -99,6 +102,21 @@ impl Rulebook {
     }
 }
 
+/// The way from the canonical `top` down to `path`. No link below `top` is followed, as the pull request chose those.
+fn name_from(top: &Path, path: &Path) -> Option<PathBuf> {
+    let mut plain = PathBuf::new();
+    for component in path.components() {
+        if component == Component::ParentDir {
+            plain.pop();
+        } else {
+            plain.push(component);
+        }
+    }
+    let is_the_top = |folder: &&Path| folder.canonicalize().is_ok_and(|real| real == top);
+    let outermost = plain.ancestors().filter(is_the_top).last()?;
+    plain.strip_prefix(outermost).ok().map(Path::to_owned)
+}
+
 impl TaskRules {
     fn read(name: &Path, top: &Path, host: &Host) -> Result<Self> {
         let file = top.join(name);
@@ -119,7 +137,16 @@ impl TaskRules {
         let ContractTerms { terms, parts } = ContractTerms::of(&contract, None, &file, &source, host)?;
         let folder = files::place_in(top, &source);
         let task = ExpectedTask { path: file, contract, proof: None };
-        Ok(Self { name: name.to_owned(), task, source, folder, terms, parts, host: host.clone() })
+        Ok(Self {
+            name: name.to_owned(),
+            task,
+            source,
+            folder,
+            terms,
+            backlogs: Vec::new(),
+            parts,
+            host: host.clone(),
+        })
     }
 
     /// The first way in which `work` did not keep to these rules. `--policy`, if given, takes the place of the task's.
@@ -138,10 +165,7 @@ impl TaskRules {
             return Ok(Some(format!("it was looser than the task's policy: {fault}")));
         }
 
-        let is_the_backlog = |path: &TreePath| {
-            work.backlog() == Some(path)
-                && self.task.contract.could_have_as_backlog(path, &self.task.path, &self.source)
-        };
+        let is_the_backlog = |path: &TreePath| work.backlog() == Some(path) && self.backlogs.contains(path);
         let changes: Vec<Change> =
             result.changes.iter().filter(|it| !is_the_backlog(&it.path)).cloned().collect();
         // One key of a file can be judged only by content, and only the two commits' versions are at hand.
