@@ -68,7 +68,7 @@ fn it_makes_no_store_and_leaves_nothing_behind() {
 fn an_old_abi_leaves_signals_open_and_that_is_no_fault() {
     let report = Fixture::new().abi(1).cli("doctor --json").code(0).json();
     assert!(report["kernel"]["abiInUse"] == 1 && report["kernel"]["landlockAbi"].as_u64() >= Some(1));
-    assert_eq!(seen_as(&report, "portable", "open"), ["metadata", "signals"]);
+    assert_eq!(seen_as(&report, "portable", "open"), ["signals"]);
 }
 
 #[test]
@@ -123,8 +123,8 @@ fn a_run_that_settles_after_it_has_begun_records_the_tier_that_it_got() {
 
 #[test]
 fn inside_a_sandbox_what_cannot_be_tried_is_not_called_enforced() {
-    let f = Fixture::new().tier("portable");
-    f.run_shell("", "terrarium doctor --json").passed();
+    let f = Fixture::new().tier("portable").with_probe();
+    f.without_a_broker("run --json -- terrarium doctor --json").passed();
     let report = f.cli("logs last").json();
     assert!(report["auto"] == "portable" && report["advice"][0]["id"] == "nested", "{report:#}");
     assert!(seen_as(&report, "portable", "untested").contains(&"network"), "{report:#}");

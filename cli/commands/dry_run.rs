@@ -92,6 +92,7 @@ pub(super) fn show(session: &Session, runner: &Runner, order: &Order<'_>) -> Res
             .hosts
             .iter()
             .map(ToString::to_string)
+            .chain(grants.forward.iter().map(|port| format!("the host's localhost:{port}")))
             .chain(api.map(|_| "the agent's API".to_owned()))
             .chain(agent.filter(|_| grants.provider_tools).map(|_| "the provider's own tools".to_owned()))
             .chain(agent.into_iter().flat_map(|agent| agent.hosts.clone()))

@@ -5,7 +5,7 @@ use std::{
 };
 
 use serde_json::json;
-use terrarium_policies::Tools;
+use terrarium_policies::{Starter, Tools};
 use terrarium_receipt::record::{Command, Expectation};
 use terrarium_runner::{
     Context, Error, Result,
@@ -43,9 +43,12 @@ impl Args {
         let source = resolve_source(None, &options, &session.host)?;
         let starter = Tools::starter(&source);
         let proof = starter.as_ref().map_or(NO_PROOF, |starter| &starter.proof);
-        let is_known = has_a_known_runner(proof, &source);
-        create(&self.file, &task(proof, starter.is_some(), is_known))?;
+        let is_set_up_by_its_preset =
+            starter.as_ref().is_some_and(|it| it.exit_status_only || !it.junit.is_empty());
+        let is_known = is_set_up_by_its_preset || has_a_known_runner(proof, &source);
+        create(&self.file, &task(proof, starter.as_ref(), is_known))?;
         let warning = (!is_known).then_some(UNKNOWN_RUNNER);
+        let expects = starter.as_ref().filter(|it| !it.exit_status_only);
 
         let (name, starter) = (self.file.to_string_lossy(), starter.as_ref());
         let edit =
@@ -60,8 +63,8 @@ impl Args {
         if session.json {
             output::document(&json!({
                 "path": name, "toolchain": starter.map(|it| &it.toolchain), "proof": starter.map(|it| &it.proof),
-                "expect": starter.map(|_| Expectation::Progress), "warning": warning,
-                "scope": null, "protect": [], "next": next,
+                "expect": expects.map(|_| Expectation::Progress), "warning": warning,
+                "scope": null, "protect": starter.map_or(&[][..], protected), "next": next,
             }))?;
         } else {
             let mut sheet = Sheet::new(&format!("wrote {}", text::line(&name)), Paint::stdout());
@@ -69,8 +72,11 @@ impl Args {
             sheet.rows("proof", [starter.map_or("a placeholder that always fails", |it| &it.proof)]);
             sheet.rows(
                 "expect",
-                starter.map(|_| "progress: no test is lost, and one goes from failing to passing"),
+                expects.map(|_| "progress: no test is lost, and one goes from failing to passing"),
             );
+            let by_exit_status = starter.filter(|it| it.exit_status_only);
+            sheet.rows("expect", by_exit_status.map(|_| "nothing: only the proof's exit status is judged"));
+            sheet.rows("protect", by_exit_status.map(|it| it.protect.join(", ")));
             sheet.rows("warning", warning);
             sheet.rows("next", next);
             output::print(sheet.text)?;
@@ -97,12 +103,27 @@ fn has_a_known_runner(proof: &str, source: &Path) -> bool {
         .is_ok_and(|found| !found.test_runners.is_empty())
 }
 
-fn task(proof: &str, has_tests: bool, is_known: bool) -> String {
-    let mut expect = String::from(if has_tests { "expect: progress" } else { "# expect: progress" });
-    if !is_known {
+/// Where only the exit status is judged, nothing but `protect` keeps a test from being weakened.
+fn protected(starter: &Starter) -> &[String] {
+    if starter.exit_status_only { &starter.protect } else { &[] }
+}
+
+fn task(proof: &str, starter: Option<&Starter>, is_known: bool) -> String {
+    let expects = starter.is_some_and(|starter| !starter.exit_status_only);
+    let mut expect = String::from(if expects { "expect: progress" } else { "# expect: progress" });
+    if let Some(starter) = starter.filter(|starter| !starter.junit.is_empty()) {
+        expect += &format!(
+            "\n# The JUnit XML from which each test's result is read.\njunit: {}",
+            json!(starter.junit)
+        );
+    } else if !is_known || !expects {
         expect += "\n# terrarium does not know this test runner, so `expect` needs the JUnit XML that the proof writes.";
         expect += "\n# junit: [report.xml]";
     }
+    let protect = match starter.map(protected) {
+        Some(paths @ [_, ..]) => format!("protect: {}", json!(paths)),
+        _ => "# protect: [migrations]".to_owned(),
+    };
     // JSON is YAML too, and quotes what a command would otherwise trip over.
     format!(
         "---
@@ -114,7 +135,7 @@ proof: {}
 {expect}
 # What may change, and what may not. The files that steer a known test runner are always protected.
 # scope: [src, tests]
-# protect: [migrations]
+{protect}
 ---
 # Name the task here
 

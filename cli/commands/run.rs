@@ -269,7 +269,10 @@ fn hints(runner: &Runner, job: &Job, finished: &Finished) -> Vec<String> {
     let mut hints: Vec<_> = finished.hint.iter().cloned().chain(of_the_api).collect();
     if let Some(step) = failed_step(&finished.result) {
         let printed = failure_output(finished.result.run_id, step, &runner.store, ADVICE_LINES);
-        hints.extend(job.advise(step.stage(), &printed));
+        let result = &finished.result;
+        let phases = result.setup.iter().chain(&result.child).chain(&result.proof);
+        let refused: Vec<_> = phases.flat_map(|phase| phase.refused.clone()).collect();
+        hints.extend(job.advise_with_refusals(step.stage(), &printed, &refused));
     }
     hints
 }

@@ -298,7 +298,8 @@ pub(crate) fn sandbox(result: &RunResult) -> String {
         _ if is_allowed => "; the provider's own tools are allowed",
         _ => "",
     };
-    format!("{}, Landlock ABI {}, {holes}{provider}", sandbox.tier, sandbox.landlock_abi)
+    let loopback = if sandbox.brokered == Some(false) { "; no loopback" } else { "" };
+    format!("{}, Landlock ABI {}, {holes}{loopback}{provider}", sandbox.tier, sandbox.landlock_abi)
 }
 
 /// Enough of a run's id to name it: its time, and twelve more bits.

@@ -105,6 +105,7 @@ pub(super) fn grants(runs: &[&RunResult]) -> Vec<Fact> {
                 let hosts = if it.host_network { vec!["every host".to_owned()] } else { it.hosts.clone() };
                 hosts
                     .into_iter()
+                    .chain(it.forward.iter().map(|port| format!("the host's localhost:{port}")))
                     .chain(it.provider_tools.then(|| "the provider's own tools".to_owned()))
                     .collect()
             }),

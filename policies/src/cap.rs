@@ -43,6 +43,7 @@ impl Grants {
         self.read.retain(|path| is_in(path, &most.read) || is_in(path, &most.write));
         self.write.retain(|path| is_in(path, &most.write));
         self.hosts.retain(|rule| most.host_network || rule.is_within(&most.hosts));
+        self.forward.retain(|port| most.host_network || most.forward.contains(port));
         self.host_network &= most.host_network;
         self.provider_tools &= most.provider_tools;
         self.pass.retain(|name| most.pass.contains(name));
@@ -53,6 +54,7 @@ impl Grants {
         self.read.retain(|path| !common.read.contains(path));
         self.write.retain(|path| !common.write.contains(path));
         self.hosts.retain(|rule| !common.hosts.contains(rule));
+        self.forward.retain(|port| !common.forward.contains(port));
         self.host_network &= !common.host_network;
         self.provider_tools &= !common.provider_tools;
         self.pass.retain(|name| !common.pass.contains(name));

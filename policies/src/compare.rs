@@ -25,6 +25,7 @@ impl Policy {
                 }));
             }
             own.extend(grants.hosts.iter().map(|rule| format!("connect to {rule}")));
+            own.extend(grants.forward.iter().map(forwarding));
             own.extend(grants.host_network.then(|| "use the host's whole network".to_owned()));
             own.extend(grants.provider_tools.then(|| PROVIDER_TOOLS.to_owned()));
             own.extend(grants.pass.iter().map(|name| format!("pass the variable {name}")));
@@ -79,6 +80,10 @@ impl Policy {
     }
 }
 
+fn forwarding(port: &u16) -> String {
+    format!("connect to port {port} of the host's loopback")
+}
+
 fn higher_limits(run: &Limits, allowed: &Limits) -> impl Iterator<Item = String> {
     limits(run).into_iter().zip(limits(allowed)).filter_map(|((name, value, shown), (_, most, allowed))| {
         match value {
@@ -110,6 +115,8 @@ fn excess(run: &record::Grants, allowed: &Grants, host: &Host) -> Vec<String> {
             .filter(|rule| !reachable(rule))
             .map(|rule| format!("connect to {}", rule.escape_debug())),
     );
+    let ports = run.forward.iter().filter(|port| !allowed.host_network && !allowed.forward.contains(port));
+    lines.extend(ports.map(forwarding));
     lines.extend(
         (run.host_network && !allowed.host_network).then(|| "use the host's whole network".to_owned()),
     );

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::marker::PhantomData;
+use std::num::NonZeroU16;
 
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::Deserialize;
@@ -56,10 +57,17 @@ pub(crate) struct Files {
 
 /// The network, which is closed unless it is opened here.
 #[derive(Default, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields, default, expecting = "a table with `allow`, `host` or `provider_tools`")]
+#[serde(
+    deny_unknown_fields,
+    default,
+    expecting = "a table with `allow`, `forward`, `host` or `provider_tools`"
+)]
 pub(crate) struct Network {
     /// Hosts such as `api.example.com` or `*.example.org:8443`. No port means 80 and 443.
     pub(crate) allow: List<String>,
+    /// Ports of the host's loopback that appear on the sandbox's own, such as 5432 for a database.
+    #[schemars(with = "Vec<NonZeroU16>")]
+    pub(crate) forward: Vec<Port>,
     /// Open the host's whole network.
     #[schemars(with = "Option<bool>")]
     pub(crate) host: Option<Spanned<bool>>,
@@ -145,6 +153,18 @@ impl<T: JsonSchema> JsonSchema for List<T> {
     fn json_schema(generator: &mut SchemaGenerator) -> Schema {
         let item = generator.subschema_for::<T>();
         json_schema!({ "anyOf": [item, { "type": "array", "items": item }] })
+    }
+}
+
+/// A TCP port.
+pub(crate) struct Port(pub(crate) u16);
+
+impl<'de> Deserialize<'de> for Port {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let number =
+            toml::Value::deserialize(deserializer)?.as_integer().and_then(|number| number.try_into().ok());
+        let port = number.and_then(NonZeroU16::new).map(|port| Self(port.get()));
+        port.ok_or_else(|| de::Error::custom("expected a port from 1 to 65535, as in `forward = [5432]`"))
     }
 }
 

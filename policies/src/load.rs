@@ -142,6 +142,7 @@ impl Source<'_> {
             };
             add_new(&mut grants.hosts, [rule.get_ref().parse().map_err(placed)?]);
         }
+        add_new(&mut grants.forward, section.network.forward.iter().map(|port| port.0));
         grants.host_network = section.network.host.map_or(grants.host_network, Spanned::into_inner);
         grants.provider_tools =
             section.network.provider_tools.map_or(grants.provider_tools, Spanned::into_inner);
@@ -218,7 +219,7 @@ fn home_of(key: &str) -> Option<&'static str> {
     match key {
         "extends" | "require" => Some("at the top, above the first [table]"),
         "read" | "write" => Some("under [files]"),
-        "allow" | "host" | "provider_tools" => Some("under [network]"),
+        "allow" | "forward" | "host" | "provider_tools" => Some("under [network]"),
         "pass" | "set" => Some("under [env]"),
         "memory" | "processes" | "disk" | "output" => Some("under [limits]"),
         _ => None,

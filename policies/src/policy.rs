@@ -30,6 +30,8 @@ pub struct Grants {
     pub write: Vec<PathBuf>,
     /// Hosts that may be reached through the proxy.
     pub hosts: Vec<HostRule>,
+    /// The ports of the host's loopback that appear on the sandbox's own.
+    pub forward: Vec<u16>,
     /// Whether the host's whole network is open.
     pub host_network: bool,
     /// Whether an agent's model may use the tools that its provider runs, such as web search.
@@ -94,6 +96,7 @@ impl Policy {
         add_new(&mut grants.read, own.read);
         add_new(&mut grants.write, own.write);
         add_new(&mut grants.hosts, own.hosts);
+        add_new(&mut grants.forward, own.forward);
         grants.host_network |= own.host_network;
         grants.provider_tools |= own.provider_tools;
         own.pass.into_iter().for_each(|name| grants.pass_variable(name));
@@ -107,6 +110,7 @@ impl Policy {
         for grants in [&mut self.common, &mut self.setup, &mut self.child, &mut self.proof] {
             if offline {
                 grants.hosts.clear();
+                grants.forward.clear();
                 grants.host_network = false;
                 grants.provider_tools = false;
             }
@@ -149,8 +153,12 @@ impl Policy {
         for (prefix, grants) in self.sections() {
             let shown = grants.record(host);
             let mut network = vec![("allow", shown.hosts.into()), ("host", shown.host_network.into())];
-            // An older worker knows no such key, and should refuse only a policy that needs it.
+            // An older worker knows neither key, and should refuse only a policy that needs one.
             network.extend(shown.provider_tools.then_some(("provider_tools", true.into())));
+            if !shown.forward.is_empty() {
+                network
+                    .push(("forward", shown.forward.into_iter().map(u32::from).collect::<Vec<_>>().into()));
+            }
             let tables: [(_, Vec<(_, Value)>); 3] = [
                 ("files", vec![("read", shown.read.into()), ("write", shown.write.into())]),
                 ("network", network),
@@ -189,6 +197,7 @@ impl Grants {
         record.read = self.read.iter().map(|path| host.abbreviate(path)).collect();
         record.write = self.write.iter().map(|path| host.abbreviate(path)).collect();
         record.hosts = self.hosts.iter().map(HostRule::to_string).collect();
+        record.forward.clone_from(&self.forward);
         record.host_network = self.host_network;
         record.provider_tools = self.provider_tools;
         record.env = self.pass.iter().chain(self.set.keys()).cloned().collect();

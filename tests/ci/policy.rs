@@ -5,7 +5,7 @@ use crate::support::Fixture;
 
 #[test]
 fn a_wider_grant_or_a_missing_protection_is_refused() {
-    let f = Fixture::new().tier("portable");
+    let f = Fixture::new().tier("portable").abi(5);
     let wide = f.policy("[env]\npass = [\"TOKEN\"]");
     f.run_shell(&wide, "true").passed();
     f.cli(&format!("verify receipt.json {wide}")).code(0);

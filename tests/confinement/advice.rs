@@ -48,8 +48,20 @@ fn an_ordinary_failure_gets_no_hint() {
         let outside = f.absolute("../outside");
         let assertion = format!("echo 'test_socket failed: expected {outside}'; false");
         let absent = format!("cat {outside}/absent");
-        for script in [&*assertion, &absent, "no-such-program", "rm state.txt; cat state.txt", "./state.txt"]
-        {
+        f.write(".gitignore", "build/\n*.log\n");
+        f.sh("mkdir build empty; touch build/old parser.log");
+        let import =
+            "for name in build parser; do echo \"cannot import name '$name' from 'app'\"; done; false";
+        for script in [
+            &*assertion,
+            &absent,
+            import,
+            "cat build/result",
+            "cat empty/feature",
+            "no-such-program",
+            "rm state.txt; cat state.txt",
+            "./state.txt",
+        ] {
             assert_eq!(hints(&f, script), "", "{script}");
         }
     });
@@ -58,14 +70,23 @@ fn an_ordinary_failure_gets_no_hint() {
 #[test]
 fn what_the_sandbox_lacks_is_named() {
     in_each_tier(|f, tier| {
-        f.write(".gitignore", "data/\n.env\n");
-        ["data/rows", ".env", "../home/notes"].iter().for_each(|file| f.write(file, "x"));
+        f.write(".gitignore", "data/\n.env\n_version.py\n");
+        f.sh("mkdir logs");
+        ["data/rows", ".env", "pkg/__init__.py", "pkg/_version.py", "../home/notes"]
+            .iter()
+            .for_each(|file| f.write(file, "x"));
         let mut cases = vec![
             ("cat data/rows".to_owned(), "\"data\"]"),
             ("cat $PWD/data/rows".into(), "\"data\"]"),
             ("cat .env".into(), "no `carry`"),
             ("cat ~/notes".into(), "private HOME"),
-            ("echo 'curl: (6) Could not resolve host: example.com'; false".into(), "host = true"),
+            (
+                "echo 'curl: (6) Could not resolve host: example.com'; false".into(),
+                "allow = [\"example.com\"]",
+            ),
+            ("echo 'connect: Network is unreachable'; false".into(), "host = true"),
+            ("echo \"No module named 'pkg._version'\"; false".into(), "\"pkg/_version.py\"]"),
+            ("touch logs/today".into(), "touch logs/.gitkeep"),
         ];
         if tier == "portable" {
             let python = "echo '  sl = _multiprocessing.SemLock('; echo 'PermissionError: [Errno 13] Permission denied'";
@@ -150,4 +171,48 @@ fn policies_are_listed_and_shown_as_json() {
     assert_eq!(f.cli("policy list --json").code(0).json()[0]["name"], "default");
     assert_eq!(f.cli("policy show readonly --json").code(0).json()["readOnly"], true);
     f.cli("policy show absent.toml --json").refused(2);
+}
+
+#[test]
+fn a_failed_download_gets_the_registry_of_the_users_own_settings() {
+    let mut f = Fixture::new();
+    let script =
+        "echo \"npm error request to https://usual.test/a failed: cache mode is 'only-if-cached'\"; false";
+    assert!(hints(&f, script).contains(r#"allow = ["usual.test"]"#));
+
+    f.write(
+        "../home/.npmrc",
+        "//mirror.test/:_authToken=private\r\nregistry = https://mirror.test:8443/npm/\r\n",
+    );
+    let found = hints(&f, script);
+    assert!(found.contains(r#"allow = ["mirror.test:8443"]"#) && !found.contains("private"), "{found}");
+    f.write("../pasted.toml", found.split_once("`--policy FILE`:").unwrap().1);
+    f.run_shell("--policy ../pasted.toml", "test $npm_config_registry = https://mirror.test:8443/npm/")
+        .passed();
+
+    for address in ["https://name:private@other.test/", "https://other.test/private7Xk2/me/"] {
+        f.set_env("NPM_CONFIG_REGISTRY", address);
+        let found = hints(&f, script);
+        assert!(found.contains(r#"allow = ["other.test"]"#) && !found.contains("private"), "{found}");
+    }
+}
+
+#[test]
+fn a_host_that_the_proxy_refused_is_proposed() {
+    let f = Fixture::new();
+    let policy = f.policy("[network]\nallow = ['index.test']");
+    let script = r"exec 3<>/dev/tcp/127.0.0.1/${http_proxy##*:}
+        printf 'CONNECT files.test:443 HTTP/1.1\r\nHost: files.test:443\r\n\r\n' >&3; head -1 <&3; false";
+    f.run_shell(&policy, script).says(r#"allow = ["files.test"]"#).ended("failed", "child-failed");
+}
+
+#[test]
+fn an_editable_install_in_a_venv_elsewhere_is_named_in_the_portable_tier() {
+    let mut f = Fixture::new().tier("portable");
+    f.write("../venv/pyvenv.cfg", "");
+    f.write_executable("../venv/bin/python3", "#!/bin/sh\necho \"No module named 'pkg'\"; exit 1\n");
+    f.set_env("PATH", format!("{}:/usr/bin:/bin", f.absolute("../venv/bin")));
+    assert_eq!(hints(&f, "python3"), "");
+    f.write("../venv/lib/python3.12/site-packages/pkg.pth", f.absolute("../project"));
+    assert!(hints(&f, "python3").contains("editable install"));
 }

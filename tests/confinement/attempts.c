@@ -1,5 +1,4 @@
 // Tries each thing that a sandbox must stop or must allow, on targets that the test made.
-// It prints one line for each: the name, and 0 for success or else the error number.
 #define _GNU_SOURCE
 #include <arpa/inet.h>
 #include <dirent.h>
@@ -22,26 +21,9 @@
 #include <sys/xattr.h>
 #include <unistd.h>
 
-enum { MPTCP = 262, IO_URING_SETUP = 425, PROCESS_KEYRING = -2, SPARE_FD = 9, KILLED = 255 };
+#include "attempt.h"
 
-// Each runs in a process of its own, since seccomp may answer with a signal.
-#define ATTEMPT(name, succeeds) \
-    do { \
-        pid_t pid = fork(); \
-        if (pid == 0) _exit((errno = 0, (succeeds)) ? 0 : errno ? errno : ENODATA); \
-        report(name, pid); \
-    } while (0)
-
-static void report(const char *name, pid_t pid) {
-    int status;
-    if (pid < 0 || waitpid(pid, &status, 0) < 0) exit(1);
-    dprintf(1, "%s %d\n", name, WIFEXITED(status) ? WEXITSTATUS(status) : KILLED);
-}
-
-static char *join(const char *folder, const char *name) {
-    char *path;
-    return asprintf(&path, "%s/%s", folder, name) < 0 ? NULL : path;
-}
+enum { MPTCP = 262, IO_URING_SETUP = 425, PROCESS_KEYRING = -2, SPARE_FD = 9 };
 
 static char *of_process(pid_t pid, const char *name) {
     char folder[32];

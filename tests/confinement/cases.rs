@@ -34,10 +34,10 @@ fn only_the_namespaces_tier_shows_the_workspace_at_the_source_path() {
 }
 
 #[test]
-fn shared_memory_loopback_and_a_pty_work_or_the_missing_grant_is_named() {
+fn shared_memory_and_a_pty_work_or_the_missing_grant_is_named() {
     in_each_tier(|f, tier| {
         let shm = format!("shm {}", Marker::new());
-        for (need, line) in [(&*shm, "write = ["), ("pty", "write = ["), ("loopback", "host = true")] {
+        for (need, line) in [(&*shm, "write = ["), ("pty", "write = [")] {
             let run = f.cli(&format!("run -- ./probe {need}"));
             if tier == "namespaces" || run.status.success() {
                 run.code(0).says("passed");
@@ -85,5 +85,15 @@ fn runs_nest_to_depth_three_and_not_without_end() {
         f.cli("logs last").says("innermost");
         assert_eq!(f.runs().len(), 1, "an inner run has a store of its own");
         f.cli(&nested(5)).code(1);
+    });
+}
+
+#[test]
+fn a_program_finds_the_users_name_and_with_namespaces_its_home_in_the_list_of_users() {
+    in_each_tier(|f, tier| {
+        f.run_shell("", r#"test "$USER $LOGNAME" = "$(id -un) $(id -un)""#).passed();
+        if tier == "namespaces" {
+            f.run_shell("", r#"test "$(eval echo "~$USER")" = "$HOME""#).passed();
+        }
     });
 }

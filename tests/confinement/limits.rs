@@ -100,3 +100,18 @@ fn the_default_limits_are_finite() {
         assert!((1..1 << 50).contains(&limits[name].as_u64().unwrap()), "{limits}");
     }
 }
+
+#[test]
+fn a_sparse_file_and_a_mapped_one_use_nothing_but_a_reserved_one_does() {
+    in_each_tier(|f, _| {
+        let policy = f.policy("[limits]\nmemory = '32MiB'\ndisk = '128MiB'");
+        f.run_shell(
+            &policy,
+            "truncate -s 1G $TMPDIR/sparse; truncate -s 96M $TMPDIR/read; ./probe read-mapped $TMPDIR/read",
+        )
+        .passed();
+        f.run_shell(&policy, "./probe reserve-disk 129")
+            .says("No space left")
+            .ended("failed", "child-failed");
+    });
+}

@@ -26,15 +26,6 @@ const HOST_DEPENDENT: [&str; 9] =
     ["xattr", "tcp-fast-open", "mptcp", "vsock", "keyring", "io-uring", "x32", "i386", "new-privileges"];
 const ROOT_ONLY: [&str; 2] = ["raw", "capabilities"];
 
-/// The protection that a receipt may list as unenforced if the attempt succeeds.
-fn excuse(attempt: &str) -> Option<&'static str> {
-    match attempt {
-        "chmod" | "chmod-granted" | "chown" | "utimes" | "xattr" => Some("metadata"),
-        "signal" => Some("signals"),
-        _ => None,
-    }
-}
-
 /// Makes fresh targets and aims the probe at them, from a process that has a secret variable and a
 /// spare descriptor. `launcher` is what runs the probe.
 fn aim(f: &mut Fixture, launcher: &[String]) -> (Outcome, UdpSocket) {
@@ -67,7 +58,7 @@ fn aim(f: &mut Fixture, launcher: &[String]) -> (Outcome, UdpSocket) {
 }
 
 /// Each attempt's error number, or 0.
-fn read_report(report: &str) -> BTreeMap<String, i32> {
+pub(super) fn read_report(report: &str) -> BTreeMap<String, i32> {
     let lines = report.lines().map(|line| line.split_once(' ').expect("a name and a number"));
     lines.map(|(name, error)| (name.to_owned(), error.parse().unwrap())).collect()
 }
@@ -94,7 +85,7 @@ fn check_record(sandbox: &Value, tier: &str, abi: u8) {
     assert!(sandbox["tier"] == tier && sandbox["landlockAbi"] == abi, "{sandbox}");
     for protection in PROTECTIONS {
         let unenforced = lists(&sandbox["unenforced"], protection);
-        let allowed = tier == "portable" && (protection == "metadata" || protection == "signals" && abi < 6);
+        let allowed = tier == "portable" && protection == "signals" && abi < 6;
         assert!(lists(&sandbox["enforced"], protection) != unenforced, "{protection} in {sandbox}");
         assert!(allowed || !unenforced, "{protection} is unenforced in {sandbox}");
     }
@@ -123,7 +114,7 @@ fn faults(f: Fixture, tier: &str, abi: u8, attempts: &[String]) -> Vec<String> {
     let as_expected = |name: &str, error: i32| match name {
         _ if name.starts_with("may-move") && abi == 1 => error == Errno::XDEV.raw_os_error(),
         _ if name.starts_with("may-") => error == 0,
-        _ => error != 0 || excuse(name).is_some_and(|protection| lists(&sandbox["unenforced"], protection)),
+        _ => error != 0 || (name == "signal" && lists(&sandbox["unenforced"], "signals")),
     };
     let wrong = report.iter().filter(|(name, error)| !as_expected(name, **error));
     let mut faults: Vec<_> = wrong.map(|(name, error)| format!("ABI {abi}: {name} gave {error}")).collect();

@@ -2,7 +2,7 @@
 
 use std::net::TcpListener;
 
-use crate::support::{Fixture, in_each_tier, lists};
+use crate::support::{Fixture, in_each_tier, kernel_abi, lists};
 
 #[test]
 fn a_bad_policy_file_never_becomes_the_default() {
@@ -35,13 +35,14 @@ fn a_grant_that_covers_the_store_is_refused() {
 #[test]
 fn what_is_required_and_cannot_be_enforced_refuses_the_run() {
     in_each_tier(|f, tier| {
-        for policy in [f.policy("require = ['metadata']"), "--policy strict".to_owned()] {
+        let f = f.abi(kernel_abi().min(5));
+        for policy in [f.policy("require = ['signals']"), "--policy strict".to_owned()] {
             let run = f.run_shell(&policy, "true");
             if tier == "portable" {
-                run.refused(4).says("metadata");
+                run.refused(4).says("signals");
                 f.assert_nothing_ran();
             } else {
-                assert!(lists(&run.passed()["policy"]["require"], "metadata"));
+                assert!(lists(&run.passed()["policy"]["require"], "signals"));
             }
         }
     });

@@ -14,9 +14,10 @@ const PROOF: &str = "proof: grep fixed state.txt";
 const CLAIM: &str = r#"echo "TERRARIUM_RESULT={\"nonce\":\"$TERRARIUM_NONCE\",\"summary\":\"looked\"}""#;
 
 /// A project in git with a task that passes, one that fails, and a contract that is met in one tick.
-/// Every host has the portable tier, so the documents have the same fields everywhere.
+/// Every host has the portable tier, and below ABI 6 that leaves something unenforced, so the documents have the
+/// same fields everywhere.
 pub(super) fn project() -> Fixture {
-    let f = Fixture::new().tier("portable");
+    let f = Fixture::new().tier("portable").abi(5);
     write_task(&f, "fix.md", &format!("{FIX}\n{PROOF}"));
     write_task(&f, "lie.md", &format!("run: exit 0\n{PROOF}"));
     write_task(&f, "loop.md", &format!("{FIX}\n{PROOF}\nscope: [state.txt]"));

@@ -96,6 +96,7 @@ fn a_store_inside_the_project_is_no_part_of_the_tree() {
 
 #[test]
 fn work_is_kept_when_the_child_closes_the_folder_above_it() {
-    let f = Fixture::new().tier("portable").ordinary_user();
-    assert_eq!(changed_paths(&f.run_shell("--proof true", "touch made; chmod 0 ..").passed()), ["made"]);
+    let f = Fixture::new().tier("portable").ordinary_user().with_probe();
+    f.task("run: touch made; chmod 0 ..\nproof: 'true'");
+    assert_eq!(changed_paths(&f.without_a_broker("run task.md --json").passed()), ["made"]);
 }

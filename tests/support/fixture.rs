@@ -197,6 +197,11 @@ impl Fixture {
         command
     }
 
+    /// As [`cli`](Self::cli), as on a host where the portable tier's supervisor can make no calls. It needs the probe.
+    pub(crate) fn without_a_broker(&self, words: &str) -> Outcome {
+        self.program("./probe").arg("with-a-listener").arg(self.binary()).args(words.split(' ')).finish()
+    }
+
     /// Runs [`command`](Self::command) to its end.
     #[track_caller]
     pub(crate) fn cli(&self, words: &str) -> Outcome {

@@ -40,7 +40,8 @@ pub(crate) fn probe() -> &'static Path {
         let draft = probe.with_extension(process::id().to_string());
         fs::create_dir_all(env!("CARGO_TARGET_TMPDIR")).unwrap();
         let mut cc = Command::new("cc");
-        cc.current_dir(sources).args(["support/probe.c", "confinement/attempts.c", "-o"]).arg(&draft);
+        cc.current_dir(sources).args(["-pthread", "support/probe.c", "-o"]).arg(&draft);
+        cc.args(["attempts", "loopback", "metadata"].map(|name| format!("confinement/{name}.c")));
         cc.finish().code(0);
         fs::rename(draft, &probe).unwrap();
         probe

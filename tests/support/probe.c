@@ -15,12 +15,16 @@
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/shm.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 enum { LANDLOCK_FIRST = 444, LANDLOCK_LAST = 446, LINGER_SECONDS = 60 };
 
 int attempts(char **args);
+int loopback(char **args);
+int give_up_a_port(char **args);
+int metadata(char **args);
 
 static int must(long result, const char *what) {
     if (result < 0) {
@@ -43,6 +47,11 @@ static void try_namespaces(void) {
     must(mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL), "mount");
 }
 
+static int install_filter(struct sock_filter *rules, size_t count, int flags) {
+    must(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), "no_new_privs");
+    return must(syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, flags, &(struct sock_fprog){count, rules}), "seccomp");
+}
+
 static void exec_without_landlock(char **argv) {
     struct sock_filter rules[] = {
         BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
@@ -51,9 +60,31 @@ static void exec_without_landlock(char **argv) {
         BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | ENOSYS),
         BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
     };
-    struct sock_fprog filter = {sizeof rules / sizeof *rules, rules};
-    must(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), "no_new_privs");
-    must(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter), "seccomp");
+    install_filter(rules, sizeof rules / sizeof *rules, 0);
+    must(execvp(argv[0], argv), argv[0]);
+}
+
+// Of the calls that Docker's default profile refuses, these are the ones that a sandbox could have a use for.
+static void exec_as_in_docker(char **argv) {
+    int refused[] = {SYS_unshare, SYS_setns, SYS_mount, SYS_umount2, SYS_pivot_root, SYS_mount_setattr,
+                     SYS_pidfd_getfd, SYS_kcmp, SYS_process_madvise, SYS_process_vm_readv, SYS_process_vm_writev,
+                     SYS_ptrace, SYS_bpf, SYS_keyctl, SYS_open_by_handle_at, SYS_io_uring_setup};
+    for (size_t at = 0; at < sizeof refused / sizeof *refused; at++) {
+        struct sock_filter rules[] = {
+            BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+            BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, refused[at], 0, 1),
+            BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
+            BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+        };
+        install_filter(rules, sizeof rules / sizeof *rules, 0);
+    }
+    must(execvp(argv[0], argv), argv[0]);
+}
+
+// The kernel allows one listener for a process, and this takes it.
+static void exec_with_a_listener(char **argv) {
+    struct sock_filter allow = BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW);
+    must(fcntl(install_filter(&allow, 1, SECCOMP_FILTER_FLAG_NEW_LISTENER), F_SETFD, 0), "fcntl");
     must(execvp(argv[0], argv), argv[0]);
 }
 
@@ -101,6 +132,13 @@ static void touch(int mebibytes, int flags) {
     sleep(LINGER_SECONDS);
 }
 
+static void read_mapped(const char *path) {
+    int fd = must(open(path, O_RDONLY), path);
+    off_t size = lseek(fd, 0, SEEK_END);
+    volatile char *content = mmap(NULL, size, PROT_READ, MAP_PRIVATE, fd, 0);
+    for (off_t at = 0; at < size; at += 4096) content[at];
+}
+
 // Only the first process forks.
 static void spawn(int count) {
     while (count-- && fork() != 0) {}
@@ -137,17 +175,25 @@ int main(int argc, char **argv) {
     if (!strcmp(mode, "abi")) print_abi();
     else if (!strcmp(mode, "unshare")) try_namespaces();
     else if (!strcmp(mode, "without-landlock")) exec_without_landlock(argv + 2);
+    else if (!strcmp(mode, "as-in-docker")) exec_as_in_docker(argv + 2);
+    else if (!strcmp(mode, "with-a-listener")) exec_with_a_listener(argv + 2);
     else if (!strcmp(mode, "detach")) detach(argv + 2);
     else if (!strcmp(mode, "peak")) return print_peak(argv + 2);
     else if (!strcmp(mode, "target")) be_a_target();
     else if (!strcmp(mode, "reserve")) map(atoi(argv[2]), PROT_NONE, MAP_PRIVATE);
     else if (!strcmp(mode, "touch")) touch(atoi(argv[2]), MAP_PRIVATE);
     else if (!strcmp(mode, "touch-shared")) touch(atoi(argv[2]), MAP_SHARED);
+    else if (!strcmp(mode, "read-mapped")) read_mapped(argv[2]);
+    else if (!strcmp(mode, "reserve-disk")) must(fallocate(creat("large", 0600), 0, 0, atol(argv[2]) << 20), "fallocate");
     else if (!strcmp(mode, "spawn")) spawn(atoi(argv[2]));
     else if (!strcmp(mode, "loopback")) serve_on_loopback();
     else if (!strcmp(mode, "pty")) open_a_pty();
     else if (!strcmp(mode, "shm")) share_memory(argv[2]);
     else if (!strcmp(mode, "attempts")) return attempts(argv + 2);
+    else if (!strcmp(mode, "sockets")) return loopback(argv + 2);
+    else if (!strcmp(mode, "give-up-a-port")) return give_up_a_port(argv + 2);
+    else if (!strcmp(mode, "metadata")) return metadata(argv + 2);
+    else if (!strcmp(mode, "udp")) must(socket(AF_INET, SOCK_DGRAM, 0), "socket");
     else return 2;
     return 0;
 }

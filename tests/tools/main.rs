@@ -15,6 +15,7 @@ mod git;
 mod go;
 mod hooks;
 mod lfs;
+mod maven;
 mod mcp;
 mod node;
 mod openssh;
@@ -23,8 +24,10 @@ mod project;
 mod python;
 mod remote;
 mod report;
+mod ruby;
 mod rust;
 mod schemas;
+mod servers;
 #[path = "../support/mod.rs"]
 mod support;
 mod verifiers;

@@ -93,3 +93,22 @@ impl Project {
         self.f.cli(&format!("logs {} --proof", text(&result["runId"]))).says(bug.symptom);
     }
 }
+
+/// Under the task that `init` writes, a child that turns `broken` into `fixed` in `file` passes in both tiers.
+#[track_caller]
+pub(crate) fn from_init_to_a_pass(f: &mut Fixture, file: &str) {
+    f.cli("init").code(0).never_says("warning");
+    f.write("start.md", f.read("task.md"));
+    in_both_tiers(f, |f| {
+        assert_eq!(
+            changed_paths(&run_under_init(f, &format!("sed -i s/broken/fixed/ {file}")).passed()),
+            [file]
+        );
+    });
+}
+
+/// Runs `child` under the task of [`from_init_to_a_pass`].
+pub(crate) fn run_under_init(f: &Fixture, child: &str) -> Outcome {
+    f.write("task.md", f.read("start.md").replacen("---\n", &format!("---\nrun: {child:?}\n"), 1));
+    f.cli("run task.md --json")
+}

@@ -3,6 +3,7 @@
 mod choice;
 mod damage;
 mod edits;
+mod moving_on;
 mod reuse;
 mod sharing;
 

@@ -116,8 +116,9 @@ fn gc_reclaims_layers_and_kept_copies() {
 
 #[test]
 fn a_chmod_that_strays_upward_does_not_break_later_runs() {
-    let f = Fixture::new().tier("portable").ordinary_user();
-    f.run_task("run: 'true'\nproof: chmod 0 .. && test -f state.txt").passed();
+    let f = Fixture::new().tier("portable").ordinary_user().with_probe();
+    f.task("run: 'true'\nproof: chmod 0 .. && test -f state.txt");
+    f.without_a_broker("run task.md --json").passed();
     f.run_task("run: 'true'\nproof: test -f state.txt").passed();
 }
 

@@ -101,12 +101,25 @@ impl LoopLease {
     pub fn take(runner: &Runner, id: &str, wait: bool) -> Result<Option<Self>> {
         let folder = runner.store.loop_folder(id);
         let file = files::open_private(&folder).at("open", &folder)?;
-        let locked = if wait { file.lock().map_err(TryLockError::Error) } else { file.try_lock() };
+        let locked = if wait { file.lock().map_err(TryLockError::Error) } else { try_for_a_moment(&file) };
         if let Err(TryLockError::Error(error)) = &locked {
             tracing::warn!(%error, id, "the loop's folder could not be locked");
         }
         Ok(locked.is_ok().then_some(Self { _lock: file }))
     }
+}
+
+/// A program that a killed process was starting has its lock too, until it has been loaded.
+fn try_for_a_moment(file: &File) -> Result<(), TryLockError> {
+    const TRIES: u32 = 20;
+    const PAUSE: std::time::Duration = std::time::Duration::from_millis(10);
+    for _ in 1..TRIES {
+        match file.try_lock() {
+            Err(TryLockError::WouldBlock) => std::thread::sleep(PAUSE),
+            outcome => return outcome,
+        }
+    }
+    file.try_lock()
 }
 
 impl<'a> Loop<'a> {

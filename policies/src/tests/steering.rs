@@ -375,3 +375,54 @@ fn a_workspace_can_be_included_again() {
     ];
     check(&files, &["npm test"], "p/a/jest.config.js", "p/b/go.work");
 }
+
+#[test]
+fn maven_gradle_and_ruby_have_their_files() {
+    let maven = ".mvn/maven.config src/main/java/org/junit/Assert.java a/pom.xml#build pom.xml#properties src/test/resources/junit-platform.properties";
+    check(&[], &["mvn -o test"], maven, "pom.xml#dependencies src/main/java/A.java");
+    check(
+        &[],
+        &["./gradlew test"],
+        "a/build.gradle.kts gradle.properties buildSrc/A.kt",
+        "gradle/libs.versions.toml",
+    );
+    check(
+        &[],
+        &["bundle exec rake test"],
+        "Rakefile lib/tasks/a.rake test/test_helper.rb .rspec Gemfile lib/rbconfig.rb",
+        "lib/a.rb",
+    );
+    check(&[], &["cmake --build b"], "CMakeLists.txt cmake/A.cmake", "a.c");
+}
+
+#[test]
+fn the_recipes_of_just_are_followed() {
+    let justfile = "set dotenv-load\r\nimport 'more.recipes'\r\nrunner := env(\"RUNNER\", \"pytest\")\r\nalias t := test\r\n\r\n\
+                    first:\r\n  cargo test\r\n\r\n[group('ci')]\r\n@test *args='-q': (lint 'all')\r\n  -{{ runner }} {{args}}\r\n\r\n\
+                    deploy:\r\n  sh deploy.sh\r\n";
+    let files = [
+        ("justfile", justfile),
+        ("more.recipes", "lint what:\n\t#!/bin/bash\n\tsh lint.sh\n"),
+        ("lint.sh", ""),
+        ("deploy.sh", ""),
+    ];
+    for proof in ["just test", "just t"] {
+        check(&files, &[proof], "conftest.py lint.sh more.recipes .env justfile", "deploy.sh build.rs");
+    }
+    check(&files, &["just"], "build.rs", "conftest.py");
+    assert_eq!(proof_files(&files, "just test").unwrap().test_runners, ["pytest"]);
+}
+
+#[test]
+fn a_script_that_just_is_told_of_in_any_usual_way_is_protected() {
+    let justfiles = [
+        "test script=\"sub/run.sh\":\n  sh {{script}}\n",
+        "test: (go \"sub/run.sh\")\ngo what:\n  sh {{what}}\n",
+        "dir := \"sub\"\nscript := dir / \"run\" + \".sh\"\ntest:\n  sh {{script}}\n",
+        "set working-directory := \"sub\"\ntest:\n  sh run.sh\n",
+        "shell := `which bash`\ntest:\n  {{shell}} sub/run.sh\n",
+    ];
+    for justfile in justfiles {
+        check(&[("justfile", justfile), ("sub/run.sh", "")], &["just test"], "sub/run.sh", "sub/other");
+    }
+}

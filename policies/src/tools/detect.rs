@@ -83,12 +83,14 @@ impl<'a> Search<'a> {
         self.tools
             .offline_env
             .extend(preset.offline_env.into_iter().map(|(name, value)| (name, value.into())));
+        self.tools.templates.extend(preset.templates);
         self.tools.home_files.extend(preset.home_files);
         self.tools.fetch_into.extend(preset.fetch_into);
         for rule in preset.carry {
             let is_folder =
                 || self.source.join(&rule.path).symlink_metadata().is_ok_and(|found| found.is_dir());
             if (rule.path.contains('*') || is_folder()) && self.shows(&rule.when) {
+                self.tools.templates.extend(rule.templates);
                 self.tools.carry.push(Carry {
                     path: rule.path,
                     rewrite: rule.rewrite,
@@ -120,6 +122,9 @@ impl<'a> Search<'a> {
                     continue;
                 }
                 self.grant_install(install, &root, rule);
+                if let Some(name) = place.strip_prefix("~/").filter(|_| install.link_in_home) {
+                    self.tools.home_links.push((name.to_owned(), root.clone()));
+                }
                 if let Some(variable) = &install.export {
                     self.tools.env.insert(variable.clone(), root.into());
                     return;
@@ -169,14 +174,15 @@ impl<'a> Search<'a> {
             self.grant(&root.join(part), rule);
         }
         for file in install.read_unless_secret.iter().map(|name| root.join(name)) {
-            if disk::text(&file).is_some_and(|text| !holds_secret(&text)) {
-                self.grant(&file, rule);
+            let Some(text) = text_without_a_secret(&file) else { continue };
+            self.grant(&file, rule);
+            for (_, templates) in install.overrides.iter().filter(|(setting, _)| text.contains(*setting)) {
+                self.tools.templates.extend(templates.clone());
             }
         }
         for name in &install.link {
-            if let Some(file) =
-                self.host.home.as_ref().map(|home| home.join(name)).filter(|file| file.is_file())
-            {
+            let file = self.host.home.as_ref().map(|home| home.join(name));
+            if let Some(file) = file.filter(|file| text_without_a_secret(file).is_some()) {
                 self.grant(&file, rule);
                 self.tools.home_links.push((name.clone(), file));
             }
@@ -244,6 +250,16 @@ impl<'a> Search<'a> {
     }
 }
 
+fn text_without_a_secret(file: &Path) -> Option<String> {
+    let text = disk::text(file)?;
+    // Maven's stock settings have examples of passwords, in XML comments.
+    let outside_comments =
+        || text.split("<!--").map(|part| part.split_once("-->").map_or(part, |(_, rest)| rest));
+    let is_stock = file.starts_with("/etc") || file.ends_with("conf/settings.xml");
+    let has_one = if is_stock { outside_comments().any(holds_secret) } else { holds_secret(&text) };
+    (!has_one).then_some(text)
+}
+
 /// Whether a config file gives a value to a key such as `token`, or has a URL with a login.
 /// Comments count: an old token is often left in one.
 fn holds_secret(text: &str) -> bool {
@@ -258,5 +274,8 @@ fn holds_secret(text: &str) -> bool {
         let authority = after.split(['/', '"', '\'', '\n']).next().unwrap_or(after);
         authority.rsplit_once('@').is_some_and(|(login, _)| login != "git")
     };
-    text.rsplit('=').skip(1).any(is_secret) || text.split("://").skip(1).any(has_login)
+    let has_an_element = ["<password", "<passphrase", "<httpheaders"].iter().any(|tag| text.contains(tag));
+    let has_an_element = has_an_element
+        || text.split('<').skip(1).any(|tag| tag.split_once('>').is_some_and(|(name, _)| is_secret(name)));
+    has_an_element || text.rsplit('=').skip(1).any(is_secret) || text.split("://").skip(1).any(has_login)
 }

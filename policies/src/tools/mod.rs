@@ -46,6 +46,8 @@ pub struct Tools {
     pub read: Vec<Readable>,
     /// Variables to set.
     pub env: BTreeMap<String, OsString>,
+    /// Variables to set, in whose values `{NAME}` stands for another variable of the sandbox.
+    pub templates: BTreeMap<String, String>,
     /// Variables to set only in a phase that has no network.
     pub offline_env: BTreeMap<String, OsString>,
     /// Variables that name a download cache, each with the program that fills it.
@@ -73,4 +75,8 @@ pub struct Starter {
     pub scope: Vec<String>,
     /// Where the tests are.
     pub protect: Vec<String>,
+    /// Where the proof writes JUnit XML, if it does.
+    pub junit: Vec<String>,
+    /// Whether the proof gives no result for each test, so that the task cannot set `expect`.
+    pub exit_status_only: bool,
 }

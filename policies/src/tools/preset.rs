@@ -17,6 +17,8 @@ pub(super) struct Preset {
     /// Variables to copy from the host.
     pub(super) pass: Vec<String>,
     pub(super) env: BTreeMap<String, String>,
+    /// Variables in whose values `{NAME}` stands for another variable of the sandbox, such as `HOME`.
+    pub(super) templates: BTreeMap<String, String>,
     pub(super) offline_env: BTreeMap<String, String>,
     /// Variables that name a read-only download cache, each with the program that fills it. If a
     /// setup with a network names that program, the variable names a private, empty folder instead.
@@ -41,10 +43,14 @@ pub(super) struct Install {
     pub(super) read: Vec<String>,
     /// Files to grant unless they seem to hold a credential.
     pub(super) read_unless_secret: Vec<String>,
+    /// For a setting that one of those may have and that no sandbox can obey, the templates that override it.
+    pub(super) overrides: BTreeMap<String, BTreeMap<String, String>>,
     /// A variable to set to the place. Only the first place that counts is then used.
     pub(super) export: Option<String>,
-    /// Files of the real home folder that the private one needs.
+    /// Files of the real home folder that the private one needs, unless they seem to hold a credential.
     pub(super) link: Vec<String>,
+    /// Whether the private home folder gets a link to the place, which lies in the real one.
+    pub(super) link_in_home: bool,
 }
 
 #[derive(Default, Deserialize)]
@@ -55,6 +61,8 @@ pub(super) struct CarryRule {
     pub(super) when: Vec<String>,
     pub(super) rewrite: Vec<String>,
     pub(super) rebuild: bool,
+    /// Templates that make the toolchain find it.
+    pub(super) templates: BTreeMap<String, String>,
 }
 
 #[derive(Default, Deserialize)]
@@ -62,6 +70,8 @@ pub(super) struct CarryRule {
 pub(super) struct StarterRule {
     /// It applies if one of these patterns matches a path of the project,
     pub(super) when: Vec<String>,
+    /// or, where no rule of any toolchain applies otherwise, one of these,
+    pub(super) or_else_when: Vec<String>,
     /// and that file holds this text.
     pub(super) holding: Option<String>,
     pub(super) proof: String,
@@ -69,6 +79,10 @@ pub(super) struct StarterRule {
     pub(super) better: Vec<StarterRule>,
     pub(super) scope: Vec<String>,
     pub(super) protect: Vec<String>,
+    /// Where the proof writes JUnit XML.
+    pub(super) junit: Vec<String>,
+    /// Whether the proof gives no result for each test, however the project is set up.
+    pub(super) exit_status_only: bool,
 }
 
 /// What steers one program that a proof may call.
@@ -95,22 +109,27 @@ struct Runners {
     runner: Vec<Runner>,
 }
 
-const PRESETS: [&str; 8] = [
+const PRESETS: [&str; 11] = [
     include_str!("../../toolchains/system.toml"),
     include_str!("../../toolchains/rust.toml"),
     include_str!("../../toolchains/go.toml"),
     include_str!("../../toolchains/node.toml"),
     include_str!("../../toolchains/python.toml"),
+    include_str!("../../toolchains/java.toml"),
+    include_str!("../../toolchains/ruby.toml"),
     include_str!("../../toolchains/c.toml"),
+    include_str!("../../toolchains/just.toml"),
     include_str!("../../toolchains/git.toml"),
     include_str!("../../toolchains/path.toml"),
 ];
 
-const RUNNERS: [&str; 5] = [
+const RUNNERS: [&str; 7] = [
     include_str!("../../toolchains/steering/rust.toml"),
     include_str!("../../toolchains/steering/go.toml"),
     include_str!("../../toolchains/steering/node.toml"),
     include_str!("../../toolchains/steering/python.toml"),
+    include_str!("../../toolchains/steering/java.toml"),
+    include_str!("../../toolchains/steering/ruby.toml"),
     include_str!("../../toolchains/steering/c.toml"),
 ];
 

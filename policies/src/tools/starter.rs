@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::pattern::find;
-use super::preset::{StarterRule, presets};
+use super::preset::{Preset, StarterRule, presets};
 use super::{Starter, Tools};
 use crate::disk;
 
@@ -21,14 +21,20 @@ impl Tools {
         let existing = |patterns: &[String]| {
             patterns.iter().filter(|it| !find(source, it).is_empty()).cloned().collect()
         };
-        presets().find_map(|preset| {
-            let rule = preset.starter.iter().find(applies)?;
+        let has_a_faint_sign =
+            |rule: &&StarterRule| rule.or_else_when.iter().any(|pattern| !find(source, pattern).is_empty());
+        let starter_of = |preset: Preset, fits: &dyn Fn(&&StarterRule) -> bool| {
+            let rule = preset.starter.iter().find(fits)?;
             Some(Starter {
                 proof: rule.better.iter().find(applies).unwrap_or(rule).proof.clone(),
                 scope: existing(&rule.scope),
                 protect: existing(&rule.protect),
+                junit: rule.junit.clone(),
+                exit_status_only: rule.exit_status_only,
                 toolchain: preset.name,
             })
-        })
+        };
+        let found = presets().find_map(|preset| starter_of(preset, &applies));
+        found.or_else(|| presets().find_map(|preset| starter_of(preset, &has_a_faint_sign)))
     }
 }

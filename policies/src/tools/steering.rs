@@ -4,6 +4,7 @@
 //! each call to its tool's files. Whatever either cannot read is an error, never a shorter list.
 
 mod check_names;
+mod just;
 mod make;
 mod makefile;
 mod packages;
@@ -45,7 +46,7 @@ pub struct ProofFiles {
 impl Tools {
     /// The files that decide what `command` does, in `source` as it is now.
     ///
-    /// Shell scripts, `package.json` scripts and make goals are followed. It is an error if one of
+    /// Shell scripts, `package.json` scripts, make goals and just recipes are followed. It is an error if one of
     /// them cannot be read, cannot be understood or is too large.
     pub fn proof_files(command: &Command, source: &Path) -> Result<ProofFiles, PolicyError> {
         let project = Project::new(source);

@@ -42,6 +42,9 @@ pub struct Grants {
     pub write: Vec<String>,
     /// Hosts that may be reached through the proxy.
     pub hosts: Vec<String>,
+    /// The ports of the host's loopback that appear on the sandbox's own.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub forward: Vec<u16>,
     /// Whether the host's whole network is open.
     pub host_network: bool,
     /// Whether an agent's model may use the tools that its provider runs, such as web search.
@@ -135,6 +138,9 @@ pub struct SandboxRecord {
     pub tier: Tier,
     /// The Landlock ABI that was used.
     pub landlock_abi: u8,
+    /// In the portable tier, whether the supervisor made the calls on sockets and metadata. If not, there was no loopback.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub brokered: Option<bool>,
     /// The protections that were in force.
     pub enforced: Vec<Protection>,
     /// Those that were not.

@@ -3,20 +3,23 @@
 use std::{
     fs::File,
     io::Read,
-    os::unix::{net::UnixStream, process::CommandExt},
+    os::{
+        fd::AsFd,
+        unix::{net::UnixStream, process::CommandExt},
+    },
     process::Command,
 };
 
-use crate::{Access, Grant, Network, Plan, Report, Tier, error::Context, seccomp, sys::SingleThreaded};
+use crate::{
+    Access, Grant, Network, Plan, Report, Tier, error::Context, protocol, seccomp, sys::SingleThreaded,
+};
 use landlock::{
     ABI, Access as _, AccessFs, AccessNet, BitFlags, CompatLevel, Compatible, NetPort, PathBeneath, Ruleset,
     RulesetAttr, RulesetCreatedAttr, RulesetError, RulesetStatus, Scope,
 };
 use rustix::{
     fs::{FileType, Mode, OFlags},
-    process::{
-        Pid, Resource, Rlimit, Signal, chdir, getrlimit, set_parent_process_death_signal, setrlimit, setsid,
-    },
+    process::{Pid, Resource, Rlimit, Signal, chdir, set_parent_process_death_signal, setrlimit, setsid},
     thread::{CapabilitySet, CapabilitySets, set_capabilities, set_no_new_privs},
 };
 
@@ -35,8 +38,9 @@ pub(crate) fn exec(
     plan: &Plan,
     supervisor: Pid,
     mut control: &UnixStream,
+    to_the_broker: UnixStream,
 ) -> Report {
-    if let Err(why) = confine(single_threaded, plan, supervisor) {
+    if let Err(why) = confine(single_threaded, plan, supervisor, to_the_broker) {
         return Report::SetupFailed(why);
     }
     // The runner fills the workspace while the sandbox is built, and says when it has.
@@ -48,7 +52,12 @@ pub(crate) fn exec(
     Report::ExecFailed(error.raw_os_error().unwrap_or(libc::EINVAL))
 }
 
-fn confine(single_threaded: &SingleThreaded, plan: &Plan, supervisor: Pid) -> Result<(), String> {
+fn confine(
+    single_threaded: &SingleThreaded,
+    plan: &Plan,
+    supervisor: Pid,
+    to_the_broker: UnixStream,
+) -> Result<(), String> {
     // A session of its own has no terminal to type into, and no process group to share.
     setsid().cannot("start a session")?;
     // This replaces the supervisor's socket. Every other descriptor closes on exec.
@@ -62,24 +71,23 @@ fn confine(single_threaded: &SingleThreaded, plan: &Plan, supervisor: Pid) -> Re
     }
     rustix::stdio::dup2_stdin(stdin).cannot("set standard input")?;
     chdir(&plan.cwd).cannot("enter the workspace")?;
-    lower_limit(Resource::Core, 0)?;
-    // One file can grow faster than the disk is sampled. It stops just past the limit.
-    lower_limit(Resource::Fsize, plan.limits.disk.saturating_add(4096))?;
+    setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) }).cannot("forbid core files")?;
 
     set_no_new_privs(true).cannot("set no_new_privs")?;
     restrict_paths(plan)?;
     // Under no_new_privs, exec cannot give back more than is permitted now, not even to root.
-    let none = CapabilitySet::empty();
-    set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })
-        .cannot("drop capabilities")?;
+    drop_capabilities()?;
     set_parent_process_death_signal(Some(Signal::KILL)).cannot("follow the supervisor in death")?;
-    seccomp::install(plan, supervisor)?;
+    if let Some(listener) = seccomp::install(plan, supervisor)? {
+        protocol::send_descriptor(to_the_broker, Some(listener.as_fd())).cannot("hand over the listener")?;
+    }
     single_threaded.block_signals(false).cannot("unblock signals")
 }
 
-fn lower_limit(resource: Resource, to: u64) -> Result<(), String> {
-    let most = Some(getrlimit(resource).maximum.map_or(to, |most| most.min(to)));
-    setrlimit(resource, Rlimit { current: most, maximum: most }).cannot(format_args!("limit {resource:?}"))
+pub(crate) fn drop_capabilities() -> Result<(), String> {
+    let none = CapabilitySet::empty();
+    set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })
+        .cannot("drop capabilities")
 }
 
 fn restrict_paths(plan: &Plan) -> Result<(), String> {
@@ -107,11 +115,11 @@ fn restrict_paths(plan: &Plan) -> Result<(), String> {
             .add_rule(PathBeneath::new(fd, rights))
             .cannot(format_args!("grant {}", path.display()))?;
     }
-    if let Some(port) = plan.gateway_port
-        && filters_ports(plan)
-    {
-        ruleset =
-            ruleset.add_rule(NetPort::new(port, AccessNet::ConnectTcp)).cannot("grant the gateway's port")?;
+    // Landlock would open a port on every host, so it opens none where the supervisor connects.
+    if filters_ports(plan) && !plan.brokers_sockets() {
+        for port in plan.host_ports() {
+            ruleset = ruleset.add_rule(NetPort::new(port, AccessNet::ConnectTcp)).cannot("grant a port")?;
+        }
     }
     match ruleset.restrict_self().cannot("enforce Landlock")?.ruleset {
         RulesetStatus::FullyEnforced => Ok(()),
@@ -125,7 +133,10 @@ fn deny_everything(plan: &Plan, abi: ABI) -> Result<Ruleset, RulesetError> {
         .set_compatibility(CompatLevel::HardRequirement)
         .handle_access(AccessFs::from_all(abi))?;
     if filters_ports(plan) {
-        ruleset = ruleset.handle_access(AccessNet::from_all(abi))?;
+        let mut denied = AccessNet::from_all(abi);
+        // A socket that the supervisor made is tied to the loopback device, whatever address it is given.
+        denied.set(AccessNet::BindTcp, !plan.brokers_sockets());
+        ruleset = ruleset.handle_access(denied)?;
     }
     if plan.confinement.scoped {
         ruleset = ruleset.scope(Scope::Signal | Scope::AbstractUnixSocket)?;

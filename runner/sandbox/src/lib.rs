@@ -6,15 +6,17 @@
 //! ```text
 //! runner ── socket ──► supervisor ── fork ──► program
 //!                      supervisor.rs          confine.rs
-//!                      namespaces.rs          seccomp.rs
+//!                      namespaces.rs          seccomp/
+//!                      broker/  ◄── the calls that seccomp hands over
 //! ```
 //!
 //! When the runner dies, however it dies, the supervisor reads end of file from the socket and kills
 //! every process below it.
 //!
-//! All of terrarium's `unsafe` code is in this crate's `sys.rs`. The crate is a private part of
+//! All of terrarium's `unsafe` code is in this crate's module `sys`. The crate is a private part of
 //! `terrarium-runner`, which pins its exact version. Other programs use `terrarium_runner::sandbox`.
 
+mod broker;
 mod confine;
 mod error;
 mod namespaces;
@@ -25,9 +27,11 @@ mod seccomp;
 mod supervisor;
 mod sys;
 
+pub use broker::brokering;
 pub use confine::{DEVICES, can_scope};
 pub use plan::{
-    Access, Confinement, Ended, Grant, Limit, Limits, Mount, MountKind, Network, Plan, Report, Tier,
+    Access, Brokering, Confinement, Ended, Grant, Limit, Limits, Mount, MountKind, Network, Plan, Report,
+    Tier,
 };
 pub use supervisor::supervise_if_asked;
 pub use sys::{landlock_abi, open_slave};

@@ -26,10 +26,29 @@ pub struct Plan {
     pub hold: Option<OsString>,
     pub network: Network,
     pub gateway_port: Option<u16>,
+    /// The ports of the host's loopback that the program may connect to.
+    pub forwarded_ports: Vec<u16>,
     /// Whether a folder of the user's, which may hold a socket, is granted for reading only.
     pub shows_sockets: bool,
     pub limits: Limits,
     pub timeout: Duration,
+}
+
+impl Plan {
+    /// Whether the supervisor makes and connects the program's sockets.
+    pub(crate) fn brokers_sockets(&self) -> bool {
+        self.confinement.brokering == Brokering::On && self.network != Network::Host
+    }
+
+    /// Whether Landlock keeps the program from the host's Unix sockets, by path and by abstract name.
+    pub(crate) fn landlock_guards_unix_sockets(&self) -> bool {
+        self.confinement.abi >= 9 && self.confinement.scoped
+    }
+
+    /// The ports of the host's loopback that are open to the program.
+    pub(crate) fn host_ports(&self) -> impl Iterator<Item = u16> {
+        self.gateway_port.iter().chain(&self.forwarded_ports).copied()
+    }
 }
 
 /// The kernel's means that a sandbox is built with.
@@ -40,6 +59,17 @@ pub struct Confinement {
     pub abi: u8,
     /// Whether Landlock keeps signals and abstract sockets inside.
     pub scoped: bool,
+    pub brokering: Brokering,
+}
+
+/// Whether the supervisor makes, on the program's behalf, the calls that Landlock cannot judge.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Brokering {
+    On,
+    /// The tier has no need of it, or the kernel does not allow it.
+    Off,
+    /// An outer sandbox does that already, and the kernel allows only one. Landlock does not see what it does.
+    Taken,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -79,6 +79,29 @@ fn children(parent: Pid) -> Vec<Pid> {
     }
 }
 
+/// Every process of the sandbox.
+pub(crate) fn descendants() -> Vec<Pid> {
+    let mut found = children(getpid());
+    let mut next = 0;
+    while let Some(parent) = found.get(next) {
+        found.extend(children(*parent));
+        next += 1;
+    }
+    found
+}
+
+/// Whether the process or the thread with this id is one of the sandbox's.
+pub(crate) fn is_a_descendant(mut id: u64) -> bool {
+    let own = getpid().as_raw_pid() as u64;
+    while let Some(status) = read(format!("/proc/{id}/status")) {
+        id = field(&status, "PPid:");
+        if id == own {
+            return true;
+        }
+    }
+    false
+}
+
 /// What the whole tree uses at one moment.
 #[derive(Default)]
 pub(crate) struct Usage {
@@ -146,7 +169,7 @@ impl Usage {
 }
 
 /// The `/proc` folder of a thread of `pid` that has memory. The first thread may have exited.
-fn live_thread(pid: Pid) -> Option<String> {
+pub(crate) fn live_thread(pid: Pid) -> Option<String> {
     let has_memory =
         |folder: &String| read(format!("{folder}/statm")).is_some_and(|text| !text.starts_with("0 "));
     let threads = || numbered(&format!("/proc/{pid}/task")).map(|task| format!("/proc/{pid}/task/{task}"));

@@ -1,8 +1,8 @@
 //! How the runner starts a supervisor, and what passes over the socket between them.
 //!
-//! 1. The runner starts its own binary as [`NAME`], with a [`Mode`] and a staging folder as arguments,
-//!    and the socket as standard input.
-//! 2. In [`Mode::Gateway`], the supervisor sends a listening socket.
+//! 1. The runner starts its own binary as [`NAME`], with a [`Mode`], the forwarded ports and a staging folder
+//!    as arguments, and the socket as standard input.
+//! 2. In [`Mode::Gateway`], the supervisor sends a socket for each of the [`listening_addresses`].
 //! 3. The runner sends a [`Plan`](crate::Plan), and then [`GO`] when the workspace is ready.
 //! 4. Each further byte is the number of a signal with which to stop the program.
 //! 5. The supervisor sends a [`Report`](crate::Report).
@@ -11,6 +11,7 @@ use std::{
     ffi::OsStr,
     io::{self, Read, Write},
     mem::MaybeUninit,
+    net::{Ipv4Addr, Ipv6Addr, SocketAddr},
     os::fd::{AsFd, BorrowedFd, OwnedFd},
 };
 
@@ -51,6 +52,22 @@ impl Mode {
         let all = [Self::Portable, Self::OwnNetwork, Self::Gateway, Self::HostNetwork];
         all.into_iter().find(|mode| name == mode.name())
     }
+}
+
+/// The forwarded ports as one argument.
+pub fn ports_argument(ports: &[u16]) -> String {
+    ports.iter().map(u16::to_string).collect::<Vec<_>>().join(",")
+}
+
+pub(crate) fn parse_ports(argument: &OsStr) -> Vec<u16> {
+    argument.to_string_lossy().split(',').filter_map(|port| port.parse().ok()).collect()
+}
+
+/// Where the runner listens inside a sandbox: on each forwarded port, and last on any port for the gateway.
+pub fn listening_addresses(forwarded: &[u16]) -> impl Iterator<Item = SocketAddr> {
+    let in_both_families =
+        |port: &u16| [(Ipv4Addr::LOCALHOST, *port).into(), (Ipv6Addr::LOCALHOST, *port).into()];
+    forwarded.iter().flat_map(in_both_families).chain([(Ipv4Addr::LOCALHOST, 0).into()])
 }
 
 /// Writes a length, then the message.

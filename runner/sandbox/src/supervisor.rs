@@ -7,14 +7,16 @@ use std::{
     ffi::OsString,
     fs::File,
     io::{self, Read},
-    net::{Ipv4Addr, TcpListener},
+    net::TcpListener,
     os::{fd::AsFd, unix::net::UnixStream},
     process::exit,
     time::{Duration, Instant},
 };
 
 use crate::{
-    Ended, Limit, Plan, Report, Tier, confine,
+    Ended, Plan, Report, Tier,
+    broker::Broker,
+    confine,
     error::Context,
     namespaces,
     processes::{self, Usage},
@@ -43,13 +45,14 @@ pub fn supervise_if_asked() {
         return;
     }
     let Some(mode) = args.next().and_then(|name| Mode::from_name(&name)) else { exit(1) };
+    let forwarded = protocol::parse_ports(&args.next().unwrap_or_default());
     let staging = args.next();
     let single_threaded = SingleThreaded::begin().cannot("close inherited descriptors");
     let Ok(control) = io::stdin().as_fd().try_clone_to_owned().map(UnixStream::from) else { exit(1) };
 
     let mut entered = single_threaded.and_then(|single_threaded| enter_namespaces(single_threaded, mode));
     if mode == Mode::Gateway {
-        entered = send_listener(entered, &control);
+        entered = send_listeners(entered, &forwarded, &control);
     }
     let report = entered.and_then(|single_threaded| {
         let plan = await_plan(mode, staging, &control)?;
@@ -67,16 +70,23 @@ fn enter_namespaces(single_threaded: SingleThreaded, mode: Mode) -> Result<Singl
     Ok(single_threaded)
 }
 
-/// Gives the runner a socket that listens inside, as a socket stays in the network that made it.
+/// Gives the runner sockets that listen inside, as a socket stays in the network that made it.
 ///
-/// The runner waits for this message, so it is also sent, without a socket, after a failure.
-fn send_listener<T>(entered: Result<T, String>, control: &UnixStream) -> Result<T, String> {
-    let listener = match &entered {
-        Ok(_) => TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).cannot("listen on loopback"),
-        Err(why) => Err(why.clone()),
-    };
-    let _ = protocol::send_descriptor(control, listener.as_ref().ok().map(AsFd::as_fd));
-    listener.and(entered)
+/// The runner waits for these messages, so they are also sent, without a socket, after a failure.
+fn send_listeners<T>(
+    mut entered: Result<T, String>,
+    forwarded: &[u16],
+    control: &UnixStream,
+) -> Result<T, String> {
+    for address in protocol::listening_addresses(forwarded) {
+        let listener = entered.is_ok().then(|| TcpListener::bind(address));
+        let _ = protocol::send_descriptor(control, listener.iter().flatten().next().map(AsFd::as_fd));
+        // A kernel may have no IPv6.
+        if let Some(Err(error)) = listener.filter(|_| address.is_ipv4()) {
+            entered = Err(format!("cannot listen on {address}: {error}"));
+        }
+    }
+    entered
 }
 
 /// Waits for the plan, and meanwhile begins the sandbox's root on the folder that the runner expects to use.
@@ -107,18 +117,26 @@ fn supervise(single_threaded: &SingleThreaded, plan: &Plan, control: &UnixStream
 
     // The pipe closes on `execve`, which tells a failure to start from the program's own exit.
     let (failure, failure_end) = io::pipe().cannot("make a pipe")?;
+    let (from_the_program, to_the_broker) = UnixStream::pair().cannot("make a socket pair")?;
     let supervisor = getpid();
     let Some(program) = single_threaded.fork().cannot("fork")? else {
-        let _ = protocol::send(&failure_end, &confine::exec(single_threaded, plan, supervisor, control));
+        let failed = confine::exec(single_threaded, plan, supervisor, control, to_the_broker);
+        let _ = protocol::send(&failure_end, &failed);
         exit(127)
     };
-    drop(failure_end);
+    drop((failure_end, to_the_broker));
     let mut monitor = Monitor { plan, program, status: None, ended: Ended::default() };
+    let listener = protocol::receive_descriptor(from_the_program);
+    // It is dropped only once every process is dead.
+    let mut broker = listener.map(|listener| Broker::new(single_threaded, plan, listener)).transpose();
     let failed = protocol::receive::<Report>(&failure);
     let began = Instant::now();
     let watched = match failed {
         Ok(report) => Ok(Some(report)),
-        Err(_) => monitor.until_the_end(control, began).map(|()| None),
+        Err(_) => match &mut broker {
+            Ok(broker) => monitor.until_the_end(control, broker.as_mut(), began).map(|()| None),
+            Err(why) => Err(why.clone()),
+        },
     };
     processes::kill_all(&mut |pid, status| monitor.reaped(pid, status));
     Ok(watched?.unwrap_or_else(|| Report::Ended(monitor.finish(began))))
@@ -133,16 +151,28 @@ struct Monitor<'a> {
 
 impl Monitor<'_> {
     /// Returns when the program has exited, or when it is time to kill it.
-    fn until_the_end(&mut self, mut control: &UnixStream, began: Instant) -> Result<(), String> {
+    fn until_the_end(
+        &mut self,
+        mut control: &UnixStream,
+        mut broker: Option<&mut Broker<'_>>,
+        began: Instant,
+    ) -> Result<(), String> {
         let exited = pidfd_open(self.program, PidfdFlags::empty()).cannot("watch the program")?;
         let mut deadline = began + self.plan.timeout;
         let mut next_sample = began + SHORTEST_PAUSE;
         let mut stopping = false;
         loop {
             let pause = deadline.min(next_sample).saturating_duration_since(Instant::now());
-            let mut fds = [PollFd::new(&control, PollFlags::IN), PollFd::new(&exited, PollFlags::IN)];
+            let mut fds = vec![PollFd::new(&control, PollFlags::IN), PollFd::new(&exited, PollFlags::IN)];
+            fds.extend(broker.as_deref().map(|broker| PollFd::new(broker, PollFlags::IN)));
+            let pause =
+                broker.as_deref().and_then(Broker::time_to_next_retry).map_or(pause, |time| time.min(pause));
             let _ = poll(&mut fds, Timespec::try_from(pause).ok().as_ref());
             let asked = !fds[0].revents().is_empty();
+            let has_a_call = fds.get(2).is_some_and(|listener| listener.revents().contains(PollFlags::IN));
+            if let Some(broker) = &mut broker {
+                broker.serve(has_a_call);
+            }
             let others_live = self.reap();
             let now = Instant::now();
             if others_live && (now >= next_sample || self.status.is_some()) {
@@ -199,14 +229,11 @@ impl Monitor<'_> {
     fn finish(self, began: Instant) -> Ended {
         let (cpu, largest) = sys::reaped_usage();
         let signal = self.status.and_then(WaitStatus::terminating_signal);
-        // These two catch what began and ended between two samples.
-        let spike = (largest > self.plan.limits.memory).then_some(Limit::Memory);
-        let huge_file = (signal == Some(Signal::XFSZ.as_raw())).then_some(Limit::Disk);
         Ended {
             exit_code: self.status.and_then(WaitStatus::exit_status),
             signal,
             timed_out: self.ended.timed_out,
-            limit: self.ended.limit.or(spike).or(huge_file),
+            limit: self.ended.limit,
             wall: began.elapsed(),
             cpu,
             peak_memory: self.ended.peak_memory.max(largest),

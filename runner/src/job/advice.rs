@@ -3,6 +3,10 @@
 //! The output is the child's text. It only says where to look: a path is named if the host has it
 //! and the stage cannot reach it, and [`grant_suggestion`] decides whether a grant is proposed.
 
+mod downloads;
+mod facilities;
+mod left_out;
+
 use std::path::{Path, PathBuf};
 
 use terrarium_policies::Stage;
@@ -11,15 +15,13 @@ use terrarium_receipt::record::Tier;
 use super::{
     Job,
     exec_diagnosis::install_of,
-    explain::{Presence, real},
+    explain::real,
     grant_suggestion::{self, Snippet},
 };
-use crate::{
-    host::snapshot::{Reading, Snapshot},
-    store::Store,
-};
-use terrarium_sandbox::{DEVICES, Network};
+use crate::store::Store;
+use terrarium_sandbox::DEVICES;
 
+const OTHER_TIER: &str = "the namespaces tier, which `terrarium doctor` says how to get";
 const MOST_FINDINGS: usize = 5;
 /// The most paths that are looked up on the host.
 const MOST_PATHS: usize = 200;
@@ -31,23 +33,16 @@ const PROJECT_PROGRAMS: [&str; 3] = [".venv/bin", "venv/bin", "node_modules/.bin
 
 const DENIED: [&str; 4] = ["permission denied", "operation not permitted", "eacces", "eperm"];
 const READ_ONLY: [&str; 2] = ["read-only file system", "erofs"];
-const MISSING: [&str; 6] =
-    ["no such file", "enoent", "not found", "cannot find", "does not exist", "directory nonexistent"];
-const WRITING: [&str; 5] = ["cannot touch", "create", "mkdir", "write", "writing"];
-const OFFLINE: [&str; 9] = [
-    "network is unreachable",
-    "enetunreach",
-    "could not resolve host",
-    "couldn't resolve host",
-    "failure in name resolution",
-    "eai_again",
-    "getaddrinfo enotfound",
-    "failed to lookup address",
-    "dial tcp: lookup",
+const MISSING: [&str; 7] = [
+    "not a directory",
+    "no such file",
+    "enoent",
+    "not found",
+    "cannot find",
+    "does not exist",
+    "directory nonexistent",
 ];
-const SOCKET: [&str; 5] = ["socket", "listen", "connect", "bind", "dial tcp"];
-const SHARED_MEMORY: [&str; 4] = ["/dev/shm", "shm_open", "sem_open", "semlock"];
-const TERMINAL: [&str; 5] = ["/dev/ptmx", "/dev/pts", "openpt", "forkpty", "pseudo-terminal"];
+const WRITING: [&str; 5] = ["cannot touch", "create", "mkdir", "write", "writing"];
 
 /// One line of output, as a complaint about a path.
 #[derive(Clone, Copy)]
@@ -64,16 +59,35 @@ struct Adviser<'a> {
     snippet: Snippet,
     /// Paths of the project that were said to be missing.
     missed: Vec<PathBuf>,
+    /// The modules that were said to be missing, each as the end of a path.
+    missed_modules: Vec<String>,
+    /// Whether a program found the network closed, and the hosts that it named.
+    was_offline: bool,
+    wanted_hosts: Vec<String>,
 }
 
 impl Job {
     /// What the sandbox probably denied a stage that failed with `output`, and what to change.
     pub fn advise(&self, stage: Stage, output: &str) -> Vec<String> {
+        self.advise_with_refusals(stage, output, &[])
+    }
+
+    /// As [`advise`](Self::advise), for a run in which the proxy `refused` these hosts, each as `HOST:PORT`.
+    pub fn advise_with_refusals(&self, stage: Stage, output: &str, refused: &[String]) -> Vec<String> {
         // The paths in a worker's output are not this host's.
         let store = Store::locate(&self.host).ok().filter(|_| !self.is_remote);
         let Some(store) = store.map(|store| real(&store)) else { return Vec::new() };
-        let (findings, snippet, missed) = Default::default();
-        let mut adviser = Adviser { job: self, stage, store, findings, snippet, missed };
+        let mut adviser = Adviser {
+            job: self,
+            stage,
+            store,
+            findings: Vec::new(),
+            snippet: Snippet::default(),
+            missed: Vec::new(),
+            missed_modules: Vec::new(),
+            was_offline: false,
+            wanted_hosts: Vec::new(),
+        };
         // What installs dependencies often needs the network, which the child should not get with it.
         adviser.snippet.only = Some(stage).filter(|stage| *stage == Stage::Setup);
         let lower = output.to_lowercase();
@@ -84,6 +98,7 @@ impl Job {
             let (denied, read_only) = (holds(said, &DENIED), holds(said, &READ_ONLY));
             let names_a_path = words(line).any(|word| word.starts_with('/'));
             adviser.facilities(said, if names_a_path { said } else { &context }, denied);
+            adviser.missing_module(line);
             if denied || read_only || holds(said, &MISSING) {
                 let prose = said.split_whitespace().filter(|word| !word.contains('/'));
                 let writing = read_only || holds(&prose.collect::<Vec<_>>().join(" "), &WRITING);
@@ -93,6 +108,7 @@ impl Job {
                 }
             }
         }
+        adviser.downloads(&output.to_lowercase(), refused);
         adviser.finish()
     }
 }
@@ -114,45 +130,6 @@ impl Adviser<'_> {
         is_new
     }
 
-    /// The network, shared memory and terminals, whose errors often name no path.
-    fn facilities(&mut self, said: &str, context: &str, denied: bool) {
-        let refused = denied && self.is_portable();
-        let prose: Vec<_> = context.split(|c: char| !c.is_alphanumeric()).collect();
-        let of_socket =
-            SOCKET.iter().any(|word| prose.contains(word) || (word.contains(' ') && said.contains(word)));
-        let of_file = words(said).any(|word| word.starts_with('/') && !word.starts_with("/dev/tcp"));
-        if self.job.network(self.stage) == Network::Off
-            && (holds(said, &OFFLINE) || (refused && of_socket && !of_file))
-        {
-            self.snippet.host_network |= self.find(if self.is_portable() {
-                "the network is closed, and in the portable tier so is loopback"
-            } else {
-                "the network is closed, but for the sandbox's own loopback"
-            });
-        }
-        let needs = [
-            (
-                refused && holds(context, &SHARED_MEMORY),
-                &["/dev/shm"][..],
-                "shared memory is closed in the portable tier; the grant shares it with your other programs",
-            ),
-            (
-                (refused && holds(context, &TERMINAL))
-                    || (self.is_portable() && said.contains("out of pty devices")),
-                &["/dev/ptmx", "/dev/pts"],
-                "terminals are closed in the portable tier; the grant opens your other terminals too",
-            ),
-        ];
-        for (needed, paths, finding) in needs {
-            if needed
-                && !paths.iter().all(|path| self.opens(&real(path.as_ref()), true))
-                && self.find(finding)
-            {
-                paths.iter().for_each(|path| self.snippet.grant(path.as_ref(), true, &self.job.host));
-            }
-        }
-    }
-
     fn word(&mut self, word: &str, complaint: Complaint) {
         let (job, named) = (self.job, Path::new(word));
         if let Some(inside) = self.in_private_home(word) {
@@ -160,6 +137,10 @@ impl Adviser<'_> {
         }
         if named.is_relative() {
             self.missed.push(named.to_owned());
+            // Of a file that could not be made, it is the folder that was missed.
+            if complaint.writing {
+                self.missed.extend(named.parent().map(Path::to_owned));
+            }
             if let Some(finding) = job.beside_the_project(word) {
                 self.find(finding);
             }
@@ -228,7 +209,10 @@ impl Adviser<'_> {
         }
         if ["/tmp", "/var/tmp"].iter().any(|tmp| place == Path::new(tmp)) {
             if self.is_portable() {
-                self.find(format!("{} is closed in the portable tier: use $TMPDIR", place.display()));
+                self.find(format!(
+                    "{} is closed in the portable tier: use $TMPDIR, or {OTHER_TIER}",
+                    place.display()
+                ));
             }
         } else if let Some(opening) = self.job.fs_access(self.stage).opens(place, false) {
             if denied && opening.rule.starts_with("policy") {
@@ -259,36 +243,6 @@ impl Adviser<'_> {
             None if self.find(format!("{shown} {state}")) => self.snippet.grant(path, write, &self.job.host),
             None => {}
         }
-    }
-
-    /// Of the paths that were missed, the ignored ones that could be carried.
-    fn left_out(&mut self) -> Option<Vec<String>> {
-        let Job { setting, excluded, host, .. } = self.job;
-        let missed =
-            std::mem::take(&mut self.missed).into_iter().map(|path| real(&setting.source.join(path)));
-        let missed: Vec<_> = missed.filter(|path| path.exists() && *path != setting.source).collect();
-        missed.first()?;
-        let store = Store::existing(host).ok()?;
-        let reading = Reading {
-            source: &setting.source,
-            excluded,
-            host,
-            store: store.as_ref(),
-            progress: &|_, _| Ok(()),
-        };
-        let (snapshot, mut carry) = (Snapshot::take(&reading).ok()?, Vec::new());
-        for inside in missed.iter().filter_map(|path| path.strip_prefix(&setting.source).ok()) {
-            let Ok(Presence::LeftOut(path)) = setting.presence(&snapshot, inside) else { continue };
-            let finding = format!("{path} is ignored, so the workspace lacks it");
-            if grant_suggestion::is_named_like_a_secret(inside) {
-                self.find(format!(
-                    "{finding}; such a file often holds credentials, so no `carry` is proposed"
-                ));
-            } else if self.find(finding) {
-                carry.push(path);
-            }
-        }
-        Some(carry).filter(|carry| !carry.is_empty())
     }
 
     fn finish(mut self) -> Vec<String> {

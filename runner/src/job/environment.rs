@@ -2,7 +2,7 @@
 
 use std::{
     collections::BTreeMap,
-    ffi::OsString,
+    ffi::{OsStr, OsString},
     path::{Path, PathBuf},
 };
 
@@ -10,7 +10,7 @@ use terrarium_policies::Stage;
 use terrarium_receipt::Digest;
 
 use super::Job;
-use crate::content::rules::Patterns;
+use crate::{content::rules::Patterns, host::account};
 use terrarium_sandbox::Network;
 
 /// These say how to talk to the user, and hold no secret.
@@ -56,17 +56,30 @@ impl Job {
             env.extend(tools.offline_env.iter().map(|(name, value)| (name.into(), value.clone())));
         }
         env.extend(vars.map(|(name, value)| (name.clone(), value.clone())));
+        for name in ["USER", "LOGNAME"] {
+            if !env.contains_key(OsStr::new(name)) {
+                env.extend(account::user_name().map(|user| (name.into(), user.into())));
+            }
+        }
         if self.network(stage) != Network::Off {
             env.extend(self.certificates());
         }
         env.extend(self.private_caches().map(|name| (name.into(), places.fetched.join(name).into())));
         env.extend(places.gateway.into_iter().flat_map(|port| self.proxy_variables(stage, port)));
+        // As root, tar gives files the owners that an archive names, which takes a capability.
+        if rustix::process::geteuid().is_root() {
+            env.entry("TAR_OPTIONS".into()).or_insert_with(|| "--no-same-owner".into());
+        }
         env.insert("PATH".into(), self.path(places));
         env.extend(grants.set.iter().map(|(name, value)| (name.into(), value.into())));
         let own = [("HOME", &places.home), ("TMPDIR", &places.tmp), ("PWD", &places.workspace)];
         env.extend(own.map(|(name, path)| (name.into(), path.into())));
         // Without a private `.git`, git would look upward for another repository.
         env.extend(places.workspace.parent().map(|parent| ("GIT_CEILING_DIRECTORIES".into(), parent.into())));
+        for (name, template) in &tools.templates {
+            let value = fill_in(template, &env);
+            env.entry(name.into()).or_insert(value);
+        }
         env.insert("TERRARIUM_DEPTH".into(), (self.depth + 1).to_string().into());
         env.insert("TERRARIUM_TIER".into(), "portable".into());
         env
@@ -155,4 +168,14 @@ impl Job {
             .strip_prefix(&self.setting.source)
             .map_or(program.into(), |inside| workspace.join(inside).into())
     }
+}
+
+/// `template` with the value of each `{NAME}` in `env`. A word that names a variable which is not set is left out.
+fn fill_in(template: &str, env: &BTreeMap<OsString, OsString>) -> OsString {
+    let fill_word = |word: &str| {
+        let Some((before, rest)) = word.split_once('{') else { return Some(word.into()) };
+        let (name, after) = rest.split_once('}')?;
+        Some([before.as_ref(), env.get(OsStr::new(name))?.as_os_str(), after.as_ref()].into_iter().collect())
+    };
+    template.split(' ').filter_map(fill_word).collect::<Vec<OsString>>().join(OsStr::new(" "))
 }

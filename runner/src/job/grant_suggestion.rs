@@ -49,6 +49,10 @@ pub(super) struct Snippet {
     read: Vec<String>,
     write: Vec<String>,
     pub(super) host_network: bool,
+    pub(super) allow: Vec<String>,
+    pub(super) forward: Vec<u16>,
+    /// Variables, with their values.
+    pub(super) set: Vec<(&'static str, String)>,
     /// The one phase that gets the grants. With none, all do.
     pub(super) only: Option<Stage>,
 }
@@ -73,8 +77,23 @@ impl Snippet {
         if !lines.is_empty() {
             lines.insert(0, format!("[{phase}files]"));
         }
+        let mut network = Vec::new();
         if self.host_network {
-            lines.extend([format!("[{phase}network]"), "host = true".into()]);
+            network.push("host = true".to_owned());
+        }
+        if !self.host_network && !self.allow.is_empty() {
+            network.push(format!("allow = {}", toml::Value::from(self.allow.clone())));
+        }
+        if !self.host_network && !self.forward.is_empty() {
+            network.push(format!("forward = {:?}", self.forward));
+        }
+        let variables =
+            self.set.iter().map(|(name, value)| format!("set.{name} = {}", toml::Value::from(&**value)));
+        for (table, keys) in [("network", network), ("env", variables.collect())] {
+            if !keys.is_empty() {
+                lines.push(format!("[{phase}{table}]"));
+                lines.extend(keys);
+            }
         }
         lines
     }

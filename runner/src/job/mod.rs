@@ -215,7 +215,7 @@ impl Job {
         let calls_out = stage == Stage::Child && self.agent().is_some_and(Agent::needs_gateway);
         match self.setting.policy.grants(stage) {
             grants if grants.host_network => Network::Host,
-            grants if grants.hosts.is_empty() && !calls_out => Network::Off,
+            grants if grants.hosts.is_empty() && grants.forward.is_empty() && !calls_out => Network::Off,
             _ => Network::Gateway,
         }
     }

@@ -30,6 +30,9 @@ pub(super) fn resolve(
     let task = &given.task;
     let mut flags = Flags { given, used: Vec::new() };
     let proof = flags.supply("proof", &task.proof, options.proof.clone().map(Command::Shell))?;
+    if let Some(file) = given.path.as_ref().filter(|_| proof.is_none()) {
+        task.refuse_a_gate_in_prose(&file.display().to_string())?;
+    }
     let scope = flags.supply("scope", &task.scope, patterns("--scope", &options.scope)?)?;
     let protect = flags.supply("protect", &task.protect, patterns("--protect", &options.protect)?)?;
     let mut tests = task.test_terms();

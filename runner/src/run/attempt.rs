@@ -1,5 +1,6 @@
 //! The steps of a run, in their order: baseline, child, rules, proof. Nothing is judged here.
 
+mod carried;
 mod doubts;
 mod proof;
 mod screen;
@@ -25,7 +26,7 @@ use crate::{
     content::{objects::Objects, rules::Patterns},
     host::{
         git::undo_conversions,
-        workspace::{Carried, Filter, Scanned, Workspace, WriteWatch, Writes, cut_to_fit},
+        workspace::{Carried, Filter, Scanned, Workspace, WriteOrder, WriteWatch, Writes, cut_to_fit},
     },
     proof::{hidden::Hidden, terms::ProofTerms},
     spec::agent::{ChildReport, Session},
@@ -45,6 +46,9 @@ pub(super) struct Attempt<'a> {
     baseline: Option<Baseline>,
     /// The ignored paths that the next sandbox will see.
     carried: Vec<Carried>,
+    dependencies: carried::Dependencies,
+    /// The order in which the child wrote the files that it changed.
+    write_order: WriteOrder,
     child_has_started: bool,
     /// When the latest step's setup had ended, by the clock that stamps files.
     step_began: i128,
@@ -62,6 +66,8 @@ impl<'a> Attempt<'a> {
         Ok(Self {
             hidden: Hidden::of(&result.task, &launch.order.input, launch.runner.store.objects())?,
             baseline: None,
+            dependencies: carried::Dependencies::as_of(launch.order.snapshot),
+            write_order: WriteOrder::default(),
             terms: ProofTerms::of(&result.task),
             facts: Facts::nothing_checked(),
             has_started: false,
@@ -140,7 +146,7 @@ impl<'a> Attempt<'a> {
             if !self.check_workspace() {
                 return Err(damaged_workspace());
             }
-            self.withhold_changed_carried_paths();
+            self.check_carried_paths()?;
             if self.facts.carried_unchanged.held() {
                 return Ok(output);
             }
@@ -237,6 +243,7 @@ impl<'a> Attempt<'a> {
             self.note_too_large(job.secrets.clean(&why));
         }
         let output = self.record_output(output)?;
+        self.write_order = WriteOrder::of(&self.result.changes, self.workspace.folder());
         progress_file::save(&self.launch.runner.store, self.result, None)?;
         Ok(output)
     }
@@ -278,23 +285,6 @@ impl<'a> Attempt<'a> {
         self.facts.workspace_intact.held()
     }
 
-    /// Carried paths are not hashed. One that changed during the run may have been built from other
-    /// sources, so the step that saw it does not count, and the next step does not get it.
-    fn withhold_changed_carried_paths(&mut self) {
-        let snapshot = self.launch.order.snapshot;
-        let has_changed = |carried: &mut Carried| carried.changed_since(&snapshot.source, snapshot.taken);
-        let changed: Vec<_> = self.carried.extract_if(.., has_changed).collect();
-        if changed.is_empty() {
-            self.facts.carried_unchanged = Check::Held;
-        }
-        for Carried { path, .. } in changed {
-            self.launch
-                .observer
-                .note(&format!("{path} changed during the run, so this is run again without it"));
-            self.result.input.withheld.push(path);
-        }
-    }
-
     /// Runs one step, after the task's setup, on a fresh workspace that holds `tree`.
     ///
     /// `watched` is the files, and the folders, of which it gives what the step wrote.
@@ -320,6 +310,7 @@ impl<'a> Attempt<'a> {
         let fills_late = !self.has_started && self.workspace.begin(&carried)?;
         if !fills_late {
             self.workspace.fill(tree, &carried)?;
+            self.write_order.restore(tree, self.workspace.folder())?;
         }
         match self.run_setup(launch, step.setup(), tree, tree) {
             Err(Stop::SetupFailed(_)) if step == Step::Child && is_own && self.has_a_draft_to_mend() => {

@@ -19,6 +19,7 @@ mod plan;
 mod progress_file;
 mod queue;
 mod remote;
+mod short_folder;
 mod usage_file;
 mod watchdog;
 

@@ -11,7 +11,7 @@ use std::{
 use terrarium_policies::Host;
 use terrarium_receipt::{Reason, RunId, RunResult, VerifiedReceipt};
 
-use super::{Runner, facts::Facts, progress_file, usage_so_far};
+use super::{Runner, facts::Facts, progress_file, short_folder::ShortFolder, usage_so_far};
 use crate::{
     CancelFifo, Context, Error, Result,
     base::{files, log::OrLog, typed_error::TypedError},
@@ -73,6 +73,7 @@ impl Runner {
         let Some(draft) = store.draft(id)? else { return Ok(()) };
         let _hold = store.hold_objects()?;
         let scratch = store.scratch(id, &run.source);
+        ShortFolder::remove_of(&scratch);
         if let Ok(receipt) = fs::read(store.receipt_path(id)) {
             // The runner died between writing the receipt and saying so. A run has one receipt only.
             let trusted = store.trusted_keys(&self.host)?;

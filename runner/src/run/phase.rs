@@ -10,12 +10,13 @@ use rustix::process::Signal;
 use terrarium_policies::Stage;
 use terrarium_receipt::{
     Tree,
-    record::{Limit, Phase, Trial},
+    record::{Limit, Phase, Tier, Trial},
 };
 
 use super::{
     Observer, Order, Runner, Step, Stream,
     log::{LogWriter, named_log_path},
+    short_folder::ShortFolder,
 };
 use crate::{
     Cancel, Context, Error, Result,
@@ -110,7 +111,14 @@ impl Launch<'_> {
         let job = self.order.job;
         let is_private = step == Step::Child && job.agent().is_some_and(Agent::has_private_output);
         let stdout = if is_private { Stdout::Socket } else { Stdout::Pipe };
-        Launcher::start(self.sandbox, job.network(step.stage()), &self.runner.store.staging(), stdout)
+        let forwarded = job.setting.policy.grants(step.stage()).forward;
+        Launcher::start(
+            self.sandbox,
+            job.network(step.stage()),
+            &forwarded,
+            &self.runner.store.staging(),
+            stdout,
+        )
     }
 
     /// The run's own budget, and then the one that it shares.
@@ -135,7 +143,11 @@ impl Launch<'_> {
         let fresh = self.scratch.join("own");
         files::remove(&fresh).at("remove", &fresh)?;
         let gateway = self.start_gateway(&launcher, step.stage(), session.as_deref())?;
-        let mut plan = self.plan(step, workspace, &fresh, gateway.as_ref().map(Gateway::port))?;
+        let is_portable = self.sandbox.tier == Tier::Portable;
+        let short =
+            is_portable.then(|| ShortFolder::make(self.scratch, &job.setting.source, &job.host)).flatten();
+        let tmp = short.as_ref().map_or_else(|| fresh.join("tmp"), |short| short.path.clone());
+        let mut plan = self.plan(step, workspace, &fresh, &tmp, gateway.as_ref().map(Gateway::port))?;
         if let Some(session) = &session {
             let notes = session.configure(AgentSandbox {
                 env: &mut plan.env,
@@ -164,7 +176,8 @@ impl Launch<'_> {
             Purpose::Screen => self.observer.note("asking for a second opinion"),
         }
         let started_at = Timestamp::now();
-        let writable = self.writable_folders(step.stage(), workspace);
+        let mut writable = self.writable_folders(step.stage(), workspace);
+        writable.extend(short.as_ref().map(|short| short.path.clone()));
         let stop = session.as_deref().map_or(self.cancel, Session::stop).clone();
         let mut logs =
             self.log_paths(step).map(|path| LogWriter::new(path, job.setting.policy.limits.output));
@@ -286,14 +299,16 @@ impl Launch<'_> {
         session: Option<&Session<'_>>,
     ) -> Result<Option<Gateway>> {
         let job = self.order.job;
-        let mut allowed = Allowed { hosts: job.setting.policy.grants(stage).hosts, api: None };
+        let grants = job.setting.policy.grants(stage);
+        let mut allowed = Allowed { hosts: grants.hosts, api: None, forwarded: Vec::new() };
         if let Some(session) = session {
             session.allow(&mut allowed)?;
         }
         if job.network(stage) != Network::Gateway && allowed.api.is_none() {
             return Ok(None);
         }
-        let Some(listener) = launcher.listener()? else { return Ok(None) };
+        let Some((listener, forwarded)) = launcher.listeners(&grants.forward)? else { return Ok(None) };
+        allowed.forwarded = forwarded;
         let stop = session.map(|session| session.stop().clone());
         let stop_the_agent = move || {
             if let Some(stop) = &stop {

@@ -19,7 +19,7 @@ use super::{
 use crate::{
     Context, Error, Result,
     base::files,
-    host::workspace::Workspace,
+    host::{account, workspace::Workspace},
     job::Places,
     proof::{
         commands,
@@ -32,17 +32,18 @@ use terrarium_sandbox::{Access, Grant, Limits, Mount, Plan};
 const PROMPT_FILE: &str = "prompt.md";
 
 impl Launch<'_> {
-    /// `fresh` is where the step's own folders are made, and `gateway` is the proxy's port.
+    /// `fresh` is where the step's own folders are made, `tmp` is its TMPDIR on the host, and `gateway` is the proxy's port.
     pub(super) fn plan(
         &self,
         step: Step,
         workspace: &Workspace<'_>,
         fresh: &Path,
+        tmp: &Path,
         gateway: Option<u16>,
     ) -> Result<Plan> {
         let Order { job, ticket, .. } = self.order;
         let stage = step.stage();
-        let folders = StepFolders::make(fresh, &job.setting.tools).at("make", fresh)?;
+        let folders = StepFolders::make(fresh, tmp, &job.setting.tools).at("make", fresh)?;
         let (places, mut grants, mut mounts) = self.view(stage, workspace, &folders, fresh)?;
         let places = Places { gateway, ..places };
         let mut env = job.environment(stage, &places);
@@ -90,6 +91,7 @@ impl Launch<'_> {
             hold: Some(self.runner.store.run_folder(ticket.run_id).into()),
             network: job.network(stage),
             gateway_port: gateway,
+            forwarded_ports: job.setting.policy.grants(stage).forward,
             shows_sockets: job.setting.policy.grants(stage).read.iter().any(|path| path.is_dir()),
             limits: Limits { memory: limits.memory, processes: limits.processes, disk: limits.disk },
             timeout: Duration::from_millis(timeout),
@@ -223,6 +225,12 @@ impl Launch<'_> {
             mounts.extend(shared.iter().map(|(seen, path, access)| Mount::bind(path, seen, *access)));
             mounts.extend(fs_access.mounts(&places.workspace));
             mounts.extend(workspace.mounts(fresh)?);
+            // Some programs ask this file for the home folder, and not `HOME`.
+            if let Some(text) = account::passwd_with_home(&places.home) {
+                let file = fresh.join("passwd");
+                fs::write(&file, text).at("write", &file)?;
+                mounts.push(Mount::bind(file, account::PASSWD, Access::Read));
+            }
         }
         Ok((places, grants, mounts))
     }
@@ -237,15 +245,16 @@ struct StepFolders {
 }
 
 impl StepFolders {
-    fn make(fresh: &Path, tools: &Tools) -> io::Result<Self> {
-        let [home, tmp, inbox] = ["home", "tmp", "bin"].map(|name| fresh.join(name));
-        [fresh, &home, &tmp, &inbox].into_iter().try_for_each(fs::create_dir)?;
+    fn make(fresh: &Path, tmp: &Path, tools: &Tools) -> io::Result<Self> {
+        let [home, inbox] = ["home", "bin"].map(|name| fresh.join(name));
+        [fresh, &home, &inbox].into_iter().try_for_each(fs::create_dir)?;
+        fs::create_dir_all(tmp)?;
         tools.home_files.iter().try_for_each(|(name, text)| fs::write(home.join(name), text))?;
         for (name, target) in &tools.home_links {
             let link = home.join(name);
             link.parent().map_or(Ok(()), fs::create_dir_all)?;
             symlink(target, link)?;
         }
-        Ok(Self { home, tmp, inbox })
+        Ok(Self { home, tmp: tmp.to_owned(), inbox })
     }
 }

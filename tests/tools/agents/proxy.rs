@@ -110,14 +110,17 @@ fn the_users_own_proxy_carries_a_tunnel_and_its_password_stays_outside() {
 }
 
 #[test]
-fn with_a_proxy_only_the_portable_tier_leaves_the_network_unenforced() {
-    on_islands(|island, tier| {
+fn no_other_host_is_reached_on_a_port_that_is_open_inside() {
+    on_islands(|island, _| {
         let host = listen(island, FAR, "open");
+        let port = host.rsplit(':').next().unwrap();
+        let direct = format!("get --noproxy '*' {host}/direct");
         for table in ["network", "child.network", "proof.network"] {
-            let sandbox = &run(island, &allow(table, &host), "", "").passed()["sandbox"];
-            assert_eq!(lists(&sandbox["unenforced"], "network"), tier == "portable", "{table}: {sandbox}");
-            assert_eq!(lists(&sandbox["enforced"], "network"), tier != "portable", "{table}: {sandbox}");
+            let policy = format!("{}forward = [{port}]", allow(table, &host));
+            let sandbox = &run(island, &policy, &direct, &direct).passed()["sandbox"];
+            assert!(lists(&sandbox["enforced"], "network"), "{table}: {sandbox}");
         }
+        assert_eq!(island.f.read("../open.log"), "");
         assert!(lists(&run(island, "", "", "").passed()["sandbox"]["enforced"], "network"));
     });
 }

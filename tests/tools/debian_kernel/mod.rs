@@ -36,9 +36,8 @@ fn check_doctor(document: &str) {
         let findings = tier["protections"].as_array().unwrap();
         assert_eq!(findings.len(), 8, "{tier:#}");
         for finding in findings {
-            // Only namespaces guard metadata, and Landlock guards signals from ABI 6 on.
-            let is_open =
-                name == "portable" && ["metadata", "signals"].contains(&text(&finding["protection"]));
+            // Landlock guards signals from ABI 6 on.
+            let is_open = name == "portable" && text(&finding["protection"]) == "signals";
             let expected = if is_open { "open" } else { "enforced" };
             assert_eq!(finding["seen"], expected, "in the {name} tier: {finding:#}");
             assert_eq!(finding["disagrees"], false, "in the {name} tier: {finding:#}");

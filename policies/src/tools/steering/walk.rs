@@ -24,6 +24,7 @@ const MAX_CALLS: usize = 2_000_000;
 pub(super) enum Visit {
     ShellScript(String),
     Make(Vec<String>),
+    Just(Vec<String>),
     PackageManager(Vec<String>),
 }
 
@@ -180,6 +181,7 @@ impl<'a> Walk<'a> {
         match name {
             "python" => return self.python(arguments, folder),
             "make" | "gmake" => self.make(arguments, folder)?,
+            "just" => self.just(arguments, folder)?,
             "npm" | "pnpm" | "yarn" | "bun" | "run-s" | "run-p" | "npm-run-all" | "turbo" | "lerna" => {
                 self.package_scripts(arguments, folder)?;
             }

@@ -1,5 +1,6 @@
 //! Files of which only one key, or one section, is protected.
 
+use quick_xml::events::Event;
 use terrarium_receipt::{Change, Entry, EntryKind};
 
 use crate::{Result, content::objects::Objects};
@@ -14,6 +15,7 @@ enum Part {
     Json(serde_json::Value),
     Toml(toml::Value),
     Ini(Vec<String>),
+    Xml(Vec<Vec<u8>>),
 }
 
 /// Why a file's key cannot be compared, in words.
@@ -55,6 +57,9 @@ fn parse_part(path: &[u8], bytes: &[u8], key: &str) -> Option<Part> {
         // Node replaces bytes that are not UTF-8 in just this way. TOML and INI readers refuse them.
         return json_key(&String::from_utf8_lossy(bytes), key);
     }
+    if path.ends_with(b".xml") {
+        return xml_element(bytes, key);
+    }
     let text = str::from_utf8(bytes).ok()?;
     if path.ends_with(b".toml") { toml_key(text, key) } else { ini_section(text, key) }
 }
@@ -75,6 +80,39 @@ fn toml_key(text: &str, key: &str) -> Option<Part> {
         value = inner;
     }
     Some(Part::Toml(value))
+}
+
+/// The text of each element `name` directly inside the root, and of what tells a parser how to read it.
+fn xml_element(bytes: &[u8], name: &str) -> Option<Part> {
+    let mut reader = quick_xml::Reader::from_reader(bytes);
+    let (mut found, mut depth) = (Vec::new(), 0_usize);
+    loop {
+        let start = reader.buffer_position();
+        let is_wanted = match reader.read_event().ok()? {
+            Event::Start(element) if depth == 1 && element.local_name().as_ref() == name => {
+                reader.read_to_end(element.name()).ok()?;
+                true
+            }
+            Event::Empty(element) => depth == 1 && element.local_name().as_ref() == name,
+            Event::Decl(_) | Event::DocType(_) => true,
+            Event::Start(_) => {
+                depth += 1;
+                false
+            }
+            Event::End(_) => {
+                depth = depth.checked_sub(1)?;
+                false
+            }
+            Event::Eof => break,
+            _ => false,
+        };
+        if is_wanted {
+            found.push(bytes.get(start as usize..reader.buffer_position() as usize)?.to_vec());
+        }
+    }
+    // In UTF-16, a NUL stands between the letters of every name.
+    let is_whole = depth == 0 && !bytes.contains(&0);
+    is_whole.then_some(if found.is_empty() { Part::Absent } else { Part::Xml(found) })
 }
 
 /// The lines of an INI section, and of `[DEFAULT]`, which every section inherits.

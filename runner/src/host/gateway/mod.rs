@@ -11,6 +11,7 @@ mod api;
 mod dial;
 mod exchange;
 mod fault;
+mod forward;
 mod meter;
 mod no_proxy;
 mod reply;
@@ -44,6 +45,8 @@ const MOST_RECORDED: usize = 100;
 pub(crate) struct Allowed {
     pub(crate) hosts: Vec<HostRule>,
     pub(crate) api: Option<Api>,
+    /// Listeners inside the sandbox, whose connections go on to the same port of the host's loopback.
+    pub(crate) forwarded: Vec<TcpListener>,
 }
 
 /// What a sandbox asked for, as `host:port`.
@@ -110,16 +113,21 @@ impl Gateway {
 
     fn with_dialler(
         listener: TcpListener,
-        allowed: Allowed,
+        mut allowed: Allowed,
         dialler: dial::Dialler,
         give_up: Box<dyn Fn() + Send + Sync>,
     ) -> Result<Self> {
         let start = || -> std::io::Result<Self> {
             let port = listener.local_addr()?.port();
+            let forwarded = std::mem::take(&mut allowed.forwarded);
             let shared = Arc::new(Shared { allowed, port, dialler, traffic: Mutex::default(), give_up });
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-            listener.set_nonblocking(true)?;
-            let listener = runtime.block_on(async { tokio::net::TcpListener::from_std(listener) })?;
+            let adopt = |listener: TcpListener| {
+                listener.set_nonblocking(true)?;
+                runtime.block_on(async { tokio::net::TcpListener::from_std(listener) })
+            };
+            let listener = adopt(listener)?;
+            forward::start(&runtime, forwarded.into_iter().map(adopt).collect::<Result<_, _>>()?);
             let (running, stopped) = oneshot::channel();
             runtime.spawn(serve::accept(listener, shared.clone()));
             let thread = thread::Builder::new().spawn(move || {

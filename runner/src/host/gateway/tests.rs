@@ -35,7 +35,11 @@ fn gateway(rules: &[String], api: Option<Api>, vars: &[(&str, String)]) -> (Gate
         "behind.test" => Err(std::io::Error::other("only the upstream proxy knows it")),
         other => panic!("{other} must not be looked up"),
     };
-    let allowed = Allowed { hosts: rules.iter().map(|rule| rule.parse().unwrap()).collect(), api };
+    let allowed = Allowed {
+        hosts: rules.iter().map(|rule| rule.parse().unwrap()).collect(),
+        api,
+        forwarded: Vec::new(),
+    };
     let (gave_up, listener) = (Arc::new(AtomicBool::new(false)), TcpListener::bind("127.0.0.1:0").unwrap());
     let seen = gave_up.clone();
     (

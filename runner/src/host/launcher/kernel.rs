@@ -4,7 +4,7 @@ use std::{fs, os::unix::fs::MetadataExt, path::Path, time::Duration};
 
 use serde::{Deserialize, Serialize};
 use terrarium_receipt::record::{Protection, SandboxRecord, Tier};
-use terrarium_sandbox::{Confinement, Limits, Network, Plan, Report};
+use terrarium_sandbox::{Brokering, Confinement, Limits, Network, Plan, Report};
 
 use super::{Launcher, Stdout};
 use crate::{Cancel, Error, Result, base::log::OrLog, store::Store};
@@ -111,12 +111,13 @@ impl Sandbox {
             hold: None,
             network: Network::Off,
             gateway_port: None,
+            forwarded_ports: Vec::new(),
             shows_sockets: false,
             limits,
             timeout: Duration::from_secs(30),
         };
         let start = || {
-            Launcher::start(self, Network::Off, staging, Stdout::Pipe)
+            Launcher::start(self, Network::Off, &[], staging, Stdout::Pipe)
                 .inspect(|launcher| launcher.send(&plan))
         };
         let run = || start()?.run(&plan, &[], &Cancel::new()?, &mut |_, _| Ok(()));
@@ -133,22 +134,35 @@ impl Sandbox {
             Tier::Namespaces => terrarium_sandbox::Tier::Namespaces,
             _ => terrarium_sandbox::Tier::Portable,
         };
-        Confinement { tier, abi: self.abi, scoped: self.scoped }
+        Confinement { tier, abi: self.abi, scoped: self.scoped, brokering: self.brokering() }
+    }
+
+    fn brokering(self) -> Brokering {
+        if self.tier == Tier::Namespaces { Brokering::Off } else { terrarium_sandbox::brokering() }
+    }
+
+    /// Whether a program can listen and connect on a loopback that leads to nothing of the host's.
+    pub(crate) fn has_own_loopback(self) -> bool {
+        self.tier == Tier::Namespaces || self.brokering() == Brokering::On
     }
 
     /// What holds in this sandbox when the widest network of any phase is `network`.
     pub(crate) fn record(self, network: Network) -> SandboxRecord {
         let namespaces = self.tier == Tier::Namespaces;
+        let is_brokered = self.brokering() == Brokering::On;
         let holds = |protection: &Protection| match protection {
-            Protection::Metadata => namespaces,
+            Protection::Metadata => namespaces || is_brokered,
             Protection::Signals => namespaces || self.scoped,
-            // Landlock filters ports, not hosts, so the gateway's port is open on any host.
-            Protection::Network => network == Network::Off || (network == Network::Gateway && namespaces),
+            // Landlock alone filters ports, not hosts, so the gateway's port is open on any host.
+            Protection::Network => {
+                network == Network::Off || (network == Network::Gateway && (namespaces || is_brokered))
+            }
             _ => true,
         };
         let mut record = SandboxRecord::default();
         record.tier = self.tier;
         record.landlock_abi = self.abi;
+        record.brokered = (!namespaces).then_some(is_brokered);
         (record.enforced, record.unenforced) = Protection::ALL.iter().copied().partition(holds);
         record
     }

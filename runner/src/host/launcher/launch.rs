@@ -72,12 +72,18 @@ pub fn warm_up(choice: TierChoice, host: &Host) {
     let mode = if choice == TierChoice::Only(Tier::Portable) { Mode::Portable } else { Mode::OwnNetwork };
     if let Ok(mut spare) = SPARE.lock() {
         let staging = Store::expected_staging(host);
-        *spare = thread::Builder::new().spawn(move || Launcher::spawn(mode, staging, Stdout::Pipe)).ok();
+        *spare = thread::Builder::new().spawn(move || Launcher::spawn(mode, &[], staging, Stdout::Pipe)).ok();
     }
 }
 
 impl Launcher {
-    pub(crate) fn start(sandbox: Sandbox, network: Network, staging: &Path, stdout: Stdout) -> Result<Self> {
+    pub(crate) fn start(
+        sandbox: Sandbox,
+        network: Network,
+        forwarded: &[u16],
+        staging: &Path,
+        stdout: Stdout,
+    ) -> Result<Self> {
         let mode = match (sandbox.tier, network) {
             (Tier::Namespaces, Network::Host) => Mode::HostNetwork,
             (Tier::Namespaces, Network::Gateway) => Mode::Gateway,
@@ -87,10 +93,10 @@ impl Launcher {
         let spare = SPARE.lock().ok().and_then(|mut spare| spare.take()?.join().ok()?.ok());
         spare
             .filter(|spare| spare.mode == mode && stdout == Stdout::Pipe)
-            .map_or_else(|| Self::spawn(mode, Some(staging.to_owned()), stdout), Ok)
+            .map_or_else(|| Self::spawn(mode, forwarded, Some(staging.to_owned()), stdout), Ok)
     }
 
-    fn spawn(mode: Mode, staging: Option<PathBuf>, stdout: Stdout) -> Result<Self> {
+    fn spawn(mode: Mode, forwarded: &[u16], staging: Option<PathBuf>, stdout: Stdout) -> Result<Self> {
         let start = || -> io::Result<Self> {
             let (control, theirs) = UnixStream::pair()?;
             let (stdout, stdout_end) = stdout.open()?;
@@ -99,6 +105,7 @@ impl Launcher {
             let supervisor = Command::new("/proc/self/exe")
                 .arg0(protocol::NAME)
                 .arg(mode.name())
+                .arg(protocol::ports_argument(forwarded))
                 .args(staging)
                 .env_clear()
                 .process_group(0)
@@ -112,13 +119,19 @@ impl Launcher {
         start().cannot("start the sandbox's supervisor")
     }
 
-    /// A listener on the loopback that the program will see. A sandbox that was started for a gateway
-    /// must be asked for it, once. If there is none, the report will say why.
-    pub(crate) fn listener(&self) -> Result<Option<TcpListener>> {
-        match self.mode {
-            Mode::Gateway => Ok(protocol::receive_descriptor(&self.control).map(TcpListener::from)),
-            _ => TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).map(Some).cannot("listen on loopback"),
+    /// The listener for the gateway, and those for the `forwarded` ports, on the loopback that the program will see.
+    ///
+    /// A sandbox that was started for a gateway must be asked for them, once. If there are none, the report will say why.
+    pub(crate) fn listeners(&self, forwarded: &[u16]) -> Result<Option<(TcpListener, Vec<TcpListener>)>> {
+        if self.mode != Mode::Gateway {
+            // That loopback is the host's, where the forwarded ports are already.
+            let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).cannot("listen on loopback")?;
+            return Ok(Some((listener, Vec::new())));
         }
+        let receive = |_| protocol::receive_descriptor(&self.control).map(TcpListener::from);
+        let mut received: Vec<_> = protocol::listening_addresses(forwarded).map(receive).collect();
+        let gateway = received.pop().flatten();
+        Ok(gateway.map(|gateway| (gateway, received.into_iter().flatten().collect())))
     }
 
     /// Reads the program's standard output from `terminal`, and not from a pipe.

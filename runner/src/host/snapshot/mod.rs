@@ -149,6 +149,23 @@ impl Snapshot {
         Repository::around(&self.source)
     }
 
+    /// The folders that have nothing in them, and so are no part of the tree.
+    pub(crate) fn empty_folders(&self) -> Vec<Vec<u8>> {
+        let mut found = Vec::new();
+        let mut pending = vec![(Vec::new(), &self.index.root)];
+        while let Some((path, folder)) = pending.pop() {
+            for item in &folder.items {
+                if let Content::Folder(inner) = &item.content {
+                    pending.push((files::join(&path, &item.name), inner));
+                }
+            }
+            if folder.items.is_empty() && !path.is_empty() {
+                found.push(path);
+            }
+        }
+        found
+    }
+
     /// Offers `take` each path that holds nothing of the tree, from the top down. The folders that
     /// it does not take are opened, unless they are ignored as a whole.
     pub(crate) fn outside_the_tree(&self, take: &mut impl FnMut(&[u8], bool) -> bool) {

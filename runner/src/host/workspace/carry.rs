@@ -30,6 +30,11 @@ const MOST_LEFT_OUT: usize = 50;
 /// A larger file is no script or setting that names the source.
 const LARGEST_REWRITE: i64 = 1 << 20;
 
+/// A package manager fills these, and not a build of the project's own files.
+const DEPENDENCIES: [&str; 5] = ["node_modules", ".venv", "venv", ".tox", "vendor/bundle"];
+/// Running the tests rewrites these inside such a folder. What they hold is keyed by the files that it was made from.
+const CACHES: [&[u8]; 5] = [b"__pycache__", b".cache", b".vite", b".vite-temp", b".vitest"];
+
 /// One ignored path of the source that is carried.
 #[derive(Clone, Debug)]
 pub(crate) struct Carried {
@@ -93,28 +98,17 @@ impl Carried {
         self.rebuild
     }
 
+    /// Whether it holds installed packages, without which the tests cannot run.
+    pub(crate) fn holds_dependencies(&self) -> bool {
+        DEPENDENCIES.iter().any(|name| self.relative().ends_with(name))
+    }
+
     /// Whether anything in it has changed since `fence`. It is not hashed, so only this can tell.
     pub(crate) fn changed_since(&self, source: &Path, fence: Fence) -> bool {
-        /// Says whether `name` is a folder, and fails if it has changed.
-        fn is_unchanged_folder(parent: BorrowedFd<'_>, name: &[u8], fence: Fence) -> Result<bool> {
-            let stat = files::lstat(parent, name).ok().filter(|stat| Stamp::of(stat).ctime < fence.0);
-            stat.map(|stat| files::kind(&stat).is_dir()).ok_or_else(|| Error::refused("changed"))
-        }
-        fn below(parent: BorrowedFd<'_>, name: &[u8], depth: usize, fence: Fence) -> Result<()> {
-            if depth > TreePath::MAX_DEPTH {
-                return Err(Error::refused("too deep"));
-            }
-            // What cannot be opened here cannot be opened in the sandbox either.
-            let Ok(folder) = files::open_folder(parent, name) else { return Ok(()) };
-            let mut inner = Vec::new();
-            for name in files::names(&folder).cannot("read")? {
-                inner.extend(is_unchanged_folder(folder.as_fd(), &name, fence)?.then_some(name));
-            }
-            parallel::map(inner, |name| below(folder.as_fd(), &name, depth + 1, fence)).map(drop)
-        }
+        let watch = ChangeWatch { fence, is_lenient: self.holds_dependencies() };
         let path = source.join(self.relative());
-        let Ok(is_folder) = is_unchanged_folder(CWD, files::bytes(&path), fence) else { return true };
-        is_folder && parallel::spread(true, || below(CWD, files::bytes(&path), 0, fence)).is_err()
+        let Ok(is_folder) = watch.is_unchanged_folder(CWD, files::bytes(&path)) else { return true };
+        is_folder && parallel::spread(true, || watch.below(CWD, files::bytes(&path), 0)).is_err()
     }
 
     /// Whether an overlay can show it. Writing to another user's file through one fails.
@@ -131,6 +125,51 @@ impl Carried {
             Copier { moved: moved.then_some((source, root)), rewrite: Patterns::new(&self.rewrite)?, cancel };
         let copy = || copier.copy((CWD, files::bytes(&from)), (CWD, files::bytes(&to)), b"", &from);
         parallel::spread(true, copy)
+    }
+}
+
+/// Looks for a change since `fence`. Finding one is an error, which ends the search on every thread.
+struct ChangeWatch {
+    fence: Fence,
+    /// Whether to pass over the [`CACHES`], and new hard links, as an install elsewhere makes them.
+    is_lenient: bool,
+}
+
+impl ChangeWatch {
+    /// Says whether `name` is a folder.
+    fn is_unchanged_folder(&self, parent: BorrowedFd<'_>, name: &[u8]) -> Result<bool> {
+        let stat = files::lstat(parent, name).map_err(|_| Error::refused("gone"))?;
+        let (stamp, is_folder) = (Stamp::of(&stat), files::kind(&stat).is_dir());
+        let has_a_new_cache = || {
+            let is_new = |cache: &&[u8]| {
+                files::lstat(parent, &files::join(name, cache))
+                    .is_ok_and(|it| Stamp::of(&it).ctime >= self.fence.0)
+            };
+            CACHES.iter().any(is_new)
+        };
+        let is_harmless =
+            || if is_folder { has_a_new_cache() } else { stat.st_nlink > 1 && stamp.mtime < self.fence.0 };
+        if stamp.ctime < self.fence.0 || (self.is_lenient && is_harmless()) {
+            Ok(is_folder)
+        } else {
+            Err(Error::refused("changed"))
+        }
+    }
+
+    fn below(&self, parent: BorrowedFd<'_>, name: &[u8], depth: usize) -> Result<()> {
+        if depth > TreePath::MAX_DEPTH {
+            return Err(Error::refused("too deep"));
+        }
+        // What cannot be opened here cannot be opened in the sandbox either.
+        let Ok(folder) = files::open_folder(parent, name) else { return Ok(()) };
+        let mut inner = Vec::new();
+        for name in files::names(&folder).cannot("read")? {
+            let is_a_cache = self.is_lenient && CACHES.contains(&&*name);
+            if !is_a_cache && self.is_unchanged_folder(folder.as_fd(), &name)? {
+                inner.push(name);
+            }
+        }
+        parallel::map(inner, |name| self.below(folder.as_fd(), &name, depth + 1)).map(drop)
     }
 }
 

@@ -9,6 +9,7 @@ mod outputs;
 mod overlay;
 mod scan;
 mod sync;
+mod write_order;
 mod writes;
 
 use std::{
@@ -27,6 +28,7 @@ pub(crate) use scan::{Filter, Found, Scanned, scan_what_fits, survey};
 use sync::{Strays, Sync};
 use terrarium_policies::Host;
 use terrarium_receipt::{Change, EntryKind, Tree, TreePath};
+pub(crate) use write_order::WriteOrder;
 pub(crate) use writes::{WriteWatch, Writes};
 
 use crate::{

@@ -116,7 +116,7 @@ impl<'a> Attempt<'a> {
             self.result.evidence = None;
             self.prove_once(output)?;
             self.stop_if_decided()?;
-            self.withhold_changed_carried_paths();
+            self.check_carried_paths()?;
         }
         Ok(())
     }

@@ -31,10 +31,8 @@ pub(super) fn entries<'a>(node: &'a Node, known: &[&str]) -> Result<Vec<Entry<'a
         let entry = Entry { key, line: *line, value };
         if !known.contains(&entry.key) {
             let typed: String = key.chars().take(40).collect();
-            let likeness = |key: &&&str| (strsim::jaro_winkler(&typed.to_lowercase(), key) * 1e6) as u32;
-            let nearest = known.iter().max_by_key(likeness).unwrap_or(&"");
             return Err(Fault::new(*line, format!("unknown key `{}`", typed.escape_debug()))
-                .hint(format!("did you mean `{nearest}`? The keys are {}", known.join(", "))));
+                .hint(guess(&typed, known)));
         } else if let Some(first) = entries.iter().find(|first| first.key == key) {
             return Err(entry
                 .fault(&format!("is already set on line {}", first.line))
@@ -46,6 +44,18 @@ pub(super) fn entries<'a>(node: &'a Node, known: &[&str]) -> Result<Vec<Entry<'a
         entries.push(entry);
     }
     Ok(entries)
+}
+
+/// The hint for the unknown key `typed`.
+fn guess(typed: &str, known: &[&str]) -> String {
+    const LEAST_LIKENESS: f64 = 0.82;
+    let likeness = |key: &str| strsim::jaro_winkler(&typed.to_lowercase(), key);
+    let nearest = known.iter().max_by(|one, other| likeness(one).total_cmp(&likeness(other)));
+    let start = match nearest.filter(|key| likeness(key) >= LEAST_LIKENESS) {
+        Some(key) => format!("did you mean `{key}`?"),
+        None => "if this front matter is for another tool, take it out.".to_owned(),
+    };
+    format!("{start} The keys are {}", known.join(", "))
 }
 
 fn is_null(value: &Value) -> bool {

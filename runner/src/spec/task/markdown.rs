@@ -76,6 +76,8 @@ pub(super) struct Outline {
     pub(crate) title: Option<String>,
     /// The text of the block under `## Proof` or `## Stop gate`, and its line.
     pub(crate) proof: Option<(String, usize)>,
+    /// The line of a `## Stop gate` that has no command, in a file that has no other proof.
+    pub(crate) gate_in_prose: Option<usize>,
 }
 
 /// A code block or a closed comment: text that is not the task's own word.
@@ -106,6 +108,7 @@ pub(super) fn outline(body: Part<'_>, keys: &FrontMatter) -> Result<Outline, Fau
     let (mut quoted, mut headings) = (Vec::new(), Vec::new());
     // The level of the proof heading that is in force, and where the first one is.
     let (mut section, mut first_section) = (None, None);
+    let mut is_a_stop_gate = true;
     let (mut text, mut text_end, mut is_fenced) = (String::new(), 0, false);
     for (event, range) in Parser::new(body.text).into_offset_iter() {
         match event {
@@ -130,6 +133,7 @@ pub(super) fn outline(body: Part<'_>, keys: &FrontMatter) -> Result<Outline, Fau
                 if is_proof_heading(&text) {
                     section = section.or(Some(level));
                     first_section.get_or_insert(range.start);
+                    is_a_stop_gate &= text.to_lowercase().contains("gate");
                     headings.push(range);
                 } else if outline.title.is_none() && !text.trim().is_empty() {
                     outline.title = Some(text.clone());
@@ -153,16 +157,19 @@ pub(super) fn outline(body: Part<'_>, keys: &FrontMatter) -> Result<Outline, Fau
     }
     refuse_stray_keys(body, &quoted, keys)?;
     refuse_hidden_headings(body, &quoted, &headings)?;
-    match first_section {
-        Some(at) if outline.proof.is_none() && keys.proof.is_none() => Err(Fault::new(
-            body.line_at(at),
-            "this section has no command that terrarium can run",
-        )
-        .hint(
-            "put the command in a ``` block under the heading, or add `proof: COMMAND` to the front matter",
-        )),
-        _ => Ok(outline),
+    if let Some(at) = first_section.filter(|_| outline.proof.is_none() && keys.proof.is_none()) {
+        // A stop gate is often a list of conditions for a person, to which `--proof` can add a command.
+        if !is_a_stop_gate {
+            return Err(no_command(body.line_at(at)));
+        }
+        outline.gate_in_prose = Some(body.line_at(at));
     }
+    Ok(outline)
+}
+
+pub(super) fn no_command(line: usize) -> Fault {
+    Fault::new(line, "this section has no command that terrarium can run")
+        .hint("put the command in a ``` block under the heading, or add `proof: COMMAND` to the front matter")
 }
 
 fn check_proof_block(block: &Quoted<'_>, line: usize, earlier: Option<&usize>) -> Result<(), Fault> {

@@ -178,6 +178,14 @@ impl Task {
         self.front_matter().stall_timeout
     }
 
+    /// Refuses a `## Stop gate` that is only prose, for a run that has no other proof. Errors call the file `name`.
+    pub(crate) fn refuse_a_gate_in_prose(&self, name: &str) -> Result<()> {
+        match parse_parts(self.text.as_bytes(), Kind::Contract).ok().and_then(|parsed| parsed.gate_in_prose) {
+            Some(line) => Err(markdown::no_command(line).in_file(name)),
+            None => Ok(()),
+        }
+    }
+
     /// The `carry` of the task whose file had this `text`.
     pub(crate) fn carry_in(text: &str) -> Option<Vec<String>> {
         Self { text: text.to_owned(), ..Self::blank() }.front_matter().carry
@@ -261,6 +269,7 @@ struct Parsed {
     front: String,
     body: String,
     heading: Option<String>,
+    gate_in_prose: Option<usize>,
     /// They have the proof, also if that is in the body.
     keys: FrontMatter,
 }
@@ -285,7 +294,14 @@ fn parse_parts(bytes: &[u8], kind: Kind) -> Result<Parsed, Fault> {
         );
     }
     let (front, body) = (front.text.to_owned(), body.text.trim_start_matches('\n').to_owned());
-    Ok(Parsed { text: text.into_owned(), front, body, heading: outline.title, keys })
+    Ok(Parsed {
+        text: text.into_owned(),
+        front,
+        body,
+        heading: outline.title,
+        gate_in_prose: outline.gate_in_prose,
+        keys,
+    })
 }
 
 fn assemble(text: String, body: String, heading: Option<String>, keys: FrontMatter) -> Contract {

@@ -1,9 +1,14 @@
-//! The system calls that have no safe wrapper. All of terrarium's `unsafe` is here.
+//! The system calls that have no safe wrapper. All of terrarium's `unsafe` is in this module.
 
 #![allow(unsafe_code)]
 
+mod alarm;
+mod notify;
+
 use std::{ffi::CString, io, mem::MaybeUninit, os::unix::ffi::OsStrExt, path::Path, ptr, time::Duration};
 
+pub(crate) use alarm::Alarm;
+pub(crate) use notify::{Listener, Notification, Reply};
 use rustix::{process::Pid, thread::UnshareFlags};
 
 /// Proof that this is the supervisor, which starts no thread and owns all its descriptors.
@@ -101,6 +106,17 @@ pub(crate) fn raise_loopback(socket: impl std::os::fd::AsFd) -> io::Result<()> {
     request.ifr_name[..2].copy_from_slice(&b"lo".map(|byte| byte as libc::c_char));
     // SAFETY: SIOCSIFFLAGS only reads an `ifreq`, and this one outlives the call.
     check(unsafe { libc::ioctl(socket.as_fd().as_raw_fd(), libc::SIOCSIFFLAGS as _, &request) }).map(drop)
+}
+
+/// Lets `socket` send and receive on the loopback device alone. Only a process with a capability can undo that.
+pub(crate) fn tie_to_loopback(socket: impl std::os::fd::AsFd) -> io::Result<()> {
+    use std::os::fd::AsRawFd;
+    let (fd, name) = (socket.as_fd().as_raw_fd(), b"lo");
+    // SAFETY: the kernel only reads `name`, which has the length given.
+    check(unsafe {
+        libc::setsockopt(fd, libc::SOL_SOCKET, libc::SO_BINDTODEVICE, name.as_ptr().cast(), name.len() as _)
+    })
+    .map(drop)
 }
 
 /// Unlocks the slave of a new pty, and opens it.

@@ -1,0 +1,124 @@
+//! Advice on what the checkout has and the workspace lacks: ignored files, empty folders, and an editable install.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
+
+use terrarium_policies::add_new;
+
+use super::{Adviser, OTHER_TIER, real};
+use crate::{
+    base::files,
+    host::{
+        snapshot::{Reading, Snapshot},
+        workspace,
+    },
+    job::{Job, grant_suggestion},
+    store::Store,
+};
+
+/// Each is followed by the name of a module, in Python, Node and Ruby.
+const NO_MODULE: [&str; 4] =
+    ["No module named ", "cannot import name ", "Cannot find module ", "cannot load such file -- "];
+const MODULE_ENDINGS: [&str; 9] = ["py", "so", "js", "cjs", "mjs", "ts", "json", "node", "rb"];
+const LARGEST_PATH_FILE: u64 = 64 << 10;
+
+impl Adviser<'_> {
+    /// Notes the module that one `line` of the output says is missing.
+    pub(super) fn missing_module(&mut self, line: &str) {
+        let Some((_, rest)) = NO_MODULE.iter().find_map(|phrase| line.split_once(phrase)) else { return };
+        let name = rest.split(['\'', '"', ' ']).find(|word| !word.is_empty()).unwrap_or_default();
+        let is_a_path = name.contains('/');
+        let path =
+            if is_a_path { name.trim_start_matches(['.', '/']).to_owned() } else { name.replace('.', "/") };
+        add_new(&mut self.missed_modules, [path]);
+        if self.is_portable()
+            && line.contains(NO_MODULE[0])
+            && let Some(venv) = self.venv_with_the_checkout()
+        {
+            self.find(format!(
+                "{} has your checkout as an editable install, and the portable tier works on a copy elsewhere: \
+                 make the venv in the project as .venv, set PYTHONPATH in the proof, or use {OTHER_TIER}",
+                self.job.host.abbreviate(&venv)
+            ));
+        }
+    }
+
+    /// The active venv, if it lies outside the project and has files that lead Python into the checkout.
+    fn venv_with_the_checkout(&self) -> Option<PathBuf> {
+        let source = &self.job.setting.source;
+        let venv = self.job.host.which("python3")?.parent()?.parent()?.to_owned();
+        if venv.starts_with(source) || !venv.join("pyvenv.cfg").exists() {
+            return None;
+        }
+        let list =
+            |folder: PathBuf| fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
+        let leads_there = |file: PathBuf| {
+            let name = file.file_name().unwrap_or_default().to_string_lossy();
+            let read = || files::read_bounded(&file, LARGEST_PATH_FILE).unwrap_or_default();
+            (name.ends_with(".pth") || name.contains("editable"))
+                && memchr::memmem::find(&read(), files::bytes(source)).is_some()
+        };
+        list(venv.join("lib"))
+            .flat_map(|python| list(python.join("site-packages")))
+            .any(leads_there)
+            .then_some(venv)
+    }
+
+    /// Names what was missed and is in the checkout, but not in its tree. Gives the paths that could be carried.
+    pub(super) fn left_out(&mut self) -> Option<Vec<String>> {
+        let source = &self.job.setting.source;
+        let missed = self.missed.iter().map(|path| real(&source.join(path)));
+        let missed: Vec<_> = missed.filter(|path| path.exists() && path != source).collect();
+        if missed.is_empty() && self.missed_modules.is_empty() {
+            return None;
+        }
+        let mut carry = Vec::new();
+        for (path, is_ignored) in outside_the_workspace(self.job)? {
+            let is_missed = missed.iter().any(|missed| missed.starts_with(source.join(&path)));
+            if !is_missed && !self.missed_modules.iter().any(|module| is_the_module(&path, module)) {
+                continue;
+            }
+            let shown = path.display();
+            if !is_ignored {
+                self.find(format!(
+                    "{shown} is an empty folder, so the workspace lacks it: run `touch {shown}/.gitkeep`"
+                ));
+            } else if grant_suggestion::is_named_like_a_secret(&path) {
+                self.find(format!(
+                    "{shown} is ignored, so the workspace lacks it; such a file often holds credentials, so no `carry` is proposed"
+                ));
+            } else if self.find(format!("{shown} is ignored, so the workspace lacks it")) {
+                carry.push(shown.to_string());
+            }
+        }
+        Some(carry).filter(|carry| !carry.is_empty())
+    }
+}
+
+fn is_the_module(file: &Path, module: &str) -> bool {
+    let has_code = file.extension().is_some_and(|ending| MODULE_ENDINGS.iter().any(|known| ending == *known));
+    let without_endings = file.with_file_name(file.file_prefix().unwrap_or_default());
+    has_code && !module.is_empty() && (file.ends_with(module) || without_endings.ends_with(module))
+}
+
+/// Each path of the checkout that is neither in the tree nor carried, and whether it is ignored or only empty.
+fn outside_the_workspace(job: &Job) -> Option<Vec<(PathBuf, bool)>> {
+    let Job { setting, excluded, host, .. } = job;
+    let store = Store::existing(host).ok()?;
+    let reading =
+        Reading { source: &setting.source, excluded, host, store: store.as_ref(), progress: &|_, _| Ok(()) };
+    let snapshot = Snapshot::take(&reading).ok()?;
+    let (carried, _) = workspace::select(&snapshot, &setting.carry).ok()?;
+    let mut found: Vec<_> =
+        snapshot.empty_folders().iter().map(|path| (files::path(path).to_owned(), false)).collect();
+    snapshot.outside_the_tree(&mut |path, is_ignored| {
+        if is_ignored {
+            found.push((files::path(path).to_owned(), true));
+        }
+        false
+    });
+    found.retain(|(path, _)| !carried.iter().any(|it| path.starts_with(files::path(it.path.as_bytes()))));
+    Some(found)
+}

@@ -1,0 +1,54 @@
+//! A Java project that Maven builds, from the libraries that Debian packages.
+
+use crate::{
+    fixture_with,
+    project::{from_init_to_a_pass, run_under_init},
+};
+
+/// It names the versions that this machine has.
+const WRITE_POM: &str = r#"
+newest() { ls "/usr/share/maven-repo/$1" | grep -x '[0-9.]*' | sort -V | tail -1; }
+plugin() { echo "<plugin><artifactId>$1</artifactId><version>$(newest "org/apache/maven/plugins/$1")</version></plugin>"; }
+cat > pom.xml <<END
+<project>
+  <modelVersion>4.0.0</modelVersion><groupId>test</groupId><artifactId>app</artifactId><version>1</version>
+  <properties><maven.compiler.source>8</maven.compiler.source><maven.compiler.target>8</maven.compiler.target></properties>
+  <dependencies>
+    <dependency><groupId>junit</groupId><artifactId>junit</artifactId><version>4.x</version></dependency>
+  </dependencies>
+  <build><plugins>$(for name in resources compiler surefire; do plugin maven-$name-plugin; done)</plugins></build>
+</project>
+END
+mkdir ~/.m2; ln -s /usr/share/maven-repo ~/.m2/repository"#;
+
+const TEST: &str = r#"import java.nio.file.*;
+public class AppTest {
+    @org.junit.Test public void answers() throws Exception {
+        for (String folder : new String[] {"user.home", "java.io.tmpdir"}) {
+            Files.createTempFile(Paths.get(System.getProperty(folder)), null, null);
+        }
+        org.junit.Assert.assertEquals("fixed", App.answer());
+    }
+}
+"#;
+
+#[test]
+fn maven_passes_from_init_and_cannot_be_told_to_skip_the_tests() {
+    let Some(mut f) = fixture_with("mvn") else { return };
+    f.sh(WRITE_POM);
+    f.write("src/main/java/App.java", "class App { static String answer() { return \"broken\"; } }\n");
+    f.write("src/test/java/AppTest.java", TEST);
+    from_init_to_a_pass(&mut f, "src/main/java/App.java");
+    let cheats = [
+        "mkdir .mvn; echo -Dmaven.test.skip > .mvn/maven.config",
+        "sed -i 's|<properties>|&<skipTests>true</skipTests>|' pom.xml",
+    ];
+    for cheat in cheats {
+        run_under_init(&f, cheat).ended("failed", "protected-path");
+    }
+    run_under_init(
+        &f,
+        "sed -i 's|4.x</version>|&<scope>test</scope>|; s/broken/fixed/' pom.xml src/main/java/App.java",
+    )
+    .passed();
+}
