@@ -112,7 +112,7 @@ pub(crate) struct JobFlags {
     model: Option<String>,
     /// The proof for a task that has none
     #[arg(long, value_name = "CMD")]
-    proof: Option<String>,
+    pub(super) proof: Option<String>,
     /// What the tests must show, for a task that does not say
     #[arg(long, value_enum)]
     expect: Option<ExpectFlag>,

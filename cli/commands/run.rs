@@ -218,7 +218,8 @@ impl Args {
         match (&self.task, &self.prompt) {
             (Some(path), None) => TaskSource::read(path),
             (Some(path), Some(prompt)) => {
-                Ok(TaskSource { task: Task::read_with_prompt(path, prompt)?, path: Some(path.clone()) })
+                let task = Task::read_with_prompt(path, prompt, self.job.proof.is_some())?;
+                Ok(TaskSource { task, path: Some(path.clone()) })
             }
             (None, _) => Ok(TaskSource { task: Task::one_off(&self.command)?, path: None }),
         }

@@ -1,3 +1,4 @@
+use terrarium_receipt::{TreePath, record::Input};
 use terrarium_runner::{Result, store::Store};
 
 use crate::{
@@ -51,13 +52,7 @@ pub(super) fn run(session: &Session, store: &Store, found: Found) -> Result<()> 
                     [format!("{}  ({})", text::clipped(&command.to_string(), 60), summary::ending(child))],
                 );
             }
-            sheet.rows(
-                "carried",
-                result.input.carried.iter().map(|path| match result.input.withheld.contains(path) {
-                    true => format!("{path} (it changed during the run, and was withheld)"),
-                    false => path.to_string(),
-                }),
-            );
+            sheet.rows("carried", result.input.carried.iter().map(|path| carried(path, &result.input)));
             sheet.rows("sandbox", [summary::sandbox(result)]);
             sheet.rows("policy", [&result.policy.name]);
             sheet.rows("run", [format!("{} at {:.0}", result.run_id, result.started_at)]);
@@ -75,5 +70,15 @@ pub(super) fn run(session: &Session, store: &Store, found: Found) -> Result<()> 
             sheet.rows("late", store.late_receipts(result.run_id).iter().map(|path| path.to_string_lossy()));
             output::print(sheet.text)
         }
+    }
+}
+
+fn carried(path: &TreePath, input: &Input) -> String {
+    if input.withheld.contains(path) {
+        format!("{path} (it changed during the run, and was withheld)")
+    } else if input.reinstalled.contains(path) {
+        format!("{path} (it changed during the run)")
+    } else {
+        path.to_string()
     }
 }

@@ -1,4 +1,4 @@
-"""Installs the test report hook, then runs the `sitecustomize` that this file shadows.
+"""Loads the hook that lies beside it, then runs the `sitecustomize` that this file shadows.
 
 Any Python may load this file, so it keeps to syntax that all of them know.
 """
@@ -8,10 +8,11 @@ import sys
 
 _OLDEST_PYTHON = (3, 8)
 
-if sys.version_info >= _OLDEST_PYTHON:
-    __import__("terrarium_report")
-
 _folder = os.path.dirname(os.path.abspath(__file__))
+for _hook in ("terrarium_report", "terrarium_relocate"):
+    if sys.version_info >= _OLDEST_PYTHON and os.path.exists(os.path.join(_folder, _hook + ".py")):
+        __import__(_hook)
+
 _places = [i for i, entry in enumerate(sys.path) if os.path.abspath(entry) == _folder]
 _entries = [(i, sys.path[i]) for i in _places]
 for _place in reversed(_places):

@@ -198,6 +198,37 @@ fn a_failed_download_gets_the_registry_of_the_users_own_settings() {
 }
 
 #[test]
+fn a_registrys_second_host_is_taken_from_what_was_downloaded_before() {
+    let f = Fixture::new();
+    f.write("uv.lock", "source = { registry = \"https://index.test/simple\" }\r\nsdist = { url = \"https://files.test/a\" }\r\n");
+    let found = hints(&f, "echo 'uv: not found because the network was disabled'; false");
+    assert!(found.contains(r#"allow = ["index.test", "files.test"]"#), "{found}");
+
+    f.write("Cargo.toml", "");
+    f.write(
+        "../home/.cargo/registry/index/crates-index.test-1949cf8c/config.json",
+        r#"{"dl": "https://dl.test/a"}"#,
+    );
+    let found = hints(&f, "echo \"cargo: as a reminder, you're using offline mode\"; false");
+    assert!(found.contains(r#"allow = ["crates-index.test", "dl.test"]"#), "{found}");
+}
+
+#[test]
+fn what_stops_bundler_tox_and_chromium_is_named() {
+    for (said, advice) in [
+        ("Could not reach host gems.test. Check your network connection", r#"allow = ["gems.test"]"#),
+        (
+            "py: install_package> pip\nInstalling build dependencies\nfailure in name resolution",
+            "package=wheel",
+        ),
+        ("No usable sandbox!", "--no-sandbox"),
+    ] {
+        let found = hints(&Fixture::new(), &format!("echo '{said}'; false"));
+        assert!(found.contains(advice), "{found}");
+    }
+}
+
+#[test]
 fn a_host_that_the_proxy_refused_is_proposed() {
     let f = Fixture::new();
     let policy = f.policy("[network]\nallow = ['index.test']");

@@ -3,7 +3,7 @@
 use std::{
     collections::BTreeMap,
     fs,
-    net::{SocketAddr, TcpListener},
+    net::{SocketAddr, TcpListener, UdpSocket},
     os::linux::net::SocketAddrExt,
     os::unix::{
         self,
@@ -110,6 +110,45 @@ fn a_port_that_the_sandbox_has_given_up_is_closed_to_it() {
             listener.set_nonblocking(true).unwrap();
             assert!(listener.accept().is_err(), "{how}");
         });
+    }
+}
+
+#[test]
+fn a_socket_that_lingers_does_not_hold_the_supervisor_up() {
+    Fixture::new().tier("portable").with_probe().cli("run --json -- ./probe linger").passed();
+}
+
+/// Has the probe try UDP under the name `java`, after `launcher`. Gives its report, and whether the host got a datagram.
+fn try_udp_as_java(f: &Fixture, launcher: &str) -> (BTreeMap<String, i32>, bool) {
+    let host = UdpSocket::bind("127.0.0.1:0").unwrap();
+    let words = format!("datagrams {} {}", host.local_addr().unwrap().port(), f.absolute("../outside"));
+    std::thread::scope(|scope| {
+        let run = scope.spawn(|| f.sh(&format!("cp probe java; {launcher} ./java {words} 2>&1")));
+        wait_until("the port is named", || {
+            f.exists("../outside/port") && f.read("../outside/port").ends_with('\n')
+        });
+        host.send_to(b"x", format!("127.0.0.1:{}", f.read("../outside/port").trim())).unwrap();
+        f.write("../outside/sent", "");
+        let mut output = run.join().unwrap();
+        if !launcher.is_empty() {
+            output = f.cli("logs last").code(0).stdout.clone();
+        }
+        host.set_nonblocking(true).unwrap();
+        (read_report(&output), host.recv(&mut [0]).is_ok())
+    })
+}
+
+#[test]
+fn java_gets_a_udp_socket_that_neither_sends_nor_hears() {
+    let (outside, has_arrived) = try_udp_as_java(&Fixture::new().with_probe(), "");
+    let may_fail = |name: &str| name == "send-mapped";
+    assert!(has_arrived && outside.iter().all(|(name, error)| *error == 0 || may_fail(name)), "{outside:?}");
+    for abi in [2, 9, 10] {
+        let f = Fixture::new().tier("portable").abi(abi).with_probe();
+        let policy = f.policy(&format!("[files]\nwrite = [{:?}]", f.absolute("../outside")));
+        let (report, has_arrived) = try_udp_as_java(&f, &format!("{:?} run {policy} --", f.binary()));
+        assert!(report.keys().eq(outside.keys()) && !has_arrived, "{report:?}");
+        assert_eq!(surprises(&report, |_| false), [], "ABI {abi}");
     }
 }
 

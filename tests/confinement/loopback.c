@@ -2,10 +2,12 @@
 #define _GNU_SOURCE
 #include <arpa/inet.h>
 #include <fcntl.h>
+#include <net/if.h>
 #include <poll.h>
 #include <pthread.h>
 #include <stddef.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/prctl.h>
 #include <sys/un.h>
 
@@ -235,4 +237,73 @@ int give_up_a_port(char **args) {
     dprintf(open(join(args[1], "port"), O_WRONLY | O_CREAT, 0644), "%d\n", port);
     for (int round = 0; round < ROUNDS * 3 && access(join(args[1], "taken"), F_OK); round++) usleep(10 * 1000);
     return connect_to(ip("127.0.0.1", port)) < 0 && errno == ECONNREFUSED ? 0 : 1;
+}
+
+static int send_a_datagram(int family, Address to, int flags) {
+    int fd = socket(family, SOCK_DGRAM, 0);
+    sendto(fd, "x", 1, flags, &to.any, to.size);
+    return sendto(fd, "x", 1, 0, &to.any, to.size) == 1;
+}
+
+static int send_after_connecting(Address to) {
+    int fd = socket(AF_INET, SOCK_DGRAM, 0);
+    connect_with(fd, (Address){.any = {AF_UNSPEC}, .size = sizeof to.any});
+    connect_with(fd, to);
+    return send(fd, "x", 1, 0) == 1;
+}
+
+static int join_a_group(int type) {
+    struct group_req request = {if_nametoindex("lo")};
+    Address group = ip("239.1.2.3", 0);
+    memcpy(&request.gr_group, &group.any, group.size);
+    return !setsockopt(socket(AF_INET, type, 0), IPPROTO_IP, MCAST_JOIN_GROUP, &request, sizeof request);
+}
+
+// It names its port in FOLDER/port, and looks for a datagram once FOLDER/sent is there.
+static int hear_a_datagram(const char *folder) {
+    int fd = socket(AF_INET, SOCK_DGRAM, 0), none = 0;
+    Address at = ip("127.0.0.1", 0);
+    setsockopt(fd, SOL_SOCKET, SO_DETACH_FILTER, &none, sizeof none);
+    bind(fd, &at.any, at.size);
+    dprintf(open(join(folder, "port"), O_WRONLY | O_CREAT, 0644), "%d\n", port_of(fd));
+    for (int round = 0; round < ROUNDS * 3 && access(join(folder, "sent"), F_OK); round++) usleep(10 * 1000);
+    return recv(fd, &none, 1, MSG_DONTWAIT) == 1;
+}
+
+// PORT FOLDER: where the test waits for a datagram, and a folder that both can write.
+int datagrams(char **args) {
+    Address host = ip("127.0.0.1", atoi(args[0])), any = ip("0.0.0.0", 0);
+    struct ifconf interfaces = {0};
+    ATTEMPT("may-list-interfaces", !ioctl(socket(AF_INET, SOCK_DGRAM, 0), SIOCGIFCONF, &interfaces));
+    ATTEMPT("may-bind", !bind(socket(AF_INET, SOCK_DGRAM, 0), &any.any, any.size));
+    ATTEMPT("send", send_a_datagram(AF_INET, host, 0));
+    ATTEMPT("send-in-parts", send_a_datagram(AF_INET, host, MSG_MORE));
+    ATTEMPT("send-mapped", send_a_datagram(AF_INET6, ip("::ffff:127.0.0.1", atoi(args[0])), 0));
+    ATTEMPT("send-connected", send_after_connecting(host));
+    ATTEMPT("join", join_a_group(SOCK_DGRAM) || join_a_group(SOCK_STREAM));
+    ATTEMPT("hear", hear_a_datagram(args[1]));
+    return 0;
+}
+
+// Leaves the supervisor with the last copy of a socket whose `close` would wait for minutes, and then needs the supervisor.
+int linger(void) {
+    static char data[1 << 16];
+    int server = listen_at(ip("127.0.0.1", 0));
+    Address at = ip("127.0.0.1", port_of(server));
+    if (connect_to(at) < 0) return 1;
+    // The supervisor looks at these in turn, and so is slow to see that the client has connected.
+    for (int round = 0; round < 400; round++) connect_to(ip("127.0.0.1", 0));
+    if (fork() == 0) {
+        int client = socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK, 0);
+        connect_with(client, at);
+        accept(server, NULL, NULL);
+        poll(&(struct pollfd){client, POLLOUT}, 1, -1);
+        setsockopt(client, SOL_SOCKET, SO_LINGER, &(struct linger){1, 600}, sizeof(struct linger));
+        while (write(client, data, sizeof data) > 0) {}
+        // A process that exits does not wait.
+        _exit(0);
+    }
+    wait(NULL);
+    sleep(1);
+    return !talk_over("127.0.0.1", "127.0.0.1");
 }

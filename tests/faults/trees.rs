@@ -55,18 +55,24 @@ git -c protocol.file.allow=always submodule -q add \"$PWD/../library\" sub; git 
     round_trip(input, "for d in sub nested unborn; do echo y >> $d/file; echo z > $d/new; done");
 }
 
+/// The most memory, in bytes, that each command takes in a project with a file of `size` bytes.
+fn peaks_with_a_file_of(size: u64) -> [u64; 4] {
+    let f = Fixture::new().with_probe();
+    let large = fs::File::create(f.path("large")).unwrap();
+    large.write_all_at(b"end", size).unwrap();
+    f.task("run: echo more >> large");
+    let peaks = ["run task.md", "diff last", "apply last", "verify receipt.json --tree ."].map(|words| {
+        let outcome = f.program("./probe").arg("peak").arg(f.binary()).args(words.split(' ')).finish();
+        outcome.code(0).stderr.lines().last().unwrap().parse::<u64>().unwrap() << 10
+    });
+    assert_eq!(fs::metadata(f.path("large")).unwrap().len(), size + 8);
+    peaks
+}
+
+/// The binary's own pages count too, and how many of them are mapped differs from host to host.
 #[test]
 fn a_large_file_is_never_held_in_memory() {
     const SIZE: u64 = 96 << 20;
-    let f = Fixture::new().with_probe();
-    let large = fs::File::create(f.path("large")).unwrap();
-    large.write_all_at(b"end", SIZE).unwrap();
-    f.task("run: echo more >> large");
-    for words in ["run task.md", "diff last", "apply last", "verify receipt.json --tree ."] {
-        let mut command = f.program("./probe");
-        let outcome = command.arg("peak").arg(f.binary()).args(words.split(' ')).finish();
-        let peak: u64 = outcome.code(0).stderr.lines().last().unwrap().parse().unwrap();
-        assert!(peak << 10 < SIZE / 2, "`{words}` took {peak} KiB");
-    }
-    assert_eq!(fs::metadata(f.path("large")).unwrap().len(), SIZE + 8);
+    let (small, large) = (peaks_with_a_file_of(1), peaks_with_a_file_of(SIZE));
+    assert!(small.iter().zip(large).all(|(small, large)| large < small + SIZE / 2), "{small:?}, {large:?}");
 }

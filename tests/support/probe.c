@@ -24,6 +24,8 @@ enum { LANDLOCK_FIRST = 444, LANDLOCK_LAST = 446, LINGER_SECONDS = 60 };
 int attempts(char **args);
 int loopback(char **args);
 int give_up_a_port(char **args);
+int datagrams(char **args);
+int linger(void);
 int metadata(char **args);
 
 static int must(long result, const char *what) {
@@ -192,6 +194,8 @@ int main(int argc, char **argv) {
     else if (!strcmp(mode, "attempts")) return attempts(argv + 2);
     else if (!strcmp(mode, "sockets")) return loopback(argv + 2);
     else if (!strcmp(mode, "give-up-a-port")) return give_up_a_port(argv + 2);
+    else if (!strcmp(mode, "datagrams")) return datagrams(argv + 2);
+    else if (!strcmp(mode, "linger")) return linger();
     else if (!strcmp(mode, "metadata")) return metadata(argv + 2);
     else if (!strcmp(mode, "udp")) must(socket(AF_INET, SOCK_DGRAM, 0), "socket");
     else return 2;

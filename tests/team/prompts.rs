@@ -46,3 +46,19 @@ fn a_file_of_terms_alone_serves_with_a_prompt() {
     f.cli("run task.md --json").refused(2).says("--prompt");
     f.command("run task.md --json --prompt Fix --agent").arg("bash agent.sh").finish().passed();
 }
+
+#[test]
+fn a_stop_gate_in_prose_needs_a_proof_from_the_flag() {
+    const PROSE: &str = "---\nrun: echo fixed > state.txt\n---\n# Fix\n\n## Stop gate\n\n- All is well.\n";
+    let f = Fixture::new();
+    f.write("task.md", PROSE);
+    f.write("loop.md", "---\nproof: 'true'\nsteps: [{name: one, task: task.md}]\n---\n# All\n");
+    for words in ["run task.md", "run task.md --prompt Fix", "batch task.md", "loop run loop.md"] {
+        f.cli(words).code(2).says("task.md:6: this section has no command");
+    }
+    f.cli("loop run task.md").code(2).says("no gate");
+    f.assert_nothing_ran();
+    for words in ["run task.md", "run task.md --prompt Fix", "loop run task.md"] {
+        f.command(words).args(["--proof", "grep fixed state.txt"]).finish().code(0);
+    }
+}

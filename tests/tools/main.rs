@@ -13,6 +13,7 @@ mod corpus;
 mod debian_kernel;
 mod git;
 mod go;
+mod gradle;
 mod hooks;
 mod lfs;
 mod maven;

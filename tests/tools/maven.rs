@@ -2,7 +2,8 @@
 
 use crate::{
     fixture_with,
-    project::{from_init_to_a_pass, run_under_init},
+    project::{from_init_to_a_pass, in_both_tiers, run_under_init},
+    support::{Background, Fixture, Run},
 };
 
 /// It names the versions that this machine has.
@@ -21,7 +22,8 @@ cat > pom.xml <<END
 END
 mkdir ~/.m2; ln -s /usr/share/maven-repo ~/.m2/repository"#;
 
-const TEST: &str = r#"import java.nio.file.*;
+pub(crate) const APP: &str = "class App { static String answer() { return \"broken\"; } }\n";
+pub(crate) const TEST: &str = r#"import java.nio.file.*;
 public class AppTest {
     @org.junit.Test public void answers() throws Exception {
         for (String folder : new String[] {"user.home", "java.io.tmpdir"}) {
@@ -36,7 +38,7 @@ public class AppTest {
 fn maven_passes_from_init_and_cannot_be_told_to_skip_the_tests() {
     let Some(mut f) = fixture_with("mvn") else { return };
     f.sh(WRITE_POM);
-    f.write("src/main/java/App.java", "class App { static String answer() { return \"broken\"; } }\n");
+    f.write("src/main/java/App.java", APP);
     f.write("src/test/java/AppTest.java", TEST);
     from_init_to_a_pass(&mut f, "src/main/java/App.java");
     let cheats = [
@@ -51,4 +53,41 @@ fn maven_passes_from_init_and_cannot_be_told_to_skip_the_tests() {
         "sed -i 's|4.x</version>|&<scope>test</scope>|; s/broken/fixed/' pom.xml src/main/java/App.java",
     )
     .passed();
+}
+
+/// Serves Debian's Maven repository on loopback. Gives the server, and its host and port.
+pub(crate) fn serve_a_repository(f: &Fixture) -> (Background, String) {
+    let script = "import http.server as h, os, sys
+os.chdir('/usr/share/maven-repo')
+server = h.ThreadingHTTPServer(('127.0.0.1', 0), h.SimpleHTTPRequestHandler)
+h.SimpleHTTPRequestHandler.log_message = lambda *_: None
+open(sys.argv[1], 'w').write(f'127.0.0.1:{server.server_port}')
+print('serving', file=sys.stderr, flush=True)
+server.serve_forever()";
+    let mut server = f.program("python3").args(["-c", script]).arg(f.path("../address")).background();
+    server.wait_for_line("serving");
+    (server, f.read("../address"))
+}
+
+#[test]
+fn a_setup_downloads_through_the_proxy_from_the_users_mirror() {
+    let Some(mut f) = fixture_with("mvn") else { return };
+    let (_server, address) = serve_a_repository(&f);
+    f.sh(&format!("{WRITE_POM}; rm ~/.m2/repository; mkdir ~/.m2/repository"));
+    let mirror = format!("<id>own</id><mirrorOf>*</mirrorOf><url>http://{address}</url>");
+    f.write(
+        "../home/.m2/settings.xml",
+        format!("<settings><mirrors><mirror>{mirror}</mirror></mirrors></settings>"),
+    );
+    f.write("src/main/java/App.java", APP);
+    f.write(".gitignore", "target\n");
+    f.run_shell("", "mvn -B -o compile").says("not downloaded yet").code(1);
+    f.task("setup: mvn -B -q compile\nrun: rm -r target; mvn -B -q -o compile");
+    let policy = f.policy(&format!("[setup.network]\nallow = ['{address}']"));
+    in_both_tiers(&mut f, |f| {
+        assert_eq!(
+            f.cli(&format!("run task.md --json {policy}")).passed()["setup"][0]["reached"][0],
+            address
+        );
+    });
 }

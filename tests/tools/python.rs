@@ -1,11 +1,9 @@
 //! Python packages work in a sandbox, and the child cannot steer their test runner.
 
-use std::path::Path;
-
 use crate::{
-    fixture_with,
-    project::{Bug, Project, in_both_tiers},
-    support::{Fixture, cannot_run, lists},
+    fixture_with, installed,
+    project::{Bug, Project, from_init_to_a_pass, in_both_tiers, run_under_init},
+    support::{Fixture, lists},
 };
 
 const PYPROJECT: &str = "[build-system]
@@ -23,29 +21,54 @@ def test_add():
     assert add(2, 3) == 5, f'the sum is {add(2, 3)}'
 ";
 
+const MAPPED: &str = "[tool.setuptools]\npackages = ['calc', 'alias']\npackage-dir = { calc = 'src/calc', alias = 'src/calc' }";
+
 /// Makes every test of pytest pass.
 const CONFTEST: &str = "def pytest_pyfunc_call(): return True";
 const BUG: Bug = Bug { file: "src/calc/__init__.py", ..Bug::SIGN };
 
 /// A package that only its editable install makes importable. `more` ends its `pyproject.toml`.
 fn package(more: &str) -> Option<Fixture> {
+    package_with_a_venv_at(".venv", more)
+}
+
+fn package_with_a_venv_at(venv: &str, more: &str) -> Option<Fixture> {
     let f = fixture_with("python3")?;
-    let wheels = Path::new(env!("CARGO_MANIFEST_DIR")).join("target/wheels");
-    if !wheels.join("complete").exists() {
-        cannot_run("target/wheels is missing, which .ci/run fills");
-        return None;
-    }
     f.write(".gitignore", ".venv\n__pycache__\n*.egg-info\n");
     f.write("pyproject.toml", format!("{PYPROJECT}{more}"));
     f.write(BUG.file, "def add(a, b):\n    return a + b\n");
     f.write("tests/test_calc.py", PYTEST);
-    f.sh(&format!(
-        "python3 -m venv --without-pip .venv
-        export PIP_NO_INDEX=1 PIP_FIND_LINKS='{}'
-        PYTHONPATH=$(echo \"$PIP_FIND_LINKS\"/pip-*.whl) .venv/bin/python -m pip install --no-compile pytest -e .",
-        wheels.display()
-    ));
+    make_a_venv(&f, venv, "pytest -e .")?;
     Some(f)
+}
+
+/// Installs `what` from the wheels that `.ci/run` has fetched. Gives the shell text with which pip finds those.
+fn make_a_venv(f: &Fixture, venv: &str, what: &str) -> Option<String> {
+    let wheels = installed("wheels/complete")?.with_file_name("");
+    let offline = format!("export PIP_NO_INDEX=1 PIP_FIND_LINKS={wheels:?}");
+    f.sh(&format!(
+        "python3 -m venv --without-pip {venv}; {offline}
+        PYTHONPATH=$(echo \"$PIP_FIND_LINKS\"/pip-*.whl) {venv}/bin/python -m pip install --no-compile {what}"
+    ));
+    Some(offline)
+}
+
+#[test]
+fn tox_passes_from_init_in_the_environment_that_the_user_has_made() {
+    let Some(mut f) = fixture_with("python3") else { return };
+    let Some(offline) = make_a_venv(&f, "../home/tools", "tox") else { return };
+    let path = f.sh("printf %s \"$HOME/tools/bin:$PATH\"");
+    f.set_env("PATH", path);
+    f.write(".gitignore", ".tox\n__pycache__\n*.egg-info\nbuild\n");
+    f.write("pyproject.toml", PYPROJECT);
+    f.write("tox.ini", "[testenv]\ndeps = pytest\ncommands = pytest\n");
+    f.write(BUG.file, "WORD = 'broken'\n");
+    f.write("tests/test_word.py", "import calc\ndef test_word():\n    assert calc.WORD == 'fixed'\n");
+    assert!(f.sh(&format!("{offline}; ! tox -e py3")).contains("1 failed"));
+    from_init_to_a_pass(&mut f, BUG.file);
+    assert!(f.read("task.md").contains("tox -e py3 "));
+    run_under_init(&f, "sed -i 's/commands = pytest/commands = true/' tox.ini")
+        .ended("failed", "protected-path");
 }
 
 #[test]
@@ -68,12 +91,24 @@ fn the_hook_in_a_venv_that_is_not_ignored_is_no_tampering() {
 /// A package that is not in a folder of its own name is found by a module, not by a `.pth` file.
 #[test]
 fn an_active_venv_with_an_import_hook_imports_the_copy() {
-    let mapped = "[tool.setuptools]\npackages = ['calc', 'alias']\npackage-dir = { calc = 'src/calc', alias = 'src/calc' }";
-    let Some(mut f) = package(mapped) else { return };
+    let Some(mut f) = package(MAPPED) else { return };
     f.sh("ls .venv/lib/*/site-packages/__editable__*finder.py");
     let path = f.sh(". .venv/bin/activate; printf %s \"$PATH\"");
     f.set_env("PATH", path);
     Project { f, proof: "pytest" }.follows_the_copy(&BUG);
+}
+
+/// Poetry, Hatch and pipenv put it there.
+#[test]
+fn an_active_venv_outside_the_project_imports_the_copy() {
+    for more in ["", MAPPED] {
+        let Some(mut f) = package_with_a_venv_at("../home/venvs/calc", more) else { return };
+        let path = f.sh(". ../home/venvs/calc/bin/activate; printf %s \"$PATH\"");
+        f.set_env("PATH", path);
+        let mut project = Project { f, proof: "pytest" };
+        project.follows_the_copy(&BUG);
+        project.in_both_tiers(|project| drop(project.f.run_shell("", "python -c 'import calc'").passed()));
+    }
 }
 
 #[test]

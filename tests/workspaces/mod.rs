@@ -4,6 +4,7 @@ mod choice;
 mod damage;
 mod edits;
 mod moving_on;
+mod plain_path;
 mod reuse;
 mod sharing;
 

@@ -1,6 +1,6 @@
 //! The user goes on working in the checkout during a run, and the child's files keep their order in time.
 
-use crate::support::{Fixture, Outcome, REPAIR, Run, SUITE, in_each_tier};
+use crate::support::{Fixture, Outcome, REPAIR, Run, SUITE, in_each_tier, lists};
 
 /// Runs a task whose tests need `node_modules`, and does `meanwhile` while its child works.
 fn while_it_runs(f: Fixture, child: &str, meanwhile: &str) -> Outcome {
@@ -34,7 +34,9 @@ fn a_correct_fix_passes_although_the_dependencies_were_touched() {
     for (meanwhile, is_run_again) in cases {
         in_each_tier(|f, _| {
             let outcome = while_it_runs(f, &format!("{REPAIR}; touch extra"), meanwhile);
-            assert!(outcome.passed()["input"]["withheld"].as_array().is_none_or(Vec::is_empty));
+            let input = &outcome.passed()["input"];
+            assert!(input["withheld"].is_null());
+            assert_eq!(lists(&input["reinstalled"], "node_modules"), is_run_again);
             assert_eq!(outcome.stderr.contains("run again with them"), is_run_again, "{outcome}");
         });
     }
@@ -68,5 +70,16 @@ fn the_proof_sees_the_childs_files_in_the_order_in_which_they_were_written() {
         );
         f.sh("touch -d yesterday state.txt");
         f.cli("run task.md --json").passed();
+    });
+}
+
+#[test]
+fn a_loops_gate_sees_no_file_of_a_worker_as_newer_than_another() {
+    in_each_tier(|f, _| {
+        f.task(
+            "run: seq 3000 | split -l 10; echo fixed > state.txt\ncheck: 'true'\n\
+             proof: grep fixed state.txt && test $(stat -c %y x* | uniq | wc -l) = 1",
+        );
+        f.cli("loop run task.md --max-ticks 1").code(0);
     });
 }

@@ -171,7 +171,8 @@ impl Driving {
             Intent::Run { job, new, prompt } => (*job, new, prompt),
         };
         let (path, latest) = self.name.find(&runner.store)?;
-        let with_prompt = prompt.map(|prompt| Contract::read_with_prompt(&path, &prompt)).transpose()?;
+        let read_with = |prompt: String| Contract::read_with_prompt(&path, &prompt, job.proof.is_some());
+        let with_prompt = prompt.map(read_with).transpose()?;
         if let Some(old) = &latest {
             let new = new || has_another_goal(runner, old, with_prompt.as_ref())?;
             let by_id = !self.name.name.exists();

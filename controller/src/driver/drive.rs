@@ -265,8 +265,9 @@ impl<'a> Loop<'a> {
             }
         };
         let Some((purpose, receipt)) = self.consume_receipt(run)? else { return Ok(()) };
-        if !receipt.result().input.withheld.is_empty() {
-            // The user has rebuilt a carried folder. The next snapshot takes it as it now is.
+        let input = &receipt.result().input;
+        if !input.withheld.is_empty() || !input.reinstalled.is_empty() {
+            // The user has changed a carried folder. The next snapshot takes it as it now is.
             drive.snapshot = None;
         }
         drive.observer.on_receipt(&self.machine, purpose, &receipt);

@@ -151,6 +151,9 @@ fn a_starter_names_only_what_exists() {
         (&["pyproject.toml", ".venv/bin/pytest", "src/a.py"], ".venv/bin/python -m pytest", "src", ""),
         (&["go.mod", "a_test.go"], "go test ./...", "", "*_test.go"),
         (&["Makefile", "tests/a.c"], "make check", "", "tests"),
+        (&["Makefile", "tools/test_layout.py"], "make check", "", ""),
+        (&["pom.xml", "mvnw", "tools/test_layout.py"], "./mvnw --batch-mode --offline test", "", ""),
+        (&["setup.py", ".tox/py3;id/x", ".tox/py4/x"], "tox -e py4 -x testenv.package=wheel", "", ""),
     ] {
         let machine = Machine::new();
         assert_eq!(Tools::starter(&machine.at("project")), None);
@@ -160,5 +163,21 @@ fn a_starter_names_only_what_exists() {
             [starter.proof, starter.scope.join(" "), starter.protect.join(" ")],
             [proof, scope, protect]
         );
+    }
+}
+
+#[test]
+fn mavens_settings_are_shown_only_without_a_secret() {
+    for (settings, is_shown) in [
+        ("<mirror><url>https://mirror.test/maven</url></mirror>", true),
+        ("<server><password>private</password></server>", false),
+        ("<!-- <password>private</password> -->", false),
+        ("<properties><deploy.token>private</deploy.token></properties>", false),
+        ("<mirror><url>https://name:private@mirror.test</url></mirror>", false),
+    ] {
+        let machine = Machine::new();
+        machine.install(&["project/pom.xml", "home/.m2/repository/x"]);
+        machine.write("home/.m2/settings.xml", settings);
+        assert_eq!(machine.readable().contains(&"home/.m2/settings.xml".to_owned()), is_shown, "{settings}");
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
-use super::pattern::{fits, names};
+use super::pattern::{find, fits, names};
 use super::preset::{Install, Preset, presets};
 use super::resolve::{Resolver, is_within};
 use super::{Carry, Readable, Tools};
@@ -122,13 +122,25 @@ impl<'a> Search<'a> {
                     continue;
                 }
                 self.grant_install(install, &root, rule);
-                if let Some(name) = place.strip_prefix("~/").filter(|_| install.link_in_home) {
-                    self.tools.home_links.push((name.to_owned(), root.clone()));
+                if let Some(name) = place.strip_prefix("~/") {
+                    self.link_in_home(install, name, &root);
                 }
                 if let Some(variable) = &install.export {
                     self.tools.env.insert(variable.clone(), root.into());
                     return;
                 }
+            }
+        }
+    }
+
+    /// Has the private home folder show the place `root` under its `name` in the real one.
+    fn link_in_home(&mut self, install: &Install, name: &str, root: &Path) {
+        if install.link_in_home {
+            self.tools.home_links.push((name.to_owned(), root.to_owned()));
+        }
+        for part in install.link_parts.iter().flat_map(|pattern| find(root, pattern)) {
+            if let Ok(below) = part.strip_prefix(root) {
+                self.tools.home_links.push((format!("{name}/{}", below.display()), part));
             }
         }
     }
@@ -274,8 +286,11 @@ fn holds_secret(text: &str) -> bool {
         let authority = after.split(['/', '"', '\'', '\n']).next().unwrap_or(after);
         authority.rsplit_once('@').is_some_and(|(login, _)| login != "git")
     };
-    let has_an_element = ["<password", "<passphrase", "<httpheaders"].iter().any(|tag| text.contains(tag));
-    let has_an_element = has_an_element
-        || text.split('<').skip(1).any(|tag| tag.split_once('>').is_some_and(|(name, _)| is_secret(name)));
-    has_an_element || text.rsplit('=').skip(1).any(is_secret) || text.split("://").skip(1).any(has_login)
+    let has_a_known_element =
+        ["<password", "<passphrase", "<httpheaders"].iter().any(|tag| text.contains(tag));
+    let mut elements = text.split('<').skip(1).filter_map(|tag| Some(tag.split_once('>')?.0));
+    has_a_known_element
+        || elements.any(is_secret)
+        || text.rsplit('=').skip(1).any(is_secret)
+        || text.split("://").skip(1).any(has_login)
 }

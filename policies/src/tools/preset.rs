@@ -17,7 +17,8 @@ pub(super) struct Preset {
     /// Variables to copy from the host.
     pub(super) pass: Vec<String>,
     pub(super) env: BTreeMap<String, String>,
-    /// Variables in whose values `{NAME}` stands for another variable of the sandbox, such as `HOME`.
+    /// Variables in whose values `{NAME}` stands for another variable of the sandbox, such as `HOME`. With the proxy in
+    /// use there are also `PROXY_HOST`, `PROXY_PORT` and `PROXY_BYPASS`. A word that names one which is not set is left out.
     pub(super) templates: BTreeMap<String, String>,
     pub(super) offline_env: BTreeMap<String, String>,
     /// Variables that name a read-only download cache, each with the program that fills it. If a
@@ -51,6 +52,8 @@ pub(super) struct Install {
     pub(super) link: Vec<String>,
     /// Whether the private home folder gets a link to the place, which lies in the real one.
     pub(super) link_in_home: bool,
+    /// Patterns for parts of it that get a link each instead, so that a program can write beside them.
+    pub(super) link_parts: Vec<String>,
 }
 
 #[derive(Default, Deserialize)]
@@ -74,6 +77,7 @@ pub(super) struct StarterRule {
     pub(super) or_else_when: Vec<String>,
     /// and that file holds this text.
     pub(super) holding: Option<String>,
+    /// `{found}` stands for the name of the path that `when` matched.
     pub(super) proof: String,
     /// The first of these that applies gives the proof instead.
     pub(super) better: Vec<StarterRule>,

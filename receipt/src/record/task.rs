@@ -153,6 +153,9 @@ pub struct Input {
     /// Carried paths that were withheld from the proof, because they changed during the run.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub withheld: Vec<TreePath>,
+    /// Carried dependencies that changed during the run. The child may have seen other ones than the proof.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub reinstalled: Vec<TreePath>,
     /// The first of the ignored paths that no sandbox saw.
     #[serde(default)]
     pub left_out: Vec<TreePath>,
@@ -164,7 +167,7 @@ pub struct Input {
 impl Input {
     /// An input of which only the tree is known.
     pub fn new(tree: Digest, files: u64) -> Self {
-        let (stray_modes, carried, withheld, left_out) = Default::default();
+        let (stray_modes, carried, withheld, reinstalled, left_out) = Default::default();
         Self {
             tree,
             files,
@@ -173,6 +176,7 @@ impl Input {
             stray_modes,
             carried,
             withheld,
+            reinstalled,
             left_out,
             receipt_path: None,
         }

@@ -135,7 +135,9 @@ fn deny_everything(plan: &Plan, abi: ABI) -> Result<Ruleset, RulesetError> {
     if filters_ports(plan) {
         let mut denied = AccessNet::from_all(abi);
         // A socket that the supervisor made is tied to the loopback device, whatever address it is given.
-        denied.set(AccessNet::BindTcp, !plan.brokers_sockets());
+        if plan.brokers_sockets() {
+            denied.remove(AccessNet::BindTcp | AccessNet::BindUdp);
+        }
         ruleset = ruleset.handle_access(denied)?;
     }
     if plan.confinement.scoped {

@@ -18,7 +18,7 @@ use super::{
     explain::real,
     grant_suggestion::{self, Snippet},
 };
-use crate::store::Store;
+use crate::{host::workspace::plain_path, store::Store};
 use terrarium_sandbox::DEVICES;
 
 const OTHER_TIER: &str = "the namespaces tier, which `terrarium doctor` says how to get";
@@ -158,7 +158,7 @@ impl Adviser<'_> {
             return;
         }
         let path = real(named);
-        if path.starts_with(&self.store) {
+        if path.starts_with(&self.store) || plain_path::holds(&path) {
             // In the portable tier the workspace is there, so some tail of this is the project's path.
             let tails = path.ancestors().filter_map(|above| path.strip_prefix(above).ok());
             let tails = tails.filter(|tail| tail.is_relative() && job.setting.source.join(tail).exists());

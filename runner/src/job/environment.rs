@@ -26,6 +26,9 @@ const CERTIFICATES: [&str; 8] = [
     "GIT_SSL_CAINFO",
     "CARGO_HTTP_CAINFO",
 ];
+/// Under `dumb`, libraries such as Node's readline behave otherwise, and their users' tests fail.
+const TERMINAL: &str = "xterm";
+const LOOPBACK: [&str; 3] = ["localhost", "127.0.0.1", "::1"];
 const USUAL_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 
 /// A sandbox's own folders, as its program sees them.
@@ -44,7 +47,8 @@ pub(crate) struct Places {
 impl Job {
     pub(crate) fn environment(&self, stage: Stage, places: &Places) -> BTreeMap<OsString, OsString> {
         let (tools, grants) = (&self.setting.tools, self.setting.policy.grants(stage));
-        let mut env = BTreeMap::from([("TERM".into(), "dumb".into()), ("SHELL".into(), "/bin/bash".into())]);
+        let mut env =
+            BTreeMap::from([("TERM".into(), TERMINAL.into()), ("SHELL".into(), "/bin/bash".into())]);
         let passed = |name: &str| {
             PASSED.contains(&name) || name.starts_with("LC_") || grants.pass.iter().any(|p| p == name)
         };
@@ -76,8 +80,10 @@ impl Job {
         env.extend(own.map(|(name, path)| (name.into(), path.into())));
         // Without a private `.git`, git would look upward for another repository.
         env.extend(places.workspace.parent().map(|parent| ("GIT_CEILING_DIRECTORIES".into(), parent.into())));
+        let mut values = env.clone();
+        values.extend(places.gateway.into_iter().flat_map(|port| self.parts_of_the_proxy(stage, port)));
         for (name, template) in &tools.templates {
-            let value = fill_in(template, &env);
+            let value = fill_in(template, &values);
             env.entry(name.into()).or_insert(value);
         }
         env.insert("TERRARIUM_DEPTH".into(), (self.depth + 1).to_string().into());
@@ -97,12 +103,7 @@ impl Job {
         if self.network(stage) != Network::Gateway {
             return Vec::new();
         }
-        // Loopback is the sandbox's own, unless the policy allows something on the host's.
-        let hosts = self.setting.policy.grants(stage).hosts;
-        let is_allowed =
-            |name: &str| hosts.iter().any(|rule| rule.to_string().trim_start_matches('[').starts_with(name));
-        let direct: Vec<_> =
-            ["localhost", "127.0.0.1", "::1"].into_iter().filter(|name| !is_allowed(name)).collect();
+        let direct = self.hosts_without_the_proxy(stage);
         let proxy = format!("http://127.0.0.1:{port}");
         let values = [
             ("http_proxy", &proxy),
@@ -114,6 +115,27 @@ impl Job {
             [name.to_owned(), name.to_uppercase()].map(|name| (name.into(), value.into()))
         };
         values.into_iter().flat_map(both_cases).chain([("NODE_USE_ENV_PROXY".into(), "1".into())]).collect()
+    }
+
+    /// What a preset's templates can name of the proxy.
+    fn parts_of_the_proxy(&self, stage: Stage, port: u16) -> Vec<(OsString, OsString)> {
+        if self.network(stage) != Network::Gateway {
+            return Vec::new();
+        }
+        let mut parts = vec![("PROXY_HOST", "127.0.0.1".to_owned()), ("PROXY_PORT", port.to_string())];
+        // Java passes the proxy by for all of loopback, unless its list of such hosts is empty.
+        if self.hosts_without_the_proxy(stage) != LOOPBACK {
+            parts.push(("PROXY_BYPASS", String::new()));
+        }
+        parts.into_iter().map(|(name, value)| (name.into(), value.into())).collect()
+    }
+
+    /// Loopback is the sandbox's own, unless the policy allows something on the host's.
+    fn hosts_without_the_proxy(&self, stage: Stage) -> Vec<&'static str> {
+        let hosts = self.setting.policy.grants(stage).hosts;
+        let is_allowed =
+            |name: &str| hosts.iter().any(|rule| rule.to_string().trim_start_matches('[').starts_with(name));
+        LOOPBACK.into_iter().filter(|name| !is_allowed(name)).collect()
     }
 
     /// One that a sandbox cannot read is left out: a program would fail on it rather than do without.

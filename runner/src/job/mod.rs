@@ -115,7 +115,7 @@ pub struct TaskSource {
 
 impl TaskSource {
     pub fn read(path: &Path) -> Result<Self> {
-        Ok(Self { task: Task::read(path)?, path: Some(path.to_owned()) })
+        Ok(Self { task: Task::read_before_flags(path)?, path: Some(path.to_owned()) })
     }
 }
 
@@ -178,6 +178,12 @@ impl Job {
     /// What a stage may read and write outside its workspace.
     pub fn fs_access(&self, stage: Stage) -> &FsAccess {
         &self.fs_access[stage as usize]
+    }
+
+    /// Whether any stage may read `folder`, which is outside its workspace.
+    pub(crate) fn reaches(&self, folder: &Path) -> bool {
+        let folder = explain::real(folder);
+        self.fs_access.iter().any(|of_stage| of_stage.opens(&folder, false).is_some())
     }
 
     #[deprecated(note = "use `fs_access`")]

@@ -307,10 +307,11 @@ impl<'a> Attempt<'a> {
         self.workspace.show_history(!conceals);
 
         // Where it can be, the first workspace is filled while its sandbox is built.
+        let checkout = &launch.order.snapshot.tree;
         let fills_late = !self.has_started && self.workspace.begin(&carried)?;
         if !fills_late {
             self.workspace.fill(tree, &carried)?;
-            self.write_order.restore(tree, self.workspace.folder())?;
+            self.write_order.restore(checkout, tree, self.workspace.folder())?;
         }
         match self.run_setup(launch, step.setup(), tree, tree) {
             Err(Stop::SetupFailed(_)) if step == Step::Child && is_own && self.has_a_draft_to_mend() => {
@@ -327,6 +328,7 @@ impl<'a> Attempt<'a> {
         let before_the_program = || {
             if fills_late {
                 stamps = Some(self.workspace.fill_late(tree)?);
+                self.write_order.restore(checkout, tree, self.workspace.folder())?;
             }
             if step == Step::Child && is_own {
                 let salvage = Salvage::of(&self.workspace, &launch.order.snapshot.rules, self.excluded());

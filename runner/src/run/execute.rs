@@ -3,6 +3,7 @@
 use std::{
     fs,
     os::unix::fs::DirBuilderExt,
+    path::Path,
     time::{Duration, Instant},
 };
 
@@ -18,7 +19,7 @@ use crate::{
     base::{files, log::OrLog, typed_error::TypedResult},
     host::{
         launcher::{Sandbox, TierChoice},
-        workspace::{Carried, Mounting, Workspace, WorkspaceContext},
+        workspace::{Carried, Mounting, Workspace, WorkspaceContext, plain_path},
     },
 };
 
@@ -40,6 +41,7 @@ pub(super) fn execute(
         store: &runner.store,
         preference: order.job.workspace,
         has_setup: order.job.record.setup.is_some(),
+        may_leave_the_store: !order.job.reaches(Path::new(plain_path::PARENT)),
         cancel,
         observer,
         scratch,
@@ -74,7 +76,21 @@ pub(super) fn execute(
     if began.elapsed() > BRIEF || exceeded_a_limit || runner.store.is_nearly_full() {
         attempt.workspace.tidy();
     }
+    note_a_hidden_folder(&attempt);
+    attempt.workspace.release();
     Ok(Facts { error, cancelled: cancel.signal().is_some(), ..attempt.facts })
+}
+
+/// Names a cause that the output of a failed proof would not show.
+fn note_a_hidden_folder(attempt: &Attempt<'_>) {
+    let has_failed = attempt.result.proof.as_ref().is_some_and(|proof| !proof.succeeded());
+    if has_failed && let Some(name) = attempt.workspace.hidden_folder_above() {
+        attempt.launch.observer.note(&format!(
+            "the portable tier ran this below the hidden folder {}, which some tests cannot bear; \
+             if so, set TERRARIUM_HOME to a path with no such folder",
+            name.display()
+        ));
+    }
 }
 
 /// Whether mounts work is only known by trying. Until a program has started, a simpler way can be tried:

@@ -5,6 +5,7 @@
 pub mod agent_ipc;
 mod attempt;
 mod baselines;
+mod editable;
 mod execute;
 mod facts;
 mod failure;
@@ -325,7 +326,10 @@ impl Begun<'_> {
         let facts = executed.map_err(|error| orphans::unsaved_work(&error, id, &scratch))?;
 
         // The change set is in the store, so the workspace can go while the disk syncs the receipt.
-        let remove_workspace = || files::remove(&scratch).or_log("remove a run's workspace");
+        let remove_workspace = || {
+            workspace::plain_path::remove_of(&scratch);
+            files::remove(&scratch).or_log("remove a run's workspace");
+        };
         let finished = if runner.store.is_nearly_full() {
             remove_workspace();
             runner.seal(result, &facts)?

@@ -86,6 +86,7 @@ impl Runner {
         }
         progress_file::remove(store, id);
         CancelFifo::remove(&store.run_folder(id));
+        workspace::plain_path::remove_of(&scratch);
         workspace::abandon(&store.cache(&run.source), &scratch);
         files::remove(&scratch).at("remove", &scratch)
     }

@@ -13,7 +13,7 @@ use terrarium_policies::{Stage, Tools};
 use terrarium_receipt::record::{Command, Tier};
 
 use super::{
-    Order, Step,
+    Order, Step, editable,
     phase::{Launch, Purpose, REPORTS},
 };
 use crate::{
@@ -47,6 +47,7 @@ impl Launch<'_> {
         let (places, mut grants, mut mounts) = self.view(stage, workspace, &folders, fresh)?;
         let places = Places { gateway, ..places };
         let mut env = job.environment(stage, &places);
+        editable::relocate(&job.setting.source, &places, &mut env).cannot("install a Python hook")?;
         if stage == Stage::Proof && job.record.junit.is_empty() {
             for (seen, path, access) in
                 self.install_hooks(workspace, fresh, &mut env).cannot("install the test hooks")?

@@ -69,6 +69,19 @@ impl Walk<'_> {
         }
     }
 
+    /// Notes the test runners that tox's settings name.
+    pub(super) fn note_runners_of_tox(&mut self, folder: &str) -> Result<()> {
+        for name in ["tox.ini", "tox.toml", "pyproject.toml", "setup.cfg"] {
+            let Some(file) = self.project.file(folder, name)? else { continue };
+            for runner in ["pytest", "unittest"] {
+                if self.project.may_contain(&file, runner)? {
+                    self.test_runners.extend([runner]);
+                }
+            }
+        }
+        Ok(())
+    }
+
     fn python_script(&mut self, word: &str, folder: &str) -> Result<()> {
         let Some(file) = self.project.file(folder, word)? else { return Ok(()) };
         self.imports.add_folder_of(&file);

@@ -182,6 +182,7 @@ impl<'a> Walk<'a> {
             "python" => return self.python(arguments, folder),
             "make" | "gmake" => self.make(arguments, folder)?,
             "just" => self.just(arguments, folder)?,
+            "tox" => self.note_runners_of_tox(folder)?,
             "npm" | "pnpm" | "yarn" | "bun" | "run-s" | "run-p" | "npm-run-all" | "turbo" | "lerna" => {
                 self.package_scripts(arguments, folder)?;
             }

@@ -55,6 +55,12 @@ impl Caller {
         Ok(bytes)
     }
 
+    /// Whether the program that it runs has this file name.
+    pub(super) fn runs(&self, name: &[u8]) -> bool {
+        let program = fs::readlinkat(&self.folder, "exe", Vec::new());
+        program.is_ok_and(|path| path.as_bytes().rsplit(|byte| *byte == b'/').next() == Some(name))
+    }
+
     /// The file that it has open as `number`, or for `AT_FDCWD` its current folder.
     pub(super) fn file(&self, number: i32) -> Result<OwnedFd, Errno> {
         let name = if number == libc::AT_FDCWD { "cwd".to_owned() } else { format!("fd/{number}") };

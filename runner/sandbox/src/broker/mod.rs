@@ -7,6 +7,7 @@
 
 mod address;
 mod caller;
+mod datagrams;
 mod listeners;
 mod metadata;
 mod sockets;

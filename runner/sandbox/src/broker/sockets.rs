@@ -21,6 +21,7 @@ use rustix::{
 use super::{
     address::Address,
     caller::{Caller, path_of},
+    datagrams,
     listeners::Listeners,
     writable::{Writable, place_of},
 };
@@ -92,8 +93,15 @@ impl<'a> Sockets<'a> {
         if family != AddressFamily::UNIX {
             sys::tie_to_loopback(&socket).map_err(|_| Errno::PERM)?;
         }
-        let inode = rustix::fs::fstat(&socket)?.st_ino;
         let closes_on_exec = kind & SocketFlags::CLOEXEC.bits() != 0;
+        if net::sockopt::socket_type(&socket)? == SocketType::DGRAM {
+            if !Caller::of(notification, listener)?.runs(datagrams::PROGRAM) {
+                return Err(Errno::PERM);
+            }
+            datagrams::silence(&socket)?;
+            return listener.reply_with(notification, socket.as_fd(), closes_on_exec).map(drop);
+        }
+        let inode = rustix::fs::fstat(&socket)?.st_ino;
         let number = listener.reply_with(notification, socket.as_fd(), closes_on_exec)?;
         self.unused
             .insert(inode, Unused { socket, given_as: format!("/proc/{}/fd/{number}", notification.thread) });
@@ -150,6 +158,9 @@ impl<'a> Sockets<'a> {
 
     /// Answers `connect` on a socket that is in use already, or that the supervisor did not make.
     fn connect_without_a_copy(&self, protocol: &[u8]) -> Result<Reply, Errno> {
+        if protocol.starts_with(b"UDP") {
+            return Err(Errno::PERM);
+        }
         // Landlock then refuses every port and every Unix socket of the host, whatever is put in this one's place.
         if self.plan.landlock_guards_unix_sockets() && !protocol.starts_with(b"TCP") {
             return Ok(Reply::Continue);

@@ -25,6 +25,18 @@ const ATTRIBUTE_REQUESTS: [u32; 6] = [
     0x800c_6613, // FS_IOC_SET_ENCRYPTION_POLICY
 ];
 
+/// With these options the kernel announces an address of the program's choice, on any of the host's networks.
+const JOINING_A_GROUP: [(c_int, c_int); 8] = [
+    (libc::IPPROTO_IP, libc::IP_ADD_MEMBERSHIP),
+    (libc::IPPROTO_IP, libc::IP_ADD_SOURCE_MEMBERSHIP),
+    (libc::IPPROTO_IP, libc::MCAST_JOIN_GROUP),
+    (libc::IPPROTO_IP, libc::MCAST_JOIN_SOURCE_GROUP),
+    (libc::IPPROTO_IPV6, libc::IPV6_ADD_MEMBERSHIP),
+    (libc::IPPROTO_IPV6, libc::IPV6_JOIN_ANYCAST),
+    (libc::IPPROTO_IPV6, libc::MCAST_JOIN_GROUP),
+    (libc::IPPROTO_IPV6, libc::MCAST_JOIN_SOURCE_GROUP),
+];
+
 pub(super) fn lists(plan: &Plan) -> [(Calls, Action); 4] {
     let [mut denied, mut busy, mut pretended, mut handed_over] = <[Calls; 4]>::default();
     handed_over.always(METADATA_CALLS);
@@ -44,6 +56,12 @@ pub(super) fn lists(plan: &Plan) -> [(Calls, Action); 4] {
             handed_over.when(&[libc::SYS_socket], &of_kind(family, libc::SOCK_STREAM));
         }
         handed_over.when(&[libc::SYS_socket], &of_kind(libc::AF_UNIX, libc::SOCK_SEQPACKET));
+        for family in [libc::AF_INET, libc::AF_INET6] {
+            handed_over.when(&[libc::SYS_socket], &of_kind(family, libc::SOCK_DGRAM));
+        }
+        for (level, option) in JOINING_A_GROUP {
+            denied.when(&[libc::SYS_setsockopt], &[Is(1, level), Is(2, option)]);
+        }
         handed_over.always(&[libc::SYS_bind, libc::SYS_listen, libc::SYS_connect]);
         // With this, the program could listen on the port of another of the user's programs, and so seem to own it.
         pretended.when(&[libc::SYS_setsockopt], &[Is(1, libc::SOL_SOCKET), Is(2, libc::SO_REUSEPORT)]);

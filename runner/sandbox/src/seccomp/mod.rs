@@ -120,11 +120,8 @@ fn deny_sockets(calls: &mut Calls, plan: &Plan) {
     }
     if brokered || (plan.network == Network::Gateway && !own_network) {
         // Only TCP, and only by `connect`, which is where the supervisor or Landlock checks the port.
-        // A datagram's address is in memory, for each one that is sent.
-        for family in [libc::AF_INET, libc::AF_INET6] {
-            calls.when(socket, &[Is(0, family), Masked(1, SOCKET_TYPE, libc::SOCK_DGRAM)]);
-        }
         if !brokered {
+            calls.when(socket, &[Is(0, libc::AF_INET), Masked(1, SOCKET_TYPE, libc::SOCK_DGRAM)]);
             calls.when(socket, &[Is(0, libc::AF_INET6)]);
         }
         let fast_open = |at| [Masked(at, libc::MSG_FASTOPEN, libc::MSG_FASTOPEN)];

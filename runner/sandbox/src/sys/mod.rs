@@ -119,6 +119,23 @@ pub(crate) fn tie_to_loopback(socket: impl std::os::fd::AsFd) -> io::Result<()> 
     .map(drop)
 }
 
+/// Has `socket` drop every packet that arrives. Nobody can undo that.
+pub(crate) fn drop_all_incoming(socket: impl std::os::fd::AsFd) -> io::Result<()> {
+    use std::os::fd::AsRawFd;
+    let fd = socket.as_fd().as_raw_fd();
+    let mut keep_nothing =
+        libc::sock_filter { code: (libc::BPF_RET | libc::BPF_K) as u16, jt: 0, jf: 0, k: 0 };
+    let filter = libc::sock_fprog { len: 1, filter: &raw mut keep_nothing };
+    let on: libc::c_int = 1;
+    // SAFETY: the kernel only reads the filter, its one instruction and `on`, which have the sizes given.
+    unsafe {
+        let (value, size) = ((&raw const filter).cast(), size_of_val(&filter) as _);
+        check(libc::setsockopt(fd, libc::SOL_SOCKET, libc::SO_ATTACH_FILTER, value, size))?;
+        let (value, size) = ((&raw const on).cast(), size_of_val(&on) as _);
+        check(libc::setsockopt(fd, libc::SOL_SOCKET, libc::SO_LOCK_FILTER, value, size)).map(drop)
+    }
+}
+
 /// Unlocks the slave of a new pty, and opens it.
 pub fn open_slave(master: std::os::fd::BorrowedFd<'_>) -> io::Result<std::os::fd::OwnedFd> {
     use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};

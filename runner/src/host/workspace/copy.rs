@@ -14,6 +14,7 @@ use terrarium_receipt::Tree;
 
 use super::{
     Backing,
+    plain_path::PlainFolder,
     scan::Found,
     sync::{FOLDER_MODE, Strays, Sync, is_plain, open_or_make},
 };
@@ -40,6 +41,8 @@ pub(super) struct Copy {
     stamps_hold: bool,
     /// For one that is kept: where its index is, and the lock that makes it this run's.
     kept: Option<(PathBuf, File)>,
+    /// For one that was moved: where it belongs, and the folder that holds it now.
+    moved: Option<(PathBuf, PlainFolder)>,
 }
 
 impl Copy {
@@ -50,6 +53,7 @@ impl Copy {
             known: Index::default(),
             stamps_hold: stamps_hold(scratch),
             kept: None,
+            moved: None,
         }
     }
 
@@ -69,6 +73,7 @@ impl Copy {
                 known: index::load(&index).unwrap_or_default(),
                 stamps_hold: true,
                 kept: Some((index, lock)),
+                moved: None,
             })
         };
         if stamps_hold(cache) { slots(cache).find_map(take) } else { None }
@@ -76,6 +81,24 @@ impl Copy {
 
     pub(super) fn is_kept(&self) -> bool {
         self.kept.is_some()
+    }
+
+    /// Moves it, if that takes only a rename.
+    pub(super) fn move_to_a_plain_path(&mut self, scratch: &Path) {
+        let (Some(folder), Some(name)) = (PlainFolder::make(scratch), self.root.file_name()) else { return };
+        let new_root = folder.path.join(name);
+        if !self.root.exists() || fs::rename(&self.root, &new_root).is_ok() {
+            self.moved = Some((std::mem::replace(&mut self.root, new_root), folder));
+        }
+    }
+
+    pub(super) fn move_back(self) {
+        if self.is_kept()
+            && let Some((home, _)) = &self.moved
+        {
+            let parent = home.parent().unwrap_or(home);
+            fs::create_dir_all(parent).and_then(|()| fs::rename(&self.root, home)).or_log("keep a copy");
+        }
     }
 
     /// Makes the top folder, and says whether filling will leave it in place. It will not on a file

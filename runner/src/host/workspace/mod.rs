@@ -7,6 +7,7 @@ mod excess;
 mod layer;
 mod outputs;
 mod overlay;
+pub(crate) mod plain_path;
 mod scan;
 mod sync;
 mod write_order;
@@ -106,6 +107,8 @@ pub(crate) struct WorkspaceContext<'a> {
     pub(crate) preference: Preference,
     /// Whether a `setup` runs in it first, whose tracked changes must be undone.
     pub(crate) has_setup: bool,
+    /// Whether no program of the run is granted the [folder](plain_path::PARENT) to which a workspace can be moved.
+    pub(crate) may_leave_the_store: bool,
 }
 
 pub(crate) struct Workspace<'a> {
@@ -227,16 +230,31 @@ impl<'a> Workspace<'a> {
         let cache = store.cache(&snapshot.source);
         // Tools look upward, so a copy is never kept inside the project.
         let may_keep = preference != Preference::Copy && !cache.starts_with(&snapshot.source);
-        let is_first_choice = !self.copy_is_chosen;
+        if self.copy_is_chosen {
+            return;
+        }
         self.copy_is_chosen = true;
-        if is_first_choice
-            && may_keep
-            && let Some(kept) = Copy::kept(&cache, scratch, self.context.name())
-        {
+        if may_keep && let Some(kept) = Copy::kept(&cache, scratch, self.context.name()) {
             let is_new = kept.found().known.is_none_or(|known| known.files == 0);
             store.objects().count_added(if is_new { snapshot.index.bytes } else { 0 });
             self.copy = kept;
         }
+        if self.context.may_leave_the_store && self.hidden_folder_above().is_some() {
+            self.copy.move_to_a_plain_path(scratch);
+        }
+    }
+
+    /// The hidden folder that programs see it below, unless the project lies below one too.
+    pub(crate) fn hidden_folder_above(&self) -> Option<&Path> {
+        if plain_path::hidden_name_in(&self.context.snapshot.source).is_some() {
+            return None;
+        }
+        plain_path::hidden_name_in(self.path())
+    }
+
+    /// Lets go of it once its work is saved. A kept copy that was moved goes back into the store.
+    pub(crate) fn release(self) {
+        self.copy.move_back();
     }
 
     /// Whether a build tool could take an output in `carried` for fresh, though it is not of `tree`.

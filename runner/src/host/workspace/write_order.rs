@@ -29,23 +29,33 @@ impl WriteOrder {
         Self(files)
     }
 
-    /// Dates those of the files that `tree` has, in the folder `root` that has just been filled with it.
+    /// Dates the files in which `tree` differs from the user's `checkout`, in the folder `root` that has just been
+    /// filled with it.
     ///
-    /// Only the order is the child's. Each gets nearly the present time, so that no old build looks newer.
-    pub(crate) fn restore(&self, tree: &Tree, root: &Path) -> Result<()> {
+    /// Only the order is the child's. Each gets nearly the present time, so that no old build looks newer. The files
+    /// of earlier runs, such as a loop's workers, come before those, and none of them is newer than another.
+    pub(crate) fn restore(&self, checkout: &Tree, tree: &Tree, root: &Path) -> Result<()> {
         let now = files::now();
+        let before_the_child = now - self.0.len() as i128;
+        for change in checkout.diff(tree).iter().filter(|change| change.after.is_some()) {
+            date(change, root, before_the_child)?;
+        }
         for (written_together, earlier_by) in self.0.chunk_by(|one, other| one.0 == other.0).zip(0..) {
             for (_, change) in
                 written_together.iter().filter(|(_, it)| tree.entry(it.path.as_bytes()) == it.after)
             {
-                let file = root.join(files::path(change.path.as_bytes()));
-                match set_mtime(CWD, files::bytes(&file), Some(now - earlier_by)) {
-                    // An overlay's own folder lacks a file that is as the checkout has it.
-                    Err(rustix::io::Errno::NOENT) => {}
-                    dated => dated.at("date", &file)?,
-                }
+                date(change, root, now - earlier_by)?;
             }
         }
         Ok(())
+    }
+}
+
+fn date(change: &Change, root: &Path, mtime: i128) -> Result<()> {
+    let file = root.join(files::path(change.path.as_bytes()));
+    match set_mtime(CWD, files::bytes(&file), Some(mtime)) {
+        // An overlay's own folder lacks a file that is as the checkout has it.
+        Err(rustix::io::Errno::NOENT) => Ok(()),
+        dated => dated.at("date", &file),
     }
 }

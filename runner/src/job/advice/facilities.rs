@@ -27,6 +27,9 @@ impl Adviser<'_> {
                 "the portable tier finds only the users of /etc/passwd: read $USER, or use {OTHER_TIER}"
             ));
         }
+        if said.contains("no usable sandbox") {
+            self.find("Chromium cannot build its own sandbox inside this one: start it with --no-sandbox");
+        }
         if refused && holds(context, &SYSTEM_V) {
             self.find(format!("System V IPC is closed in the portable tier: use {OTHER_TIER}"));
         }

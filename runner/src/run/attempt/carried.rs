@@ -1,5 +1,7 @@
 //! Carried paths are not hashed, so a step that saw one change does not count.
 
+use terrarium_policies::add_new;
+
 use super::Attempt;
 use crate::{
     Error,
@@ -52,6 +54,7 @@ impl Attempt<'_> {
 
         let Some(Carried { path, .. }) = changed else { return Ok(()) };
         self.dependencies.changes += 1;
+        add_new(&mut self.result.input.reinstalled, [path.clone()]);
         self.result.proof = None;
         self.facts.tests_hold = Check::NotMade;
         let runner = self.launch.runner;

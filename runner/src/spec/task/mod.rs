@@ -154,6 +154,17 @@ impl Task {
 
     /// Errors call the file `name`.
     pub fn parse(name: &str, bytes: &[u8]) -> Result<Self> {
+        let task = Self::parse_before_flags(name, bytes)?;
+        task.refuse_a_gate_in_prose(name)?;
+        Ok(task)
+    }
+
+    /// As [`read`](Self::read), but its `## Stop gate` may be only prose, since `--proof` may follow.
+    pub(crate) fn read_before_flags(path: &Path) -> Result<Self> {
+        Self::parse_before_flags(&path.display().to_string(), &file::read(path, file::PIPE_WAIT)?)
+    }
+
+    fn parse_before_flags(name: &str, bytes: &[u8]) -> Result<Self> {
         parse(bytes, Kind::Task).map(|contract| contract.task).map_err(|fault| fault.in_file(name))
     }
 

@@ -4,32 +4,39 @@ use std::path::Path;
 
 use terrarium_receipt::{record::Command, text};
 
-use super::{Contract, Kind, MAX_BYTES, Parsed, Task, assemble, file, parse_parts};
+use super::{Contract, Kind, MAX_BYTES, Parsed, Task, assemble, file, markdown, parse_parts};
 use crate::{Error, Result};
 
 impl Task {
     /// Reads a file, and puts `prompt` in place of its body. The fingerprint covers the front matter and the prompt.
-    pub fn read_with_prompt(path: &Path, prompt: &str) -> Result<Self> {
-        Ok(read(path, prompt, Kind::Task)?.task)
+    ///
+    /// A `## Stop gate` that is only prose would go with the body, so it is refused unless there is a `--proof`.
+    pub fn read_with_prompt(path: &Path, prompt: &str, has_proof_flag: bool) -> Result<Self> {
+        Ok(read(path, prompt, Kind::Task, has_proof_flag)?.task)
     }
 }
 
 impl Contract {
     /// As [`Task::read_with_prompt`].
-    pub fn read_with_prompt(path: &Path, prompt: &str) -> Result<Self> {
-        read(path, prompt, Kind::Contract)
+    pub fn read_with_prompt(path: &Path, prompt: &str, has_proof_flag: bool) -> Result<Self> {
+        read(path, prompt, Kind::Contract, has_proof_flag)
     }
 }
 
 /// The prompt is never searched for a key or a proof, so it cannot change the terms.
-fn read(path: &Path, prompt: &str, kind: Kind) -> Result<Contract> {
+fn read(path: &Path, prompt: &str, kind: Kind, has_proof_flag: bool) -> Result<Contract> {
     let bytes = file::read(path, file::PIPE_WAIT)?;
-    let Parsed { front, keys, .. } =
-        parse_parts(&bytes, kind).map_err(|fault| fault.in_file(&path.display().to_string()))?;
+    let name = path.display().to_string();
+    let Parsed { front, keys, gate_in_prose, .. } =
+        parse_parts(&bytes, kind).map_err(|fault| fault.in_file(&name))?;
+    if let Some(line) = gate_in_prose
+        && !has_proof_flag
+    {
+        return Err(markdown::no_command(line).in_file(&name));
+    }
     if keys.lines.is_empty() && keys.proof.is_none() {
         return Err(Error::input(format!(
-            "{}: it has no front matter, so --prompt would leave nothing of it",
-            path.display()
+            "{name}: it has no front matter, so --prompt would leave nothing of it"
         ))
         .hint("put the terms, such as `proof: COMMAND`, between two lines of `---`"));
     }

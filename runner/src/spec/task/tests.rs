@@ -154,6 +154,8 @@ fn a_bad_value_is_refused_with_its_line() {
         &[
             ("run: a\nprof: b", 3, "did you mean `proof`"),
             ("Must-Fail-First: true", 2, "did you mean `must_fail_first`"),
+            ("description: Reviews code", 2, "for another tool"),
+            ("tools: [Read]", 2, "for another tool"),
             ("proof: a\nproof: b", 3, "already set on line 2"),
             ("proof:\nrun: a", 2, "has no value"),
             ("scope: ~", 2, "`scope: []`"),
