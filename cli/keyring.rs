@@ -8,7 +8,7 @@ use terrarium_receipt::{Digest, PublicKey, Status};
 use terrarium_runner::{
     Result,
     store::{NamedKey, Store},
-    verify::Verification,
+    verify::{Verification, Verifier},
 };
 
 /// The keys of `--key`, or with none, those that the store trusts.
@@ -32,6 +32,14 @@ impl<'a> Keyring<'a> {
             _ if !self.given.is_empty() => Ok(self.given.iter().map(|named| named.key.clone()).collect()),
             Some(store) => store.trusted_keys(self.host),
             None => Ok(Store::key_from_environment(self.host)?.iter().map(|key| key.public()).collect()),
+        }
+    }
+
+    /// A verifier with these keys. `--key` sets the store's workers aside, as it does all its other keys.
+    pub(crate) fn verifier<'s>(&self, store: Option<&'s Store>) -> Result<Verifier<'s>> {
+        match store {
+            Some(store) if self.given.is_empty() => Verifier::local(store, self.host),
+            _ => Ok(Verifier::trusting(self.keys()?, store)),
         }
     }
 

@@ -51,7 +51,7 @@ enum Action {
         /// The public key's file, or at least 8 digits of its id
         #[arg(value_name = "PEM|KEYID")]
         key: PathBuf,
-        /// Take away only this trust [default: both]
+        /// Take away only this trust [default: all]
         #[arg(long = "for", value_enum)]
         purpose: Option<Purpose>,
     },
@@ -66,6 +66,23 @@ enum Purpose {
     Receipts,
     /// Let it give this machine work
     Orders,
+    /// Believe only its answers to this store's orders
+    Worker,
+}
+
+impl Purpose {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Receipts => Trust::Receipts.name(),
+            Self::Orders => Trust::Orders.name(),
+            Self::Worker => "worker",
+        }
+    }
+}
+
+/// The end of a sentence that begins "it is trusted".
+fn in_words(purpose: &str) -> String {
+    if purpose == Purpose::Worker.name() { "as a worker".to_owned() } else { format!("for {purpose}") }
 }
 
 /// What to print with `--json`, and without.
@@ -77,7 +94,7 @@ impl Args {
         let (document, text) = match self.action {
             Action::Show => show(store, host),
             Action::Export { name } => export(store, host, name.as_deref()),
-            Action::Trust { pem, purpose } => trust(store, &pem, purpose),
+            Action::Trust { pem, purpose } => trust(store, host, &pem, purpose),
             Action::Untrust { key, purpose } => untrust(store, host, &key, purpose),
             Action::Rotate => rotate(store, host),
         }?;
@@ -120,6 +137,7 @@ fn show(store: &Store, host: &Host) -> Result<Answer> {
         }
     }
     rows.extend(store.order_keys()?.iter().map(|other| ("orders", other.id(), "added")));
+    rows.extend(store.listed_workers()?.iter().map(|other| ("worker", other.id(), "added")));
     let mut trusted = Vec::new();
     for (purpose, id, origin) in rows {
         let mut value = json!({ "keyid": id, "for": purpose, "origin": origin });
@@ -138,19 +156,28 @@ fn show(store: &Store, host: &Host) -> Result<Answer> {
     Ok((json!({ "keyid": key.id(), "publicKey": pem, "from": place, "trusted": trusted }), text))
 }
 
-fn trust(store: &Store, pem: &Path, purpose: Purpose) -> Result<Answer> {
-    let trust = match purpose {
-        Purpose::Receipts => Trust::Receipts,
-        Purpose::Orders => Trust::Orders,
-    };
+fn trust(store: &Store, host: &Host, pem: &Path, purpose: Purpose) -> Result<Answer> {
     let (mut values, mut text) = (Vec::new(), String::new());
     for NamedKey { key, name, .. } in NamedKey::read_all(pem)? {
-        let added = store.trust(&key, trust)?;
+        let added = match purpose {
+            Purpose::Receipts => store.trust(&key, Trust::Receipts)?,
+            Purpose::Orders => store.trust(&key, Trust::Orders)?,
+            Purpose::Worker => store.trust_worker(&key)?,
+        };
         name.iter().try_for_each(|name| store.name_key(key.id(), name))?;
         let when = if added { "is now" } else { "was already" };
         let whose = name.as_ref().map(|name| format!(" ({})", output::text::line(name))).unwrap_or_default();
-        let _ = writeln!(text, "{} {when} trusted for {}{whose}", key.id(), trust.name());
-        values.push(json!({ "keyid": key.id(), "for": trust.name(), "added": added, "name": name }));
+        let _ = writeln!(text, "{} {when} trusted {}{whose}", key.id(), in_words(purpose.name()));
+        let mut value = json!({ "keyid": key.id(), "for": purpose.name(), "added": added, "name": name });
+        if matches!(purpose, Purpose::Worker) {
+            let is_alone = store.worker_keys(host)?.contains(&key);
+            value["workerAlone"] = json!(is_alone);
+            if !is_alone {
+                let fix = format!("terrarium key untrust {} --for receipts", key.id().short());
+                let _ = writeln!(text, "It is also trusted for all its receipts, until you run `{fix}`");
+            }
+        }
+        values.push(value);
     }
     // The first key's fields stand at the top too, as they do for a file of one key.
     let mut document = values.first().cloned().unwrap_or_default();
@@ -169,16 +196,29 @@ fn untrust(store: &Store, host: &Host, key: &Path, purpose: Option<Purpose>) -> 
             }
         },
     };
-    let kinds: &[Trust] = match purpose {
-        Some(Purpose::Receipts) => &[Trust::Receipts, Trust::Retired],
-        Some(Purpose::Orders) => &[Trust::Orders],
-        None => &Trust::ALL,
+    let with_the_worker = |kinds| {
+        let untrusted = store.untrust_worker(host, &prefix, kinds)?;
+        Result::<_>::Ok((untrusted.id, untrusted.had, untrusted.was_a_worker))
     };
-    let (id, had) = store.untrust(host, &prefix, kinds)?;
+    let only = |kinds| store.untrust(host, &prefix, kinds).map(|(id, had)| (id, had, false));
+    let (id, had, was_a_worker) = match purpose {
+        Some(Purpose::Receipts) => only(&[Trust::Receipts, Trust::Retired])?,
+        Some(Purpose::Orders) => only(&[Trust::Orders])?,
+        Some(Purpose::Worker) => with_the_worker(&[])?,
+        None => with_the_worker(&Trust::ALL)?,
+    };
     let mut removed: Vec<_> =
         had.iter().map(|trust| if *trust == Trust::Orders { "orders" } else { "receipts" }).collect();
     removed.dedup();
-    let text = format!("{id} is no longer trusted for {}\n", removed.join(" or "));
+    let mut lost = Vec::new();
+    if !removed.is_empty() {
+        lost.push(in_words(&removed.join(" or ")));
+    }
+    if was_a_worker {
+        removed.push(Purpose::Worker.name());
+        lost.push(in_words(Purpose::Worker.name()));
+    }
+    let text = format!("{id} is no longer trusted {}\n", lost.join(", or "));
     Ok((json!({ "keyid": id, "removed": removed }), text))
 }
 

@@ -1,4 +1,4 @@
-use terrarium_receipt::{TreePath, record::Input};
+use terrarium_receipt::{TreePath, Verdict, record::Input};
 use terrarium_runner::{Result, store::Store};
 
 use crate::{
@@ -29,6 +29,7 @@ impl Args {
 }
 
 pub(super) fn run(session: &Session, store: &Store, found: Found) -> Result<()> {
+    let keyring = Keyring::read(&[], Some(store), &session.host)?;
     match found {
         Found::Running(run) if session.json => output::document(&summary::unfinished(&run)),
         Found::Running(run) => output::print(format!(
@@ -39,7 +40,11 @@ pub(super) fn run(session: &Session, store: &Store, found: Found) -> Result<()> 
             run.started_at
         )),
         Found::Ended(Ended { receipt, path, .. }) if session.json => {
-            output::document(&summary::value(receipt.result(), &path))
+            let mut document = summary::value(receipt.result(), &path);
+            if let Some(worker) = store.worker_of(&receipt, &session.host)? {
+                document["worker"] = keyring.value(worker);
+            }
+            output::document(&document)
         }
         Found::Ended(Ended { receipt, path, stored }) => {
             let result = receipt.result();
@@ -53,6 +58,12 @@ pub(super) fn run(session: &Session, store: &Store, found: Found) -> Result<()> 
                 );
             }
             sheet.rows("carried", result.input.carried.iter().map(|path| carried(path, &result.input)));
+            if let Some(worker) = store.worker_of(&receipt, &session.host)? {
+                sheet.rows("worker", [keyring.describe(worker)]);
+                if result.verdict != Verdict::Passed {
+                    sheet.rows("not sent", not_sent(&result.input));
+                }
+            }
             sheet.rows("sandbox", [summary::sandbox(result)]);
             sheet.rows("policy", [&result.policy.name]);
             sheet.rows("run", [format!("{} at {:.0}", result.run_id, result.started_at)]);
@@ -62,7 +73,6 @@ pub(super) fn run(session: &Session, store: &Store, found: Found) -> Result<()> 
                     format!("{}{}", run.source.display(), if run.applied { " (applied)" } else { "" })
                 }),
             );
-            let keyring = Keyring::read(&[], Some(store), &session.host)?;
             let is_own = store.signs_with(receipt.signer(), &session.host);
             let whose = if is_own { ", this machine's own" } else { "" };
             sheet.rows("signer", [format!("{}{whose}", keyring.describe(receipt.signer()))]);
@@ -71,6 +81,12 @@ pub(super) fn run(session: &Session, store: &Store, found: Found) -> Result<()> 
             output::print(sheet.text)
         }
     }
+}
+
+/// What the checkout had, and a remote worker did not get.
+fn not_sent(input: &Input) -> impl Iterator<Item = String> {
+    let ignored = input.left_out.iter().map(|path| format!("{path} (ignored)"));
+    ignored.chain(input.commit.as_ref().map(|_| "git's history".to_owned()))
 }
 
 fn carried(path: &TreePath, input: &Input) -> String {

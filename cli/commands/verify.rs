@@ -175,8 +175,8 @@ impl Args {
         cancel: Option<&Cancel>,
     ) -> Result<Verifier<'a>> {
         let Session { host, cwd, .. } = session;
-        let mut verifier = Verifier::trusting(keyring.keys()?, store);
-        verifier.expect = self.expectations();
+        let mut verifier = keyring.verifier(store)?;
+        self.add_expectations(&mut verifier.expect);
         verifier.consume = self.consume;
         if let Some(file) = &self.task {
             verifier.task = Some(ExpectedTask::read(file, self.proof.clone())?);
@@ -203,15 +203,13 @@ impl Args {
         Ok(verifier)
     }
 
-    fn expectations(&self) -> Expect {
-        let mut expect = Expect::default();
+    fn add_expectations(&self, expect: &mut Expect) {
         expect.run_id.clone_from(&self.run_id);
         expect.nonce.clone_from(&self.nonce);
         expect.challenge.clone_from(&self.challenge);
         expect.max_age = self.max_age.map(|max_age| (max_age, Timestamp::now()));
         expect.require_proof = self.require_proof;
         expect.no_doubts = self.no_doubts;
-        expect
     }
 
     /// Writes the report files, and prints what was found.

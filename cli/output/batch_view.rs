@@ -1,7 +1,7 @@
 //! A batch, as it goes and as it stands.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     io::IsTerminal,
     sync::{Mutex, Once, PoisonError},
     time::Duration,
@@ -122,6 +122,7 @@ pub(crate) struct Table {
     total: usize,
     tally: Mutex<Tally>,
     gate_note: Once,
+    notes: Mutex<BTreeSet<String>>,
 }
 
 #[derive(Default)]
@@ -144,7 +145,14 @@ impl Table {
             bar.enable_steady_tick(Duration::from_millis(100));
             bar
         });
-        Self { quiet, bar, total: batch.tickets.len(), tally: Mutex::default(), gate_note: Once::new() }
+        Self {
+            quiet,
+            bar,
+            total: batch.tickets.len(),
+            tally: Mutex::default(),
+            gate_note: Once::new(),
+            notes: Mutex::default(),
+        }
     }
 
     fn update(&self, change: impl FnOnce(&mut Tally)) {
@@ -184,6 +192,17 @@ impl BatchObserver for Table {
             Some(bar) => bar.suspend(note),
             None => note(),
         });
+    }
+
+    /// Many runs have the same note, which is shown once.
+    fn note(&self, note: &str) {
+        let is_new = self.notes.lock().unwrap_or_else(PoisonError::into_inner).insert(note.to_owned());
+        let tell = || super::tell(format!("note: {}\n", text::line(note)));
+        match &self.bar {
+            _ if self.quiet || !is_new => {}
+            Some(bar) => bar.suspend(tell),
+            None => tell(),
+        }
     }
 
     fn ended(&self, run: RunId, receipt: &Result<VerifiedReceipt>) {

@@ -118,8 +118,7 @@ impl Case {
 pub(super) fn case(session: &Session, name: &str, keys: &[PathBuf]) -> Result<(Case, Option<Store>)> {
     let file = Some(Path::new(name)).filter(|file| name != "last" && file.exists() && !file.is_dir());
     let store = if file.is_some() { Store::existing(&session.host)? } else { Some(session.store()?) };
-    let verifier =
-        Verifier::trusting(Keyring::read(keys, store.as_ref(), &session.host)?.keys()?, store.as_ref());
+    let verifier = Keyring::read(keys, store.as_ref(), &session.host)?.verifier(store.as_ref())?;
     let case = Gatherer { session, verifier, key_files: keys }.find(name, file)?;
     Ok((case, store))
 }

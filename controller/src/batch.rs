@@ -30,6 +30,8 @@ pub trait BatchObserver: Sync {
     fn spent(&self, _run: RunId, _usage: Usage) {}
     /// A run is cancelled before its start, because its project's gate has since been armed or locked.
     fn held_back(&self, _run: RunId) {}
+    /// A run has something to tell the user, such as an error of a remote worker.
+    fn note(&self, _note: &str) {}
     fn ended(&self, run: RunId, receipt: &Result<VerifiedReceipt>);
 }
 
@@ -130,12 +132,16 @@ impl<'a> Batch<'a> {
     }
 }
 
-/// Passes on what one run spends, and nothing else of it.
+/// Passes on what one run spends and its notes, and nothing else of it.
 struct SpendingOf<'a>(RunId, &'a dyn BatchObserver);
 
 impl Observer for SpendingOf<'_> {
     fn spent(&self, usage: Usage) {
         self.1.spent(self.0, usage);
+    }
+
+    fn note(&self, note: &str) {
+        self.1.note(note);
     }
 }
 

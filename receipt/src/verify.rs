@@ -113,6 +113,8 @@ pub struct Expect {
     pub require_proof: bool,
     /// Whether to refuse a receipt that records a doubt.
     pub no_doubts: bool,
+    /// Keys that are believed only as remote workers. A receipt that one of them signed must answer `ticket`.
+    pub workers: Vec<PublicKey>,
 }
 
 impl Expect {
@@ -169,6 +171,9 @@ impl Authentic {
         let result = &self.result;
         let ticket = match &expect.ticket {
             Some(ticket) => Check::made("ticket", answers_ticket(result, ticket)),
+            None if expect.workers.iter().any(|worker| worker.id() == self.signer) => {
+                Check::made("ticket", Err("a worker signed it, and no ticket is at hand".to_owned()))
+            }
             None => Check::skipped("ticket", "none is at hand"),
         };
         // Each of these is `None` if the caller did not ask for it.

@@ -162,3 +162,61 @@ fn a_damaged_trusted_key_is_named_and_can_be_removed() {
         f.cli("verify receipt.json").code(3);
     }
 }
+
+#[test]
+fn a_worker_is_not_believed_for_a_run_that_this_store_did_not_order() {
+    let (f, worker) = (Fixture::new(), Fixture::new());
+    worker.task("run: echo fixed > state.txt\nproof: grep fixed state.txt");
+    worker.commit();
+    worker.sh("git branch base");
+    worker.cli("run task.md --out ../receipt.json --branch fix").code(0);
+    worker.cli("export last --out ../run.tar").code(0);
+    worker.sh("git checkout -q fix");
+    f.write("../worker.pub", &worker.cli("key export").stdout);
+    let (receipt, archive) = (worker.absolute("../receipt.json"), worker.absolute("../run.tar"));
+    let exits = || {
+        let since = f.command("verify --since base").current_dir(worker.path(".")).finish();
+        let commands = [
+            format!("verify {receipt}"),
+            format!("show {receipt}"),
+            format!("report {receipt} --out ../report.html"),
+            format!("import {archive}"),
+            format!("apply {receipt}"),
+        ];
+        commands
+            .iter()
+            .map(|command| f.cli(command))
+            .chain([since])
+            .map(|it| it.status.code())
+            .collect::<Vec<_>>()
+    };
+
+    assert_eq!(f.cli("key trust ../worker.pub --for worker --json").code(0).json()["workerAlone"], true);
+    assert_eq!(listed(&f, &keyid(&worker)), ["worker added"]);
+    assert_eq!(exits(), [Some(3); 6]);
+    f.cli(&format!("verify {receipt}")).says("trusted only as a worker");
+    assert_eq!((f.read("state.txt").as_str(), f.runs().len()), ("broken\n", 0));
+    // Version 0.1.0 trusts what is in the folders `receipts`, `retired` and `orders`.
+    assert_eq!(f.sh("cd ../store/keys; find . -type f -name '*.pem' ! -name signing.pem"), "");
+
+    f.cli("key trust ../worker.pub").code(0);
+    assert_eq!(exits(), [Some(0); 6]);
+    f.cli("key trust ../worker.pub --for worker").code(0).says("also trusted for all its receipts");
+    f.cli("key untrust ../worker.pub --for receipts").code(0);
+    f.cli(&format!("verify {receipt}")).code(3);
+    f.cli("key untrust ../worker.pub --for worker").code(0).says("as a worker");
+    assert!(listed(&f, &keyid(&worker)).is_empty());
+}
+
+#[test]
+fn a_loop_that_a_workers_key_locked_is_not_resumed() {
+    let (f, worker) = (Fixture::new(), Fixture::new());
+    f.write("../worker.pub", &worker.cli("key export").stdout);
+    f.task("run: echo more >> state.txt\nproof: grep fixed state.txt");
+    let key = worker.read("../store/keys/signing.pem");
+    f.command("loop tick task.md").env("TERRARIUM_SIGNING_KEY", key).finish().code(75);
+    f.cli("key trust ../worker.pub --for worker").code(0);
+    f.cli("loop tick task.md").code(3).says("the lock of");
+    f.cli("key trust ../worker.pub").code(0);
+    f.cli("loop tick task.md").code(75);
+}

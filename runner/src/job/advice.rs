@@ -6,6 +6,7 @@
 mod downloads;
 mod facilities;
 mod left_out;
+mod not_sent;
 
 use std::path::{Path, PathBuf};
 
@@ -74,9 +75,11 @@ impl Job {
 
     /// As [`advise`](Self::advise), for a run in which the proxy `refused` these hosts, each as `HOST:PORT`.
     pub fn advise_with_refusals(&self, stage: Stage, output: &str, refused: &[String]) -> Vec<String> {
-        // The paths in a worker's output are not this host's.
-        let store = Store::locate(&self.host).ok().filter(|_| !self.is_remote);
-        let Some(store) = store.map(|store| real(&store)) else { return Vec::new() };
+        // The paths in a worker's output are not this host's, so no grant is proposed for them.
+        if self.is_remote {
+            return self.advise_on_what_was_not_sent(stage, output);
+        }
+        let Ok(store) = Store::locate(&self.host).map(|store| real(&store)) else { return Vec::new() };
         let mut adviser = Adviser {
             job: self,
             stage,

@@ -76,7 +76,7 @@ impl Runner {
         ShortFolder::remove_of(&scratch);
         if let Ok(receipt) = fs::read(store.receipt_path(id)) {
             // The runner died between writing the receipt and saying so. A run has one receipt only.
-            let trusted = store.trusted_keys(&self.host)?;
+            let trusted = store.answering_keys(&self.host)?;
             let verified = VerifiedReceipt::open_against(&receipt, &trusted, &run.ticket);
             store.end_run(verified.as_ref().map_or(&draft, |verified| verified.result()))?;
         } else if store.run(id)?.is_some_and(|run| run.queued) && !progress_file::exists(store, id) {

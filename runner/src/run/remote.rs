@@ -78,7 +78,11 @@ impl Begun<'_> {
             runner.dispatcher.get().ok_or_else(no_server)?.dispatch(runner, &order, &result, cancel, observer)
         };
         match dispatch() {
-            Ok((receipt, text)) => runner.store_signed(receipt.result().clone(), text, None),
+            Ok((receipt, text)) => {
+                let could_not_start = receipt.result().reason == Some(Reason::CouldNotStart);
+                let hint = if could_not_start { order.job.advise_on_a_remote_start() } else { None };
+                runner.store_signed(receipt.result().clone(), text, hint)
+            }
             Err(Unanswered::Cancelled) => runner.seal(result, &Facts::cancelled()),
             Err(Unanswered::Failed(reason, error)) => runner.seal(result, &Facts::error(reason, error)),
         }

@@ -74,6 +74,7 @@ impl Health {
         for trust in Trust::ALL {
             self.note(trust.keys(&root));
         }
+        self.note(super::trust::KeyList::WORKERS.keys(&root));
         self.examine_key(&root.join(SIGNING_KEY))
     }
 

@@ -50,7 +50,7 @@ pub use runs::StoredRun;
 pub(crate) use runs::{KeyDigests, NewRun};
 use terrarium_policies::Host;
 use terrarium_receipt::{Digest, RunId};
-pub use trust::Trust;
+pub use trust::{Trust, Untrusted};
 
 pub use crate::content::objects::Objects;
 use crate::{

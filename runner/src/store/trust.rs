@@ -1,4 +1,4 @@
-//! Public keys that are trusted. Each is a file `keys/TRUST/KEYID.pem`, so a change is one step.
+//! Public keys that are trusted. Each is one file in a folder of `keys/`, so a change is one step.
 
 use std::{
     fs::{self, File},
@@ -7,7 +7,7 @@ use std::{
 };
 
 use terrarium_policies::Host;
-use terrarium_receipt::{Digest, PublicKey};
+use terrarium_receipt::{Digest, PublicKey, Ticket, VerifiedReceipt};
 
 use super::{Store, key_files::clean_name, keys::read_key};
 use crate::{Context, Error, Result, base::files};
@@ -37,12 +37,33 @@ impl Trust {
         }
     }
 
+    fn list(self) -> KeyList {
+        KeyList { folder: self.name(), ending: ".pem" }
+    }
+
+    pub(super) fn keys(self, root: &Path) -> Result<Vec<PublicKey>> {
+        self.list().keys(root)
+    }
+}
+
+/// Where the keys with one kind of trust are kept.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct KeyList {
+    folder: &'static str,
+    ending: &'static str,
+}
+
+impl KeyList {
+    /// The keys that are trusted as workers alone. Version 0.1.0 does not read this folder, and so does not trust
+    /// them at all. `--key` and `key trust` pass over this ending when they are given a folder.
+    pub(super) const WORKERS: Self = Self { folder: "workers", ending: ".worker" };
+
     fn folder(self, root: &Path) -> PathBuf {
-        root.join("keys").join(self.name())
+        root.join("keys").join(self.folder)
     }
 
     fn file(self, root: &Path, id: Digest) -> PathBuf {
-        self.folder(root).join(format!("{id}.pem"))
+        self.folder(root).join(format!("{id}{}", self.ending))
     }
 
     /// Reads only the names, so that a damaged key can still be removed.
@@ -52,7 +73,7 @@ impl Trust {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
             entries => entries.and_then(Iterator::collect::<io::Result<Vec<_>>>).at("read", &folder)?,
         };
-        let id = |entry: &fs::DirEntry| entry.file_name().to_str()?.strip_suffix(".pem")?.parse().ok();
+        let id = |entry: &fs::DirEntry| entry.file_name().to_str()?.strip_suffix(self.ending)?.parse().ok();
         let mut ids: Vec<Digest> = entries.iter().filter_map(id).collect();
         ids.sort_unstable();
         Ok(ids)
@@ -88,6 +109,43 @@ impl Store {
         Ok(keys)
     }
 
+    /// The keys that are believed only for answers to this store's orders. None of them is trusted in full.
+    pub fn worker_keys(&self, host: &Host) -> Result<Vec<PublicKey>> {
+        let mut workers = self.listed_workers()?;
+        if !workers.is_empty() {
+            let trusted = self.trusted_keys(host)?;
+            workers.retain(|worker| !trusted.contains(worker));
+        }
+        Ok(workers)
+    }
+
+    /// The keys that were trusted as workers, whatever other trust they have.
+    pub fn listed_workers(&self) -> Result<Vec<PublicKey>> {
+        KeyList::WORKERS.keys(&self.root)
+    }
+
+    /// The keys that may answer an order. What they sign counts only together with that order's ticket.
+    pub(crate) fn answering_keys(&self, host: &Host) -> Result<Vec<PublicKey>> {
+        Ok([self.trusted_keys(host)?, self.listed_workers()?].concat())
+    }
+
+    /// Whether this store offered the run with exactly this ticket to its workers.
+    pub(crate) fn has_ordered(&self, ticket: &Ticket) -> Result<bool> {
+        let stored = self.tickets([ticket.run_id].into_iter())?.pop().flatten();
+        Ok(stored.is_some_and(|(stored, is_remote)| is_remote && stored == *ticket))
+    }
+
+    /// The key of the remote worker that made this run for this store, if one did.
+    pub fn worker_of(&self, receipt: &VerifiedReceipt, host: &Host) -> Result<Option<Digest>> {
+        let signer = receipt.signer();
+        if !self.has_ordered(&receipt.result().ticket())? {
+            return Ok(None);
+        }
+        // The coordinator itself signs a run that no worker answered.
+        let is_own = self.signs_with(signer, host) || Trust::Retired.list().file(&self.root, signer).exists();
+        Ok(if is_own { None } else { Some(signer) })
+    }
+
     /// The keys that may give this machine work. Its own key is not one unless it was trusted so.
     pub fn order_keys(&self) -> Result<Vec<PublicKey>> {
         self.keys_with(Trust::Orders)
@@ -99,9 +157,18 @@ impl Store {
 
     /// Trusts `key`, and tells whether that is new.
     pub fn trust(&self, key: &PublicKey, trust: Trust) -> Result<bool> {
+        self.add_to(trust.list(), key)
+    }
+
+    /// Trusts `key` as a worker, and tells whether that is new.
+    pub fn trust_worker(&self, key: &PublicKey) -> Result<bool> {
+        self.add_to(KeyList::WORKERS, key)
+    }
+
+    fn add_to(&self, list: KeyList, key: &PublicKey) -> Result<bool> {
         let _lock = Self::lock(&self.root)?;
-        let is_new = !trust.file(&self.root, key.id()).exists();
-        self.enlist(key, trust).map(|()| is_new)
+        let is_new = !list.file(&self.root, key.id()).exists();
+        self.write_to(list, key).map(|()| is_new)
     }
 
     /// Notes whose key this is. The name is only for people to read.
@@ -116,40 +183,73 @@ impl Store {
         clean_name(&fs::read_to_string(self.name_path(id)).ok()?)
     }
 
+    /// The key's name, if it has one, and the beginning of its id.
+    pub(crate) fn describe_key(&self, id: Digest) -> String {
+        match self.key_name(id) {
+            Some(name) => format!("{name} (key {})", id.short()),
+            None => id.short(),
+        }
+    }
+
     fn name_path(&self, id: Digest) -> PathBuf {
         self.root.join("keys/names").join(id.to_string())
     }
 
     /// The caller holds the lock.
     pub(super) fn enlist(&self, key: &PublicKey, trust: Trust) -> Result<()> {
-        let folder = trust.folder(&self.root);
+        self.write_to(trust.list(), key)
+    }
+
+    fn write_to(&self, list: KeyList, key: &PublicKey) -> Result<()> {
+        let folder = list.folder(&self.root);
         files::make_private(&folder).at("make", &folder)?;
-        self.write_key(&trust.file(&self.root, key.id()), &key.to_pem().map_err(Error::host)?)
+        self.write_key(&list.file(&self.root, key.id()), &key.to_pem().map_err(Error::host)?)
     }
 
     /// Takes these kinds of trust from the key whose id begins with `prefix`, and gives those it had.
     pub fn untrust(&self, host: &Host, prefix: &str, kinds: &[Trust]) -> Result<(Digest, Vec<Trust>)> {
+        let Untrusted { id, had, .. } = self.take_trust(host, prefix, kinds, &[])?;
+        Ok((id, had))
+    }
+
+    /// As [`untrust`](Self::untrust), and ends the key's trust as a worker too.
+    pub fn untrust_worker(&self, host: &Host, prefix: &str, kinds: &[Trust]) -> Result<Untrusted> {
+        self.take_trust(host, prefix, kinds, &[KeyList::WORKERS])
+    }
+
+    fn take_trust(&self, host: &Host, prefix: &str, kinds: &[Trust], more: &[KeyList]) -> Result<Untrusted> {
         let _lock = Self::lock(&self.root)?;
         let for_receipts = kinds.iter().any(|trust| *trust != Trust::Orders);
         let local = if for_receipts { self.local_keys(host)? } else { Vec::new() };
+        let mut lists: Vec<_> = kinds.iter().map(|trust| trust.list()).chain(more.iter().copied()).collect();
         let mut known: Vec<_> = local.iter().map(PublicKey::id).collect();
-        for trust in kinds {
-            known.extend(trust.ids(&self.root)?);
+        for list in &lists {
+            known.extend(list.ids(&self.root)?);
         }
         let id = named(known, prefix)?;
         if local.iter().any(|key| key.id() == id) {
             return Err(Error::input(format!("key {} signs here, so its receipts are trusted", id.short()))
                 .hint("replace it first with `terrarium key rotate`, or give `--for orders`"));
         }
-        let had: Vec<_> = kinds.iter().copied().filter(|trust| trust.file(&self.root, id).exists()).collect();
-        for trust in &had {
-            let path = trust.file(&self.root, id);
+        lists.retain(|list| list.file(&self.root, id).exists());
+        for list in &lists {
+            let path = list.file(&self.root, id);
             let removed =
-                fs::remove_file(&path).and_then(|()| File::open(trust.folder(&self.root))?.sync_all());
+                fs::remove_file(&path).and_then(|()| File::open(list.folder(&self.root))?.sync_all());
             removed.at("remove", &path)?;
         }
-        Ok((id, had))
+        let had = kinds.iter().copied().filter(|trust| lists.contains(&trust.list())).collect();
+        Ok(Untrusted { id, had, was_a_worker: lists.contains(&KeyList::WORKERS) })
     }
+}
+
+/// What [`Store::untrust_worker`] did.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Untrusted {
+    pub id: Digest,
+    pub had: Vec<Trust>,
+    pub was_a_worker: bool,
 }
 
 fn named(mut ids: Vec<Digest>, prefix: &str) -> Result<Digest> {

@@ -1,13 +1,17 @@
 //! Runs on other hosts. Each test has its own `nats-server`, and each worker its own store, home and key.
 
+mod cluster;
 mod faults;
 mod judging;
 mod limits;
 mod login;
 mod loops;
 mod parity;
+mod permissions;
 mod server;
+mod travel;
 mod trust;
+mod worker_keys;
 
 use std::{fs, ops::Deref, thread};
 
@@ -35,9 +39,13 @@ struct Worker {
 impl Site {
     #[track_caller]
     fn new() -> Option<Self> {
+        Server::start("").map(Self::around)
+    }
+
+    fn around(server: Server) -> Self {
         let fixture = Fixture::new();
         fixture.write("../desk/.keep", "");
-        Some(Self { server: Server::start("")?, fixture })
+        Self { server, fixture }
     }
 
     /// Opens the desk to children, and tells them which worker they are on.
@@ -55,11 +63,12 @@ impl Site {
         Worker { fixture, process: None }
     }
 
-    /// One with which trust is mutual.
+    /// One with which trust is mutual. It is trusted as a worker alone, under its name.
     fn known(&self, name: &str) -> Worker {
         let worker = self.stranger(name);
         trust(&worker, self, "orders");
-        trust(self, &worker, "receipts");
+        self.write(&format!("../{name}.pub"), &worker.cli("key export").code(0).stdout);
+        self.cli(&format!("key trust ../{name}.pub --for worker")).code(0);
         worker
     }
 
@@ -110,10 +119,14 @@ impl Site {
 impl Worker {
     #[track_caller]
     fn start(&mut self, url: &str, jobs: u8) {
+        self.spawn(url, jobs);
+        self.wait_for("is ready");
+    }
+
+    fn spawn(&mut self, url: &str, jobs: u8) {
         self.write("../log", "");
         let words = format!("exec \"$0\" worker --remote {url} -j {jobs} --policy ../policy.toml 2> ../log");
         self.process = Some(self.program("sh").args(["-c", &words]).arg(self.binary()).background());
-        self.wait_for("is ready");
     }
 
     #[track_caller]

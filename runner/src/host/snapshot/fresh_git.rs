@@ -1,4 +1,4 @@
-//! A `.git` with one commit of a tree, for a workspace that may not see the user's history.
+//! A `.git` with one commit of a tree, for a workspace that may not see the user's history, or is on another host.
 
 use std::{
     fs,
@@ -11,7 +11,7 @@ use terrarium_receipt::{EntryKind, Tree};
 
 use crate::{Context, Error, Result, content::objects::Objects};
 
-const BRANCH: &str = "refs/heads/main";
+pub(super) const BRANCH: &str = "refs/heads/main";
 const AS_THEY_ARE: &str = "* -text -filter -ident !working-tree-encoding\n";
 
 /// git is fed from the store and has no working tree, so nothing that a child wrote can steer it.
@@ -45,13 +45,19 @@ fn git(git_dir: &Path, arguments: &[&str]) -> Command {
         "core.protectNTFS=false",
         "-c",
         "core.fsync=none",
+        "-c",
+        "core.compression=1",
     ]);
     git.args(arguments).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
     git
 }
 
 fn finish(succeeded: bool) -> Result<()> {
-    if succeeded { Ok(()) } else { Err(Error::host("git could not make a history without the hidden files")) }
+    if succeeded {
+        Ok(())
+    } else {
+        Err(Error::host("git could not make a repository with one commit of the tree"))
+    }
 }
 
 fn write_commit(mut out: impl Write, tree: &Tree, objects: &Objects) -> Result<()> {

@@ -17,6 +17,7 @@ use std::{
 pub(crate) use fresh_git::write_fresh_git;
 pub(crate) use ignores::{IGNORE_FILE, Ignores, OuterRules};
 pub(crate) use private_git::PrivateGit;
+use tempfile::TempDir;
 use terrarium_policies::Host;
 use terrarium_receipt::{Tree, TreePath};
 
@@ -67,8 +68,10 @@ pub struct Snapshot {
     pub(crate) index: Index,
     pub(crate) rules: OuterRules,
     pub(crate) excluded: Vec<TreePath>,
-    /// Only a source that is the top of a repository has one.
+    /// Only a source that is the top of a repository has one, and a tree that was committed for a remote run.
     pub(crate) git: Option<PrivateGit>,
+    /// The repository that `git` borrows from, if it was made for this snapshot.
+    _own_repository: Option<TempDir>,
     /// Keeps `gc` from sweeping the objects.
     _hold: Option<File>,
 }
@@ -103,6 +106,7 @@ impl Snapshot {
             rules,
             excluded: reading.excluded.to_vec(),
             git,
+            _own_repository: None,
             _hold: hold,
         })
     }
@@ -120,12 +124,24 @@ impl Snapshot {
             source: source.to_owned(),
             taken: index.fence,
             git: None,
+            _own_repository: None,
             _hold: Some(hold),
             tree,
             index,
             rules,
             excluded,
         }
+    }
+
+    /// Gives its workspaces a `.git` whose one commit is this tree.
+    ///
+    /// The objects lie in the store, so a child from which files are hidden cannot be granted them.
+    pub(crate) fn commit_its_tree(&mut self, store: &Store) -> Result<()> {
+        let repository = store.temporary_folder()?;
+        write_fresh_git(repository.path(), &self.tree, store.objects())?;
+        self.git = Some(PrivateGit::of_fresh(repository.path())?);
+        self._own_repository = Some(repository);
+        Ok(())
     }
 
     /// Gives its workspaces the `.git` of a clean checkout of `commit`, for a tree that is not the user's own.

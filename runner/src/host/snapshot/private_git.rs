@@ -9,9 +9,9 @@ use std::{
 use terrarium_policies::Host;
 use terrarium_receipt::{EntryKind, Tree, TreePath};
 
-use super::{git::users_folder, git_state::GitState};
+use super::{fresh_git::BRANCH, git::users_folder, git_state::GitState};
 use crate::{
-    Result,
+    Context, Result,
     base::files,
     host::git::{LFS_FOLDER, Repository},
 };
@@ -70,6 +70,18 @@ impl PrivateGit {
         }
         let stray_modes = if state.ignores_modes { stray_modes(repository, tree)? } else { Vec::new() };
         Ok(Self { copies, commit: state.commit, is_partial: state.is_partial, stray_modes })
+    }
+
+    /// One that borrows from `git_dir`, which [`write_fresh_git`](super::write_fresh_git) has made.
+    pub(super) fn of_fresh(git_dir: &Path) -> Result<Self> {
+        let mut files = Vec::new();
+        for name in ["HEAD", BRANCH, "config", "index", "info/attributes"] {
+            let path = git_dir.join(name);
+            files.push((PathBuf::from(name), fs::read(&path).at("read", &path)?));
+        }
+        let objects = vec![git_dir.join("objects")];
+        let copy = Copy { folder: Vec::new(), files, index_date: None, objects, lfs: None };
+        Ok(Self { copies: vec![copy], commit: None, is_partial: false, stray_modes: Vec::new() })
     }
 
     /// Moves the source's own repository to `commit`, whose `index` is given.

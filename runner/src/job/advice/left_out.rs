@@ -103,14 +103,19 @@ fn is_the_module(file: &Path, module: &str) -> bool {
     has_code && !module.is_empty() && (file.ends_with(module) || without_endings.ends_with(module))
 }
 
-/// Each path of the checkout that is neither in the tree nor carried, and whether it is ignored or only empty.
-fn outside_the_workspace(job: &Job) -> Option<Vec<(PathBuf, bool)>> {
+/// The job's source as it is now.
+pub(super) fn read_checkout(job: &Job) -> Option<Snapshot> {
     let Job { setting, excluded, host, .. } = job;
     let store = Store::existing(host).ok()?;
     let reading =
         Reading { source: &setting.source, excluded, host, store: store.as_ref(), progress: &|_, _| Ok(()) };
-    let snapshot = Snapshot::take(&reading).ok()?;
-    let (carried, _) = workspace::select(&snapshot, &setting.carry).ok()?;
+    Snapshot::take(&reading).ok()
+}
+
+/// Each path of the checkout that is neither in the tree nor carried, and whether it is ignored or only empty.
+fn outside_the_workspace(job: &Job) -> Option<Vec<(PathBuf, bool)>> {
+    let snapshot = read_checkout(job)?;
+    let (carried, _) = workspace::select(&snapshot, &job.setting.carry).ok()?;
     let mut found: Vec<_> =
         snapshot.empty_folders().iter().map(|path| (files::path(path).to_owned(), false)).collect();
     snapshot.outside_the_tree(&mut |path, is_ignored| {

@@ -64,7 +64,7 @@ impl<'a> Delivery<'a> {
     ) -> Result<Self> {
         let verifier = Verifier::local(&runner.store, &runner.host)?;
         let bytes = files::read_bounded(receipt, MAX_RECEIPT_BYTES).at("read", receipt)?;
-        let work = Work::of(verifier.bytes(&bytes)?.or_error(receipt)?.result(), &verifier.keys)?;
+        let work = Work::of(verifier.bytes(&bytes)?.or_error(receipt)?.result(), &verifier.keys_of_steps())?;
         Ok(Self {
             runner,
             work,
@@ -92,7 +92,7 @@ pub fn holds_proven_tree(
     store: &Store,
     host: &Host,
 ) -> Result<bool> {
-    let work = Work::of(receipt.result(), &store.trusted_keys(host)?)?;
+    let work = Work::of(receipt.result(), &store.answering_keys(host)?)?;
     let Some(proven) = work.proven_tree() else { return Ok(false) };
     let mut tree = snapshot_for(&work.result, source, store, host, &|| Ok(()))?.tree;
     // A snapshot does not see the ignored files that `outputs` made a part of the work.

@@ -42,7 +42,11 @@ impl Worker<'_> {
         drop(turn);
         let rules = postcard::from_bytes(&objects.read(signed.ignores)?).map_err(Error::host)?;
         let excluded = signed.input.receipt_path.iter().cloned().chain([receipts_folder()?]).collect();
-        let snapshot = Snapshot::of_tree(&job.setting.source, input, rules, excluded, hold);
+        let mut snapshot = Snapshot::of_tree(&job.setting.source, input, rules, excluded, hold);
+        // Most tasks need no git, so a worker without it still runs them.
+        if let Err(error) = snapshot.commit_its_tree(&runner.store) {
+            lease.note(&format!("the worker's workspace has no .git: {error}"));
+        }
         let order = Order {
             ticket: signed.ticket.clone(),
             from: signed.from,

@@ -12,7 +12,8 @@ use jiff::Timestamp;
 use terrarium_receipt::{Digest, Hasher, MAX_RECEIPT_BYTES, Node, RunId, Tree};
 
 use super::{
-    link::{BUCKET, Link, with_timeout},
+    link::{Link, with_timeout},
+    streams::BUCKET,
     wire::Fault,
 };
 use crate::{Cancel, Context, Error, Result, content::objects::Objects, host::snapshot::MOST_BYTES};

@@ -1,6 +1,7 @@
 //! The coordinator's side of one run: offer the order, and wait for the first answer that is accepted.
 
 mod messages;
+mod roll_call;
 
 use std::{
     collections::HashSet,
@@ -11,6 +12,7 @@ use std::{
 use async_nats::jetstream::{context::PublishErrorKind, message::PublishMessage};
 use futures_util::StreamExt;
 use jiff::Timestamp;
+use roll_call::RollCall;
 use terrarium_receipt::{Digest, Nonce, PublicKey, Reason, RunResult, Signable, VerifiedReceipt};
 
 use super::{
@@ -111,7 +113,7 @@ impl Dispatch<'_> {
 
     /// Reads the trusted keys anew, because they may change while an order waits.
     fn trusted(&self) -> Result<Vec<PublicKey>> {
-        self.runner.store.trusted_keys(&self.runner.host)
+        self.runner.store.answering_keys(&self.runner.host)
     }
 
     fn has_live_worker(&self) -> bool {
@@ -123,6 +125,7 @@ impl Dispatch<'_> {
         let _context = link.enter();
         let mut messages =
             link.retry(self.cancel, || link.request(link.client.subscribe(self.subject("*"))))?;
+        let mut roll_call = link.retry(self.cancel, || RollCall::new(link))?;
         let (mut next_poll, mut next_offer) = (Instant::now() + POLL_INTERVAL, Instant::now());
         let (mut cancelled, mut offers) = (None, 0);
         let (began, mut last_turn) = (Instant::now(), Instant::now());
@@ -169,6 +172,7 @@ impl Dispatch<'_> {
                     self.note(format!("{}; waiting until {:.0}", error.message, self.signed.deadline));
                 }
             }
+            self.show_troubles(&mut roll_call)?;
             let mut answers = Vec::new();
             if let Some(message) = link.within(Duration::from_millis(100), messages.next()).flatten() {
                 answers.extend(self.on_message(message)?);
@@ -204,7 +208,11 @@ impl Dispatch<'_> {
             self.next_answer = next;
         }
         let error = Error::host("no worker gave a receipt before the order's deadline");
-        Err(Unanswered::Failed(Reason::Expired, error.hint("--deadline allows more time")))
+        let hint = match self.present_trouble() {
+            Some(trouble) => trouble.with_hint(),
+            None => "--deadline allows more time".to_owned(),
+        };
+        Err(Unanswered::Failed(Reason::Expired, error.hint(hint)))
     }
 
     /// Puts the order in the queue, unless it is there. The server may have lost it, or a worker its answer.

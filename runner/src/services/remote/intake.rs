@@ -115,7 +115,7 @@ impl Remote {
     pub(super) fn store_late_receipts(&self, runner: &Runner) -> Result<()> {
         let link = &self.link;
         let store = &runner.store;
-        let trusted = store.trusted_keys(&runner.host)?;
+        let trusted = store.answering_keys(&runner.host)?;
         let never_cancelled = Cancel::new()?;
         let all_answers = subject::of_run(self.key, "*", "answer");
         let mut next = 1;

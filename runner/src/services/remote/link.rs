@@ -1,29 +1,33 @@
-//! The connection, the streams, and calling them from threads that block.
+//! The connection, and calling the server from threads that block.
 
-use std::{error::Error as _, fmt::Display, io, time::Duration};
+use std::{
+    error::Error as _,
+    fmt::Display,
+    io,
+    time::{Duration, Instant},
+};
 
 use async_nats::{
-    Client, ConnectError, ConnectErrorKind,
+    Client, ConnectError, ConnectErrorKind, Event, ServerError,
     connection::State,
-    jetstream::{
-        self,
-        object_store::{self, ObjectStore},
-        stream::{self, RetentionPolicy, Stream},
-    },
+    jetstream::{self, object_store::ObjectStore, stream::Stream},
 };
 use terrarium_policies::Host;
 use tokio::runtime::{Builder, EnterGuard, Runtime};
 
-use super::Address;
+use super::{
+    Address,
+    denials::Denials,
+    streams::{self, BUCKET, StreamError, Streams},
+};
 use crate::{Cancel, Context, Error, Result};
 
 /// How long one request to the server may take.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
 /// The wait before a failed request, or a lost connection, is tried again.
 pub(super) const PAUSE: Duration = Duration::from_millis(250);
-/// An order's blobs may be a day older than it, and must outlast its deadline.
-const KEPT_FOR: Duration = Duration::from_secs(3 * 24 * 60 * 60);
-pub(super) const BUCKET: &str = "TERRARIUM_BLOBS";
+/// How long a cluster may fail requests while it chooses new leaders. Its servers stay connected meanwhile.
+const ELECTION_TIME: Duration = Duration::from_secs(45);
 
 /// Each names the coordinator's key first, so that a server's permissions can keep coordinators apart.
 pub(super) mod subject {
@@ -53,6 +57,8 @@ pub(super) struct Link {
     pub(super) blobs: ObjectStore,
     /// The stream below `blobs`.
     pub(super) chunks: Stream<()>,
+    pub(super) denials: Denials,
+    pub(super) opened_at: Instant,
     runtime: Runtime,
 }
 
@@ -63,8 +69,15 @@ impl Link {
         let options = address.options(host)?.name("terrarium").connection_timeout(REQUEST_TIMEOUT);
         let options =
             options.reconnect_delay_callback(|tries| if tries > 1 { PAUSE } else { Duration::ZERO });
-        let name = address.to_string();
-        let (client, jetstream, (orders, answers, blobs)) = runtime.block_on(async {
+        let (name, denials, opened_at) = (address.to_string(), Denials::default(), Instant::now());
+        let recorder = denials.clone();
+        let options = options.event_callback(move |event| {
+            if let Event::ServerError(ServerError::Other(error)) = event {
+                recorder.record(&error);
+            }
+            async {}
+        });
+        let (client, jetstream, Streams { orders, answers, blobs }) = runtime.block_on(async {
             let client = options.connect(&address.0[..]).await.map_err(|error| {
                 Error::host(format!("cannot connect to {name}: {error}")).hint(match error.kind() {
                     ConnectErrorKind::Authentication | ConnectErrorKind::AuthorizationViolation => {
@@ -76,15 +89,25 @@ impl Link {
                     _ => "check the URL, and that `nats-server -js` runs there",
                 })
             })?;
-            let jetstream = jetstream::new(client.clone());
-            let streams = streams(&jetstream).await.map_err(|error| {
-                Error::host(format!("cannot use JetStream on {name}: {}", error.message))
-                    .hint("start the server with -js, and let this account use JetStream")
-            })?;
+            let jetstream = jetstream::ContextBuilder::new().timeout(REQUEST_TIMEOUT).build(client.clone());
+            let streams = loop {
+                let error = match streams::open(&jetstream, is_cluster(&client)).await {
+                    Ok(streams) => break streams,
+                    Err(error) => error,
+                };
+                if let Some(denial) = denials.first_since(opened_at) {
+                    return Err(denial);
+                }
+                let may_be_electing = is_cluster(&client) && opened_at.elapsed() < ELECTION_TIME;
+                if !(may_be_electing && matches!(error, StreamError::Unavailable(_))) {
+                    return Err(error.into_error(&name));
+                }
+                tokio::time::sleep(PAUSE).await;
+            };
             Result::<_>::Ok((client, jetstream, streams))
         })?;
         let chunks = runtime.block_on(with_timeout(jetstream.get_stream_no_info(format!("OBJ_{BUCKET}"))))?;
-        Ok(Self { name, client, jetstream, orders, answers, blobs, chunks, runtime })
+        Ok(Self { name, client, jetstream, orders, answers, blobs, chunks, denials, opened_at, runtime })
     }
 
     /// The most bytes that go into one message. It leaves room for headers, under any server's limit.
@@ -114,7 +137,8 @@ impl Link {
         &self,
         request: impl IntoFuture<Output = Result<T, E>>,
     ) -> Result<T> {
-        self.run(with_timeout(request))
+        let began = Instant::now();
+        self.run(with_timeout(request)).map_err(|error| self.denials.first_since(began).unwrap_or(error))
     }
 
     /// Publishes a message that may be lost without harm.
@@ -128,33 +152,52 @@ impl Link {
     }
 
     /// Repeats `attempt` until it works or `stop` is cancelled. It waits for as long as the server is down,
-    /// but gives up on a server that is up and keeps refusing.
+    /// and for a cluster's election, but gives up on a server that is up and keeps failing.
     pub(super) fn retry<T>(&self, stop: &Cancel, mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
-        const MOST_REFUSALS: u32 = 6;
-        let mut refusals = 0;
+        const MOST_FAILURES: u32 = 6;
+        const MOST_DENIALS: u32 = 2;
+        let (mut failures, mut denials, mut failing_since) = (0, 0, Instant::now());
         loop {
-            let error = match self.is_up().then(&mut attempt) {
+            let began = Instant::now();
+            let mut error = match self.is_up().then(&mut attempt) {
                 Some(Ok(value)) => return Ok(value),
                 Some(Err(error)) => error,
                 None => Error::host(format!("{} is out of reach", self.name)),
             };
-            refusals = if self.is_up() { refusals + 1 } else { 0 };
-            if refusals >= MOST_REFUSALS || stop.sleep(PAUSE) {
+            if let Some(denial) = self.denials.first_since(began) {
+                denials += 1;
+                error = denial;
+            }
+            failures = if self.is_up() { failures + 1 } else { 0 };
+            if failures <= 1 {
+                failing_since = Instant::now();
+            }
+            let may_be_electing = is_cluster(&self.client) && failing_since.elapsed() < ELECTION_TIME;
+            let is_hopeless = denials >= MOST_DENIALS || (failures >= MOST_FAILURES && !may_be_electing);
+            if is_hopeless || stop.sleep(PAUSE) {
                 return Err(error);
             }
-            self.recreate_streams();
+            if let Err(error) = self.recreate_streams() {
+                tracing::warn!("the streams could not be made again: {error}");
+            }
         }
     }
 
     /// Makes the streams again, for a server that has come back without them.
-    pub(super) fn recreate_streams(&self) {
+    pub(super) fn recreate_streams(&self) -> Result<()> {
         if !self.is_up() {
-            return;
+            return Ok(());
         }
-        if let Err(error) = self.run(streams(&self.jetstream)) {
-            tracing::warn!("the streams on {} could not be made again: {error}", self.name);
-        }
+        let began = Instant::now();
+        let opened = self.run(streams::open(&self.jetstream, is_cluster(&self.client)));
+        opened
+            .map(drop)
+            .map_err(|error| self.denials.first_since(began).unwrap_or(error.into_error(&self.name)))
     }
+}
+
+fn is_cluster(client: &Client) -> bool {
+    client.server_info().cluster.is_some()
 }
 
 /// Whether a connection failed in TLS. A certificate that either side refuses may come as an I/O error.
@@ -173,23 +216,4 @@ pub(super) async fn with_timeout<T, E: Display>(
         Ok(reply) => reply.map_err(|error| Error::host(format!("the NATS server failed: {error}"))),
         Err(_) => Err(Error::host("the NATS server did not answer in time")),
     }
-}
-
-/// Opens or makes the streams. One that exists is used as it is, so that an operator can give it
-/// replicas or a size.
-async fn streams(jetstream: &jetstream::Context) -> Result<(Stream, Stream, ObjectStore)> {
-    let stream = |name: &str, subject: String, retention| {
-        let (name, subjects) = (name.to_owned(), vec![subject]);
-        let config = stream::Config { name, subjects, retention, max_age: KEPT_FOR, ..Default::default() };
-        with_timeout(jetstream.get_or_create_stream(config))
-    };
-    let orders = stream("TERRARIUM_ORDERS", subject::order("*", "*"), RetentionPolicy::WorkQueue).await?;
-    let answers =
-        stream("TERRARIUM_ANSWERS", subject::of_run("*", "*", "answer"), RetentionPolicy::Limits).await?;
-    let bucket = object_store::Config { bucket: BUCKET.to_owned(), max_age: KEPT_FOR, ..Default::default() };
-    let blobs = match with_timeout(jetstream.get_object_store(BUCKET)).await {
-        Ok(blobs) => blobs,
-        Err(_) => with_timeout(jetstream.create_object_store(bucket)).await?,
-    };
-    Ok((orders, answers, blobs))
 }

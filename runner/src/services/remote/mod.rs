@@ -15,11 +15,15 @@
 mod address;
 mod assignment;
 mod blobs;
+mod denials;
 mod dispatch;
 mod intake;
 mod lease;
 mod link;
 mod order;
+mod queue;
+mod streams;
+mod troubles;
 mod wire;
 mod worker;
 
@@ -51,6 +55,9 @@ pub struct Remote {
     deadline: Option<Duration>,
     /// The trees that are known to be on the server, with their bucket. Its lock makes runs take turns.
     uploaded: Mutex<HashSet<(String, Digest)>>,
+    last_roll_call: Mutex<Instant>,
+    /// The last thing that was heard to go wrong with the server, here or on a worker, and when.
+    last_trouble: Mutex<Option<(Instant, Error)>>,
 }
 
 impl std::fmt::Debug for Remote {
@@ -77,7 +84,14 @@ impl Remote {
     /// Fails within seconds unless there is a server, and on it a worker with whom trust is mutual.
     pub(crate) fn connect(address: &Address, deadline: Option<Duration>, runner: &Runner) -> Result<Self> {
         let (link, key) = (Link::open(address, &runner.host)?, runner.key().public().id());
-        let remote = Self { link, key, deadline, uploaded: Mutex::default() };
+        let remote = Self {
+            link,
+            key,
+            deadline,
+            uploaded: Mutex::default(),
+            last_roll_call: Mutex::new(Instant::now()),
+            last_trouble: Mutex::default(),
+        };
         remote.withdraw_ended(runner)?;
         remote.discover_workers(runner, Duration::ZERO).map(|_| remote)
     }
@@ -141,14 +155,17 @@ impl Remote {
     ///
     /// The replies are not signed. They decide only what the user is told.
     fn discover_workers(&self, runner: &Runner, linger: Duration) -> Result<usize> {
-        let (link, trusted) = (&self.link, runner.store.trusted_keys(&runner.host)?);
+        let (link, trusted) = (&self.link, runner.store.answering_keys(&runner.host)?);
         let _context = link.enter();
         let inbox = link.client.new_inbox();
         let mut replies = link.request(link.client.subscribe(inbox.clone()))?;
         let (began, mut workers) = (Instant::now(), Vec::<Presence>::new());
         let is_trusted = |worker: &Presence| trusted.iter().any(|key| key.id() == worker.key);
-        let is_usable =
+        let is_willing =
             |worker: &&Presence| worker.takes_orders && is_trusted(worker) && worker.key != self.key;
+        let is_usable = |worker: &&Presence| {
+            is_willing(worker) && !worker.troubles.iter().any(|trouble| trouble.stops_orders)
+        };
         let mut next_call = began;
         while began.elapsed()
             < if workers.iter().any(|it| is_usable(&it)) { linger } else { WAIT_FOR_A_WORKER }
@@ -163,12 +180,25 @@ impl Remote {
             }
             let reply = link.within(Duration::from_millis(50), replies.next()).flatten();
             let worker = reply.and_then(|reply| serde_json::from_slice::<Presence>(&reply.payload).ok());
-            workers.extend(worker.filter(|new| workers.iter().all(|known| known.key != new.key)));
+            if let Some(worker) = worker {
+                workers.retain(|known| known.key != worker.key);
+                workers.push(worker);
+            }
         }
         let jobs = workers.iter().filter(is_usable).map(|worker| usize::from(worker.jobs)).sum();
+        if jobs > 0 {
+            return Ok(jobs);
+        }
+        if let Some(denial) = link.denials.first_since(began) {
+            return Err(denial);
+        }
+        for worker in workers.iter().filter(is_willing) {
+            if let Some(trouble) = worker.troubles.first() {
+                return Err(trouble.of_worker(&runner.store.describe_key(worker.key)));
+            }
+        }
         let (name, own) = (&link.name, self.key.short());
         let missing = match workers.iter().find(|worker| worker.key != self.key) {
-            _ if jobs > 0 => return Ok(jobs),
             None if workers.is_empty() => Error::host(format!("no worker is connected to {name}"))
                 .hint(format!("start one with `terrarium worker --remote {name}`")),
             None => Error::host(format!("the worker on {name} has this store's own key"))
@@ -179,7 +209,9 @@ impl Remote {
             ))
             .hint("copy `terrarium key export` to it, and there run `terrarium key trust FILE --for orders`"),
             Some(worker) => Error::host(format!("the worker {} is not trusted here", worker.key.short()))
-                .hint("copy its `terrarium key export` here, and run `terrarium key trust FILE`"),
+                .hint(
+                    "copy its `terrarium key export` here, and run `terrarium key trust FILE --for worker`",
+                ),
         };
         Err(missing)
     }

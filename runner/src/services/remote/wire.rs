@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use terrarium_receipt::{Digest, Nonce, PublicKey, Signable, Signed, SigningKey, Ticket};
 
-use crate::{Context, Result};
+use crate::{Context, Error, Result};
 
 /// The record that is signed: a control message, and the ticket of the run that it is about.
 #[derive(Serialize, Deserialize)]
@@ -66,4 +66,30 @@ pub(super) struct Presence {
     pub(super) key: Digest,
     pub(super) takes_orders: bool,
     pub(super) jobs: u16,
+    /// A worker of version 0.1.0 sends none, and a coordinator of that version passes over them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(super) troubles: Vec<Trouble>,
+}
+
+/// Something that has gone wrong between a worker and the server.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Trouble {
+    pub(super) message: String,
+    pub(super) hint: Option<String>,
+    /// Whether the worker can take none of this coordinator's orders until the server is set up otherwise.
+    pub(super) stops_orders: bool,
+}
+
+impl Trouble {
+    /// The error that a coordinator shows for it.
+    pub(super) fn of_worker(&self, name: &str) -> Error {
+        // The text is not signed, so it is kept to one line of bounded length.
+        let plain = |text: &str| -> String {
+            text.chars().take(500).map(|c| if c.is_control() { ' ' } else { c }).collect()
+        };
+        let mut error = Error::host(format!("the worker {name} reports: {}", plain(&self.message)));
+        error.hint = self.hint.as_deref().map(plain);
+        error
+    }
 }

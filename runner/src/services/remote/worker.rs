@@ -1,17 +1,14 @@
 //! A worker: it takes orders from the queues of the keys that it trusts, and answers each.
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::HashSet,
     os::unix::fs::PermissionsExt,
     sync::{Arc, Mutex, PoisonError},
     thread,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
-use async_nats::jetstream::{
-    AckKind, Message,
-    consumer::{PullConsumer, pull},
-};
+use async_nats::jetstream::{AckKind, Message};
 use futures_util::StreamExt;
 use jiff::Timestamp;
 use tempfile::TempDir;
@@ -25,7 +22,9 @@ use super::{
     lease::{LEASE, Lease},
     link::{Link, PAUSE, subject},
     order::SignedOrder,
-    wire::{ControlMessage, Presence},
+    queue::{QueueError, Queues},
+    troubles::{Scope, Troubles},
+    wire::{ControlMessage, Fault, Presence, Trouble},
 };
 use crate::{
     Cancel, Context, Error, Result,
@@ -57,6 +56,7 @@ pub struct Worker<'a> {
     running: Mutex<HashSet<RunId>>,
     /// The keys of which it has been said, once, that they do not trust this worker.
     turned_away: Mutex<HashSet<Digest>>,
+    troubles: Troubles,
 }
 
 /// What is left to do with a delivery.
@@ -90,6 +90,7 @@ impl<'a> Worker<'a> {
             projects,
             running: Mutex::default(),
             turned_away: Mutex::default(),
+            troubles: Troubles::default(),
         })
     }
 
@@ -104,16 +105,26 @@ impl<'a> Worker<'a> {
             let slot = || thread::Builder::new().spawn_scoped(scope, || self.work((drain, abort), on_event));
             let jobs = (0..jobs).take_while(|_| slot().is_ok()).count() as u16;
             on_event(WorkerEvent::Ready);
-            let mut was_up = true;
+            let (mut was_up, mut denials_told_until) = (true, link.opened_at);
             while drain.signal().is_none() {
                 if std::mem::replace(&mut was_up, link.is_up()) != was_up {
                     let state = if was_up { "is back" } else { "is out of reach; waiting for it" };
                     on_event(WorkerEvent::Note(&format!("{} {state}", link.name)));
                 }
+                let since = std::mem::replace(&mut denials_told_until, Instant::now());
+                for denial in link.denials.all_since(since) {
+                    self.report(Scope::Everyone, denial, on_event);
+                }
                 let Some(call) = link.within(PAUSE, calls.next()).flatten() else { continue };
                 let keys = self.order_keys();
-                let takes_orders = keys.iter().any(|key| *call.subject == subject::discovery(key.id()));
-                let presence = Presence { key: self.runner.key().public().id(), takes_orders, jobs };
+                let caller =
+                    keys.iter().map(PublicKey::id).find(|key| *call.subject == subject::discovery(key));
+                let presence = Presence {
+                    key: self.runner.key().public().id(),
+                    takes_orders: caller.is_some(),
+                    jobs,
+                    troubles: caller.map(|key| self.troubles.concerning(key)).unwrap_or_default(),
+                };
                 call.reply.inspect(|to| {
                     link.publish_best_effort(
                         to.to_string(),
@@ -127,6 +138,47 @@ impl<'a> Worker<'a> {
         Ok(())
     }
 
+    /// Logs an error, unless it is still the same one, and keeps it for the coordinators that it concerns.
+    fn report(&self, scope: Scope, error: Error, on_event: OnEvent<'_>) {
+        self.report_trouble(scope, error, false, on_event);
+    }
+
+    fn report_trouble(&self, scope: Scope, error: Error, stops_orders: bool, on_event: OnEvent<'_>) {
+        let line = error.with_hint();
+        if self.troubles.add(scope, Trouble { message: error.message, hint: error.hint, stops_orders }) {
+            on_event(WorkerEvent::Note(&line));
+        }
+    }
+
+    /// Waits up to `time` for an order of `key`, and reports what goes wrong.
+    fn next_order(
+        &self,
+        queues: &mut Queues<'_>,
+        key: Digest,
+        time: Duration,
+        on_event: OnEvent<'_>,
+    ) -> Result<Option<Message>, ()> {
+        let queue = format!("the queue of key {}", key.short());
+        match queues.pull(key, time) {
+            Ok(delivery) => {
+                if self.troubles.clear_queue(key) {
+                    on_event(WorkerEvent::Note(&format!("{queue} can be read again")));
+                }
+                Ok(delivery)
+            }
+            // That the server is away is said once, by `serve`.
+            Err(_) if !self.link.is_up() => Err(()),
+            Err(QueueError { error, is_refusal }) => {
+                let error = with_consequence(&format!("{queue} cannot be read"), error);
+                self.report_trouble(Scope::Queue(key), error, is_refusal, on_event);
+                if !is_refusal && let Err(error) = self.link.recreate_streams() {
+                    self.report(Scope::Queue(key), error, on_event);
+                }
+                Err(())
+            }
+        }
+    }
+
     /// The keys that may give orders. If they cannot be read, no order is taken.
     fn order_keys(&self) -> Vec<PublicKey> {
         self.runner.store.order_keys().unwrap_or_else(|error| {
@@ -137,7 +189,7 @@ impl<'a> Worker<'a> {
 
     /// One job. Keys are read anew each time, so that trust can be given and taken while it runs.
     fn work(&self, (drain, abort): (&Cancel, &Cancel), on_event: OnEvent<'_>) {
-        let (link, mut queues) = (&self.link, HashMap::new());
+        let (link, mut queues) = (&self.link, Queues::new(&self.link));
         let _context = link.enter();
         while drain.signal().is_none() {
             let mut keys = self.order_keys();
@@ -148,22 +200,22 @@ impl<'a> Worker<'a> {
             }
             let time = (ROUND / keys.len() as u32).max(ROUND / 20);
             for key in keys {
-                let delivery = match self.pull(&mut queues, key.id(), time) {
+                let delivery = match self.next_order(&mut queues, key.id(), time, on_event) {
                     Ok(Some(delivery)) => Arc::new(delivery),
                     Ok(None) => continue,
-                    Err(_) => {
+                    Err(()) => {
                         drain.sleep(PAUSE);
-                        link.recreate_streams();
                         continue;
                     }
                 };
                 let run = delivery.subject.rsplit('.').next().unwrap_or_default();
+                let scope = Scope::Order(key.id());
                 let disposition = match drain.signal() {
                     Some(_) => Ok(Disposition::Return(Duration::ZERO)),
                     None => self.handle(&delivery, key, abort, on_event),
                 };
                 let disposition = disposition.unwrap_or_else(|error| {
-                    on_event(WorkerEvent::Note(&format!("{run} is given back: {}", error.with_hint())));
+                    self.report(scope, with_consequence(&format!("{run} is given back"), error), on_event);
                     Disposition::Return(ROUND)
                 });
                 let settled = match &disposition {
@@ -175,7 +227,9 @@ impl<'a> Worker<'a> {
                     }
                 };
                 if let Err(error) = settled {
-                    tracing::warn!("the queue was not told what became of {run}: {error}");
+                    let error =
+                        with_consequence(&format!("the queue was not told what became of {run}"), error);
+                    self.report(scope, error, on_event);
                 }
                 if matches!(disposition, Disposition::Return(delay) if delay.is_zero()) {
                     // Another worker should get it first.
@@ -183,32 +237,6 @@ impl<'a> Worker<'a> {
                 }
             }
         }
-    }
-
-    fn pull(
-        &self,
-        queues: &mut HashMap<Digest, PullConsumer>,
-        key: Digest,
-        time: Duration,
-    ) -> Result<Option<Message>> {
-        let (link, name) = (&self.link, key.short());
-        let config = pull::Config {
-            durable_name: Some(name.clone()),
-            filter_subject: subject::order(key, "*"),
-            ack_wait: LEASE,
-            max_ack_pending: 10_000,
-            ..Default::default()
-        };
-        let queue = queues
-            .remove(&key)
-            .map_or_else(|| link.request(link.orders.get_or_create_consumer(&name, config)), Ok)?;
-        let mut batch = link.request(queue.batch().max_messages(1).expires(time).messages())?;
-        let next =
-            link.within(time + ROUND, batch.next()).ok_or_else(|| Error::host("the queue is silent"))?;
-        let delivery = next.transpose().map_err(Error::host)?;
-        // A queue that gave nothing is opened anew next time, in case the server has lost it.
-        queues.extend(delivery.is_some().then_some((key, queue)));
-        Ok(delivery)
     }
 
     fn handle(
@@ -224,7 +252,11 @@ impl<'a> Worker<'a> {
         };
         let bytes = match BlobBucket::of_run(&self.link, id, abort).unpack(&delivery.payload) {
             Ok(bytes) => bytes,
-            Err(FetchError(_, error)) => return refuse(&error.message),
+            Err(FetchError(_, error)) => {
+                let error = with_consequence(&format!("the order of {id} cannot be read"), error);
+                self.report(Scope::Order(key.id()), error.clone(), on_event);
+                return refuse(&error.message);
+            }
         };
         let order = match SignedOrder::open(&bytes, std::slice::from_ref(&key)).map(|signed| signed.record) {
             Ok(order) if order.ticket.run_id != id => return refuse("it is the order of another run"),
@@ -258,6 +290,7 @@ impl<'a> Worker<'a> {
         let earlier = self.earlier(id)?;
         let ask = ControlMessage::Ask { call: call.clone(), has_receipt: earlier.is_some() }
             .sign(ticket, runner.key())?;
+        let asked_at = Instant::now();
         let reply = link.request(link.client.request(subject::of_run(from, id, "ask"), ask.into()));
         match reply.map(|reply| ControlMessage::open(&reply.payload, ticket, std::slice::from_ref(&key))) {
             Ok(Some((ControlMessage::Go(named), _))) if named == call => {}
@@ -268,6 +301,7 @@ impl<'a> Worker<'a> {
                 }
                 return Ok(Disposition::Return(Duration::ZERO));
             }
+            Err(denial) if link.denials.first_since(asked_at).is_some() => return Err(denial),
             Err(_) if delivery.info().is_ok_and(|info| info.delivered < MOST_UNANSWERED_REQUESTS) => {
                 return Ok(Disposition::Return(ROUND));
             }
@@ -292,7 +326,8 @@ impl<'a> Worker<'a> {
         let result = match outcome {
             _ if lease.give_up.signal().is_some() => return Ok(Disposition::Return(Duration::ZERO)),
             Ok(result) => result,
-            Err(FetchError(fault, Error { message: why, hint, .. })) => {
+            Err(failure) => {
+                let FetchError(fault, Error { message: why, hint, .. }) = self.explain(failure, asked_at);
                 let refusal = ControlMessage::Refuse { call, fault, why: why.clone(), hint }
                     .sign(ticket, runner.key())?;
                 return link.retry(&lease.give_up, || publish(&refusal)).map(|_| Disposition::Drop(why));
@@ -314,6 +349,14 @@ impl<'a> Worker<'a> {
         Ok(Disposition::Acknowledge)
     }
 
+    /// A blob that this worker may not read looks like a missing one, but to send it again would not help.
+    fn explain(&self, failure: FetchError, since: Instant) -> FetchError {
+        match self.link.denials.first_since(since) {
+            Some(denial) if failure.0 == Fault::MissingBlob => FetchError(Fault::Other, denial),
+            _ => failure,
+        }
+    }
+
     /// The result of this worker's earlier run of an order, unless that was cut short.
     fn earlier(&self, id: RunId) -> Result<Option<RunResult>> {
         let Runner { store, host, .. } = self.runner;
@@ -331,4 +374,9 @@ impl<'a> Worker<'a> {
         let was_cut_short = result.verdict == Verdict::Cancelled || result.reason == Some(Reason::Orphaned);
         Ok(if was_cut_short { None } else { Some(result) })
     }
+}
+
+/// The same error, with what it led to put before its message.
+fn with_consequence(what: &str, error: Error) -> Error {
+    Error { message: format!("{what}: {}", error.message), ..error }
 }

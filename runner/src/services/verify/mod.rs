@@ -3,7 +3,7 @@
 //! A receipt is accepted if none of its checks fails. [`Verifier::file`] makes them in this order:
 //!
 //! 1. `terrarium_receipt` checks the signature, and compares the receipt with the run's ticket and
-//!    with the rest of [`Verifier::expect`].
+//!    with the rest of [`Verifier::expect`]. `workers.rs` limits what a worker's key may have signed.
 //! 2. The check `first` is made if the store sent the run to a remote worker.
 //! 3. The checks `rules`, `tree`, `base` and `policy` are made if they were asked for. They are in
 //!    `task.rs`, `tree.rs`, `base.rs` and `policy.rs`.
@@ -23,6 +23,7 @@ mod rerun;
 mod since;
 mod task;
 mod tree;
+mod workers;
 
 use std::{io, path::Path};
 
@@ -44,7 +45,7 @@ use crate::{Error, Result, base::files, store::Store};
 
 /// The conditions that a receipt must satisfy. A condition that is `None` is not checked.
 pub struct Verifier<'a> {
-    /// The only keys that are trusted.
+    /// The only keys that are trusted in full. Those in `expect.workers` count for answers to the store's orders.
     pub keys: Vec<PublicKey>,
     /// The store in which tickets are looked up and receipts are consumed.
     pub store: Option<&'a Store>,
@@ -140,9 +141,11 @@ struct StoredTicket {
 }
 
 impl<'a> Verifier<'a> {
-    /// A verifier that trusts the local keys, and expects the ticket that `store` has.
+    /// A verifier that trusts the local keys and the store's workers, and expects the ticket that `store` has.
     pub fn local(store: &'a Store, host: &Host) -> Result<Self> {
-        Ok(Self::trusting(store.trusted_keys(host)?, Some(store)))
+        let mut verifier = Self::trusting(store.trusted_keys(host)?, Some(store));
+        verifier.expect.workers = store.worker_keys(host)?;
+        Ok(verifier)
     }
 
     /// A verifier that trusts these keys alone, and expects the ticket that `store` has.
@@ -201,7 +204,7 @@ impl<'a> Verifier<'a> {
     }
 
     fn open_bytes(&self, bytes: &[u8]) -> Result<Candidate<'static>, Refusal> {
-        match Authentic::open(bytes, &self.keys) {
+        match self.authenticate(bytes) {
             Ok(authentic) => Ok(Candidate { authentic, stored_as: None, ticket: None }),
             Err(refusal) => Err(mistakes::mistaken_for_a_receipt(bytes).unwrap_or(refusal)),
         }
@@ -244,7 +247,7 @@ impl<'a> Verifier<'a> {
         let expect = self.expectations(&candidate, stored.as_ref());
         let mut correlation = candidate.authentic.correlate(&expect);
 
-        let is_remote = stored.is_some_and(|stored| stored.is_remote);
+        let is_remote = stored.is_some_and(|stored| stored.is_remote) || self.is_only_a_worker(signer);
         if is_remote && !self.allow_late {
             correlation.add(self.check_first(correlation.result()));
         }
@@ -381,7 +384,7 @@ impl<'a> Verifier<'a> {
     /// The runs inside a loop's closing receipt: its steps and its gate. Any other receipt has none.
     fn embedded(&self, result: &RunResult) -> Result<Vec<LoopRun>, String> {
         match &result.closes {
-            Some(record) => record.runs(&self.keys),
+            Some(record) => record.runs(&self.keys_of_steps()),
             None => Ok(Vec::new()),
         }
     }

@@ -53,7 +53,7 @@ impl Receipts {
         {
             let mut found = open(change, pull, verifier)?;
             if let Some(receipt) = &found.verified {
-                let work = Work::of(receipt.result(), &verifier.keys)?;
+                let work = Work::of(receipt.result(), &verifier.keys_of_steps())?;
                 let is_replayed = earlier.contains(&change.path) || was_committed_alone(pull, base, &work)?;
                 match why_set_aside(&work, is_replayed, rulebook, allow_unproven) {
                     Some(why) => this.set_aside.push((as_path(&change.path), why)),
