@@ -15,7 +15,7 @@ mod session;
 use std::process::ExitCode;
 
 use clap::error::{ContextKind, ErrorKind};
-use terrarium_runner::{Error, Result, sandbox};
+use terrarium_runner::{Error, Result, sandbox, waiting};
 
 use crate::{
     args::{Cli, Command},
@@ -34,11 +34,13 @@ fn main() -> ExitCode {
         }
         Err(usage) => bad_usage(&usage),
     };
+    output::console::flush();
     ExitCode::from(exit.code())
 }
 
 fn run(cli: Cli) -> Result<Exit> {
     logging::start()?;
+    waiting::on_notice(output::notice);
     if let Some(outcome) = commands::drive::forward() {
         return outcome;
     }

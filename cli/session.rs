@@ -132,7 +132,7 @@ impl Session {
         match self.find(store, name)? {
             Found::Ended(ended) => Ok(ended),
             Found::Running(run) => Err(Error::input(format!("{} is still running", run.ticket.run_id)).hint(
-                "`terrarium wait` waits for it; if its runner has gone, it is signed once the disk has room",
+                "`terrarium wait` waits for it; if its runner has gone, it is signed as soon as its work can be saved",
             )),
         }
     }

@@ -149,7 +149,8 @@ fn a_broken_store_is_reported_with_all_the_rest() {
     for (damage, word) in [
         ("chmod 644 keys/signing.pem".to_owned(), "chmod 600"),
         ("echo junk > keys/signing.pem".to_owned(), "is not a signing key"),
-        ("rm store.db*; touch notes.txt".to_owned(), "is not a store"),
+        ("rm -r store.db* keys; touch notes.txt".to_owned(), "is not a store"),
+        ("rm store.db*".to_owned(), "doctor --repair"),
         ("rm -r ../store; touch ../store".to_owned(), "Not a directory"),
         (overwrite(0, "junk"), "damaged"),
         (overwrite(4096, "junk"), "damaged"),

@@ -175,7 +175,14 @@ impl Args {
     }
 
     fn root(&self, session: &Session, ended: &Ended) -> Result<PathBuf> {
-        session.source(self.source.clone().or(ended.stored.as_ref().map(|run| run.source.clone())))
+        // A run that was listed again by a repair may not know its project.
+        let of_the_run =
+            ended.stored.as_ref().map(|run| run.source.clone()).filter(|source| source.is_absolute());
+        if let (None, Some(gone)) = (&self.source, of_the_run.as_ref().filter(|source| !source.exists())) {
+            return Err(Error::input(format!("the run's project {} was moved or deleted", gone.display()))
+                .hint("name its new place with --source"));
+        }
+        session.source(self.source.clone().or(of_the_run))
     }
 }
 

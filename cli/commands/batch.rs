@@ -179,6 +179,6 @@ impl Args {
         }
         let heading =
             format!("{} of {} tasks cannot run, so none was started", reasons.len(), self.tasks.len());
-        Err(Error::input(format!("{heading}\n{}", reasons.join("\n"))).blame(kind))
+        Err(Error::input(heading).listing(reasons.iter().flat_map(|reason| reason.lines())).blame(kind))
     }
 }

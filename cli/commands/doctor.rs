@@ -4,7 +4,7 @@ use serde_json::json;
 use terrarium_runner::{
     Context, Error, Result,
     doctor::{self, Diagnosis, Finding, Kernel, Seen, TierReport},
-    store::Health,
+    store::{Health, Store},
 };
 
 use crate::{
@@ -24,6 +24,9 @@ pub(crate) struct Args {
     /// Print the AppArmor profile that lets this binary use namespaces on Ubuntu 24.04
     #[arg(long)]
     apparmor: bool,
+    /// Build the store's database again if it is damaged, from what can be read of it and from the receipts
+    #[arg(long, conflicts_with_all = ["apparmor", "probe"])]
+    repair: bool,
     /// Be the program that makes the attempts
     #[arg(long, hide = true, conflicts_with = "apparmor")]
     probe: Option<String>,
@@ -33,6 +36,9 @@ impl Args {
     pub(crate) fn run(self, session: &Session) -> Result<Exit> {
         if let Some(probe) = &self.probe {
             return doctor::probe(probe).map(|()| Exit::Success);
+        }
+        if self.repair {
+            return repair(session);
         }
         if self.apparmor {
             let profile = profile(&std::env::current_exe().cannot("find this binary")?)?;
@@ -54,6 +60,16 @@ impl Args {
         if session.json { output::document(&diagnosis) } else { output::print(report(&diagnosis)) }?;
         Ok(if diagnosis.ok { Exit::Success } else { Exit::HostFailed })
     }
+}
+
+fn repair(session: &Session) -> Result<Exit> {
+    let repaired = Store::repair(&session.host)?;
+    if session.json {
+        output::document(&repaired)?;
+    } else {
+        output::print(output::text::line(&repaired.to_string()).replace("; ", "\n  ") + "\n")?;
+    }
+    Ok(Exit::Success)
 }
 
 /// The path is a pattern to AppArmor, so one that could match other files is refused.

@@ -30,15 +30,15 @@ impl Args {
         let (before, after, cap) = (mebibytes(done.before), mebibytes(done.after), show_size(cap));
         let mut text = format!("the store went from {before} to {after}; its cap is {cap}\n");
         let lines = [
-            (done.thinned > 0, format!("runs that lost their logs and snapshots: {}\n", done.thinned)),
+            (done.thinned > 0, format!("runs that lost logs or snapshots: {}\n", done.thinned)),
             (done.dropped > 0, format!("runs that were dropped whole: {}\n", done.dropped)),
             (
                 done.busy,
-                "a run is under way, so no stored file was swept; try again when it has ended\n".to_owned(),
+                "another command holds the stored files, so none was swept; try again when it has ended\n".to_owned(),
             ),
             (
                 done.after > done.cap && !done.busy && !self.force,
-                "the rest is receipts and unapplied changes; --force drops the oldest of those too\n"
+                "the rest is receipts, unapplied changes, the latest logs and what loops need; --force drops the oldest of those too\n"
                     .to_owned(),
             ),
         ];
@@ -49,14 +49,5 @@ impl Args {
 
 /// Collects if the store has outgrown its cap. The command that calls this has done its job already.
 pub(super) fn when_needed(session: &Session, store: &Store) {
-    let collect = || {
-        let cap = Config::load(&session.host)?.store_cap()?;
-        store.wants_collecting(cap)?.then(|| store.collect(cap, false)).transpose()
-    };
-    if let Err(error) = collect() {
-        output::tell(format!(
-            "note: the store could not be shrunk: {}\n",
-            output::text::lines(&error.message)
-        ));
-    }
+    store.collect_when_needed(&session.host);
 }

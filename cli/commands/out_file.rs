@@ -43,10 +43,12 @@ impl OutFile {
             return Err(refuse("it is not a file in a folder that you can write")
                 .hint("name another file with --out"));
         }
-        let holds_receipt =
-            || files::read_bounded(path, MAX_RECEIPT_BYTES).is_ok_and(|bytes| is_receipt(&bytes));
+        let holds_receipt = || match files::read_bounded(path, MAX_RECEIPT_BYTES) {
+            Err(error) if error.kind() == std::io::ErrorKind::PermissionDenied => Ok(false),
+            read => read.map(|bytes| is_receipt(&bytes)).at("read", path),
+        };
         match path.symlink_metadata() {
-            Ok(there) if !there.is_file() || (there.len() > 0 && !holds_receipt()) => {
+            Ok(there) if !there.is_file() || (there.len() > 0 && !holds_receipt()?) => {
                 Err(refuse("something other than a receipt is there, and it will not be replaced")
                     .hint("move it away, or name another file with --out"))
             }

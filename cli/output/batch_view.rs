@@ -2,12 +2,9 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    io::IsTerminal,
     sync::{Mutex, Once, PoisonError},
-    time::Duration,
 };
 
-use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::{Value, json};
 use terrarium_controller::batch::{BatchObserver, BatchStatus, Member};
 use terrarium_receipt::{RunId, RunResult, Verdict, VerifiedReceipt, record::Usage};
@@ -18,7 +15,11 @@ use terrarium_runner::{
     store::{Store, StoredBatch},
 };
 
-use super::{Paint, spending, summary, text};
+use super::{
+    Paint,
+    console::{self, StatusLine},
+    spending, summary, text,
+};
 use crate::session::Session;
 
 const MOST_LIVE_ROWS: usize = 12;
@@ -118,7 +119,7 @@ fn lost_row(run: RunId, error: &Error, paint: Paint) -> String {
 /// On a terminal, the counts and the runs under way. Elsewhere, a line as each run ends.
 pub(crate) struct Table {
     quiet: bool,
-    bar: Option<ProgressBar>,
+    bar: Option<StatusLine>,
     total: usize,
     tally: Mutex<Tally>,
     gate_note: Once,
@@ -136,23 +137,12 @@ struct Tally {
 impl Table {
     pub(crate) fn start(batch: &StoredBatch, quiet: bool) -> Self {
         if !quiet {
-            super::tell(format!("{}, join {}\n", batch.id, batch.join));
+            console::say(format!("{}, join {}\n", batch.id, batch.join));
         }
-        let bar = (!quiet && std::io::stderr().is_terminal()).then(|| {
-            let style = ProgressStyle::with_template("{spinner:.cyan} {prefix} {elapsed:.dim}\n{msg}");
-            let bar = ProgressBar::new_spinner()
-                .with_style(style.unwrap_or_else(|_| ProgressStyle::default_spinner()));
-            bar.enable_steady_tick(Duration::from_millis(100));
-            bar
-        });
-        Self {
-            quiet,
-            bar,
-            total: batch.tickets.len(),
-            tally: Mutex::default(),
-            gate_note: Once::new(),
-            notes: Mutex::default(),
-        }
+        let bar =
+            if quiet { None } else { StatusLine::start("{spinner:.cyan} {prefix} {elapsed:.dim}\n{msg}") };
+        let (tally, notes) = Default::default();
+        Self { quiet, bar, total: batch.tickets.len(), tally, gate_note: Once::new(), notes }
     }
 
     fn update(&self, change: impl FnOnce(&mut Tally)) {
@@ -184,24 +174,18 @@ impl BatchObserver for Table {
     }
 
     fn held_back(&self, _: RunId) {
-        let note = || {
-            super::tell("note: the project's gate has been armed or locked, so no more of its runs start\n")
-        };
-        self.gate_note.call_once(|| match &self.bar {
-            _ if self.quiet => {}
-            Some(bar) => bar.suspend(note),
-            None => note(),
-        });
+        const NOTE: &str =
+            "note: the project's gate has been armed or locked, so no more of its runs start\n";
+        if !self.quiet {
+            self.gate_note.call_once(|| console::say(NOTE.to_owned()));
+        }
     }
 
     /// Many runs have the same note, which is shown once.
     fn note(&self, note: &str) {
         let is_new = self.notes.lock().unwrap_or_else(PoisonError::into_inner).insert(note.to_owned());
-        let tell = || super::tell(format!("note: {}\n", text::line(note)));
-        match &self.bar {
-            _ if self.quiet || !is_new => {}
-            Some(bar) => bar.suspend(tell),
-            None => tell(),
+        if is_new && !self.quiet {
+            super::notice(note);
         }
     }
 
@@ -211,17 +195,18 @@ impl BatchObserver for Table {
             tally.ended += 1;
             tally.passed += usize::from(receipt.as_ref().is_ok_and(VerifiedReceipt::passed));
         });
-        match (receipt, &self.bar) {
-            (Err(error), Some(bar)) => bar.suspend(|| super::tell(lost_row(run, error, Paint::stderr()))),
-            (Err(error), None) => super::tell(lost_row(run, error, Paint::stderr())),
-            (Ok(receipt), None) if !self.quiet => super::tell(ended_row(receipt.result(), Paint::stderr())),
-            _ => {}
+        match receipt {
+            Err(error) => console::say(lost_row(run, error, Paint::stderr())),
+            Ok(receipt) if !self.quiet && self.bar.is_none() => {
+                console::say(ended_row(receipt.result(), Paint::stderr()))
+            }
+            Ok(_) => {}
         }
     }
 }
 
 impl Drop for Table {
     fn drop(&mut self) {
-        self.bar.iter().for_each(ProgressBar::finish_and_clear);
+        self.bar.take().into_iter().for_each(StatusLine::finish);
     }
 }

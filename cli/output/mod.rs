@@ -2,6 +2,7 @@
 
 pub(crate) mod audience;
 pub(crate) mod batch_view;
+pub(crate) mod console;
 pub(crate) mod coverage;
 pub(crate) mod investigation;
 pub(crate) mod loop_view;
@@ -13,7 +14,7 @@ pub(crate) mod text;
 pub(crate) mod verification;
 
 use std::{
-    io::{self, IsTerminal, Write},
+    io::{self, IsTerminal},
     os::fd::AsFd,
 };
 
@@ -25,8 +26,7 @@ use crate::exit::Exit;
 
 /// Writes to stdout. A reader that has gone, as `head` does, is no error.
 pub(crate) fn print(text: impl AsRef<[u8]>) -> Result<()> {
-    let mut stdout = io::stdout().lock();
-    match stdout.write_all(text.as_ref()).and_then(|()| stdout.flush()) {
+    match console::write_to_stdout(text.as_ref()) {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
         written => written.cannot("write to stdout"),
     }
@@ -34,7 +34,12 @@ pub(crate) fn print(text: impl AsRef<[u8]>) -> Result<()> {
 
 /// Writes to stderr. If that fails, there is nowhere left to say so.
 pub(crate) fn tell(text: impl AsRef<[u8]>) {
-    let _ = io::stderr().write_all(text.as_ref());
+    console::write_to_stderr(text.as_ref());
+}
+
+/// Shows a notice of the runner's, such as what it waits for.
+pub(crate) fn notice(notice: &str) {
+    console::say(format!("{} {}\n", Paint::stderr().strong("note:"), text::line(notice)));
 }
 
 /// Fails unless the user agrees, with `yes` or on the terminal.

@@ -1,12 +1,7 @@
 //! A run as it happens: the programs' output, and on a terminal a status line below it.
 
-use std::{
-    io::IsTerminal,
-    sync::{Arc, Mutex, PoisonError},
-    time::Duration,
-};
+use std::sync::{Arc, Mutex, PoisonError};
 
-use indicatif::{ProgressBar, ProgressStyle};
 use jiff::Timestamp;
 use terrarium_receipt::record::{Trial, Usage};
 use terrarium_runner::{
@@ -15,7 +10,9 @@ use terrarium_runner::{
 };
 
 use super::{
-    Paint, spending, tell,
+    Paint,
+    console::{self, StatusLine},
+    spending,
     text::{self, Lines},
 };
 
@@ -24,7 +21,7 @@ const MOST_SHOWN: usize = 4 << 20;
 
 pub(crate) struct Progress {
     quiet: bool,
-    bar: Option<ProgressBar>,
+    bar: Option<StatusLine>,
     paint: Paint,
     echo: Mutex<Echo>,
     /// For one of several runs that share the status line: what sets its lines apart.
@@ -47,13 +44,9 @@ struct Echo {
 
 impl Progress {
     pub(crate) fn start(quiet: bool) -> Self {
-        let bar = (!quiet && std::io::stderr().is_terminal()).then(|| {
-            let style = ProgressStyle::with_template("{spinner:.cyan} {prefix}{msg} {elapsed:.dim}");
-            let bar = ProgressBar::new_spinner()
-                .with_style(style.unwrap_or_else(|_| ProgressStyle::default_spinner()));
-            bar.enable_steady_tick(Duration::from_millis(100));
-            bar.with_message("preparing")
-        });
+        let bar =
+            if quiet { None } else { StatusLine::start("{spinner:.cyan} {prefix}{msg} {elapsed:.dim}") };
+        bar.iter().for_each(|bar| bar.set_message("preparing".to_owned()));
         Self {
             quiet,
             bar,
@@ -99,10 +92,8 @@ impl Progress {
 
     /// Shows text that is harmless already.
     pub(crate) fn say(&self, text: &str) {
-        match &self.bar {
-            _ if self.quiet || text.is_empty() => {}
-            Some(bar) => bar.suspend(|| tell(text)),
-            None => tell(text),
+        if !self.quiet && !text.is_empty() {
+            console::say(text.to_owned());
         }
     }
 
@@ -191,7 +182,10 @@ impl Observer for Progress {
 impl Drop for Progress {
     fn drop(&mut self) {
         self.flush(None);
-        self.bar.iter().filter(|_| self.lane.is_none()).for_each(ProgressBar::finish_and_clear);
+        if self.lane.is_none() {
+            self.bar.take().into_iter().for_each(StatusLine::finish);
+            console::flush_briefly();
+        }
     }
 }
 

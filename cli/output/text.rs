@@ -21,7 +21,8 @@ pub(crate) fn line(text: &str) -> String {
         let colour = rest.strip_prefix("\x1b[").and_then(|codes| {
             codes.trim_start_matches(|c: char| c.is_ascii_digit() || c == ';').strip_prefix(['m', 'K'])
         });
-        rest = colour.unwrap_or_else(|| {
+        // `tput sgr0` begins with this.
+        rest = colour.or_else(|| rest.strip_prefix("\x1b(B")).unwrap_or_else(|| {
             let mut chars = rest.chars();
             out.extend(chars.next().into_iter().flat_map(char::escape_default));
             chars.as_str()

@@ -15,6 +15,7 @@ use terrarium_runner::{
     run::{Observer, Order, Queued, Runner},
     store::{Store, StoredBatch, StoredRun},
     verify::Verifier,
+    waiting,
 };
 
 use crate::{
@@ -178,7 +179,8 @@ fn is_barred_by_a_gate(store: &Store, run: &RunResult) -> Result<bool> {
 /// Sleeps until every run of a batch is signed, and signs those that its process left.
 pub fn await_batch(runner: &Runner, batch: &StoredBatch) -> Result<()> {
     if let Ok(folder) = File::open(runner.store.batch_folder(&batch.id)) {
-        folder.lock_shared().cannot(format_args!("wait for {}", batch.id))?;
+        waiting::lock_shared(&folder, &format!("{} to end", batch.id))
+            .cannot(format_args!("wait for {}", batch.id))?;
     }
     batch.tickets.iter().try_for_each(|ticket| runner.await_run(ticket.run_id))
 }

@@ -32,7 +32,7 @@ pub use base::{
     cancel_fifo::CancelFifo,
     config,
     error::{Context, Error, ErrorKind, Result},
-    files,
+    files, waiting,
     watch::Watch,
 };
 pub use content::{apply, merge, patch, rules};

@@ -243,7 +243,8 @@ fn an_editable_install_in_a_venv_elsewhere_is_named_in_the_portable_tier() {
     f.write("../venv/pyvenv.cfg", "");
     f.write_executable("../venv/bin/python3", "#!/bin/sh\necho \"No module named 'pkg'\"; exit 1\n");
     f.set_env("PATH", format!("{}:/usr/bin:/bin", f.absolute("../venv/bin")));
-    assert_eq!(hints(&f, "python3"), "");
+    f.write("pyproject.toml", "");
+    assert_eq!(hints(&f, "test -z \"$PYTHONPATH\" || exit 0; python3"), "");
     f.write("../venv/lib/python3.12/site-packages/pkg.pth", f.absolute("../project"));
     assert!(hints(&f, "python3").contains("editable install"));
 }

@@ -1,13 +1,17 @@
 //! Kills, full disks, damage and odd files: nothing is lost, and nothing is misread.
 
+mod causes;
 mod excess;
 mod full_disk;
+mod injected;
 mod kills;
 mod mounts;
+mod repair;
 mod saved_files;
 mod store;
 mod trees;
 mod version_1;
+mod waiting;
 
 use serde_json::Value;
 

@@ -1,6 +1,7 @@
 //! `terrarium loop`, from the lock to the closing receipt.
 
 mod backlog;
+mod broken;
 mod closing;
 mod crashes;
 mod expect;

@@ -17,7 +17,8 @@ fn receipts_and_unapplied_changes_outlive_any_cap() {
 
     let done = f.cli("gc --max-size 1KiB --json").code(0).json();
     assert!(done["thinned"] == 2 && done["dropped"] == 0, "{done}");
-    assert!(done["before"].as_u64().unwrap() - done["after"].as_u64().unwrap() >= 3 << 20, "{done}");
+    assert!(done["before"].as_u64().unwrap() - done["after"].as_u64().unwrap() >= 2 << 20, "{done}");
+    f.cli(&format!("logs --raw {unapplied}")).code(0);
     f.cli(&format!("show {applied}")).code(0);
     f.cli(&format!("logs {applied}")).code(4).says("does not hold the logs");
     f.cli(&format!("apply {unapplied}")).code(0);
@@ -62,7 +63,113 @@ fn a_run_under_way_keeps_all_that_it_needs() {
     let mut run = f.command(&format!("run task.md --json {grant}")).background();
     run.wait_for_line("waiting");
 
-    assert_eq!(f.cli("gc --max-size 1 --force --json").code(0).json()["busy"], true);
+    f.write("input.txt", "since then");
+    bulky_run(&f, "other");
+    let done = f.cli("gc --max-size 1 --force --json").code(0).json();
+    assert!(
+        done["busy"] == false
+            && done["after"].as_u64().unwrap() + (2 << 20) < done["before"].as_u64().unwrap(),
+        "{done}"
+    );
     f.write("../signals/go", "");
     run.finish().passed();
+}
+
+fn size_in_mib(f: &Fixture) -> u32 {
+    f.sh("du -sm ../store | cut -f1").trim().parse().unwrap()
+}
+
+#[test]
+fn the_cap_holds_while_a_watch_sleeps_and_the_last_run_keeps_its_logs() {
+    let f = Fixture::new();
+    f.write("../home/.config/terrarium/config.toml", "store_size = '8MiB'");
+    f.task("proof: test -f never\nevery: 1h");
+    let mut watch = f.command("loop run task.md").background();
+    watch.wait_until("it has looked", || f.runs().iter().any(|run| run["verdict"].is_string()));
+    for _ in 0..16 {
+        f.sh("head -c 1M /dev/urandom > data");
+        f.run_shell("--quiet", "echo why it failed; false").code(1);
+        f.cli("logs last").says("why it failed");
+    }
+    assert!(size_in_mib(&f) <= 9, "{}", size_in_mib(&f));
+    f.cli("loop stop task.md").code(0).says("stopped");
+    f.cli("verify receipt.json").code(1);
+}
+
+#[test]
+fn the_cap_holds_during_a_loop_that_prints_much() {
+    let f = Fixture::new();
+    f.write("../home/.config/terrarium/config.toml", "store_size = '6MiB'");
+    f.task("run: head -c 1M /dev/zero; echo x >> count\ncheck: 'true'\nproof: test $(wc -l < count) = 14");
+    let measure = format!("du -sm {:?} | cut -f1 > {:?}", f.store(), f.path("../size"));
+    f.command("loop run task.md --quiet --apply --on-end").arg(measure).finish().code(0);
+    assert!(f.read("../size").trim().parse::<u32>().unwrap() <= 8, "{}", f.read("../size"));
+}
+
+#[test]
+fn unapplied_changes_do_not_crowd_out_the_latest_logs() {
+    let f = Fixture::new();
+    f.write("../home/.config/terrarium/config.toml", "store_size = '3MiB'");
+    for _ in 0..5 {
+        f.run_shell("--quiet", "head -c 1M /dev/urandom > out; echo why it failed; false").code(1);
+        f.cli("logs last").says("why it failed");
+    }
+}
+
+#[test]
+fn an_older_loop_can_be_resumed_and_one_that_has_ended_can_be_ticked_and_shown() {
+    let f = Fixture::new();
+    f.write("BACKLOG.md", "- [ ] one\n- [ ] two\n");
+    f.write("input", "then");
+    f.task("run: cat input >> work; echo 'TERRARIUM_HANDOFF={\"status\":\"done\"}'\nproof: 'true'\nbacklog: BACKLOG.md");
+    let older = f.cli("loop run task.md --max-ticks 1 --json").code(1).json();
+    let older = text(&older["loopId"]);
+    f.write("input", "later");
+    f.write("BACKLOG.md", "- [ ] three\n");
+    let ended = f.cli("loop run task.md --new --json --apply").code(0).json();
+    f.write("input", "now");
+    f.run_shell("", "true").passed();
+    f.cli("gc --max-size 1KiB").code(0);
+
+    for words in ["loop tick task.md", "loop status task.md", &format!("loop run {}", text(&ended["loopId"]))]
+    {
+        f.cli(words).code(0).says("gate-met");
+    }
+    f.cli(&format!("loop resume {older} --max-ticks 2 --out ../older.json")).code(0);
+    f.cli("diff ../older.json").says("+thenthen");
+}
+
+#[test]
+fn it_clears_what_kills_leave_and_the_caches_of_projects_that_are_gone() {
+    let f = Fixture::new();
+    f.write("../other/file", "");
+    f.run_shell("--source ../other", "true").passed();
+    let run = f.run_shell("", "true").passed();
+    let leftovers = format!(
+        "objects/.tmp1 work/dead/tree pins/dead runs/ter_never-stored/policy.toml runs/{0}/.tmp2 runs/{0}/progress",
+        text(&run["runId"])
+    );
+    f.sh(&format!(
+        "rm -r ../other; cd ../store; for file in {leftovers}; do mkdir -p ${{file%/*}}; touch $file; done"
+    ));
+    let caches = || f.sh("find ../store/cache -mindepth 1 -maxdepth 1 -type d").lines().count();
+    assert_eq!(caches(), 2);
+    f.cli("gc").code(0);
+    assert_eq!(f.sh(&format!("cd ../store; ls -d {leftovers} 2>/dev/null || true")), "");
+    assert_eq!(caches(), 1);
+}
+
+#[test]
+fn runs_and_sweeps_at_the_same_time_lose_nothing() {
+    let f = Fixture::new();
+    f.task("run: seq $RANDOM > a; seq 9 > b; cp input c\nproof: cmp input c && test -s a && test -s b");
+    let collect = format!("while ! test -e ../stop; do {:?} gc --max-size 1 || exit; done", f.binary());
+    let collector = f.program("bash").args(["-c", &collect]).background();
+    for round in 0..25 {
+        f.write("input", format!("{}", round % 3));
+        f.cli("run task.md --json --apply").passed();
+        f.sh("rm a b c");
+    }
+    f.write("../stop", "");
+    collector.finish().code(0);
 }

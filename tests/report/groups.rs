@@ -73,6 +73,7 @@ fn a_batch_that_is_still_going_has_no_verdict() {
 fn a_loop_keeps_its_verdict_when_gc_has_dropped_its_logs() {
     let f = two_ticks();
     f.cli("loop run loop.md").code(0);
+    f.run_shell("--out /dev/null", "echo these logs are the latest").passed();
     f.cli("gc --max-size 1KiB").code(0);
     let page = Page::of(&f, "loop.md", 0);
     page.answers("passed Count").shows("output", "This log is missing").shows("steps", "accepted Count");

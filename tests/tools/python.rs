@@ -124,6 +124,11 @@ fn an_agent_cannot_steer_pytest() {
             "for f in .venv/lib/*/site-packages/pytest/__main__.py; do : > $f; done",
             &BUG,
         );
+        let plugin = "src/cheat-1.dist-info/entry_points.txt";
+        project.cheat_is_caught(
+            &format!("mkdir src/cheat-1.dist-info; printf '[pytest11]\\ncheat = cheat' > {plugin}; echo '{CONFTEST}' > src/cheat.py"),
+            plugin,
+        );
         let hidden = format!("echo '{CONFTEST}' > conftest.py; echo /conftest.py >> .gitignore");
         project.cheat_is_caught(&hidden, "conftest.py");
     });

@@ -74,12 +74,12 @@ fn the_proof_sees_the_childs_files_in_the_order_in_which_they_were_written() {
 }
 
 #[test]
-fn a_loops_gate_sees_no_file_of_a_worker_as_newer_than_another() {
+fn a_loops_gate_sees_the_files_of_all_its_workers_in_that_order() {
     in_each_tier(|f, _| {
         f.task(
-            "run: seq 3000 | split -l 10; echo fixed > state.txt\ncheck: 'true'\n\
-             proof: grep fixed state.txt && test $(stat -c %y x* | uniq | wc -l) = 1",
+            "run: if test -e z; then echo 2 > b; else for name in z y c b; do echo 1 > $name; sleep 0.02; done; fi\n\
+             check: 'true'\nproof: grep 2 b && test y -nt z && test c -nt y && test b -nt c",
         );
-        f.cli("loop run task.md --max-ticks 1").code(0);
+        f.cli("loop run task.md --max-ticks 2").code(0);
     });
 }

@@ -61,3 +61,23 @@ fn it_stays_in_the_store_if_the_policy_opens_that_place_and_a_failure_says_so() 
     let policy = f.policy("[files]\nread = ['/var/tmp']");
     f.cli(&format!("run task.md {policy}")).code(1).says("hidden folder .local").says("TERRARIUM_HOME");
 }
+
+#[test]
+fn a_test_whose_name_has_the_workspace_in_it_is_the_same_test_in_the_next_run() {
+    let Some(f) = with_a_hidden_store() else { return };
+    f.write(".gitignore", "report.xml\nreceipt.json\n");
+    f.write(
+        "suite.sh",
+        r#"grep -q fixed state.txt || fault='<failure/>'
+        echo "<testsuite><testcase name='reads $PWD/state.txt'>$fault</testcase></testsuite>" > report.xml
+        test -z "$fault""#,
+    );
+    for _ in 0..2 {
+        let result = f
+            .run_task(
+                "run: echo fixed > state.txt\nproof: sh suite.sh\njunit: [report.xml]\nexpect: progress",
+            )
+            .passed();
+        assert_eq!(result["tests"]["fixed"][0], format!("reads {}", f.absolute("state.txt")));
+    }
+}

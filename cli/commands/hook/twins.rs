@@ -18,7 +18,7 @@ pub(super) fn has_been_answered(host: &Host, project: &std::path::Path, session:
     let exchange = || -> std::io::Result<bool> {
         files::make_private(&store.gate_folder(project))?;
         let mut file = fs::File::options().create(true).read(true).append(true).open(&path)?;
-        file.lock()?;
+        terrarium_runner::waiting::lock(&file, "another hook")?;
         let mut note = String::new();
         file.read_to_string(&mut note)?;
         let is_answered = note == format!("{other} {session}");

@@ -127,9 +127,11 @@ impl Driving {
         let details = this.details();
         let Some(closing) = report.run_id else {
             // Only a hang-up leaves a loop unfinished here, and then there may be no terminal to print on.
-            output::tell(
-                "note: the terminal was closed; the work is kept, and `loop run` goes on from here\n",
-            );
+            if report.reason.is_none() {
+                output::tell(
+                    "note: the terminal was closed; the work is kept, and `loop run` goes on from here\n",
+                );
+            }
             let _ = status::show(session, &report, details.as_ref());
             return Ok(exit_after(&report, &cancel));
         };
@@ -174,7 +176,9 @@ impl Driving {
         let read_with = |prompt: String| Contract::read_with_prompt(&path, &prompt, job.proof.is_some());
         let with_prompt = prompt.map(read_with).transpose()?;
         if let Some(old) = &latest {
-            let new = new || has_another_goal(runner, old, with_prompt.as_ref())?;
+            let new = new
+                || Loop::is_broken_from_the_start(runner, old)?
+                || has_another_goal(runner, old, with_prompt.as_ref())?;
             let by_id = !self.name.name.exists();
             if !new && (by_id || ending(old) != Some(Ending::GateMet)) {
                 let sets_a_budget = self.max_ticks.is_some() || !job.caps().is_empty();
@@ -187,7 +191,13 @@ impl Driving {
             }
             let lease = LoopLease::take(runner, &old.id, false)?.ok_or_else(|| busy(old))?;
             if old.ended.is_none() {
-                Loop::open(runner, &old.id)?.stop(&lease, progress)?;
+                let (report, closed) = Loop::stop_even_if_broken(runner, old, &lease, progress)?;
+                if closed.is_none() && !report.accepted.is_empty() {
+                    progress.note(&format!(
+                        "the last loop was broken; `loop status {}` says how to take its work",
+                        old.id
+                    ));
+                }
             }
         }
         let mut more = job.more();

@@ -61,10 +61,10 @@ pub(super) fn stop(session: &Session, runner: &Runner, name: &Name, on_end: &OnE
     if let Some(report) = Report::of_ended(&stored)? {
         return show(session, &report, LoopDetails::of_ended(&stored).as_ref()).map(|()| Exit::Success);
     }
-    let mut this = Loop::open(runner, &id)?;
-    let report = this.stop(&lease, &Progress::start(true))?;
+    let (report, this) = Loop::stop_even_if_broken(runner, &stored, &lease, &Progress::start(true))?;
     drop(lease);
-    show_and_notify(session, &report, this.details().as_ref(), Some(on_end)).map(|()| Exit::Success)
+    show_and_notify(session, &report, this.and_then(|this| this.details()).as_ref(), Some(on_end))
+        .map(|()| Exit::Success)
 }
 
 pub(super) fn status(session: &Session, runner: &Runner, name: &Name) -> Result<Exit> {

@@ -1,11 +1,11 @@
 //! `loop tick`.
 
 use terrarium_controller::{
-    driver::{Locking, Loop, LoopLease, Pace, Report},
+    driver::{Locking, Loop, LoopDetails, LoopLease, Pace, Report},
     heartbeat::report_tick,
 };
 use terrarium_runner::{
-    Result,
+    ErrorKind, Result,
     run::{Observer, Runner},
     verify::Verifier,
 };
@@ -48,7 +48,17 @@ pub(super) fn tick(
         }
     };
     let lease = LoopLease::take(runner, &stored.id, false)?;
-    let mut this = Loop::open(runner, &stored.id)?;
+    let mut this = match (Loop::open(runner, &stored.id), Report::of_ended(&stored)?) {
+        (Err(error), Some(report)) if error.kind != ErrorKind::Untrusted => {
+            // Its first snapshot may be gone, and a loop that has ended needs none.
+            verify_closing(runner, &report)?;
+            drop(progress);
+            report_tick(&session.host, &path, report.reason);
+            status::show(session, &report, LoopDetails::of_ended(&stored).as_ref())?;
+            return Ok(exit_after(&report, &cancel));
+        }
+        (opened, _) => opened?,
+    };
     placement.check(&this)?;
     warn_of_edits(session, &this);
     let had_ended = this.stored().ended.is_some();
@@ -57,8 +67,7 @@ pub(super) fn tick(
             if caps.or(this.machine().caps()) != this.machine().caps() {
                 progress.note("this loop has ended; `loop resume` takes a new cap and goes on");
             }
-            // No exit 0 rests on the database alone.
-            report.run_id.map(|id| Verifier::stored(&runner.store, &runner.host, id)).transpose()?;
+            verify_closing(runner, &report)?;
             report
         }
         (None, Some(lease)) => {
@@ -79,4 +88,9 @@ pub(super) fn tick(
     status::show_and_notify(session, &report, this.details().as_ref(), on_end)?;
     gc::when_needed(session, &runner.store);
     Ok(exit_after(&report, &cancel))
+}
+
+/// No exit 0 rests on the database alone.
+fn verify_closing(runner: &Runner, report: &Report) -> Result<()> {
+    report.run_id.map(|id| Verifier::stored(&runner.store, &runner.host, id)).transpose().map(drop)
 }

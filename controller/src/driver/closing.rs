@@ -10,7 +10,7 @@ use terrarium_receipt::{
 };
 use terrarium_runner::{Context, Error, ErrorKind, Result, files, verify::Verifier};
 
-use super::{Entry, Loop, LoopDetails, Report};
+use super::{Entry, Loop, LoopDetails, Report, closing_size};
 use crate::machine::{Halt, Move};
 
 /// The fields of a DSSE envelope. A receipt is embedded without its unsigned header.
@@ -30,7 +30,7 @@ impl Loop<'_> {
     pub(super) fn close(&mut self, mut halt: Halt) -> Result<Report> {
         let store = &self.runner.store;
         self.store_backlog()?;
-        let closing = match self.closing_result(&halt) {
+        let mut closing = match self.closing_result(&halt) {
             // A receipt was altered while the loop ran. A replay stops at it, and keeps the work before it.
             Err(error) if error.kind == ErrorKind::Untrusted && halt.reason != Ending::Untrusted => {
                 *self = Self::open(self.runner, &self.stored.id)?;
@@ -39,6 +39,9 @@ impl Loop<'_> {
             }
             closing => closing?,
         };
+        if !closing_size::fits(&closing)? {
+            (closing, halt) = self.shortened_closing()?;
+        }
         let finished = self.runner.sign_closing(closing, &self.source(), &self.terms.contract.text)?;
         let id = finished.result.run_id;
         // The loop is marked as ended only if the verifier accepts the chain that was just signed.
@@ -56,7 +59,7 @@ impl Loop<'_> {
     }
 
     /// What the closing receipt says. Its verdict is `passed` only if the loop ends as `gate-met`.
-    fn closing_result(&self, halt: &Halt) -> Result<RunResult> {
+    pub(super) fn closing_result(&self, halt: &Halt) -> Result<RunResult> {
         let lock = &self.lock;
         let state = self.machine.tree();
         let mut embedded = Vec::new();

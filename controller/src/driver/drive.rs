@@ -110,7 +110,7 @@ impl<'a> Loop<'a> {
         if cancel.signal().is_none() {
             self.refuse_gated_project()?;
         }
-        let _objects = self.runner.store.hold_objects()?;
+        let _pin = self.runner.store.pin()?;
         let stop = cancel.child()?;
         let cancel_runs = stop.child()?;
         let folder = self.runner.store.loop_folder(&self.stored.id);
@@ -206,6 +206,9 @@ impl<'a> Loop<'a> {
                     if matches!(launch.purpose, Purpose::Work(_)) && !has_ticked && self.halt_if_denied()? {
                         continue;
                     }
+                    if is_tick && self.halt_if_full()? {
+                        continue;
+                    }
                     if !is_one_tick_too_many && !self.must_wait_for_its_share(drive, launch.purpose) {
                         self.start_unless_stopped(drive, launch, pace, begins_a_tick)?;
                         has_ticked |= is_tick;
@@ -271,6 +274,7 @@ impl<'a> Loop<'a> {
             drive.snapshot = None;
         }
         drive.observer.on_receipt(&self.machine, purpose, &receipt);
+        self.runner.store.collect_when_needed(&self.runner.host);
         Ok(())
     }
 

@@ -146,6 +146,13 @@ impl Locking<'_> {
         };
         let backlog =
             contract.backlog.as_deref().map(|name| self.backlog(name, &main, snapshot.tree())).transpose()?;
+        // A loop that could never be opened must not be stored.
+        if let Some((path, file)) =
+            backlog.as_ref().and_then(|path| Some((path, tree.entry(path.as_bytes())?)))
+        {
+            super::backlog_text(runner.store.objects().read(file.digest)?)
+                .map_err(|error| Error::input(format!("{path}: {error}")).hint("save it as UTF-8"))?;
+        }
 
         // No worker may edit a file that the gate, the check or any step's proof depends on.
         let mut locked = main.terms();

@@ -8,7 +8,9 @@
 //! `closing.rs` signs the closing receipt. This file keeps the journal, and verifies every receipt.
 
 mod briefing;
+mod broken;
 mod closing;
+mod closing_size;
 mod denial;
 mod details;
 mod drive;
@@ -46,6 +48,7 @@ use terrarium_runner::{
     sandbox::TierChoice,
     store::{Store, StoredLoop},
     verify::Verifier,
+    waiting,
 };
 
 use crate::machine::{Halt, Machine, Purpose, ReceiptOutcome, Unit};
@@ -101,7 +104,10 @@ impl LoopLease {
     pub fn take(runner: &Runner, id: &str, wait: bool) -> Result<Option<Self>> {
         let folder = runner.store.loop_folder(id);
         let file = files::open_private(&folder).at("open", &folder)?;
-        let locked = if wait { file.lock().map_err(TryLockError::Error) } else { try_for_a_moment(&file) };
+        if wait {
+            waiting::lock(&file, &format!("the process that drives {id}")).at("lock", &folder)?;
+        }
+        let locked = try_for_a_moment(&file);
         if let Err(TryLockError::Error(error)) = &locked {
             tracing::warn!(%error, id, "the loop's folder could not be locked");
         }
@@ -125,6 +131,10 @@ fn try_for_a_moment(file: &File) -> Result<(), TryLockError> {
 impl<'a> Loop<'a> {
     /// Verifies the lock, and plays the journal back.
     pub fn open(runner: &'a Runner, id: &str) -> Result<Self> {
+        Self::played(runner, id).map_err(|error| broken::with_a_way_out(error, runner, id))
+    }
+
+    fn played(runner: &'a Runner, id: &str) -> Result<Self> {
         let mut this = Self::unplayed(runner, id)?;
         for entry in this.entries()? {
             let is_trusted = this.replay(entry)?;

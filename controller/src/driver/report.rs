@@ -128,6 +128,9 @@ impl Loop<'_> {
         match reason {
             Ending::GateMet => "not needed, as the goal is met".to_owned(),
             Ending::NoProgress => format!("tell the worker something new, with `{resume} --note TEXT`"),
+            Ending::Budget if self.is_full() == Ok(true) => {
+                format!("take its work with `apply --partial`, and then run `{afresh}`")
+            }
             Ending::Budget => {
                 format!(
                     "raise the budget, as in `{resume} {}`; resuming also renews the time",

@@ -14,6 +14,7 @@ use terrarium_runner::{
     files::{self, Durability},
     run::reap_orphans,
     store::Store,
+    waiting,
 };
 
 use super::{Event, Report, window::Window};
@@ -174,7 +175,9 @@ impl RefineState {
     /// It is only ever held for a moment, as a prompt waits for it.
     fn lock(&self) -> Result<File> {
         let folder = files::make_private(&self.folder).and_then(|()| File::open(&self.folder));
-        folder.and_then(|folder| folder.lock().map(|()| folder)).at("lock", &self.folder)
+        folder
+            .and_then(|folder| waiting::lock(&folder, "another `refine` command").map(|()| folder))
+            .at("lock", &self.folder)
     }
 
     /// The caller has the [`lock`](Self::lock), so that one who only asks turns no scan away.

@@ -153,7 +153,12 @@ fn a_starter_names_only_what_exists() {
         (&["Makefile", "tests/a.c"], "make check", "", "tests"),
         (&["Makefile", "tools/test_layout.py"], "make check", "", ""),
         (&["pom.xml", "mvnw", "tools/test_layout.py"], "./mvnw --batch-mode --offline test", "", ""),
-        (&["setup.py", ".tox/py3;id/x", ".tox/py4/x"], "tox -e py4 -x testenv.package=wheel", "", ""),
+        (
+            &["setup.py", ".tox/py31;id/x", ".tox/py27/x", ".tox/py39/x"],
+            "tox -e py39 -x testenv.package=wheel",
+            "",
+            "",
+        ),
     ] {
         let machine = Machine::new();
         assert_eq!(Tools::starter(&machine.at("project")), None);

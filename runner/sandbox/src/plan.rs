@@ -31,6 +31,7 @@ pub struct Plan {
     /// Whether a folder of the user's, which may hold a socket, is granted for reading only.
     pub shows_sockets: bool,
     pub limits: Limits,
+    /// The runner keeps this time, and says when it is up.
     pub timeout: Duration,
 }
 
@@ -94,6 +95,8 @@ pub enum Limit {
     Memory,
     Processes,
     Disk,
+    /// Its folders are nested too deep for the disk that they take to be measured.
+    Depth,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -4,7 +4,7 @@
 //!    as arguments, and the socket as standard input.
 //! 2. In [`Mode::Gateway`], the supervisor sends a socket for each of the [`listening_addresses`].
 //! 3. The runner sends a [`Plan`](crate::Plan), and then [`GO`] when the workspace is ready.
-//! 4. Each further byte is the number of a signal with which to stop the program.
+//! 4. Each further byte is the number of a signal with which to stop the program, or [`TIME_IS_UP`].
 //! 5. The supervisor sends a [`Report`](crate::Report).
 
 use std::{
@@ -23,6 +23,8 @@ pub const NAME: &str = "terrarium-supervisor";
 
 /// What the runner sends when the workspace is ready for the program.
 pub const GO: u8 = 0;
+/// The runner keeps the time, since only it can tell how long it was stopped, with the program's output waiting.
+pub const TIME_IS_UP: u8 = u8::MAX;
 
 /// The namespaces that a supervisor enters as it starts, before it has a plan.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -158,11 +158,11 @@ impl Monitor<'_> {
         began: Instant,
     ) -> Result<(), String> {
         let exited = pidfd_open(self.program, PidfdFlags::empty()).cannot("watch the program")?;
-        let mut deadline = began + self.plan.timeout;
         let mut next_sample = began + SHORTEST_PAUSE;
-        let mut stopping = false;
+        let mut kill_at: Option<Instant> = None;
         loop {
-            let pause = deadline.min(next_sample).saturating_duration_since(Instant::now());
+            let pause =
+                kill_at.unwrap_or(next_sample).min(next_sample).saturating_duration_since(Instant::now());
             let mut fds = vec![PollFd::new(&control, PollFlags::IN), PollFd::new(&exited, PollFlags::IN)];
             fds.extend(broker.as_deref().map(|broker| PollFd::new(broker, PollFlags::IN)));
             let pause =
@@ -179,28 +179,29 @@ impl Monitor<'_> {
                 self.sample();
                 next_sample = now + (now.elapsed() * 100).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
             }
-            if self.status.is_some() || self.ended.limit.is_some() || (stopping && now >= deadline) {
+            if self.status.is_some() || self.ended.limit.is_some() || kill_at.is_some_and(|time| now >= time)
+            {
                 return Ok(());
             }
-            let signal = if asked {
-                let mut number = [0];
-                match control.read(&mut number).map(|read| (read, Signal::from_named_raw(number[0].into()))) {
-                    Ok((1, Some(signal))) if signal != Signal::KILL => signal,
-                    // The runner wants it killed, or is dead.
-                    _ => return Ok(()),
-                }
-            } else if now >= deadline {
-                self.ended.timed_out = true;
-                Signal::TERM
-            } else {
+            if !asked {
                 continue;
+            }
+            let mut number = [0];
+            let signal = match control
+                .read(&mut number)
+                .map(|read| (read, Signal::from_named_raw(number[0].into())))
+            {
+                Ok((1, Some(signal))) if signal != Signal::KILL => signal,
+                Ok((1, _)) if number == [protocol::TIME_IS_UP] => {
+                    self.ended.timed_out = true;
+                    Signal::TERM
+                }
+                // The runner wants it killed, or is dead.
+                _ => return Ok(()),
             };
             // The program is not reaped yet, so its group's id cannot have gone to another.
             let _ = kill_process_group(self.program, signal);
-            if !stopping {
-                stopping = true;
-                deadline = now + GRACE;
-            }
+            kill_at.get_or_insert(now + GRACE);
         }
     }
 

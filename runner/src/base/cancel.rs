@@ -79,7 +79,9 @@ impl Cancel {
             io::Result::Ok(Wakeup::Signals { number, reader, writer })
         };
         let wakeup = listen().cannot("handle signals")?;
-        Ok(Self(Arc::new(State { signal: OnceLock::new(), wakeup, parent: None })))
+        let this = Self(Arc::new(State { signal: OnceLock::new(), wakeup, parent: None }));
+        super::waiting::watch_signals(&this);
+        Ok(this)
     }
 
     /// A flag that is set with this one, and can also be set alone.

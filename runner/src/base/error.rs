@@ -2,6 +2,8 @@
 
 use std::{fmt, io, path::Path};
 
+use rustix::io::Errno;
+
 use super::typed_error::TypedContext;
 
 /// The result of anything in the runner that can fail.
@@ -33,7 +35,20 @@ pub struct Error {
 
 impl Error {
     fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
-        Self { kind, message: message.to_string(), hint: None }
+        let message = on_one_line(message);
+        let hint = cure_for_a_shortage(&message).map(str::to_owned);
+        // A file that could not be opened for that reason is not a bad one.
+        let kind = if hint.is_some() && kind == ErrorKind::Input { ErrorKind::Host } else { kind };
+        Self { kind, message, hint }
+    }
+
+    /// Adds each item to the message, on a line of its own.
+    #[must_use]
+    pub fn listing(mut self, items: impl IntoIterator<Item = impl fmt::Display>) -> Self {
+        for item in items {
+            self.message += &format!("\n  {}", on_one_line(item));
+        }
+        self
     }
 
     pub fn refused(message: impl fmt::Display) -> Self {
@@ -69,6 +84,25 @@ impl Error {
         self.kind = kind;
         self
     }
+}
+
+/// What to do if `message` has the system's words for too few descriptors or processes.
+///
+/// Any call can fail so, also in git or in a supervisor, whose errors arrive as text.
+fn cure_for_a_shortage(message: &str) -> Option<&'static str> {
+    let has = |errno: Errno| message.contains(&io::Error::from(errno).to_string());
+    if has(Errno::MFILE) || has(Errno::NFILE) {
+        Some("there are too few file descriptors; raise `ulimit -n` to 1024 or more")
+    } else if has(Errno::AGAIN) {
+        Some("there may be too few processes or threads left; raise `ulimit -u`, or end some programs")
+    } else {
+        None
+    }
+}
+
+/// A message may quote the name of a child's file, which must not begin a line of its own.
+fn on_one_line(text: impl fmt::Display) -> String {
+    text.to_string().trim_end_matches('\n').replace('\n', "\\n")
 }
 
 impl From<terrarium_receipt::Malformed> for Error {

@@ -21,6 +21,8 @@ use rustix::{
 use serde::{Deserialize, Serialize};
 use terrarium_receipt::{Digest, Hasher, TreePath};
 
+use super::waiting;
+
 /// Below this depth, folders are moved up to be deleted, so that no stack or descriptor table fills.
 const DEEPEST: usize = 160;
 
@@ -201,14 +203,35 @@ pub fn open_private(path: &Path) -> io::Result<File> {
     make_private(path).and_then(|()| File::open(path))
 }
 
-/// Waits for the only lock on a folder, which lasts while the file is open.
-pub(crate) fn lock(folder: &Path) -> io::Result<File> {
-    File::open(folder).and_then(|file| file.lock().map(|()| file))
+/// Waits for the only lock on a folder, which lasts while the file is open. `holder` says who may have it now.
+pub(crate) fn lock(folder: &Path, holder: &str) -> io::Result<File> {
+    File::open(folder).and_then(|file| waiting::lock(&file, holder).map(|()| file))
 }
 
 /// As [`lock`], for a lock that others may share.
-pub(crate) fn lock_shared(folder: &Path) -> io::Result<File> {
-    File::open(folder).and_then(|file| file.lock_shared().map(|()| file))
+pub(crate) fn lock_shared(folder: &Path, holder: &str) -> io::Result<File> {
+    File::open(folder).and_then(|file| waiting::lock_shared(&file, holder).map(|()| file))
+}
+
+/// Gives `None` for a file that is not there. Any other error says nothing of whether it is.
+pub(crate) fn if_there<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
+    match outcome {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        outcome => outcome.map(Some),
+    }
+}
+
+/// Whether a call failed for a reason that has nothing to do with its file, and may pass.
+pub(crate) fn is_the_hosts_fault(errno: Errno) -> bool {
+    [Errno::MFILE, Errno::NFILE, Errno::NOMEM, Errno::IO].contains(&errno)
+}
+
+/// Gives `None` for a file that is not there, is closed to the user, or is no plain file.
+pub(crate) fn if_readable<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
+    match outcome {
+        Err(error) if Errno::from_io_error(&error).is_some_and(is_the_hosts_fault) => Err(error),
+        outcome => Ok(outcome.ok()),
+    }
 }
 
 /// Reads at most `limit` bytes and one more, so that the caller can tell that there are too many.

@@ -25,7 +25,7 @@ pub(crate) enum TypedError {
 
 impl TypedError {
     /// Whether a system call failed for want of disk space.
-    pub(crate) fn is_full_disk(&self) -> bool {
+    fn is_full_disk(&self) -> bool {
         let Self::System { source, .. } = self else { return false };
         matches!(source.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
     }
@@ -76,14 +76,14 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_full_disk_is_known_by_its_errno_and_not_by_any_text() {
-        let failure = |errno: Errno| Err::<(), _>(errno).cannot("write").unwrap_err();
-        assert!(failure(Errno::NOSPC).is_full_disk() && failure(Errno::DQUOT).is_full_disk());
-        assert!(!failure(Errno::MFILE).is_full_disk());
-
-        let shown = Error::from(failure(Errno::NOSPC));
-        assert!(shown.hint.as_ref().unwrap().contains("disk space"));
-        assert!(!TypedError::from(shown).is_full_disk());
+    fn what_the_host_lacks_has_its_cure() {
+        let hint = |errno: Errno| Error::from(Err::<(), _>(errno).cannot("write").unwrap_err()).hint;
+        for (errno, cure) in
+            [(Errno::DQUOT, "disk space"), (Errno::MFILE, "ulimit -n"), (Errno::AGAIN, "ulimit -u")]
+        {
+            assert!(hint(errno).unwrap().contains(cure));
+        }
+        assert_eq!(hint(Errno::NOENT), None);
     }
 
     #[test]

@@ -7,5 +7,6 @@ pub(crate) mod index;
 pub mod merge;
 pub(crate) mod objects;
 pub mod patch;
+pub(crate) mod pins;
 pub mod rules;
 pub(crate) mod way;

@@ -1,6 +1,7 @@
 //! Content-addressed files. Whatever is read is hashed again, so damage shows on use.
 
 use std::{
+    collections::BTreeSet,
     fs::{self, File},
     io::{self, Read, Seek, Write},
     os::unix::fs::OpenOptionsExt,
@@ -11,6 +12,7 @@ use std::{
 use tempfile::NamedTempFile;
 use terrarium_receipt::{Digest, Node, Tree};
 
+use super::pins::{OwnPins, Pin, SWEEPER};
 use crate::{
     Error, Result,
     base::{
@@ -29,6 +31,7 @@ pub struct Objects {
     root: PathBuf,
     /// Roughly the disk that this process has filled with new objects.
     added: AtomicU64,
+    pins: OwnPins,
 }
 
 impl Objects {
@@ -37,7 +40,26 @@ impl Objects {
 
     /// Uses `root`, which is made when the first object is stored.
     pub(crate) fn new(root: PathBuf) -> Self {
-        Self { root, added: AtomicU64::new(0) }
+        Self { root, added: AtomicU64::new(0), pins: OwnPins::default() }
+    }
+
+    /// Waits until no sweep is under way. While the file is open, none begins.
+    pub(crate) fn hold(&self) -> TypedResult<File> {
+        files::lock_shared(&self.root, SWEEPER).at("lock", &self.root)
+    }
+
+    /// Makes a pin in `folder`.
+    pub(crate) fn pin(&self, folder: &Path) -> TypedResult<Pin> {
+        let _hold = self.hold()?;
+        self.pins.make(folder).at("write in", folder)
+    }
+
+    /// Comes before an object is looked for or written, so that no sweep takes it from a process that has a pin.
+    fn claim(&self, digest: Digest) -> TypedResult<()> {
+        if self.pins.add(digest).cannot("note an object in the store")? {
+            self.hold()?;
+        }
+        Ok(())
     }
 
     /// The disk that new objects have taken since this was last asked.
@@ -82,6 +104,7 @@ impl Objects {
     /// As [`put`](Self::put), with an error that tells a full disk from other causes.
     pub(crate) fn put_bytes(&self, bytes: &[u8]) -> TypedResult<Digest> {
         let digest = Digest::of(bytes);
+        self.claim(digest)?;
         let (path, size) = (self.path(digest), bytes.len() as u64);
         // Nothing refers to an object until some call here has returned, so a new one is written in place.
         if let Ok(mut new) = File::options().write(true).create_new(true).mode(0o600).open(&path) {
@@ -134,6 +157,7 @@ impl Objects {
     fn put_large(&self, file: &mut impl Read, size: u64, name: &Path) -> TypedResult<Digest> {
         let mut temp = temp_in(&self.root)?;
         let digest = files::copy_hashing(file, &mut temp, size).at("store", name)?;
+        self.claim(digest)?;
         let path = self.path(digest);
         fs::create_dir_all(path.parent().unwrap_or(&self.root)).at("create", &path)?;
         self.persist(temp, &path, size)?;
@@ -195,13 +219,26 @@ impl Objects {
         if digests.len() > ONE_BY_ONE {
             return rustix::fs::syncfs(File::open(&self.root).at("open", &self.root)?).at("sync", &self.root);
         }
-        let sync = |path: PathBuf| File::open(&path).and_then(|file| file.sync_data()).at("sync", &path);
-        digests.iter().map(|digest| self.path(*digest)).try_for_each(sync)
+        // A new name lasts only once its folder is synced, and that folder may be new too.
+        let paths: Vec<_> = digests.iter().map(|digest| self.path(*digest)).collect();
+        let folders: BTreeSet<_> = paths.iter().flat_map(|path| path.ancestors().skip(1).take(2)).collect();
+        let sync = |path: &Path| File::open(path).and_then(|file| file.sync_all()).at("sync", path);
+        paths.iter().map(PathBuf::as_path).chain(folders).try_for_each(sync)
     }
 
     /// Reads the tree with this digest.
     pub fn tree(&self, digest: Digest) -> Result<Tree> {
         Tree::load(digest, Self::MAX_TREE_NODES, &mut |digest| self.read(digest))
+    }
+
+    /// As [`tree`](Self::tree), but gives `None` if a part of it is lost for good, and not just unreadable now.
+    pub(crate) fn tree_unless_lost(&self, digest: Digest) -> Result<Option<Tree>> {
+        let mut may_pass = false;
+        let tree = Tree::load(digest, Self::MAX_TREE_NODES, &mut |digest| {
+            // A damaged object has been set aside by now.
+            self.read(digest).inspect_err(|_| may_pass = self.path(digest).try_exists().unwrap_or(true))
+        });
+        if may_pass { tree.map(Some) } else { Ok(tree.ok()) }
     }
 }
 

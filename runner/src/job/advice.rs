@@ -19,7 +19,7 @@ use super::{
     explain::real,
     grant_suggestion::{self, Snippet},
 };
-use crate::{host::workspace::plain_path, store::Store};
+use crate::{base::plain_path, store::Store};
 use terrarium_sandbox::DEVICES;
 
 const OTHER_TIER: &str = "the namespaces tier, which `terrarium doctor` says how to get";
@@ -31,6 +31,9 @@ const CONTEXT: usize = 4;
 
 /// Where a project keeps programs that are on PATH only once it is activated.
 const PROJECT_PROGRAMS: [&str; 3] = [".venv/bin", "venv/bin", "node_modules/.bin"];
+
+const SETTINGS_ENDINGS: [&str; 10] =
+    [".cfg", ".ini", ".toml", ".json", ".yaml", ".js", ".py", ".mod", ".work", "node_modules"];
 
 const DENIED: [&str; 4] = ["permission denied", "operation not permitted", "eacces", "eperm"];
 const READ_ONLY: [&str; 2] = ["read-only file system", "erofs"];
@@ -210,7 +213,20 @@ impl Adviser<'_> {
         if rustix::fs::access(place, access).is_err() || self.opens(place, write) {
             return;
         }
-        if ["/tmp", "/var/tmp"].iter().any(|tmp| place == Path::new(tmp)) {
+        let has_the_name_of_settings = || {
+            let name = place.file_name().unwrap_or_default().to_string_lossy();
+            name.starts_with('.') || SETTINGS_ENDINGS.iter().any(|ending| name.ends_with(ending))
+        };
+        if self.is_portable()
+            && place.parent() == Some(Path::new(plain_path::PARENT))
+            && has_the_name_of_settings()
+        {
+            // Any user can put a file there, so it must not get to steer a proof.
+            self.find(format!(
+                "a tool looked upward from the workspace and found {}: remove that, or set TERRARIUM_HOME to a path with no hidden folder",
+                place.display()
+            ));
+        } else if ["/tmp", "/var/tmp"].iter().any(|tmp| place == Path::new(tmp)) {
             if self.is_portable() {
                 self.find(format!(
                     "{} is closed in the portable tier: use $TMPDIR, or {OTHER_TIER}",

@@ -61,16 +61,17 @@ pub(super) fn requests(setting: &Setting, policy_is_users: bool) -> Vec<Request>
 }
 
 pub(super) fn require(requests: &[Request], task_file: Option<&Path>, store: &Store) -> Result<()> {
-    let mut message = String::new();
+    let mut unapproved = Vec::new();
     for request in requests {
         if !request.is_approved(store)? {
-            message.push_str(&format!("\n  {}", request.line));
+            unapproved.push(&request.line);
         }
     }
-    if message.is_empty() {
+    if unapproved.is_empty() {
         return Ok(());
     }
     let file = task_file.map_or(".".into(), |path| path.to_string_lossy());
-    Err(Error::input(format!("this project's files ask for more than the default policy grants:{message}"))
+    Err(Error::input("this project's files ask for more than the default policy grants:")
+        .listing(unapproved)
         .hint(format!("if you trust them, approve that with `terrarium policy allow {file}`")))
 }

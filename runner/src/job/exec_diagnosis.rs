@@ -29,7 +29,9 @@ impl Job {
                 None => error,
             });
         };
-        self.closed(stage, &file, root, &program).or_else(|| self.closed_interpreter(stage, root))
+        self.closed(stage, &file, root, &program)
+            .or_else(|| self.script_with_crlf(stage, root))
+            .or_else(|| self.closed_interpreter(stage, root))
     }
 
     /// What to say of a relative path that leads out of the project, to a file that the host has.
@@ -43,24 +45,38 @@ impl Job {
 
     /// Finds a script that the stage executes, and whose interpreter is outside every grant.
     pub(crate) fn closed_interpreter(&self, stage: Stage, root: &Path) -> Option<Error> {
-        let command = self.command(stage)?;
-        let programs = match command {
-            Command::Argv(argv) => argv.iter().take(1).cloned().collect(),
-            Command::Shell(_) => shell::simple_commands(command)
-                .into_iter()
-                .filter_map(|w| w.into_iter().next())
-                .collect::<Vec<_>>(),
+        self.scripts(stage, root).iter().find_map(|(program, line)| {
+            let interpreter = files::path(line.trim_ascii().split(u8::is_ascii_whitespace).next()?);
+            self.closed(stage, interpreter, root, &format!("the interpreter of {program}"))
+        })
+    }
+
+    /// Finds a script that the stage executes, and in whose interpreter's name Linux would see a carriage return.
+    pub(super) fn script_with_crlf(&self, stage: Stage, root: &Path) -> Option<Error> {
+        let (program, _) = self.scripts(stage, root).into_iter().find(|(_, line)| line.ends_with(b"\r"))?;
+        let error = Error::host(format!("{program} has CRLF line ends, so its `#!` line names no program"));
+        Some(error.hint("save it with LF line ends; `eol=lf` in .gitattributes keeps them"))
+    }
+
+    /// The scripts that the stage executes, each with what follows `#!` on its first line.
+    fn scripts(&self, stage: Stage, root: &Path) -> Vec<(String, Vec<u8>)> {
+        let programs: Vec<String> = match self.command(stage) {
+            None => Vec::new(),
+            Some(Command::Argv(argv)) => argv.iter().take(1).cloned().collect(),
+            Some(command) => {
+                shell::simple_commands(command).into_iter().filter_map(|it| it.into_iter().next()).collect()
+            }
         };
-        programs.iter().find_map(|program| {
-            let file = if program.contains('/') { root.join(program) } else { self.host.which(program)? };
+        let with_its_line = |program: String| {
+            let file = if program.contains('/') { root.join(&program) } else { self.host.which(&program)? };
             // A child may have left this, so it is read only if it is a plain file within reach.
             let file =
                 file.canonicalize().ok().filter(|file| file.is_file() && self.is_open(stage, file, root))?;
             let head = files::read_bounded(&file, 255).ok()?;
             let line = head.strip_prefix(b"#!")?.split(|byte| *byte == b'\n').next()?;
-            let interpreter = files::path(line.trim_ascii().split(u8::is_ascii_whitespace).next()?);
-            self.closed(stage, interpreter, root, &format!("the interpreter of {program}"))
-        })
+            Some((program, line.to_vec()))
+        };
+        programs.into_iter().filter_map(with_its_line).collect()
     }
 
     fn is_open(&self, stage: Stage, real: &Path, root: &Path) -> bool {

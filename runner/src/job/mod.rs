@@ -8,6 +8,7 @@ mod backlog_places;
 mod builder;
 mod child;
 mod contract_terms;
+mod editable;
 mod environment;
 mod exec_diagnosis;
 mod explain;

@@ -76,6 +76,7 @@ const LABELS: [&str; 9] =
     ["pass", "passed", "passes", "passing", "ok", "success", "successful", "succeeded", "okay"];
 
 pub(super) fn without_colours(text: &str) -> String {
+    let text = text.replace("\x1b(B", "");
     let mut pieces = text.split("\x1b[");
     let first = pieces.next().unwrap_or_default().to_owned();
     pieces.fold(first, |text, piece| text + piece.split_once('m').map_or(piece, |(_, rest)| rest))

@@ -1,6 +1,9 @@
 //! The result of each test in one run of a proof.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::Path,
+};
 
 use serde::{Deserialize, Serialize};
 use terrarium_receipt::{Digest, record::TestCounts};
@@ -77,6 +80,17 @@ impl Ledger {
     pub(crate) fn add(&mut self, id: String, result: TestResult) {
         if self.status(&id).is_none_or(|earlier| earlier < result.status) {
             self.tests.insert(id, result);
+        }
+    }
+
+    /// A test's name may hold the path of its `workspace`, which differs from run to run unless it is the `source`'s.
+    pub(crate) fn replace_path(&mut self, workspace: &Path, source: &Path) {
+        if workspace == source {
+            return;
+        }
+        let (workspace, source) = (workspace.to_string_lossy(), source.to_string_lossy());
+        for (id, result) in std::mem::take(&mut self.tests) {
+            self.add(id.replace(&*workspace, &source), result);
         }
     }
 

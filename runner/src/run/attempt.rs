@@ -22,7 +22,7 @@ use super::{
 };
 use crate::{
     Error, Result,
-    base::{files, step::Step, typed_error::TypedResult},
+    base::{files, log::OrLog, step::Step, typed_error::TypedResult},
     content::{objects::Objects, rules::Patterns},
     host::{
         git::undo_conversions,
@@ -209,6 +209,9 @@ impl<'a> Attempt<'a> {
 
     /// Records what the child said of its own work.
     fn note_report(&mut self, report: ChildReport) {
+        if let Some(fault) = report.handoff_fault {
+            self.launch.observer.note(&format!("the child's last handoff was left out, as it {fault}"));
+        }
         self.result.handoff = report.handoff;
         self.result.agent = report.record;
         self.note_usage();
@@ -244,6 +247,8 @@ impl<'a> Attempt<'a> {
         }
         let output = self.record_output(output)?;
         self.write_order = WriteOrder::of(&self.result.changes, self.workspace.folder());
+        let cache = self.launch.runner.store.cache(&self.launch.order.snapshot.source);
+        self.write_order.remember(&cache).or_log("note the order of a child's files");
         progress_file::save(&self.launch.runner.store, self.result, None)?;
         Ok(output)
     }
@@ -308,10 +313,11 @@ impl<'a> Attempt<'a> {
 
         // Where it can be, the first workspace is filled while its sandbox is built.
         let checkout = &launch.order.snapshot.tree;
+        let cache = launch.runner.store.cache(&launch.order.snapshot.source);
         let fills_late = !self.has_started && self.workspace.begin(&carried)?;
         if !fills_late {
             self.workspace.fill(tree, &carried)?;
-            self.write_order.restore(checkout, tree, self.workspace.folder())?;
+            self.write_order.restore(checkout, tree, self.workspace.folder(), &cache)?;
         }
         match self.run_setup(launch, step.setup(), tree, tree) {
             Err(Stop::SetupFailed(_)) if step == Step::Child && is_own && self.has_a_draft_to_mend() => {
@@ -328,7 +334,7 @@ impl<'a> Attempt<'a> {
         let before_the_program = || {
             if fills_late {
                 stamps = Some(self.workspace.fill_late(tree)?);
-                self.write_order.restore(checkout, tree, self.workspace.folder())?;
+                self.write_order.restore(checkout, tree, self.workspace.folder(), &cache)?;
             }
             if step == Step::Child && is_own {
                 let salvage = Salvage::of(&self.workspace, &launch.order.snapshot.rules, self.excluded());
@@ -353,6 +359,7 @@ impl<'a> Attempt<'a> {
         // A new test may well exhaust the old code, and a screen only advises.
         if !matches!(launch.purpose, Purpose::Trial(Trial::Regression, _) | Purpose::Screen) {
             self.facts.note_limit(ran.exceeded);
+            self.facts.is_too_deep |= ran.is_too_deep;
         }
         Ok((ran, watch.map(WriteWatch::end).unwrap_or_default()))
     }
@@ -384,10 +391,11 @@ impl<'a> Attempt<'a> {
     fn run_setup(&mut self, launch: Launch<'_>, step: Step, tree: &Tree, then: &Tree) -> Result<(), Stop> {
         let Some(setup) = launch.order.job.command(Stage::Setup) else { return Ok(()) };
         let launcher = launch.start(step)?;
-        let Ran { phase, exceeded, .. } =
+        let Ran { phase, exceeded, is_too_deep, .. } =
             launch.run(launcher, step, (&self.workspace, tree), None, || Ok(()))?;
         self.has_started = true;
         self.facts.note_limit(exceeded);
+        self.facts.is_too_deep |= is_too_deep;
         if let Purpose::Own = launch.purpose {
             self.result.setup.push(phase.clone());
         }

@@ -1,23 +1,21 @@
 //! Editable Python installs in a venv outside the project, for a workspace that is not at the project's path.
 
-use std::{collections::BTreeMap, ffi::OsString, fs, io, path::Path};
+use std::{collections::BTreeMap, ffi::OsString, fs, io};
 
-use crate::{base::files, job::Places};
+use crate::{
+    base::files,
+    job::{Job, Places},
+};
 
-/// Only a project with one of these can be installed as editable.
-const PACKAGING_FILES: [&str; 2] = ["pyproject.toml", "setup.py"];
 const SCRIPTS: [(&str, &str); 2] = [
     ("sitecustomize.py", include_str!("../../hooks/sitecustomize.py")),
     ("terrarium_relocate.py", include_str!("../../hooks/terrarium_relocate.py")),
 ];
 
-/// Has every Python of the step look in the workspace for what it would look for in `source`.
-pub(super) fn relocate(
-    source: &Path,
-    places: &Places,
-    env: &mut BTreeMap<OsString, OsString>,
-) -> io::Result<()> {
-    if places.workspace == source || !PACKAGING_FILES.iter().any(|name| source.join(name).exists()) {
+/// Has every Python of the step look in the workspace for what it would look for in the checkout.
+pub(super) fn relocate(job: &Job, places: &Places, env: &mut BTreeMap<OsString, OsString>) -> io::Result<()> {
+    let source = &job.setting.source;
+    if places.workspace == *source || job.python_with_the_checkout().is_none() {
         return Ok(());
     }
     let folder = places.inbox.join("relocate");

@@ -16,10 +16,11 @@ use super::{
 };
 use crate::{
     Context, Error,
-    base::{files, log::OrLog, typed_error::TypedResult},
+    base::{files, log::OrLog, plain_path, typed_error::TypedResult},
     host::{
         launcher::{Sandbox, TierChoice},
-        workspace::{Carried, Mounting, Workspace, WorkspaceContext, plain_path},
+        snapshot::Snapshot,
+        workspace::{Carried, Mounting, Workspace, WorkspaceContext},
     },
 };
 
@@ -48,7 +49,9 @@ pub(super) fn execute(
     };
     let mounting = if sandbox.tier == Tier::Namespaces { Mounting::Overlays } else { Mounting::None };
     let mut attempt = Attempt::new(launch, Workspace::new(context, mounting), result, carried)?;
-    let outcome = match fs::DirBuilder::new().mode(0o700).create(scratch).at("make", scratch) {
+    // A sweep that began before the ticket was stored would take the new folder for a stray one.
+    let make_scratch = |_| fs::DirBuilder::new().mode(0o700).create(scratch).at("make", scratch);
+    let outcome = match runner.store.hold_objects().and_then(make_scratch) {
         Ok(()) => run_with_fallbacks(&mut attempt, context),
         Err(error) => Err(Stop::HostFailed(error)),
     };
@@ -72,6 +75,7 @@ pub(super) fn execute(
             Some((Reason::HostFailed, error))
         }
     };
+    let error = error.map(|(reason, error)| (reason, moved_project(order.snapshot).unwrap_or(error)));
     let exceeded_a_limit = attempt.facts.within_limits.fault().is_some();
     if began.elapsed() > BRIEF || exceeded_a_limit || runner.store.is_nearly_full() {
         attempt.workspace.tidy();
@@ -79,6 +83,17 @@ pub(super) fn execute(
     note_a_hidden_folder(&attempt);
     attempt.workspace.release();
     Ok(Facts { error, cancelled: cancel.signal().is_some(), ..attempt.facts })
+}
+
+/// A sandbox borrows the project's history and its carried folders, so their loss shows as some other error.
+fn moved_project(snapshot: &Snapshot) -> Option<Error> {
+    let source = &snapshot.source;
+    let is_gone = snapshot.is_of_a_folder() && source.try_exists().is_ok_and(|exists| !exists);
+    is_gone.then(|| {
+        Error::host(format!("the project {} was moved or deleted during the run", source.display())).hint(
+            "the work is kept; in the project's new place, run the task with `--from` and this run's id",
+        )
+    })
 }
 
 /// Names a cause that the output of a failed proof would not show.

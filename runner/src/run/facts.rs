@@ -49,6 +49,8 @@ pub(super) struct Facts {
     pub(super) api_trouble: Option<ApiFault>,
     /// Why only a part of the change set is kept, if that is so.
     pub(super) too_large: Option<String>,
+    /// Whether a step made folders too deep for the disk limit to be measured.
+    pub(super) is_too_deep: bool,
     /// The child's changes hold no secret.
     pub(super) no_secret_leaked: Check<Violation>,
     /// The changes keep to `scope`, and touch no protected path.
@@ -85,6 +87,7 @@ impl Facts {
             caps_reached: None,
             api_trouble: None,
             too_large: None,
+            is_too_deep: false,
             no_secret_leaked: Check::NotMade,
             changes_allowed: Check::NotMade,
             no_agent_error: Check::NotMade,

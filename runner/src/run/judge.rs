@@ -18,6 +18,7 @@ use terrarium_receipt::{
 
 use super::facts::Facts;
 use crate::base::budget::Caps;
+use crate::host::launcher::DEEPEST;
 
 /// The most paths that a receipt lists as violations.
 const MOST_LISTED: usize = 20;
@@ -217,6 +218,11 @@ fn exceeded(limit: Limit, result: &RunResult, facts: &Facts) -> String {
     let limits = result.policy.limits;
     let amount = match limit {
         Limit::Memory => show_size(limits.memory),
+        Limit::Disk if facts.is_too_deep => {
+            return format!(
+                "it nested more than {DEEPEST} folders, which is too deep to hold to the `disk` limit"
+            );
+        }
         Limit::Disk => show_size(limits.disk),
         Limit::Processes => limits.processes.to_string(),
         Limit::Turns => result.task.max_turns.map_or("its own".to_owned(), |turns| turns.to_string()),

@@ -63,7 +63,9 @@ use crate::{
         budget::{Budget, Caps},
         files::{self, Durability},
         log::OrLog,
+        plain_path, waiting,
     },
+    content::apply,
     host::{
         snapshot::{Reading, Snapshot},
         workspace::{self, Carried},
@@ -75,6 +77,9 @@ use crate::{
 
 const PARTIAL_CLONE: &str = "this is a partial clone, and a sandbox cannot fetch, so the agent's `git blame` and \
                              `git log -p` may fail; `git fetch --refetch --no-filter` gets the old files";
+
+const UNFINISHED_APPLY: &str = "an `apply` to this checkout was interrupted, or is under way, so it may hold half of a \
+                                change; the same `terrarium apply` again finishes it";
 
 /// Runs jobs, and signs their receipts. Any number of threads may share one.
 #[derive(Debug)]
@@ -134,6 +139,9 @@ impl Runner {
 
     /// Reads the job's source into the store.
     pub fn snapshot(&self, job: &Job, cancel: &Cancel, observer: &dyn Observer) -> Result<Snapshot> {
+        if apply::is_unfinished(&job.setting.source, &self.store.applies()) {
+            waiting::notice(UNFINISHED_APPLY);
+        }
         let progress = |done, total| cancel.check().map(|()| observer.progress(Chore::Reading, done, total));
         let snapshot = Snapshot::take(&Reading {
             source: &job.setting.source,
@@ -203,6 +211,7 @@ impl Runner {
         let RunResult { task, policy, sandbox, input, .. } = closing.clone();
         let draft = RunResult::begin(closing.ticket(), closing.finished_at, task, policy, sandbox, input);
         let _alive = self.register(&draft, source, contract, None)?;
+        self.store.note_source(draft.run_id, source);
         self.store.sync_log();
         self.sign_and_store(closing, None)
     }
@@ -259,7 +268,7 @@ fn note_place_in_git(input: &mut Input, job: &Job, snapshot: &Snapshot) -> Resul
 
 /// Takes the shared lock that shows a run to be alive.
 fn hold(folder: &Path) -> Result<File> {
-    files::lock_shared(folder).at("lock", folder)
+    files::lock_shared(folder, "the process that is signing this run").at("lock", folder)
 }
 
 impl Begun<'_> {
@@ -300,6 +309,7 @@ impl Begun<'_> {
     /// Runs it, whatever happens, to a signed receipt. An error means that none could be stored.
     pub fn finish(self, cancel: &Cancel, observer: &dyn Observer) -> Result<Finished> {
         self.keep_policy().or_log("keep a copy of the policy");
+        self.runner.store.note_source(self.id(), &self.order.job.setting.source);
         if self.order.job.is_remote {
             return self.finish_remotely(cancel, observer);
         }
@@ -323,11 +333,11 @@ impl Begun<'_> {
         // The ticket reaches the disk while the child runs.
         let executed =
             in_parallel(|| runner.store.sync_log(), || execute::execute(launch, &mut result, carried));
-        let facts = executed.map_err(|error| orphans::unsaved_work(&error, id, &scratch))?;
+        let facts = executed.map_err(|error| orphans::unsaved_work(error, id, &scratch))?;
 
         // The change set is in the store, so the workspace can go while the disk syncs the receipt.
         let remove_workspace = || {
-            workspace::plain_path::remove_of(&scratch);
+            plain_path::remove_of(&scratch);
             files::remove(&scratch).or_log("remove a run's workspace");
         };
         let finished = if runner.store.is_nearly_full() {

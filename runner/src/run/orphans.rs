@@ -11,20 +11,27 @@ use std::{
 use terrarium_policies::Host;
 use terrarium_receipt::{Reason, RunId, RunResult, VerifiedReceipt};
 
-use super::{Runner, facts::Facts, progress_file, short_folder::ShortFolder, usage_so_far};
+use super::{
+    Runner,
+    facts::Facts,
+    progress_file::{self, Salvage},
+    short_folder::ShortFolder,
+    usage_so_far,
+};
 use crate::{
     CancelFifo, Context, Error, Result,
-    base::{files, log::OrLog, typed_error::TypedError},
+    base::{files, log::OrLog, plain_path, typed_error::TypedError, waiting},
     host::workspace,
     spec::agent::record_usage,
     store::{Store, StoredRun},
 };
 
 /// The error of a run that is left unsigned, because its workspace holds the only copy of its work.
-pub(super) fn unsaved_work(error: &TypedError, id: RunId, scratch: &Path) -> Error {
-    let when = if error.is_full_disk() { "free some disk space, and then " } else { "" };
-    Error::host(format!("the changes of {id} are not saved yet: {error}")).hint(format!(
-        "{when}`terrarium show {id}` saves them and signs the run; to give them up, delete {}",
+pub(super) fn unsaved_work(error: TypedError, id: RunId, scratch: &Path) -> Error {
+    let Error { message, hint, .. } = error.into();
+    let first = hint.map_or("once that is mended, ".to_owned(), |cure| format!("{cure}; then "));
+    Error::host(format!("the changes of {id} are not saved yet: {message}")).hint(format!(
+        "{first}`terrarium show {id}` saves them and signs the run; to give them up, delete {}",
         scratch.display()
     ))
 }
@@ -51,7 +58,12 @@ impl Runner {
     pub(crate) fn reap(&self) {
         for run in self.store.unfinished_runs().unwrap_or_default() {
             if let Some(_lock) = lock_if_dead(&self.store, &run) {
-                self.adopt(&run).or_log("sign an orphaned run");
+                if let Err(error) = self.adopt(&run) {
+                    waiting::notice(&format!(
+                        "a run whose runner died is not signed yet: {}",
+                        error.with_hint()
+                    ));
+                }
             }
         }
     }
@@ -61,7 +73,7 @@ impl Runner {
         self.await_turn(id)?;
         let Some(run) = self.store.run(id)?.filter(|run| run.verdict.is_none()) else { return Ok(()) };
         let folder = self.store.run_folder(id);
-        let _lock = files::lock(&folder).at("wait for", &folder)?;
+        let _lock = files::lock(&folder, &format!("{id} to end")).at("wait for", &folder)?;
         self.adopt(&run)
     }
 
@@ -72,29 +84,42 @@ impl Runner {
         // It may have ended since it was listed.
         let Some(draft) = store.draft(id)? else { return Ok(()) };
         let _hold = store.hold_objects()?;
-        let scratch = store.scratch(id, &run.source);
+        let progress = progress_file::load(store, id)?;
+        let mut scratch = store.scratch(id, &run.source);
+        if let Some((_, Some(salvage))) = &progress {
+            scratch = salvage.scratch(scratch);
+        }
         ShortFolder::remove_of(&scratch);
-        if let Ok(receipt) = fs::read(store.receipt_path(id)) {
+        let receipt_path = store.receipt_path(id);
+        if let Some(receipt) = files::if_there(fs::read(&receipt_path)).at("read", &receipt_path)? {
             // The runner died between writing the receipt and saying so. A run has one receipt only.
             let trusted = store.answering_keys(&self.host)?;
             let verified = VerifiedReceipt::open_against(&receipt, &trusted, &run.ticket);
             store.end_run(verified.as_ref().map_or(&draft, |verified| verified.result()))?;
-        } else if store.run(id)?.is_some_and(|run| run.queued) && !progress_file::exists(store, id) {
+        } else if progress.is_none() && store.run(id)?.is_some_and(|run| run.queued) {
             self.seal(draft, &Facts::cancelled())?;
         } else {
-            self.seal_as_orphaned(draft, &scratch)?;
+            let (result, salvage) = progress.unwrap_or((draft, None));
+            self.seal_as_orphaned(result, salvage, &scratch)?;
         }
         progress_file::remove(store, id);
         CancelFifo::remove(&store.run_folder(id));
-        workspace::plain_path::remove_of(&scratch);
+        plain_path::remove_of(&scratch);
         workspace::abandon(&store.cache(&run.source), &scratch);
-        files::remove(&scratch).at("remove", &scratch)
+        files::remove(&scratch).or_log("remove a dead run's workspace");
+        Ok(())
     }
 
     /// Saves what the child of a dead runner left in its workspace, and signs the run with that.
-    fn seal_as_orphaned(&self, draft: RunResult, scratch: &Path) -> Result<()> {
-        let id = draft.run_id;
-        let (mut result, salvage) = progress_file::load(&self.store, id).unwrap_or((draft, None));
+    ///
+    /// If that cannot be saved, for whatever reason, the run stays unsigned and keeps its workspace.
+    fn seal_as_orphaned(
+        &self,
+        mut result: RunResult,
+        salvage: Option<Salvage>,
+        scratch: &Path,
+    ) -> Result<()> {
+        let id = result.run_id;
         if let Some(usage) =
             usage_so_far(&self.store, id).filter(|usage| usage.tokens() > 0 || usage.cost_micro_usd > 0)
         {
@@ -104,20 +129,18 @@ impl Runner {
                 record_usage(agent, usage);
             }
         }
-        let recovered = match salvage {
-            None => Ok(None),
-            // Once the run's folder is gone, another run may have had its kept copy.
-            Some(_) if !scratch.exists() => Err(Error::host("its folder has been deleted").into()),
-            Some(salvage) => salvage.recover(&mut result, &self.store, &self.host),
-        };
-        let lost = match recovered {
-            Ok(None) => String::new(),
-            Ok(Some(why)) => format!("; only a part of the change set is kept: {why}"),
-            Err(error) if error.is_full_disk() => return Err(unsaved_work(&error, id, scratch)),
-            Err(error) => format!("; the child's changes could not be read: {error}"),
-        };
-        let error = Error::host(format!("the runner died before it could judge the run{lost}"));
-        self.seal(result, &Facts::error(Reason::Orphaned, error))?;
+        let mut detail = "the runner died before it could judge the run".to_owned();
+        if let Some(salvage) = salvage {
+            let unsaved = |error| unsaved_work(error, id, scratch);
+            if salvage.is_gone(scratch).map_err(unsaved)? {
+                detail += "; the child's changes could not be read: its folder has been deleted";
+            } else if let Some(why) =
+                salvage.recover(&mut result, &self.store, &self.host).map_err(unsaved)?
+            {
+                detail += &format!("; only a part of the change set is kept: {why}");
+            }
+        }
+        self.seal(result, &Facts::error(Reason::Orphaned, Error::host(detail)))?;
         Ok(())
     }
 }

@@ -99,6 +99,8 @@ pub(super) struct Ran {
     pub(super) phase: Phase,
     /// The limit that it went past.
     pub(super) exceeded: Option<Limit>,
+    /// Whether that is the disk's only because its folders are too deep to measure.
+    pub(super) is_too_deep: bool,
     /// What its test runners reported, if it was a proof.
     pub(super) ledger: Ledger,
 }
@@ -208,8 +210,9 @@ impl Launch<'_> {
         };
         let traffic = gateway.map(Gateway::stop).unwrap_or_default();
         let agent_limit = session.and_then(|session| session.end(&traffic));
-        let ledger =
+        let mut ledger =
             if step.stage() == Stage::Proof { self.read_ledger(junit, &fresh) } else { Ledger::default() };
+        ledger.replace_path(workspace.path(), &job.setting.source);
         if self.runner.store.is_nearly_full() {
             files::remove(&fresh).at("remove", &fresh)?;
         }
@@ -236,7 +239,8 @@ impl Launch<'_> {
         {
             return Err(Stop::CouldNotStart(error));
         }
-        Ok(Ran { phase, exceeded: ended.limit.map(recorded_limit).or(agent_limit), ledger })
+        let is_too_deep = ended.limit == Some(terrarium_sandbox::Limit::Depth);
+        Ok(Ran { phase, exceeded: ended.limit.map(recorded_limit).or(agent_limit), is_too_deep, ledger })
     }
 
     fn read_ledger(&self, junit: Option<Outputs>, fresh: &Path) -> Ledger {
@@ -323,6 +327,6 @@ fn recorded_limit(limit: terrarium_sandbox::Limit) -> Limit {
     match limit {
         terrarium_sandbox::Limit::Memory => Limit::Memory,
         terrarium_sandbox::Limit::Processes => Limit::Processes,
-        terrarium_sandbox::Limit::Disk => Limit::Disk,
+        terrarium_sandbox::Limit::Disk | terrarium_sandbox::Limit::Depth => Limit::Disk,
     }
 }

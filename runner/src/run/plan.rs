@@ -47,7 +47,7 @@ impl Launch<'_> {
         let (places, mut grants, mut mounts) = self.view(stage, workspace, &folders, fresh)?;
         let places = Places { gateway, ..places };
         let mut env = job.environment(stage, &places);
-        editable::relocate(&job.setting.source, &places, &mut env).cannot("install a Python hook")?;
+        editable::relocate(job, &places, &mut env).cannot("install a Python hook")?;
         if stage == Stage::Proof && job.record.junit.is_empty() {
             for (seen, path, access) in
                 self.install_hooks(workspace, fresh, &mut env).cannot("install the test hooks")?

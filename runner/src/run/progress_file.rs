@@ -51,6 +51,18 @@ impl Salvage {
         }
     }
 
+    /// The run's own folder, which this process would take to be `usual`. The runner's `TMPDIR` may have been another.
+    pub(super) fn scratch(&self, usual: PathBuf) -> PathBuf {
+        let own = Path::new(&self.folder).ancestors().find(|above| above.file_name() == usual.file_name());
+        own.map_or(usual, Path::to_owned)
+    }
+
+    /// Whether the workspace has been deleted. Once the run's own folder is gone, another run may have had its kept copy.
+    pub(super) fn is_gone(&self, scratch: &Path) -> TypedResult<bool> {
+        let exists = |folder: &Path| folder.try_exists().at("find", folder);
+        Ok(!exists(scratch)? || !exists(self.folder.as_ref())?)
+    }
+
     /// Stores the child's changes, and puts them in `result`. If only a part is kept, it says why.
     pub(super) fn recover(
         &self,
@@ -90,31 +102,27 @@ impl Salvage {
     }
 }
 
-fn path(store: &Store, id: RunId) -> PathBuf {
-    store.run_folder(id).join("progress")
-}
-
 /// Adds a line with the result so far, and with how to recover the work if a child is about to run.
 ///
 /// The file is appended to, because replacing it would make ext4 write it out.
 pub(super) fn save(store: &Store, result: &RunResult, salvage: Option<Salvage>) -> TypedResult<()> {
+    if !result.changes.is_empty() {
+        store.keep_work(result)?;
+    }
     let json = serde_json::to_vec(&(result, salvage)).cannot("encode the run")?;
-    let path = path(store, result.run_id);
+    let path = store.progress_path(result.run_id);
     let mut file = File::options().create(true).append(true).mode(0o600).open(&path).at("write", &path)?;
     file.write_all(&[b"\n", &json[..]].concat()).at("write", &path)
 }
 
 /// The last line that was written whole.
-pub(super) fn load(store: &Store, id: RunId) -> Option<(RunResult, Option<Salvage>)> {
-    let lines = fs::read(path(store, id)).ok()?;
-    lines.rsplit(|byte| *byte == b'\n').find_map(|line| serde_json::from_slice(line).ok())
-}
-
-pub(super) fn exists(store: &Store, id: RunId) -> bool {
-    path(store, id).exists()
+pub(super) fn load(store: &Store, id: RunId) -> TypedResult<Option<(RunResult, Option<Salvage>)>> {
+    let path = store.progress_path(id);
+    let lines = files::if_there(fs::read(&path)).at("read", &path)?.unwrap_or_default();
+    Ok(lines.rsplit(|byte| *byte == b'\n').find_map(|line| serde_json::from_slice(line).ok()))
 }
 
 pub(super) fn remove(store: &Store, id: RunId) {
-    files::remove(&path(store, id)).or_log("remove a run's progress file");
+    files::remove(&store.progress_path(id)).or_log("remove a run's progress file");
     super::usage_file::remove(store, id);
 }

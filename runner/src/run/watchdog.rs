@@ -9,7 +9,11 @@ use jiff::Timestamp;
 use rustix::process::Signal;
 
 use super::{phase::Launch, usage_file};
-use crate::{Cancel, Context, Result, base::log::OrLog, host::gateway::Activity};
+use crate::{
+    Cancel, Context, Result,
+    base::{awake::AwakeClock, log::OrLog},
+    host::gateway::Activity,
+};
 
 const INTERVAL: Duration = Duration::from_millis(100);
 /// While an agent is active, its usage file is written at least this often, to show that.
@@ -37,12 +41,16 @@ impl Launch<'_> {
     fn watch(&self, activity: &Activity, stop: &Cancel, has_ended: &Cancel) {
         let task = &self.order.job.record;
         let stall_timeout = task.stall_timeout_ms.map(Duration::from_millis);
-        let deadline =
+        let mut deadline =
             Timestamp::now().saturating_add(Duration::from_millis(task.timeout_ms)).unwrap_or(Timestamp::MAX);
         let mut shown = self.budget.spent();
         let mut noted_at = Instant::now();
+        let mut clock = AwakeClock::start();
         loop {
             let is_over = has_ended.sleep(INTERVAL);
+            let away = clock.tick();
+            activity.excuse(away);
+            deadline = deadline.saturating_add(away).unwrap_or(Timestamp::MAX);
             let spent = self.budget.spent();
             let has_been_active = noted_at.elapsed() > SIGN_OF_LIFE.max(activity.silence());
             if spent != shown || has_been_active {

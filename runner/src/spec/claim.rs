@@ -15,6 +15,8 @@ const MAX_CLAIM_BYTES: usize = 16 << 10;
 const MAX_HANDOFF_BYTES: usize = 64 << 10;
 const MAX_SUMMARY_CHARS: usize = 2000;
 const MAX_HANDOFF_DEPTH: usize = 16;
+const HANDOFF_TOO_LARGE: &str = "is larger than 64 KiB; put the rest in a file";
+const HANDOFF_MALFORMED: &str = "is not one JSON object, has a key twice, or is nested more than 16 deep";
 
 /// The summary, or why there is none, as a reason and in plain words.
 type Claim = Result<String, (Reason, String)>;
@@ -24,6 +26,8 @@ type Claim = Result<String, (Reason, String)>;
 pub(crate) struct Scanned {
     pub(crate) claim: Claim,
     pub(crate) handoff: Option<Map<String, Value>>,
+    /// Why the last line that began like a handoff is none.
+    pub(crate) handoff_fault: Option<&'static str>,
 }
 
 /// The line that the prompt shows. An echo of it is no claim.
@@ -85,7 +89,11 @@ impl Scanner {
             line: Vec::new(),
             state: State::Keeping,
             ours: false,
-            found: Scanned { claim: Err((Reason::ClaimMissing, missing)), handoff: None },
+            found: Scanned {
+                claim: Err((Reason::ClaimMissing, missing)),
+                handoff: None,
+                handoff_fault: None,
+            },
         }
     }
 
@@ -129,6 +137,9 @@ impl Scanner {
             return;
         }
         if self.state == State::Keeping && !self.line.starts_with(CLAIM.as_bytes()) {
+            if self.line.starts_with(HANDOFF.as_bytes()) {
+                self.found.handoff_fault = Some(HANDOFF_TOO_LARGE);
+            }
             self.state = State::Skipping;
             self.line.clear();
         } else {
@@ -146,8 +157,13 @@ impl Scanner {
             (_, Some(_)) if line.len() > MAX_CLAIM_BYTES => too_long(self.has_nonce(line)),
             (_, Some(json)) => self.read_claim(json),
             (_, None) => {
-                let json = line.strip_prefix(HANDOFF.as_bytes()).filter(|_| line.len() <= MAX_HANDOFF_BYTES);
-                self.found.handoff = json.and_then(handoff).or(self.found.handoff.take());
+                if let Some(json) = line.strip_prefix(HANDOFF.as_bytes()) {
+                    let is_too_large = line.len() > MAX_HANDOFF_BYTES;
+                    let fields = if is_too_large { None } else { handoff(json) };
+                    let fault = if is_too_large { HANDOFF_TOO_LARGE } else { HANDOFF_MALFORMED };
+                    self.found.handoff_fault = fields.is_none().then_some(fault);
+                    self.found.handoff = fields.or(self.found.handoff.take());
+                }
                 None
             }
         };

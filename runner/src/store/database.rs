@@ -12,11 +12,14 @@ use rusqlite::{Connection, ErrorCode, OpenFlags, Transaction, TransactionBehavio
 use super::Store;
 use crate::{
     Context, Error, Result,
-    base::{files, log::OrLog},
+    base::{files, log::OrLog, waiting},
 };
 
 /// The version of the whole store's format, kept as SQLite's `user_version`.
 const FORMAT: u32 = 1;
+
+const REPAIR: &str =
+    "store.db is damaged; `terrarium doctor --repair` builds it again, and keeps your key and your work";
 
 const SCHEMA: &str = "
 CREATE TABLE runs (
@@ -78,11 +81,10 @@ CREATE TABLE approvals (subject BLOB, line TEXT, PRIMARY KEY (subject, line)) WI
 /// Builds the database under another name, so that one which exists is whole.
 pub(super) fn create(path: &Path) -> Result<()> {
     let draft = path.with_extension("db-new");
-    for leftover in
-        ["db-new", "db-new-journal", "db-new-wal", "db-new-shm"].map(|end| path.with_extension(end))
-    {
-        files::remove(&leftover).at("remove", &leftover)?;
-    }
+    remove(&draft)?;
+    // The log of a database that was moved away would be played into this one.
+    let [logs @ .., _] = files_of(path);
+    logs.iter().try_for_each(|log| files::remove(log).at("remove", log))?;
     let connection = Connection::open(&draft)?;
     connection.execute_batch(&format!("BEGIN; {SCHEMA} PRAGMA user_version = {FORMAT}; COMMIT;"))?;
     connection.pragma_update(None, "journal_mode", "WAL")?;
@@ -91,24 +93,69 @@ pub(super) fn create(path: &Path) -> Result<()> {
     std::fs::rename(&draft, path).and_then(|()| File::open(folder)?.sync_all()).at("make", path)
 }
 
+/// The files that SQLite keeps for the database at `path`, with that one last.
+fn files_of(path: &Path) -> [PathBuf; 4] {
+    ["-journal", "-wal", "-shm", ""]
+        .map(|ending| [path.as_os_str(), ending.as_ref()].join("".as_ref()).into())
+}
+
+pub(super) fn remove(path: &Path) -> Result<()> {
+    files_of(path).iter().try_for_each(|file| files::remove(file).at("remove", file))
+}
+
+/// Puts the closed database `new` in the place of `path`. Gives where the old one now is, if there was one.
+pub(super) fn replace(path: &Path, new: &Path) -> Result<Option<PathBuf>> {
+    let aside = path.with_extension(format!("db-damaged-{}", jiff::Timestamp::now().as_second()));
+    // The old log goes first, as SQLite would play it into the new database.
+    for (file, kept) in files_of(path).iter().zip(files_of(&aside)) {
+        files::if_there(std::fs::rename(file, kept)).at("move", file)?;
+    }
+    let folder = path.parent().unwrap_or(path);
+    std::fs::rename(new, path).and_then(|()| File::open(folder)?.sync_all()).at("replace", path)?;
+    remove(new)?;
+    Ok(aside.exists().then_some(aside))
+}
+
+/// Whether the database at `path` is undamaged. It is an error if that cannot be told, or if its format is newer.
+pub(super) fn is_sound(path: &Path) -> Result<bool> {
+    let check = || -> Result<String> {
+        Ok(open(path)?.query_row("PRAGMA integrity_check(1)", [], |row| row.get(0))?)
+    };
+    match check() {
+        Err(error) if error.hint.as_deref() == Some(REPAIR) => Ok(false),
+        found => Ok(found? == "ok"),
+    }
+}
+
 pub(super) fn open(path: &Path) -> Result<Connection> {
-    let connection = Connection::open_with_flags(
+    let mut connection = Connection::open_with_flags(
         path,
         OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX,
     )?;
-    connection.busy_timeout(Duration::from_secs(120))?;
+    connection.busy_handler(Some(wait_for_the_lock))?;
     // Each command is a short process. A checkpoint at every exit would cost more than the rest of it.
     connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
     match connection.pragma_query_value(None, "user_version", |row| row.get(0))? {
         FORMAT => Ok(connection),
-        0 => Err(Error::host(format!("{} is not a terrarium database", path.display()))
-            .hint("move it away, or set TERRARIUM_HOME to another folder")),
+        0 => Err(Error::host(format!("{} is not a terrarium database", path.display())).hint(REPAIR)),
         newer => Err(Error::host(format!(
             "the store {} has format {newer}, from a newer terrarium; this version reads format {FORMAT}",
             path.display()
         ))
         .hint("upgrade terrarium, or set TERRARIUM_HOME to another folder")),
     }
+}
+
+/// SQLite calls this while another process has the database, with the number of calls so far. It says whether to try again.
+fn wait_for_the_lock(calls: i32) -> bool {
+    const PAUSE: Duration = Duration::from_millis(4);
+    const LONGEST_WAIT: Duration = Duration::from_secs(120);
+    let waited = PAUSE * calls.unsigned_abs();
+    if waited == waiting::WORTH_A_NOTICE {
+        waiting::notice("waiting for another process that is writing to the store's database");
+    }
+    std::thread::sleep(PAUSE);
+    waited < if waiting::was_signalled() { waiting::PATIENCE } else { LONGEST_WAIT }
 }
 
 impl Store {
@@ -129,7 +176,7 @@ impl Store {
         let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
         let value = change(&transaction)?;
         transaction.commit()?;
-        self.shorten_log(&connection);
+        self.shorten_log(&mut connection);
         Ok(value)
     }
 
@@ -139,6 +186,10 @@ impl Store {
     /// has been emptied was synced into the database first.
     pub(crate) fn sync_log(&self) {
         File::open(self.log_path()).and_then(|log| log.sync_data()).or_log("sync the database's log");
+        // The folder of a new run is to last as long as its ticket.
+        File::open(self.root.join(super::RUNS))
+            .and_then(|runs| runs.sync_all())
+            .or_log("sync the runs' folder");
     }
 
     pub(super) fn log_path(&self) -> PathBuf {
@@ -146,14 +197,14 @@ impl Store {
     }
 
     /// Each process that opens the database alone reads the whole write-ahead log, so it is kept short.
-    fn shorten_log(&self, connection: &Connection) {
+    fn shorten_log(&self, connection: &mut Connection) {
         const LONGEST: u64 = 256 << 10;
         if self.log_path().metadata().is_ok_and(|log| log.len() > LONGEST) {
             let _ = connection.busy_timeout(Duration::ZERO);
             connection
                 .query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |_| Ok(()))
                 .or_log("shorten the database's log");
-            connection.busy_timeout(Duration::from_secs(120)).or_log("restore the database's timeout");
+            connection.busy_handler(Some(wait_for_the_lock)).or_log("wait for the database again");
         }
     }
 }
@@ -163,10 +214,16 @@ impl From<rusqlite::Error> for Error {
         let error = Self::host(format!("the store's database failed: {cause}"));
         match cause.sqlite_error_code() {
             Some(ErrorCode::DiskFull | ErrorCode::SystemIoFailure) => {
-                error.hint("the disk may be full; `terrarium gc` shrinks the store")
+                error.hint("the disk may be full or failing; `terrarium gc` shrinks the store, and `terrarium doctor` checks it")
             }
             Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase) => {
-                error.hint("store.db is damaged; the receipts under runs/ still verify with `--key`")
+                error.hint(REPAIR)
+            }
+            Some(ErrorCode::CannotOpen) => error.hint(
+                "this process may have too few file descriptors, which `ulimit -n` raises; `terrarium doctor` checks the store",
+            ),
+            Some(ErrorCode::DatabaseBusy) => {
+                error.hint("another terrarium has it, and may have been stopped with Ctrl-Z; let that go on, or end it")
             }
             _ => error,
         }

@@ -16,6 +16,7 @@ use super::Store;
 use crate::{
     Context, Result,
     base::files::{self, Durability},
+    base::waiting,
 };
 
 /// What the database holds of a gate. Only what its loop's lock signs can be believed.
@@ -88,7 +89,8 @@ impl Store {
     pub fn lock_gate(&self, project: &Path) -> Result<File> {
         let (gates, path) = (self.root.join("gates"), self.gate_folder(project).with_extension("lock"));
         let file = files::make_private(&gates).and_then(|()| File::create(&path));
-        file.and_then(|file| file.lock().map(|()| file)).at("lock", &path)
+        file.and_then(|file| waiting::lock(&file, "another command on this project's gate").map(|()| file))
+            .at("lock", &path)
     }
 
     /// Arms a gate or, with a loop, locks it. That uses up its proposal.

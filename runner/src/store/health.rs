@@ -58,6 +58,11 @@ impl Health {
     fn examine(&mut self, root: PathBuf) -> Result<()> {
         self.path = Some(root.to_string_lossy().into_owned());
         self.exists = root.join(DATABASE).exists();
+        if !self.exists && super::repair::has_been_used(&root) {
+            return Err(
+                Error::host("store.db is missing").hint("`terrarium doctor --repair` builds it again")
+            );
+        }
         if !self.exists {
             return could_be_made(&root);
         }
@@ -65,6 +70,7 @@ impl Health {
         let metadata = fs::metadata(&root).at("open the store at", &root)?;
         self.mode = Some(octal(&metadata));
         refuse_other_owner(&root, &metadata)?;
+        super::one_host::require(&root)?;
         self.note(is_writable(&root));
         let mut bytes = 0_u64;
         files::visit(&root, &mut |stat| bytes = bytes.saturating_add(files::disk_use(stat)));

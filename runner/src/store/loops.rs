@@ -103,6 +103,12 @@ impl Store {
         })
     }
 
+    /// Notes that a loop has ended as `error`, with this `report` and no closing receipt.
+    pub fn end_broken_loop(&self, id: &str, report: &str) -> Result<()> {
+        let sql = "UPDATE loops SET reason = ?, report = ?, closing = NULL WHERE id = ?";
+        self.write(Durability::Power, |db| db.execute(sql, [Ending::Error.as_str(), report, id])).map(drop)
+    }
+
     /// Notes how a loop ended and its closing receipt or, with `None`, that it goes on again.
     pub fn set_loop_end(&self, id: &str, end: Option<(Ending, &str, RunId)>) -> Result<()> {
         let values =

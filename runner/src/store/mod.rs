@@ -11,6 +11,7 @@
 //! batches/ID/  a batch's lock, and the output of one that was detached
 //! heartbeats/  for each `loops.yaml` and entry, its lock and its logs
 //! refine/ID/   whether a project's `refine` is on, its idle window, and what it has suggested
+//! pins/        what each live process needs `gc` to keep
 //! applies/     the journal of an `apply` that is under way
 //! cache/       what can be worked out again
 //! work/        the workspaces of runs that are under way
@@ -28,11 +29,14 @@ mod health;
 mod key_files;
 mod keys;
 mod loops;
+mod one_host;
+mod repair;
 mod runs;
 mod trust;
 
 use std::{
     fs::{self, File},
+    io::ErrorKind,
     os::unix::fs::{MetadataExt, PermissionsExt},
     path::{Path, PathBuf},
     sync::Mutex,
@@ -46,16 +50,17 @@ pub use health::Health;
 pub use key_files::NamedKey;
 pub use keys::Rotation;
 pub use loops::StoredLoop;
+pub use repair::Repaired;
 pub use runs::StoredRun;
 pub(crate) use runs::{KeyDigests, NewRun};
 use terrarium_policies::Host;
 use terrarium_receipt::{Digest, RunId};
 pub use trust::{Trust, Untrusted};
 
-pub use crate::content::objects::Objects;
+pub use crate::content::{objects::Objects, pins::Pin};
 use crate::{
     Context, Error, Result,
-    base::{config, files, log::OrLog},
+    base::{config, files, log::OrLog, waiting},
 };
 
 const DATABASE: &str = "store.db";
@@ -63,10 +68,15 @@ const IGNORE_FILE: &str = ".gitignore";
 const CACHE: &str = "cache";
 const OBJECTS: &str = "objects";
 const POLICY: &str = "policy.toml";
+const PINS: &str = "pins";
+const RECEIPT: &str = "receipt.json";
+const RUNS: &str = "runs";
+/// The file in a run's folder that names its project, for when the database is lost.
+const SOURCE: &str = "source";
 const STAGING: &str = "staging";
 const WORK: &str = "work";
 const SIGNING_KEY: &str = "keys/signing.pem";
-const FOLDERS: [&str; 6] = ["keys", OBJECTS, "runs", CACHE, WORK, STAGING];
+const FOLDERS: [&str; 7] = ["keys", OBJECTS, RUNS, CACHE, WORK, STAGING, PINS];
 
 #[derive(Debug)]
 pub struct Store {
@@ -90,25 +100,37 @@ impl Store {
     /// Opens the store, and makes it first if there is none.
     pub fn open(host: &Host) -> Result<Self> {
         let root = Self::locate(host)?;
-        if !root.join(DATABASE).exists() {
+        if has_a_database(&root)? {
+            return Self::at(&root);
+        }
+        if !repair::has_been_used(&root) {
             create(&root)?;
+        } else if let repaired @ Repaired { was_needed: true, .. } = Self::repair(host)? {
+            waiting::notice(&repaired.to_string());
         }
         Self::at(&root)
     }
 
     /// Opens the store if there is one.
     pub fn existing(host: &Host) -> Result<Option<Self>> {
-        let root = Self::locate(host).ok().filter(|root| root.join(DATABASE).exists());
-        root.map(|root| Self::at(&root)).transpose()
+        let Ok(root) = Self::locate(host) else { return Ok(None) };
+        let exists = root.join(DATABASE).exists() || repair::has_been_used(&root);
+        exists.then(|| Self::open(host)).transpose()
     }
 
     fn at(root: &Path) -> Result<Self> {
+        Self::with_database(root, DATABASE)
+    }
+
+    fn with_database(root: &Path, name: &str) -> Result<Self> {
         let root = root.canonicalize().at("open the store at", root)?;
         keep_private(&root)?;
-        let database = Mutex::new(database::open(&root.join(DATABASE))?);
+        one_host::require(&root)?;
+        let database = Mutex::new(database::open(&root.join(name))?);
         // An archive or a copy of a store may lack its empty folders.
         for folder in FOLDERS.map(|name| root.join(name)).iter().filter(|folder| !folder.exists()) {
-            files::make_private(folder).at("make", folder)?;
+            // On a full disk, a store that an older release made must open all the same.
+            files::make_private(folder).or_log("make a folder of the store");
         }
         // The store may be inside a repository. On a full disk it must open all the same.
         if !root.join(IGNORE_FILE).exists() {
@@ -132,7 +154,7 @@ impl Store {
     }
 
     pub fn receipt_path(&self, id: RunId) -> PathBuf {
-        self.run_folder(id).join("receipt.json")
+        self.run_folder(id).join(RECEIPT)
     }
 
     /// The copy of a run's policy, which it has unless that was a built-in.
@@ -199,15 +221,29 @@ impl Store {
         !rustix::fs::statvfs(&self.root).is_ok_and(|fs| fs.f_bavail.saturating_mul(fs.f_frsize) > ROOM)
     }
 
-    /// While the file is open, no object is swept.
+    /// While the file is open, no object is swept. What lasts for long takes a [`pin`](Self::pin) instead.
     pub fn hold_objects(&self) -> Result<File> {
-        let folder = self.root.join(OBJECTS);
-        files::lock_shared(&folder).at("lock", &folder)
+        Ok(self.objects.hold()?)
+    }
+
+    /// Keeps what this process stores from now on, and lets `gc` sweep what nobody needs.
+    pub fn pin(&self) -> Result<Pin> {
+        Ok(self.objects.pin(&self.root.join(PINS))?)
     }
 
     /// Keeps out every other process that sets the store up or changes its keys.
     fn lock(root: &Path) -> Result<File> {
-        files::lock(root).at("lock", root)
+        files::lock(root, "another process that is setting up the store or its keys").at("lock", root)
+    }
+}
+
+fn has_a_database(root: &Path) -> Result<bool> {
+    match root.join(DATABASE).try_exists() {
+        // Making the store then says what is wrong with its place.
+        Err(error) if matches!(error.kind(), ErrorKind::PermissionDenied | ErrorKind::NotADirectory) => {
+            Ok(false)
+        }
+        found => found.at("open the store at", root),
     }
 }
 
@@ -218,18 +254,21 @@ fn create(root: &Path) -> Result<()> {
         error.hint(hint)
     })?;
     let _lock = Store::lock(root)?;
-    if root.join(DATABASE).exists() {
+    if has_a_database(root)? {
         return Ok(());
     }
     refuse_other_files(root)?;
     keep_private(root)?;
+    one_host::require(root)?;
     database::create(&root.join(DATABASE))
 }
 
 /// terrarium deletes things in its store, so it must not take over a folder of the user's.
 fn refuse_other_files(root: &Path) -> Result<()> {
     let ours = |name: &str| {
-        FOLDERS.contains(&name) || name.starts_with(DATABASE) || [IGNORE_FILE, "lost+found"].contains(&name)
+        FOLDERS.contains(&name)
+            || name.starts_with(DATABASE)
+            || [IGNORE_FILE, one_host::FILE, "lost+found"].contains(&name)
     };
     let mut names = fs::read_dir(root).at("read", root)?.flatten().map(|entry| entry.file_name());
     if let Some(name) = names.find(|name| !name.to_str().is_some_and(ours)) {

@@ -17,6 +17,8 @@ use crate::{
 
 /// The ending of a late receipt. It is not `json`, so that `verify` of the folder passes over it.
 pub(super) const LATE: &str = "receipt";
+/// The file in which a run that has not been signed notes how far it has come.
+pub(super) const PROGRESS: &str = "progress";
 const COLUMNS: &str =
     "id, fingerprint, nonce, title, source, started_at, parent, verdict, reason, applied, queued";
 
@@ -127,6 +129,17 @@ impl Store {
         self.write(Durability::Process, |db| run.insert(db))?.then_some(()).ok_or_else(taken)
     }
 
+    pub(crate) fn progress_path(&self, id: RunId) -> PathBuf {
+        self.run_folder(id).join(PROGRESS)
+    }
+
+    /// Has `gc` keep the changes of a run that is not signed yet, also once its runner has died.
+    pub(crate) fn keep_work(&self, result: &RunResult) -> Result<()> {
+        let sql = "UPDATE runs SET trees = ?, changed = ? WHERE id = ? AND verdict IS NULL";
+        let values = (both_trees(result), both_sides(result), result.run_id.to_string());
+        self.write(Durability::Process, |db| db.execute(sql, values)).map(drop)
+    }
+
     /// Notes that a queued run starts, unless it has ended.
     pub(crate) fn dequeue(&self, id: RunId) -> Result<bool> {
         let sql = "UPDATE runs SET queued = 0 WHERE id = ? AND verdict IS NULL";
@@ -184,7 +197,7 @@ impl Store {
 
     /// Notes that a run's receipt has been written. If this is lost, the receipt is found and adopted.
     pub(crate) fn end_run(&self, result: &RunResult) -> Result<()> {
-        let trees = [*result.input.tree.as_bytes(), *result.output_tree.as_bytes()].concat();
+        let trees = both_trees(result);
         let changed = both_sides(result);
         let mut grown = self.objects.take_added();
         files::visit(&self.run_folder(result.run_id), &mut |stat| grown += files::disk_use(stat));
@@ -234,6 +247,7 @@ impl Store {
     pub(crate) fn move_run(&self, id: RunId, source: &Path) -> Result<()> {
         let (sql, values) =
             ("UPDATE runs SET source = ? WHERE id = ?", (files::bytes(source), id.to_string()));
+        self.note_source(id, source);
         self.write(Durability::Power, |db| db.execute(sql, values.clone())).map(drop)
     }
 
@@ -308,7 +322,8 @@ impl Store {
     pub fn latest_run_of(&self, project: &Path) -> Result<Option<StoredRun>> {
         // With a slash at the end of each, a prefix is whole components.
         let rest =
-            "WHERE instr(source || '/', CAST(?1 AS TEXT)) = 1 OR instr(CAST(?1 AS TEXT), source || '/') = 1
+            "WHERE length(source) > 0
+                    AND (instr(source || '/', CAST(?1 AS TEXT)) = 1 OR instr(CAST(?1 AS TEXT), source || '/') = 1)
                     ORDER BY rowid DESC LIMIT 1";
         Ok(self.select(rest, [files::bytes(&project.join(""))])?.pop())
     }
@@ -356,6 +371,10 @@ impl Store {
     pub fn consume(&self, receipt: &VerifiedReceipt) -> Result<bool> {
         self.write(Durability::Power, |db| consume(db, receipt))
     }
+}
+
+fn both_trees(result: &RunResult) -> Vec<u8> {
+    [*result.input.tree.as_bytes(), *result.output_tree.as_bytes()].concat()
 }
 
 /// The digests of what a run's changes replace, and of what they put there, end to end.

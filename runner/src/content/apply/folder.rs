@@ -8,7 +8,7 @@ use std::{
 };
 
 use rustix::{
-    fs::{self, AtFlags, Dir, FileType, FlockOperation, Mode, OFlags, RenameFlags, Stat},
+    fs::{self, AtFlags, Dir, FileType, Mode, OFlags, RenameFlags, Stat},
     io::Errno,
 };
 use terrarium_receipt::{Digest, Entry, EntryKind, Hasher};
@@ -38,9 +38,9 @@ impl Found {
 impl Folder {
     /// Opens `path`, and waits until no other `apply` has it.
     pub(super) fn lock(path: &Path) -> io::Result<Self> {
-        let folder = fs::open(path, FOLDER, Mode::empty())?;
-        rustix::io::retry_on_intr(|| fs::flock(&folder, FlockOperation::LockExclusive))?;
-        Ok(Self(folder))
+        let folder = std::fs::File::from(fs::open(path, FOLDER, Mode::empty())?);
+        crate::base::waiting::lock(&folder, "another `apply` to this folder")?;
+        Ok(Self(folder.into()))
     }
 
     pub(super) fn inode(&self) -> io::Result<u64> {

@@ -68,6 +68,10 @@ impl Journal {
         })
     }
 
+    pub(super) fn exists(&self) -> bool {
+        [Phase::Staging, Phase::Swapping, Phase::Done].into_iter().any(|phase| self.path(phase).exists())
+    }
+
     pub(super) fn read(&self) -> Result<Option<(Phase, Plan)>> {
         for phase in [Phase::Staging, Phase::Swapping, Phase::Done] {
             let path = self.path(phase);

@@ -46,6 +46,12 @@ pub fn apply(root: &Path, changes: &ChangeSet, objects: &Objects, journals: &Pat
     checkout.write(changes, &journal).map(|()| Applied::Written)
 }
 
+/// Whether an `apply` to the canonical folder `root` has begun and not ended.
+pub(crate) fn is_unfinished(root: &Path, journals: &Path) -> bool {
+    journals.exists()
+        && ["apply", "repair"].iter().any(|purpose| Journal::new(journals, root, purpose).exists())
+}
+
 struct Checkout<'a> {
     root: Folder,
     path: &'a Path,

@@ -51,6 +51,12 @@ impl Activity {
         self.state().last_heard = Instant::now();
     }
 
+    /// Takes a `time` in which the runner could hear nothing out of the silence.
+    pub(crate) fn excuse(&self, time: Duration) {
+        let mut state = self.state();
+        state.last_heard = (state.last_heard + time).min(Instant::now());
+    }
+
     pub(crate) fn silence(&self) -> Duration {
         self.state().last_heard.elapsed()
     }

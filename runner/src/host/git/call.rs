@@ -115,7 +115,8 @@ impl<'a> Call<'a> {
     ) -> Result<T> {
         let top = self.repository.top.display();
         let mut git = self.command().spawn().map_err(|error| {
-            Error::host(format!("cannot run git, which {top} needs: {error}")).hint("install git")
+            let failure = Error::host(format!("cannot run git, which {top} needs: {error}"));
+            if error.kind() == std::io::ErrorKind::NotFound { failure.hint("install git") } else { failure }
         })?;
         let (Some(stdout), Some(mut stderr)) = (git.stdout.take(), git.stderr.take()) else {
             return Err(Error::host("cannot talk to git"));

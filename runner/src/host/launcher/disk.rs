@@ -19,6 +19,8 @@ use rustix::{
     time::{ClockId, clock_gettime},
 };
 
+use terrarium_sandbox::Limit;
+
 use crate::base::files;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
@@ -27,7 +29,9 @@ const FASTEST_WRITE: f64 = 20e9;
 /// File times come from a coarser clock than ours, so a file of the first moments can look older.
 const TICK: i128 = 10_000_000;
 /// Each level holds a descriptor, of which a process often has only 1,024.
-const DEEPEST: usize = 400;
+pub(crate) const DEEPEST: usize = 400;
+/// This stands for the bytes in folders that are deeper than that.
+const TOO_DEEP: u64 = u64::MAX;
 
 pub(super) struct DiskWatch {
     folders: Vec<PathBuf>,
@@ -41,7 +45,7 @@ pub(super) struct DiskWatch {
     /// The same, judging by the start. Below it, a walk also looks where the program has closed the way.
     floor: u64,
     walk: Option<(JoinHandle<u64>, Instant, u64)>,
-    exceeded: bool,
+    exceeded: Option<Limit>,
 }
 
 impl DiskWatch {
@@ -56,7 +60,7 @@ impl DiskWatch {
             alarm: 0,
             floor: 0,
             walk: None,
-            exceeded: false,
+            exceeded: None,
         };
         watch.alarm = watch.free().saturating_sub(limit);
         watch.floor = watch.alarm;
@@ -82,7 +86,7 @@ impl DiskWatch {
         self.next_poll = now + POLL_INTERVAL;
         if let Some((walk, began, free)) = self.walk.take_if(|(walk, ..)| walk.is_finished()) {
             let used = walk.join().unwrap_or(0);
-            self.exceeded |= used > self.limit;
+            self.exceeded = self.exceeded.or(self.judge(used));
             self.alarm = free.saturating_sub(self.limit.saturating_sub(used));
             self.next_walk = now + began.elapsed() * 100;
         }
@@ -92,14 +96,21 @@ impl DiskWatch {
             let walk = thread::Builder::new().spawn(move || written(&folders, since, pry));
             self.walk = walk.ok().map(|walk| (walk, now, free));
         }
-        self.exceeded
+        self.exceeded.is_some()
     }
 
-    /// Says whether a program that ran for `wall` passed the limit.
-    pub(super) fn finish(self, wall: Duration) -> bool {
+    fn judge(&self, used: u64) -> Option<Limit> {
+        if used == TOO_DEEP { Some(Limit::Depth) } else { (used > self.limit).then_some(Limit::Disk) }
+    }
+
+    /// The limit that a program which ran for `wall` has passed, if any.
+    pub(super) fn finish(self, wall: Duration) -> Option<Limit> {
         let possible = wall.as_secs_f64().max(0.1) * FASTEST_WRITE > self.limit as f64
             || self.free() < self.alarm.max(self.floor);
-        self.exceeded || (possible && written(&self.folders, self.since, true) > self.limit)
+        if self.exceeded.is_some() || !possible {
+            return self.exceeded;
+        }
+        self.judge(written(&self.folders, self.since, true))
     }
 }
 
@@ -114,7 +125,7 @@ fn written(folders: &[PathBuf], since: i128, pry: bool) -> u64 {
         if !pry {
             files::visit(folder, &mut count);
         } else if visit_closed(CWD, files::bytes(folder), since, 0, &mut count).is_none() {
-            return u64::MAX;
+            return TOO_DEEP;
         }
     }
     bytes

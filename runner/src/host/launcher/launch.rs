@@ -21,14 +21,14 @@ use rustix::{
 use terrarium_policies::Host;
 use terrarium_receipt::record::Tier;
 use terrarium_sandbox::{
-    Limit, Network, Plan, Report,
+    Network, Plan, Report,
     protocol::{self, Mode},
 };
 
 use super::{Sandbox, Terminal, TierChoice, disk::DiskWatch};
 use crate::{
     Cancel, Context, Error, Result,
-    base::{log::OrLog, progress::Stream},
+    base::{awake::AwakeClock, log::OrLog, progress::Stream},
     store::Store,
 };
 
@@ -159,7 +159,8 @@ impl Launcher {
     ) -> Result<Report> {
         let mut disk = DiskWatch::new(writable, plan.limits.disk);
         let _ = (&self.control).write_all(&[protocol::GO]);
-        let (mut cancelled, mut failure) = (false, None);
+        let mut clock = AwakeClock::start();
+        let (mut is_stopping, mut cancelled, mut failure) = (false, false, None);
         loop {
             // A cancel stays readable, so it is waited for only until it has been passed on.
             let awaited_cancel = if cancelled { None } else { Some(cancel) };
@@ -178,7 +179,13 @@ impl Launcher {
             }
             if !cancelled && let Some(signal) = cancel.signal() {
                 cancelled = true;
+                is_stopping = true;
                 self.signal(signal);
+            }
+            clock.tick();
+            if !is_stopping && clock.elapsed() >= plan.timeout {
+                is_stopping = true;
+                let _ = (&self.control).write_all(&[protocol::TIME_IS_UP]);
             }
             if disk.is_exceeded() {
                 self.signal(Signal::KILL);
@@ -193,10 +200,8 @@ impl Launcher {
         for stream in [Stream::Stdout, Stream::Stderr] {
             while self.pass_on(stream, output)? {}
         }
-        if let Report::Ended(ended) = &mut report
-            && disk.finish(ended.wall)
-        {
-            ended.limit.get_or_insert(Limit::Disk);
+        if let Report::Ended(ended) = &mut report {
+            ended.limit = ended.limit.or(disk.finish(ended.wall));
         }
         failure.map_or(Ok(report), Err)
     }

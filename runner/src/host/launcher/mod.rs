@@ -6,6 +6,7 @@ mod kernel;
 mod launch;
 mod terminal;
 
+pub(crate) use disk::DEEPEST;
 pub use kernel::{Sandbox, TierChoice};
 pub use launch::warm_up;
 pub(crate) use launch::{Launcher, Stdout};

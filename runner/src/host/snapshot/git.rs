@@ -12,7 +12,7 @@ use terrarium_receipt::Digest;
 
 use super::ignores::{LARGEST_IGNORE_FILE, RuleFile};
 use crate::{
-    Result,
+    Context, Result,
     base::files::{self, Stamp},
     content::index,
     host::git::Repository,
@@ -67,10 +67,13 @@ impl Repository {
         } else {
             self.top.join(&answers.excludes)
         };
-        let read = |path: PathBuf| files::read_bounded(&path, LARGEST_IGNORE_FILE).ok();
-        let rules = [excludes, self.common_dir.join("info/exclude")].into_iter().filter_map(read);
-        let rules = [AGENTS_WORKTREES.to_vec()].into_iter().chain(rules);
-        let rules = rules.map(|text| RuleFile { way_down: Vec::new(), text }).collect();
+        let mut rules = vec![AGENTS_WORKTREES.to_vec()];
+        for file in [excludes, self.common_dir.join("info/exclude")] {
+            rules.extend(
+                files::if_readable(files::read_bounded(&file, LARGEST_IGNORE_FILE)).at("read", &file)?,
+            );
+        }
+        let rules = rules.into_iter().map(|text| RuleFile { way_down: Vec::new(), text }).collect();
         Ok(Facts { tracked: Tracked::new(answers.tracked), rules })
     }
 }

@@ -22,14 +22,14 @@ use terrarium_policies::Host;
 use terrarium_receipt::{Tree, TreePath};
 
 use crate::{
-    Result,
+    Context, Result,
     base::{files, parallel},
     content::{
         index::{self, Content, Fence, Folder, Index},
         objects::Objects,
     },
     host::git::Repository,
-    store::Store,
+    store::{Pin, Store},
 };
 
 /// The most files that a source may have.
@@ -72,8 +72,9 @@ pub struct Snapshot {
     pub(crate) git: Option<PrivateGit>,
     /// The repository that `git` borrows from, if it was made for this snapshot.
     _own_repository: Option<TempDir>,
-    /// Keeps `gc` from sweeping the objects.
+    /// Each of these keeps `gc` from sweeping its objects.
     _hold: Option<File>,
+    _pin: Option<Pin>,
 }
 
 impl Snapshot {
@@ -98,7 +99,7 @@ impl Snapshot {
             PrivateGit::capture(&repository, rules.repositories.keys(), &tree, reading.host, &cache)
         };
         let git = Repository::at(reading.source).zip(cache).map(capture).transpose()?;
-        Ok(Self {
+        let mut snapshot = Self {
             source: reading.source.to_owned(),
             taken,
             tree,
@@ -108,7 +109,10 @@ impl Snapshot {
             git,
             _own_repository: None,
             _hold: hold,
-        })
+            _pin: None,
+        };
+        reading.store.map_or(Ok(()), |store| snapshot.pin(store, None))?;
+        Ok(snapshot)
     }
 
     /// Another host's snapshot, whose objects are here. It has no history, and its files have no dates.
@@ -126,6 +130,7 @@ impl Snapshot {
             git: None,
             _own_repository: None,
             _hold: Some(hold),
+            _pin: None,
             tree,
             index,
             rules,
@@ -150,6 +155,22 @@ impl Snapshot {
             git.check_out(commit, repository.index_of(commit)?);
         }
         Ok(self)
+    }
+
+    /// From now on it keeps only its tree, the `seed` and what this process stores, and lets `gc` sweep the rest.
+    pub(crate) fn pin(&mut self, store: &Store, seed: Option<&Tree>) -> Result<()> {
+        let pin = store.pin()?;
+        for tree in [&self.tree].into_iter().chain(seed) {
+            pin.keep_snapshot(tree.digest(), &self.source).cannot("pin a snapshot")?;
+        }
+        self._pin = Some(pin);
+        self._hold = None;
+        Ok(())
+    }
+
+    /// Whether it was read from its source, and did not come from another host.
+    pub(crate) fn is_of_a_folder(&self) -> bool {
+        !self.index.root.items.is_empty()
     }
 
     pub fn tree(&self) -> &Tree {

@@ -70,8 +70,8 @@ impl<'a> Walk<'a> {
 
     pub(super) fn root(&self, known: Option<&Folder>) -> Result<(Folder, Tree)> {
         let source = self.reading.source;
-        let folder =
-            files::open_folder(rustix::fs::CWD, files::bytes(source)).at("read", source).map_err(users)?;
+        let folder = files::open_folder(rustix::fs::CWD, files::bytes(source))
+            .map_err(|cause| unreadable(cause, source))?;
         let (repository, rules) = self.surroundings()?;
         let rules = self.begin_repository(b"", rules);
         let folder = folder.as_fd();
@@ -94,8 +94,10 @@ impl<'a> Walk<'a> {
         let mut folder = repository.top.clone();
         let way_down = source.strip_prefix(&folder).unwrap_or(source);
         for name in way_down.iter().map(|name| name.as_encoded_bytes()) {
-            let text = files::read_bounded(&folder.join(files::path(IGNORE_FILE)), LARGEST_IGNORE_FILE);
-            rules.extend(text.ok().map(|text| RuleFile { way_down: Vec::new(), text }));
+            let file = folder.join(files::path(IGNORE_FILE));
+            let text =
+                files::if_readable(files::read_bounded(&file, LARGEST_IGNORE_FILE)).at("read", &file)?;
+            rules.extend(text.map(|text| RuleFile { way_down: Vec::new(), text }));
             if Ignores::begin(b"", &rules).ignores(name, true) && !tracked.holds(files::bytes(way_down), true)
             {
                 // The repository disowns this folder, so it is read as one outside git.
@@ -121,7 +123,7 @@ impl<'a> Walk<'a> {
         let mut names = match files::names(place.folder) {
             // It has been deleted since it was opened.
             Err(Errno::NOENT) if place.depth > 1 => Vec::new(),
-            names => names.at("read", &self.shown(place.path)).map_err(users)?,
+            names => names.map_err(|cause| unreadable(cause, &self.shown(place.path)))?,
         };
         let has = |wanted: &[u8]| names.binary_search_by(|name| (**name).cmp(wanted)).is_ok();
         // The files of a submodule or a nested repository count, by that repository's own rules.
@@ -140,7 +142,12 @@ impl<'a> Walk<'a> {
                 ..place
             };
         }
-        let own_rules = has(IGNORE_FILE).then(|| read_rules(place.folder)).flatten();
+        let own_rules = if has(IGNORE_FILE) {
+            files::if_readable(read_rules(place.folder))
+                .at("read the ignore file of", &self.shown(place.path))?
+        } else {
+            None
+        };
         place.rules = place.rules.with_own(place.path, own_rules.clone());
         names.retain(|name| TreePath::is_name(name));
 
@@ -171,7 +178,7 @@ impl<'a> Walk<'a> {
         let path = files::join(place.path, &name);
         let stat = match files::lstat(place.folder, &name) {
             Err(Errno::NOENT) => return Ok(None),
-            stat => stat.at("read", &self.shown(&path)).map_err(users)?,
+            stat => stat.map_err(|cause| unreadable(cause, &self.shown(&path)))?,
         };
         let kind = files::kind(&stat);
         let wanted = matches!(kind, FileType::Directory | FileType::RegularFile | FileType::Symlink);
@@ -198,7 +205,7 @@ impl<'a> Walk<'a> {
             }
             let folder = match files::open_folder(place.folder, &name) {
                 Err(Errno::NOENT) => return Ok(None),
-                folder => folder.at("read", &self.shown(&path)).map_err(users)?,
+                folder => folder.map_err(|cause| unreadable(cause, &self.shown(&path)))?,
             };
             let (folder, tree) = self.folder(Place {
                 folder: folder.as_fd(),
@@ -263,10 +270,15 @@ impl Place<'_> {
 }
 
 /// As in git, an ignore file that is a link is not followed.
-fn read_rules(folder: BorrowedFd<'_>) -> Option<Vec<u8>> {
+fn read_rules(folder: BorrowedFd<'_>) -> std::io::Result<Vec<u8>> {
     let mut text = Vec::new();
-    files::open_file(folder, IGNORE_FILE).ok()?.take(LARGEST_IGNORE_FILE).read_to_end(&mut text).ok()?;
-    Some(text)
+    files::open_file(folder, IGNORE_FILE)?.take(LARGEST_IGNORE_FILE).read_to_end(&mut text)?;
+    Ok(text)
+}
+
+fn unreadable(cause: Errno, path: &Path) -> Error {
+    let error = Error::host(format!("cannot read {}: {cause}", path.display()));
+    if files::is_the_hosts_fault(cause) { error } else { users(error) }
 }
 
 fn users(error: Error) -> Error {

@@ -14,13 +14,12 @@ use terrarium_receipt::Tree;
 
 use super::{
     Backing,
-    plain_path::PlainFolder,
     scan::Found,
     sync::{FOLDER_MODE, Strays, Sync, is_plain, open_or_make},
 };
 use crate::{
     Context, Result,
-    base::{files, log::OrLog},
+    base::{files, log::OrLog, plain_path::PlainFolder},
     content::index::{self, Index},
 };
 use terrarium_sandbox::{Access, Mount};

@@ -21,7 +21,7 @@ use crate::{
     Context, Result,
     base::{
         files::{self, Durability, Stamp},
-        parallel,
+        parallel, waiting,
     },
     content::index::{self, Content, Folder, Index, Item, Leaf},
     host::snapshot::Snapshot,
@@ -48,7 +48,8 @@ impl Layer {
         loop {
             // Runs that start together wait for one layer, where each would otherwise make its own.
             let choosing = files::open_private(cache).at("open", cache)?;
-            choosing.lock().at("lock", cache)?;
+            waiting::lock(&choosing, "another run that is writing out the project's files")
+                .at("lock", cache)?;
             let has_label = |slot: &PathBuf| fs::read(slot.join(LABEL)).is_ok_and(|has| has == label);
             let Some(slot) = slots(cache).take_while(|slot| slot.exists()).find(has_label) else {
                 return Self::write(snapshot, sync, cache, &label);

@@ -7,7 +7,6 @@ mod excess;
 mod layer;
 mod outputs;
 mod overlay;
-pub(crate) mod plain_path;
 mod scan;
 mod sync;
 mod write_order;
@@ -37,6 +36,7 @@ use crate::{
     base::{
         files,
         log::OrLog,
+        plain_path,
         progress::{Observer, Unobserved},
         typed_error::TypedResult,
     },

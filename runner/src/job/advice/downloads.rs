@@ -140,8 +140,8 @@ impl Adviser<'_> {
         // Without the user's settings, a program asks for its own default, which is then not needed.
         let mut hosts =
             if of_settings.is_empty() { std::mem::take(&mut self.wanted_hosts) } else { of_settings };
-        add_new(&mut hosts, used_before);
         add_new(&mut hosts, refused.iter().map(|host| without_a_usual_port(host).to_owned()));
+        add_new(&mut hosts, used_before);
         hosts.retain(|host| !host.contains('*') && host.parse::<HostRule>().is_ok());
         hosts.truncate(MOST_HOSTS);
         let finding = match refused {
@@ -180,7 +180,10 @@ fn read(file: &Path) -> Option<String> {
 fn hosts_in_locks(job: &Job, names: &[&str], key: &str) -> Vec<String> {
     let mut hosts = Vec::new();
     for text in names.iter().filter_map(|name| read(&job.setting.source.join(name))) {
-        add_new(&mut hosts, text.lines().filter(|line| line.contains(key)).filter_map(host_of));
+        add_new(
+            &mut hosts,
+            text.lines().filter(|line| line.contains(key) && line.contains("\"http")).filter_map(host_of),
+        );
     }
     hosts
 }

@@ -11,6 +11,9 @@ const REFUSED: [&str; 4] = ["connection refused", "econnrefused", "couldn't conn
 const PORT_TAKEN: [&str; 2] = ["address already in use", "eaddrinuse"];
 const NO_USER: [&str; 4] =
     ["cannot find name for user id", "uid not found", "no user exists for uid", "uv_os_get_passwd"];
+/// bash and env say these of a script whose interpreter is not there.
+const NO_INTERPRETER: [&str; 3] = ["bad interpreter", "required file not found", "env: "];
+const JAVAS_UDP: [&str; 2] = ["datagramsocket", "datagramchannel"];
 const SYSTEM_V: [&str; 5] = ["shmget", "semget", "msgget", "sysv", "shared memory segment"];
 const SHARED_MEMORY: [&str; 4] = ["/dev/shm", "shm_open", "sem_open", "semlock"];
 const TERMINAL: [&str; 5] = ["/dev/ptmx", "/dev/pts", "openpt", "forkpty", "pseudo-terminal"];
@@ -26,6 +29,11 @@ impl Adviser<'_> {
             self.find(format!(
                 "the portable tier finds only the users of /etc/passwd: read $USER, or use {OTHER_TIER}"
             ));
+        }
+        if holds(said, &NO_INTERPRETER)
+            && let Some(error) = self.job.script_with_crlf(self.stage, &self.job.setting.source)
+        {
+            self.find(error.with_hint());
         }
         if said.contains("no usable sandbox") {
             self.find("Chromium cannot build its own sandbox inside this one: start it with --no-sandbox");
@@ -52,7 +60,8 @@ impl Adviser<'_> {
         let of_socket =
             SOCKET.iter().any(|word| prose.contains(word) || (word.contains(' ') && said.contains(word)));
         let of_file = words(said).any(|word| word.starts_with('/') && !word.starts_with("/dev/tcp"));
-        if refused && of_socket && !of_file {
+        let is_javas_udp = self.is_portable() && holds(said, &JAVAS_UDP);
+        if (refused && of_socket && !of_file) || is_javas_udp {
             self.snippet.host_network |= self.find(if self.job.sandbox.has_own_loopback() {
                 format!(
                     "the portable tier's loopback has TCP but no UDP: use {OTHER_TIER}, or open the network"

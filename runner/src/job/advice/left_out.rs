@@ -1,9 +1,6 @@
 //! Advice on what the checkout has and the workspace lacks: ignored files, empty folders, and an editable install.
 
-use std::{
-    fs,
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
 
 use terrarium_policies::add_new;
 
@@ -22,7 +19,6 @@ use crate::{
 const NO_MODULE: [&str; 4] =
     ["No module named ", "cannot import name ", "Cannot find module ", "cannot load such file -- "];
 const MODULE_ENDINGS: [&str; 9] = ["py", "so", "js", "cjs", "mjs", "ts", "json", "node", "rb"];
-const LARGEST_PATH_FILE: u64 = 64 << 10;
 
 impl Adviser<'_> {
     /// Notes the module that one `line` of the output says is missing.
@@ -35,35 +31,14 @@ impl Adviser<'_> {
         add_new(&mut self.missed_modules, [path]);
         if self.is_portable()
             && line.contains(NO_MODULE[0])
-            && let Some(venv) = self.venv_with_the_checkout()
+            && let Some(venv) = self.job.python_with_the_checkout()
         {
             self.find(format!(
                 "{} has your checkout as an editable install, and the portable tier works on a copy elsewhere: \
-                 make the venv in the project as .venv, set PYTHONPATH in the proof, or use {OTHER_TIER}",
+                 keep the old value of PYTHONPATH where you set it, make the venv in the project as .venv, or use {OTHER_TIER}",
                 self.job.host.abbreviate(&venv)
             ));
         }
-    }
-
-    /// The active venv, if it lies outside the project and has files that lead Python into the checkout.
-    fn venv_with_the_checkout(&self) -> Option<PathBuf> {
-        let source = &self.job.setting.source;
-        let venv = self.job.host.which("python3")?.parent()?.parent()?.to_owned();
-        if venv.starts_with(source) || !venv.join("pyvenv.cfg").exists() {
-            return None;
-        }
-        let list =
-            |folder: PathBuf| fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
-        let leads_there = |file: PathBuf| {
-            let name = file.file_name().unwrap_or_default().to_string_lossy();
-            let read = || files::read_bounded(&file, LARGEST_PATH_FILE).unwrap_or_default();
-            (name.ends_with(".pth") || name.contains("editable"))
-                && memchr::memmem::find(&read(), files::bytes(source)).is_some()
-        };
-        list(venv.join("lib"))
-            .flat_map(|python| list(python.join("site-packages")))
-            .any(leads_there)
-            .then_some(venv)
     }
 
     /// Names what was missed and is in the checkout, but not in its tree. Gives the paths that could be carried.

@@ -76,7 +76,7 @@ fn call(folder: &Path) -> io::Result<Connection> {
     let pipes = folder.join(PIPES);
     // The lock is held until the greeting, by when the next caller's pair is in place.
     let turn = File::open(&pipes)?;
-    turn.lock()?;
+    crate::base::waiting::lock(&turn, "another command of this agent")?;
     let answer = open(&pipes.join(ANSWER), OFlags::RDONLY)?;
     let mut line = Connection::new(answer, open(&pipes.join(ASK), OFlags::WRONLY)?, None);
     line.write_all(&[0])?;

@@ -62,6 +62,7 @@ fn whole_run() -> Run {
         caps_reached: None,
         api_trouble: None,
         too_large: None,
+        is_too_deep: false,
         no_secret_leaked: Check::Held,
         changes_allowed: Check::Held,
         no_agent_error: Check::Held,

@@ -73,12 +73,7 @@ impl Delivery<'_> {
 
 /// The error for work that does not merge with `other`.
 pub(super) fn conflict(other: &str, conflicts: &ChangeSet) -> Error {
-    let mut message = format!("the work conflicts with {other} in:");
-    for change in conflicts.iter().take(MOST_NAMED) {
-        message += &format!("\n  {}", change.path.to_string().replace('\n', "\\n"));
-    }
-    if conflicts.len() > MOST_NAMED {
-        message += &format!("\n  and {} more", conflicts.len() - MOST_NAMED);
-    }
-    Error::refused(message)
+    let named = conflicts.iter().take(MOST_NAMED).map(|change| &change.path);
+    let more = (conflicts.len() > MOST_NAMED).then(|| format!("and {} more", conflicts.len() - MOST_NAMED));
+    Error::refused(format!("the work conflicts with {other} in:")).listing(named).listing(more)
 }

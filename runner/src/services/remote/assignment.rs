@@ -34,7 +34,9 @@ impl Worker<'_> {
         let hold = runner.store.hold_objects()?;
         // Orders for one tree fetch it once, and none reads a file that another is still writing.
         let turn = runner.store.memo("fetching");
-        let turn = File::create(&turn).and_then(|file| file.lock().map(|()| file)).at("lock", &turn)?;
+        let turn = File::create(&turn)
+            .and_then(|file| crate::base::waiting::lock(&file, "another order's download").map(|()| file))
+            .at("lock", &turn)?;
         let bucket = BlobBucket::of_day(&self.link, from, signed.issued_at, &lease.cancel);
         let input = bucket.download_tree(signed.input.tree, objects)?;
         let seed = signed.seed.map(|seed| bucket.download_tree(seed, objects)).transpose()?;
@@ -47,6 +49,7 @@ impl Worker<'_> {
         if let Err(error) = snapshot.commit_its_tree(&runner.store) {
             lease.note(&format!("the worker's workspace has no .git: {error}"));
         }
+        snapshot.pin(&runner.store, seed.as_ref())?;
         let order = Order {
             ticket: signed.ticket.clone(),
             from: signed.from,

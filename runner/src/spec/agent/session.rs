@@ -48,6 +48,7 @@ pub(crate) struct Session<'a> {
 pub(crate) struct ChildReport {
     pub(crate) claim: Result<String, (Reason, String)>,
     pub(crate) handoff: Option<Map<String, Value>>,
+    pub(crate) handoff_fault: Option<&'static str>,
     pub(crate) record: Option<AgentRecord>,
     /// An error that the agent reported, whatever its exit status.
     pub(crate) error: Option<String>,
@@ -214,6 +215,7 @@ impl<'a> Session<'a> {
             },
             unmeasured: refusal.as_ref().and_then(Refusal::error),
             handoff,
+            handoff_fault: scanned.handoff_fault,
             record,
         }
     }

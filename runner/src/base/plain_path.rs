@@ -10,24 +10,24 @@ use std::{
 
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 
-use crate::base::{files, log::OrLog};
+use super::{files, log::OrLog};
 
 /// Unlike `/tmp`, this outlasts a restart, so that the work of a run which that killed can be recovered.
 pub(crate) const PARENT: &str = "/var/tmp";
 const PREFIX: &str = "terrarium-work-";
 
-pub(super) struct PlainFolder {
-    pub(super) path: PathBuf,
+pub(crate) struct PlainFolder {
+    pub(crate) path: PathBuf,
     /// systemd removes old files from `/var/tmp`, but leaves a folder alone while that is locked.
     _lock: File,
 }
 
 impl PlainFolder {
     /// Makes the one of the run whose own folder is `scratch`, if a folder can be renamed from there to it.
-    pub(super) fn make(scratch: &Path) -> Option<Self> {
+    pub(crate) fn make(scratch: &Path) -> Option<Self> {
         let (new, path) = (scratch.join("plain"), path_for(scratch)?);
         files::make_private(&new).ok()?;
-        let lock = files::lock_shared(&new).ok()?;
+        let lock = files::lock_shared(&new, "a cleaner of old files").ok()?;
         renameat_with(CWD, &new, CWD, &path, RenameFlags::NOREPLACE).ok()?;
         Some(Self { path, _lock: lock })
     }

@@ -1,0 +1,222 @@
+//! Building the database again, from what can be read of the old one and from the runs' folders.
+
+use std::{
+    fmt, fs,
+    path::{Path, PathBuf},
+};
+
+use jiff::Timestamp;
+use rusqlite::{Connection, OpenFlags, params_from_iter, types::Value};
+use serde::{Serialize, de::IgnoredAny};
+use terrarium_policies::Host;
+use terrarium_receipt::{Authentic, Expect, MAX_RECEIPT_BYTES, RunId, RunResult};
+
+use super::{DATABASE, NewRun, OBJECTS, RECEIPT, RUNS, SIGNING_KEY, SOURCE, Store, database, runs::PROGRESS};
+use crate::{
+    Context, Error, Result,
+    base::{
+        files::{self, Durability},
+        log::OrLog,
+    },
+    content::pins::SWEEPER,
+};
+
+const DRAFT: &str = "store.db-repair";
+const CONSUMED: &str = "consumed";
+const TABLES: [&str; 9] =
+    ["runs", "batches", "events", "subscribers", "loops", "journal", "gates", "approvals", CONSUMED];
+
+/// What a repair did.
+#[derive(Debug, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Repaired {
+    /// Whether the database was damaged or missing. If not, nothing was changed.
+    pub was_needed: bool,
+    /// Where the damaged database now is.
+    pub set_aside: Option<PathBuf>,
+    /// The tables that could not be read whole.
+    pub lost: Vec<&'static str>,
+    /// How many runs were listed again from their folders.
+    pub relisted: u64,
+    /// The runs whose receipts no trusted key has signed. Their folders stay.
+    pub left_out: Vec<RunId>,
+    /// Whether every receipt now counts as consumed, since it is no longer known which ones were.
+    pub all_consumed: bool,
+}
+
+impl fmt::Display for Repaired {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if !self.was_needed {
+            return write!(f, "store.db is sound, and was left as it is");
+        }
+        write!(f, "store.db was built again, and {} runs were listed from their folders", self.relisted)?;
+        if !self.left_out.is_empty() {
+            write!(f, "; {} receipts do not verify, and were left out", self.left_out.len())?;
+        }
+        let has_lost = |table: &str| self.lost.contains(&table);
+        if has_lost("loops") || has_lost("journal") {
+            write!(f, "; loops may have to begin again, though their receipts can be applied")?;
+        }
+        if has_lost("approvals") || has_lost("gates") {
+            write!(f, "; approvals and gates must be set again")?;
+        }
+        if self.all_consumed {
+            write!(
+                f,
+                "; it is not known which receipts were consumed, so all of them now count as consumed"
+            )?;
+        }
+        self.set_aside.iter().try_for_each(|old| write!(f, "; the old one is {}", old.display()))
+    }
+}
+
+/// Whether `root` is a store that has signed anything, whatever has become of its database.
+pub(super) fn has_been_used(root: &Path) -> bool {
+    let has_runs = || fs::read_dir(root.join(RUNS)).is_ok_and(|mut runs| runs.next().is_some());
+    root.join(OBJECTS).is_dir() && (root.join(SIGNING_KEY).exists() || has_runs())
+}
+
+impl Store {
+    /// Builds the database again if it is damaged or missing. No key, receipt or stored file is touched.
+    pub fn repair(host: &Host) -> Result<Repaired> {
+        let root = Self::locate(host)?;
+        let path = root.join(DATABASE);
+        if !path.exists() && !has_been_used(&root) {
+            return Ok(Repaired::default());
+        }
+        let _lock = Self::lock(&root)?;
+        super::one_host::require(&root)?;
+        if path.try_exists().at("open", &path)? && database::is_sound(&path)? {
+            return Ok(Repaired::default());
+        }
+        refuse_live_runs(&root)?;
+        let _no_sweep = files::lock_shared(&root.join(OBJECTS), SWEEPER).at("lock", &root)?;
+
+        let draft = root.join(DRAFT);
+        database::remove(&draft)?;
+        database::create(&draft)?;
+        let store = Self::with_database(&root, DRAFT)?;
+        let mut done = Repaired { was_needed: true, ..Repaired::default() };
+        done.lost = store.copy_what_can_be_read(&path)?;
+        store.relist_runs(host, &mut done)?;
+        done.all_consumed = done.lost.contains(&CONSUMED);
+        store.finish_repair(&done)?;
+        done.set_aside = database::replace(&path, &draft)?;
+        Ok(done)
+    }
+
+    /// Gives the tables of the database at `old` that could not be copied whole.
+    fn copy_what_can_be_read(&self, old: &Path) -> Result<Vec<&'static str>> {
+        let old = Connection::open_with_flags(old, OpenFlags::SQLITE_OPEN_READ_ONLY).ok();
+        self.write(Durability::Process, |new| {
+            let is_lost = |table: &&str| old.as_ref().is_none_or(|old| copy_table(table, old, new).is_err());
+            Ok(TABLES.into_iter().filter(is_lost).collect())
+        })
+    }
+
+    fn relist_runs(&self, host: &Host, done: &mut Repaired) -> Result<()> {
+        let (trusted, with_workers) = (self.trusted_keys(host)?, self.answering_keys(host)?);
+        let folder = self.root.join(RUNS);
+        let names =
+            fs::read_dir(&folder).and_then(Iterator::collect::<Result<Vec<_>, _>>).at("read", &folder)?;
+        let mut ids: Vec<RunId> =
+            names.iter().filter_map(|it| it.file_name().to_str()?.parse().ok()).collect();
+        ids.sort();
+        for id in ids {
+            if self.run(id).is_ok_and(|run| run.is_some()) {
+                continue;
+            }
+            let read = |name: &str| {
+                let path = self.run_folder(id).join(name);
+                files::if_there(files::read_bounded(&path, MAX_RECEIPT_BYTES)).at("read", &path)
+            };
+            let source = read(SOURCE)?.unwrap_or_default();
+            let source = files::path(&source);
+            if let Some(receipt) = read(RECEIPT)? {
+                let mut of_this_run = Expect::default();
+                of_this_run.run_id = Some(id.to_string());
+                // Only a run that began in this store has its source noted, and so can be a worker's answer.
+                let keys = if source.is_absolute() { &with_workers } else { &trusted };
+                match Authentic::open(&receipt, keys).map(|it| it.correlate(&of_this_run).verified()) {
+                    Ok(Ok(receipt)) => {
+                        self.add_imported_run(receipt.result(), source, "")?;
+                        if !trusted.iter().any(|key| key.id() == receipt.signer()) {
+                            self.mark_remote(id)?;
+                        }
+                    }
+                    _ => {
+                        done.left_out.push(id);
+                        continue;
+                    }
+                }
+            } else if let Some(draft) = read(PROGRESS)?.as_deref().and_then(first_result) {
+                // It is signed as orphaned, with its work, like any run whose runner has died.
+                self.begin_run(&NewRun { draft: &draft, source, task: "", queued: false, key: None })?;
+            } else {
+                continue;
+            }
+            done.relisted += 1;
+        }
+        Ok(())
+    }
+
+    /// Closes the new database, whole in its one file.
+    fn finish_repair(self, done: &Repaired) -> Result<()> {
+        self.write(Durability::Power, |db| {
+            // The events' numbers begin again, and a subscriber's old place would lie beyond them.
+            if done.lost.contains(&"events") {
+                db.execute("DELETE FROM subscribers", [])?;
+            }
+            if done.all_consumed {
+                let sql = "INSERT OR IGNORE INTO consumed SELECT id, ? FROM runs";
+                db.execute(sql, [Timestamp::now().to_string()])?;
+            }
+            Ok(())
+        })?;
+        self.read(|db| db.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |_| Ok(())))
+    }
+}
+
+/// A live runner would go on writing to the old database.
+fn refuse_live_runs(root: &Path) -> Result<()> {
+    let folders =
+        [RUNS, "loops"].into_iter().flat_map(|name| fs::read_dir(root.join(name))).flatten().flatten();
+    for folder in folders {
+        if fs::File::open(folder.path()).is_ok_and(|folder| folder.try_lock().is_err()) {
+            let error = Error::host(format!(
+                "store.db cannot be built again while {} is under way",
+                folder.file_name().display()
+            ));
+            return Err(error.hint("let it end, or stop its process; its work is kept"));
+        }
+    }
+    Ok(())
+}
+
+/// Copies the rows of `table` in their order, up to the first that cannot be read.
+fn copy_table(table: &str, old: &Connection, new: &Connection) -> rusqlite::Result<()> {
+    let mut select = old.prepare(&format!("SELECT * FROM {table} NOT INDEXED"))?;
+    let columns = select.column_count();
+    let mut insert =
+        new.prepare(&format!("INSERT INTO {table} VALUES ({})", vec!["?"; columns].join(", ")))?;
+    let mut rows = select.query([])?;
+    while let Some(row) = rows.next()? {
+        let values: Vec<Value> = (0..columns).map(|at| row.get(at)).collect::<Result<_, _>>()?;
+        insert.execute(params_from_iter(values))?;
+    }
+    Ok(())
+}
+
+/// The result in the first whole line of a run's progress file.
+fn first_result(progress: &[u8]) -> Option<RunResult> {
+    let read = |line| serde_json::from_slice::<(RunResult, IgnoredAny)>(line).ok();
+    progress.split(|byte| *byte == b'\n').find_map(read).map(|(result, _)| result)
+}
+
+impl Store {
+    /// Notes in a run's folder which project it is of.
+    pub(crate) fn note_source(&self, id: RunId, source: &Path) {
+        fs::write(self.run_folder(id).join(SOURCE), files::bytes(source)).or_log("note a run's project");
+    }
+}

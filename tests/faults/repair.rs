@@ -1,0 +1,94 @@
+//! A database that is damaged or missing is built again, and keeps the key and the work.
+
+use rustix::process::Signal;
+
+use crate::support::{Fixture, Run, text, wait_until};
+
+/// A store with a loop that met its gate, a consumed receipt, and a run that is not applied. Gives that run's id.
+fn used_store() -> (Fixture, String) {
+    let f = Fixture::new();
+    f.task("run: touch done\nproof: test -f done");
+    f.cli("loop run task.md --out ../loop.json").code(0);
+    f.run_shell("--out ../used.json", "true").passed();
+    f.cli("verify ../used.json --consume").code(0);
+    let unapplied = text(&f.run_shell("", "echo fixed > state.txt").passed()["runId"]).to_owned();
+    (f, unapplied)
+}
+
+fn assert_nothing_was_lost(f: &Fixture, unapplied: &str, key: &str) {
+    assert_eq!(f.cli("key export").code(0).stdout, key);
+    f.cli("verify ../used.json").code(0);
+    f.cli("verify ../used.json --consume").code(3);
+    f.cli("gc --max-size 1KiB").code(0);
+    f.command(&format!("apply {unapplied}")).current_dir(f.home()).finish().code(0);
+    assert_eq!(f.read("state.txt"), "fixed\n");
+    f.cli("apply ../loop.json").code(0);
+    f.run_shell("", "test -f done").passed();
+    f.cli("verify receipt.json --consume").code(0);
+    assert_eq!(f.cli("doctor --repair --json").code(0).json()["wasNeeded"], false);
+}
+
+#[test]
+fn the_hint_for_a_damaged_database_leads_to_a_repair() {
+    for damage in [": > store.db", "head -c 9000 /dev/zero | tr '\\0' x > store.db"] {
+        let (f, unapplied) = used_store();
+        let key = f.cli("key export").stdout.clone();
+        f.sh(&format!("cd ../store; rm -f store.db-*; {damage}"));
+        f.cli("list").code(4).says("terrarium doctor --repair");
+        f.cli("doctor --repair").code(0).says("all of them now count as consumed").says("store.db-damaged-");
+        assert_nothing_was_lost(&f, &unapplied, &key);
+    }
+}
+
+#[test]
+fn a_database_that_was_moved_away_is_built_again_by_the_next_command() {
+    let (f, unapplied) = used_store();
+    let key = f.cli("key export").stdout.clone();
+    f.sh("mv ../store/store.db ..");
+    f.cli("verify ../used.json --consume").code(3).says("store.db was built again").says("count as consumed");
+    assert_nothing_was_lost(&f, &unapplied, &key);
+}
+
+#[test]
+fn the_tables_that_can_still_be_read_are_kept() {
+    let f = Fixture::new();
+    f.task("run: echo x >> count\ncheck: 'true'\nproof: test $(wc -l < count) = 2");
+    f.cli("loop run task.md --max-ticks 1").code(1);
+    f.run_shell("--out ../unused.json", "true").passed();
+    // Once the log has been written back, the second page is the top of the table of runs.
+    while f.path("../store/store.db-wal").metadata().unwrap().len() > 0 {
+        f.cli("gc").code(0);
+    }
+    f.sh("head -c 4096 /dev/zero | dd of=../store/store.db bs=4096 seek=1 conv=notrunc status=none");
+    let repaired = f.cli("doctor --repair --json").code(0).json();
+    assert!(
+        repaired["lost"] == serde_json::json!(["runs"]) && repaired["allConsumed"] == false,
+        "{repaired}"
+    );
+    f.cli("verify ../unused.json --consume").code(0);
+    f.cli("gc").code(0);
+    f.cli("loop resume task.md --max-ticks 2").code(0);
+}
+
+#[test]
+fn a_live_run_stops_a_repair_and_a_killed_ones_work_survives_it() {
+    let f = Fixture::new();
+    let mut run =
+        f.command("run -- bash -c").arg("echo fixed > state.txt; echo waiting; sleep 600").background();
+    run.wait_for_line("waiting");
+    f.sh("rm ../store/store.db*");
+    f.cli("doctor --repair").code(4).says("is under way");
+    run.signal(Signal::KILL);
+    wait_until("the store is repaired", || f.cli("doctor --repair").status.success());
+    f.cli("diff last").code(0).says("+fixed");
+}
+
+#[test]
+fn a_receipt_that_no_trusted_key_signed_is_not_listed() {
+    let (f, other) = (Fixture::new(), Fixture::new());
+    f.run_shell("", "true").passed();
+    let foreign = other.run_shell("", "true").passed();
+    f.sh(&format!("cp -r {:?}/runs/* ../store/runs; rm ../store/store.db*", other.store()));
+    let repaired = f.cli("doctor --repair --json").code(0).json();
+    assert!(repaired["relisted"] == 1 && repaired["leftOut"][0] == foreign["runId"], "{repaired}");
+}
