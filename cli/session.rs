@@ -20,7 +20,7 @@ use crate::{exit::Exit, output};
 const FILE_HINTS: [(&str, &str); 2] = [
     (
         "trust",
-        "if another machine signed it, run `terrarium key export` there, and `terrarium key trust` here",
+        "if another machine signed it, run `terrarium key export` there, and `terrarium key trust` here, which believes all that it signs",
     ),
     ("format", "give a run id, `last`, or a receipt; `terrarium list` shows the runs"),
 ];

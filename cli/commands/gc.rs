@@ -38,7 +38,7 @@ impl Args {
             ),
             (
                 done.after > done.cap && !done.busy && !self.force,
-                "the rest is receipts, unapplied changes, the latest logs and what loops need; --force drops the oldest of those too\n"
+                "the rest is receipts, unapplied changes, the latest logs and what loops need; --force drops the oldest that no live run or latest loop needs\n"
                     .to_owned(),
             ),
         ];

@@ -218,7 +218,10 @@ fn untrust(store: &Store, host: &Host, key: &Path, purpose: Option<Purpose>) -> 
         removed.push(Purpose::Worker.name());
         lost.push(in_words(Purpose::Worker.name()));
     }
-    let text = format!("{id} is no longer trusted {}\n", lost.join(", or "));
+    let mut text = format!("{id} is no longer trusted {}\n", lost.join(", or "));
+    if was_a_worker && store.trusted_keys(host)?.iter().any(|key| key.id() == id) {
+        text += "It is still trusted for all its receipts, and so its worker is still used\n";
+    }
     Ok((json!({ "keyid": id, "removed": removed }), text))
 }
 

@@ -23,7 +23,8 @@ const LONGEST_QUEUE: usize = 16 << 20;
 const ITEM_BYTES: usize = 128;
 /// How long a reader is waited for after a signal.
 const PATIENCE: Duration = Duration::from_secs(1);
-const LEFT_OUT: &str = "note: some output was left out while nothing read it; `terrarium logs` has it\n";
+const LEFT_OUT: &str =
+    "note: some output was left out while nothing read it; `terrarium logs` has its head and tail\n";
 
 type Action = Box<dyn FnOnce() + Send>;
 
@@ -119,8 +120,9 @@ pub(super) fn write_to_stdout(text: &[u8]) -> io::Result<()> {
         stdout.write_all(text).and_then(|()| stdout.flush())
     }
     flush();
+    let given_up = || Err(io::Error::other("a signal came while nothing read it"));
     if IS_STDOUT_STUCK.load(Relaxed) {
-        return Ok(());
+        return given_up();
     }
     if !waiting::catches_signals() {
         return write(text);
@@ -131,7 +133,7 @@ pub(super) fn write_to_stdout(text: &[u8]) -> io::Result<()> {
     }
     waiting::receive(&outcome, None, PATIENCE).unwrap_or_else(|| {
         IS_STDOUT_STUCK.store(true, Relaxed);
-        Ok(())
+        given_up()
     })
 }
 

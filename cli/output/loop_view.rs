@@ -233,6 +233,7 @@ pub(crate) fn sheet(
     let evidence = match (report.gate_run.map(summary::short_id), report.gate_holds) {
         (Some(run), true) => format!("`{gate}` holds, in {run}"),
         (Some(run), false) => format!("`{gate}` does not hold; its last run was {run}"),
+        (None, _) if report.gate.is_none() => "there is none".to_owned(),
         (None, _) => format!("`{gate}` has not been run"),
     };
     sheet.rows("evidence", [evidence].into_iter().chain(report.evidence.iter().map(summary::screen)));

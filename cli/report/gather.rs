@@ -271,7 +271,8 @@ impl Gatherer<'_> {
     }
 
     fn embedded(&mut self, envelope: &Value) -> Result<Run> {
-        self.verifier.expect = Default::default();
+        self.verifier.expect.run_id = None;
+        self.verifier.expect.ticket = None;
         let found = self.verifier.bytes(envelope.to_string().as_bytes())?;
         let id = found.authentic.as_ref().map(|signed| signed.run_id);
         Ok(Run { id, state: State::Judged(Box::new(found)), verify: None })

@@ -4,6 +4,9 @@ use rustix::process::Signal;
 
 use crate::support::{Fixture, Run, text, wait_until};
 
+const DAMAGE_THE_LOG: &str =
+    "cd ../store; head -c 512 /dev/zero | dd of=store.db-wal conv=notrunc status=none; rm store.db-shm";
+
 /// A store with a loop that met its gate, a consumed receipt, and a run that is not applied. Gives that run's id.
 fn used_store() -> (Fixture, String) {
     let f = Fixture::new();
@@ -35,7 +38,7 @@ fn the_hint_for_a_damaged_database_leads_to_a_repair() {
         let key = f.cli("key export").stdout.clone();
         f.sh(&format!("cd ../store; rm -f store.db-*; {damage}"));
         f.cli("list").code(4).says("terrarium doctor --repair");
-        f.cli("doctor --repair").code(0).says("all of them now count as consumed").says("store.db-damaged-");
+        f.cli("doctor --repair").code(0).says("count as consumed").says("store.db-damaged-");
         assert_nothing_was_lost(&f, &unapplied, &key);
     }
 }
@@ -45,7 +48,7 @@ fn a_database_that_was_moved_away_is_built_again_by_the_next_command() {
     let (f, unapplied) = used_store();
     let key = f.cli("key export").stdout.clone();
     f.sh("mv ../store/store.db ..");
-    f.cli("verify ../used.json --consume").code(3).says("store.db was built again").says("count as consumed");
+    f.cli("verify ../used.json --consume").code(3).says("store.db was repaired").says("count as consumed");
     assert_nothing_was_lost(&f, &unapplied, &key);
 }
 
@@ -91,4 +94,31 @@ fn a_receipt_that_no_trusted_key_signed_is_not_listed() {
     f.sh(&format!("cp -r {:?}/runs/* ../store/runs; rm ../store/store.db*", other.store()));
     let repaired = f.cli("doctor --repair --json").code(0).json();
     assert!(repaired["relisted"] == 1 && repaired["leftOut"][0] == foreign["runId"], "{repaired}");
+}
+
+#[test]
+fn runs_that_a_damaged_log_has_lost_keep_their_work_and_are_listed_again() {
+    let f = Fixture::new();
+    f.run_shell("", "echo fixed > state.txt").passed();
+    f.sh(DAMAGE_THE_LOG);
+    f.assert_nothing_ran();
+    f.cli("gc").code(0).says("terrarium doctor --repair");
+    f.cli("doctor --repair").code(0).says("count as consumed");
+    f.cli("apply last").code(0);
+}
+
+#[test]
+fn a_consumed_receipt_of_another_store_stays_consumed() {
+    let (f, other) = (Fixture::new(), Fixture::new());
+    f.run_shell("", "true").passed();
+    other.run_shell("", "true").passed();
+    f.write("../other.pub", &other.cli("key export").stdout);
+    let consume = format!("verify {} --key ../other.pub --consume", other.absolute("receipt.json"));
+    f.cli(&consume).code(0);
+    f.sh(DAMAGE_THE_LOG);
+    f.cli(&consume).code(3);
+    f.sh("rm ../store/store.db*");
+    f.cli(&consume).code(3);
+    other.run_shell("", "true").passed();
+    f.cli(&consume).code(0);
 }

@@ -41,6 +41,16 @@ fn a_run_whose_reader_has_stalled_can_be_cancelled() {
 }
 
 #[test]
+fn a_document_that_a_signal_cuts_short_is_no_success() {
+    let f = Fixture::new();
+    f.task("run: seq 1500 | xargs touch");
+    let mut run = with_a_stalled_reader(&f, "run task.md --json --quiet");
+    run.wait_until("it has its receipt", || f.exists("receipt.json"));
+    run.signal(Signal::TERM);
+    assert!(run.finish().status.code().is_some_and(|code| code > 0));
+}
+
+#[test]
 fn time_in_which_the_runner_is_stopped_does_not_count() {
     let f = Fixture::new();
     let go = f.absolute("../outside/go");

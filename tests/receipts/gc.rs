@@ -173,3 +173,66 @@ fn runs_and_sweeps_at_the_same_time_lose_nothing() {
     f.write("../stop", "");
     collector.finish().code(0);
 }
+
+#[test]
+fn the_cap_holds_while_a_watch_sees_its_project_change() {
+    let f = Fixture::new();
+    f.write("../home/.config/terrarium/config.toml", "store_size = '8MiB'");
+    f.task("proof: test -f done\nevery: 1h");
+    for _ in 0..14 {
+        f.sh("head -c 1M /dev/urandom > data");
+        f.cli("loop tick task.md").code(75);
+    }
+    assert!(size_in_mib(&f) <= 10, "{}", size_in_mib(&f));
+    f.cli("gc --max-size 1 --force").code(0);
+    f.sh("touch done");
+    f.cli("loop tick task.md").code(0);
+}
+
+#[test]
+fn force_keeps_the_closing_receipt_of_a_loop_that_can_be_resumed() {
+    let f = Fixture::new();
+    f.task("run: echo x >> count\ncheck: 'true'\nproof: test -f never");
+    let report = f.cli("loop run task.md --max-ticks 1 --json").code(1).json();
+    f.cli("gc --max-size 1 --force").code(0);
+    f.cli("loop tick task.md").code(1).says("budget");
+    f.cli(&format!("apply {} --partial", text(&report["loopId"]))).code(0);
+}
+
+#[test]
+fn a_live_run_keeps_the_draft_that_it_begins_from() {
+    let f = Fixture::new();
+    let outside = f.absolute("../outside");
+    let policy = f.policy(&format!("[files]\nread = ['{outside}']"));
+    let wait = format!("echo waiting; until test -e {outside}/go; do sleep 0.02; done");
+    f.task(&format!("run: 'true'\nproof: {wait}; grep draft state.txt\nmust_fail_first: true"));
+    f.run_shell("", "echo draft > state.txt").passed();
+    let mut run = f.command(&format!("run task.md --from last --json {policy}")).background();
+    run.wait_for_line("waiting");
+    assert_eq!(f.cli("gc --max-size 1 --force --json").json()["dropped"], 1);
+    f.write("../outside/go", "");
+    run.finish().passed();
+}
+
+#[test]
+fn a_killed_worker_keeps_the_snapshot_that_its_overlay_lay_over() {
+    let mut f = Fixture::new();
+    f.set_env("TERRARIUM_WORKSPACE", "overlay");
+    f.task("run: echo x >> count; test $TERRARIUM_TICK = 1 || { echo waiting; sleep 600; }\ncheck: 'true'\nproof: test -f never");
+    f.cli("loop tick task.md").code(75);
+    f.write("mine", "first");
+    let mut driver = f.command("loop run task.md").background();
+    driver.wait_for_line("waiting");
+    f.write("mine", "second");
+    f.run_shell("--out /dev/null", "true").passed();
+    // As a supervisor that is slow to die does, this keeps the run from being signed.
+    let worker = text(&f.runs()[1]["runId"]).to_owned();
+    let lingering = std::fs::File::open(f.store().join("runs").join(&worker)).unwrap();
+    lingering.lock_shared().unwrap();
+    driver.signal(rustix::process::Signal::KILL);
+    drop(driver.finish());
+    f.cli("gc --max-size 1").code(0);
+    drop(lingering);
+    f.cli(&format!("wait {worker}")).says("orphaned");
+    f.cli(&format!("diff {worker}")).code(0).says("+x");
+}

@@ -192,7 +192,7 @@ impl Driving {
             let lease = LoopLease::take(runner, &old.id, false)?.ok_or_else(|| busy(old))?;
             if old.ended.is_none() {
                 let (report, closed) = Loop::stop_even_if_broken(runner, old, &lease, progress)?;
-                if closed.is_none() && !report.accepted.is_empty() {
+                if closed.is_none() && report.ticks > 0 {
                     progress.note(&format!(
                         "the last loop was broken; `loop status {}` says how to take its work",
                         old.id

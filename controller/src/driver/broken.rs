@@ -1,10 +1,12 @@
 //! A loop that cannot be played back, or cannot be closed. It can still be ended, and its workers' receipts applied.
 
-use terrarium_receipt::{Ending, RunId};
+use terrarium_receipt::{Ending, RunId, VerifiedReceipt};
 use terrarium_runner::{Context, Error, ErrorKind, Result, run::Runner, store::StoredLoop, verify::Verifier};
 
 use super::{Entry, Loop, LoopLease, LoopObserver, Report};
-use crate::machine::Purpose;
+use crate::machine::{Purpose, Unit};
+
+const AFRESH: &str = "start again with `loop run --new`";
 
 /// Adds what the user can do to the `error` with which the loop `id` failed to open.
 pub(super) fn with_a_way_out(error: Error, runner: &Runner, id: &str) -> Error {
@@ -35,22 +37,32 @@ impl<'a> Loop<'a> {
         lease: &LoopLease,
         observer: &dyn LoopObserver,
     ) -> Result<(Report, Option<Self>)> {
-        let (cause, accepted) = match Self::played(runner, &stored.id) {
+        let report = match Self::played(runner, &stored.id) {
             Ok(mut this) => {
                 this.refuse_gate_mode()?;
                 match this.stop(lease, observer) {
                     Ok(report) => return Ok((report, Some(this))),
-                    Err(cause) => (cause, this.machine.accepted().map(|(_, run, _)| run).collect()),
+                    Err(cause) => this.report_without_a_closing(&cause),
                 }
             }
             Err(cause) if is_a_gates(runner, stored)? => return Err(cause),
-            Err(cause) => (cause, workers_that_passed(runner, stored)?),
+            Err(cause) => report_without_a_replay(stored, &cause, &workers_with_changes(runner, stored)?),
         };
-        let report = report_of_a_broken_loop(stored, &cause, accepted);
-        runner
-            .store
-            .end_broken_loop(&stored.id, &serde_json::to_string(&report).cannot("encode the report")?)?;
+        let text = serde_json::to_string(&report).cannot("encode the report")?;
+        runner.store.end_broken_loop(&stored.id, &text)?;
         Ok((report, None))
+    }
+
+    fn report_without_a_closing(&self, cause: &Error) -> Report {
+        let report = self.current_report();
+        let restart = match &report.accepted[..] {
+            [] => AFRESH.to_owned(),
+            runs => format!(
+                "`terrarium apply` takes the accepted work, in this order: {}; then {AFRESH}",
+                listed(runs)
+            ),
+        };
+        ended(report, cause, restart)
     }
 
     /// Whether a loop cannot be opened and has started no run, so that nothing is lost by replacing it.
@@ -61,38 +73,71 @@ impl<'a> Loop<'a> {
     }
 }
 
-/// The workers in the journal whose receipts verify, passed and have changes. Only a replay knows which were accepted.
-fn workers_that_passed(runner: &Runner, stored: &StoredLoop) -> Result<Vec<RunId>> {
-    let verifier = Verifier::local(&runner.store, &runner.host)?;
-    let passed = |line: &String| {
-        let Ok(Entry::Launched { purpose: Purpose::Work(_), ticket }) = serde_json::from_str(line) else {
-            return None;
-        };
-        let receipt = verifier.stored_against(&ticket).ok()?;
-        (receipt.passed() && !receipt.result().changes.is_empty()).then_some(ticket.run_id)
-    };
-    Ok(runner.store.journal(&stored.id)?.iter().filter_map(passed).collect())
-}
-
-fn report_of_a_broken_loop(stored: &StoredLoop, cause: &Error, accepted: Vec<RunId>) -> Report {
-    let mut restart = "start again with `loop run --new`".to_owned();
-    if !accepted.is_empty() {
-        let ids: Vec<_> = accepted.iter().map(RunId::to_string).collect();
-        restart = format!(
-            "`terrarium apply` takes the work that passed, in this order: {}; then {restart}",
-            ids.join(" ")
-        );
-    }
+fn ended(report: Report, cause: &Error, restart: String) -> Report {
     Report {
-        loop_id: stored.id.clone(),
-        title: stored.title.clone(),
-        contract: stored.contract.to_string_lossy().into_owned(),
         state: "ended".to_owned(),
         reason: Some(Ending::Error),
         detail: Some(format!("it was stopped with no closing receipt, as it is broken: {cause}")),
-        ticks: u32::try_from(accepted.len()).unwrap_or(u32::MAX),
+        restart: Some(restart),
+        ..report
+    }
+}
+
+fn listed(runs: &[RunId]) -> String {
+    runs.iter().map(RunId::to_string).collect::<Vec<_>>().join(" ")
+}
+
+/// The workers in the journal whose receipts verify and have changes, in order.
+fn workers_with_changes(runner: &Runner, stored: &StoredLoop) -> Result<Vec<(Unit, VerifiedReceipt)>> {
+    let verifier = Verifier::local(&runner.store, &runner.host)?;
+    let worker = |line: &String| {
+        let Ok(Entry::Launched { purpose: Purpose::Work(unit), ticket }) = serde_json::from_str(line) else {
+            return None;
+        };
+        let receipt = verifier.stored_against(&ticket).ok()?;
+        (!receipt.result().changes.is_empty()).then_some((unit, receipt))
+    };
+    Ok(runner.store.journal(&stored.id)?.iter().filter_map(worker).collect())
+}
+
+/// Those of the `workers` that passed and were not done over. Only a replay knows for sure which were accepted.
+fn likely_accepted(workers: &[(Unit, VerifiedReceipt)]) -> Vec<RunId> {
+    let mut runs = Vec::new();
+    for (at, (unit, receipt)) in workers.iter().enumerate().filter(|(_, (_, receipt))| receipt.passed()) {
+        let begins_alike = |later: &VerifiedReceipt| later.result().input.tree == receipt.result().input.tree;
+        let does_it_over = |(of, later): &(Unit, VerifiedReceipt)| {
+            of == unit && (matches!(unit, Unit::Step(_)) || begins_alike(later))
+        };
+        if !workers.iter().skip(at + 1).any(does_it_over) {
+            runs.push(receipt.result().run_id);
+        }
+    }
+    runs
+}
+
+fn report_without_a_replay(
+    stored: &StoredLoop,
+    cause: &Error,
+    workers: &[(Unit, VerifiedReceipt)],
+) -> Report {
+    let restart = match &likely_accepted(workers)[..] {
+        [] => AFRESH.to_owned(),
+        runs => format!(
+            "these workers passed and were not done over; look at each with `terrarium diff`, and `apply` them in this order: {}; then {AFRESH}",
+            listed(runs)
+        ),
+    };
+    let draft = workers.last().filter(|(_, receipt)| !receipt.passed());
+    let report = Report {
+        loop_id: stored.id.clone(),
+        title: stored.title.clone(),
+        contract: stored.contract.to_string_lossy().into_owned(),
+        state: String::new(),
+        reason: None,
+        detail: None,
+        ticks: u32::try_from(workers.len()).unwrap_or(u32::MAX),
         looks: None,
-        accepted,
+        accepted: Vec::new(),
         rejected: Vec::new(),
         run_id: None,
         receipt: None,
@@ -104,8 +149,9 @@ fn report_of_a_broken_loop(stored: &StoredLoop, cause: &Error, accepted: Vec<Run
         evidence: None,
         screen: None,
         last_signature: None,
-        remains: Vec::new(),
-        drafts: Vec::new(),
-        restart: Some(restart),
-    }
+        remains: vec!["it is not known".to_owned()],
+        drafts: draft.iter().map(|(_, receipt)| receipt.result().run_id).collect(),
+        restart: None,
+    };
+    ended(report, cause, restart)
 }

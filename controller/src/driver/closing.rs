@@ -29,6 +29,7 @@ impl Loop<'_> {
     /// Signs the loop's end. Every receipt that it embeds is read from disk and verified once more.
     pub(super) fn close(&mut self, mut halt: Halt) -> Result<Report> {
         let store = &self.runner.store;
+        let _pin = store.pin()?;
         self.store_backlog()?;
         let mut closing = match self.closing_result(&halt) {
             // A receipt was altered while the loop ran. A replay stops at it, and keeps the work before it.

@@ -21,6 +21,7 @@ use terrarium_runner::{
     rules::Rules,
     run::{Observer, Order, Unobserved},
     snapshot::Snapshot,
+    store::Pin,
 };
 
 use super::{Entry, Loop, LoopLease, Report, terms::Allowance};
@@ -92,6 +93,8 @@ struct Drive<'scope, 'env> {
     /// How many threads have yet to send their [`ThreadEnd`].
     running: usize,
     has_recorded_stop: bool,
+    /// This keeps what the driver stores for a run, until that run's own record does.
+    pin: Pin,
 }
 
 impl<'a> Loop<'a> {
@@ -110,7 +113,6 @@ impl<'a> Loop<'a> {
         if cancel.signal().is_none() {
             self.refuse_gated_project()?;
         }
-        let _pin = self.runner.store.pin()?;
         let stop = cancel.child()?;
         let cancel_runs = stop.child()?;
         let folder = self.runner.store.loop_folder(&self.stored.id);
@@ -123,6 +125,7 @@ impl<'a> Loop<'a> {
                 observer.on_receipt(&self.machine, purpose, &receipt);
             }
         }
+        let pin = self.runner.store.pin()?;
         let halt = thread::scope(|scope| {
             let (end_sender, ends) = mpsc::channel();
             let mut drive = Drive {
@@ -137,6 +140,7 @@ impl<'a> Loop<'a> {
                 ends,
                 running: 0,
                 has_recorded_stop: false,
+                pin,
             };
             // The scope waits for every run, so the runs are cancelled however the loop was left.
             let halt = catch_panic(|| self.obey_machine(&mut drive, pace)).flatten();
@@ -274,6 +278,9 @@ impl<'a> Loop<'a> {
             drive.snapshot = None;
         }
         drive.observer.on_receipt(&self.machine, purpose, &receipt);
+        if drive.running == 0 {
+            drive.pin = self.runner.store.pin()?;
+        }
         self.runner.store.collect_when_needed(&self.runner.host);
         Ok(())
     }

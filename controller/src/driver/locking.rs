@@ -132,6 +132,11 @@ impl Locking<'_> {
     ) -> Result<StoredLoop> {
         let Self { runner, path, options, .. } = *self;
         let driven = matches!(mode, Mode::Driven(_));
+        // The locked policies are files in the store, and a policy is named by text.
+        if runner.store.root().to_str().is_none() {
+            return Err(Error::input("a loop needs a store whose path is UTF-8")
+                .hint("set TERRARIUM_HOME to such a folder"));
+        }
         for note in &main.notes {
             observer.note(note);
         }

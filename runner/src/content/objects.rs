@@ -55,7 +55,7 @@ impl Objects {
     }
 
     /// Comes before an object is looked for or written, so that no sweep takes it from a process that has a pin.
-    fn claim(&self, digest: Digest) -> TypedResult<()> {
+    pub(crate) fn claim(&self, digest: Digest) -> TypedResult<()> {
         if self.pins.add(digest).cannot("note an object in the store")? {
             self.hold()?;
         }

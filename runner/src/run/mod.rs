@@ -159,6 +159,11 @@ impl Runner {
     /// Stores the ticket. From here on, the run ends in a receipt.
     pub fn begin<'a>(&'a self, order: Order<'a>) -> Result<Begun<'a>> {
         let (result, carried) = self.draft(&order)?;
+        // The files of a seed were stored by another run, which `gc` may drop.
+        let seeded = order.seed.iter().map(|seed| order.input.diff(seed)).collect::<Vec<_>>();
+        for entry in seeded.iter().flat_map(|changes| changes.iter()).filter_map(|change| change.after) {
+            self.store.objects().claim(entry.digest)?;
+        }
         let (alive, cancel_fifo) =
             self.register(&result, &order.job.setting.source, &order.job.task.text, order.key)?;
         Ok(Begun { runner: self, order, result, carried, shared_budget: None, cancel_fifo, _alive: alive })

@@ -131,7 +131,15 @@ impl Runner {
         }
         let mut detail = "the runner died before it could judge the run".to_owned();
         if let Some(salvage) = salvage {
-            let unsaved = |error| unsaved_work(error, id, scratch);
+            let unsaved = |error| {
+                let error = unsaved_work(error, id, scratch);
+                let hint = format!(
+                    "its files are in {}; {}",
+                    salvage.folder().display(),
+                    error.hint.as_deref().unwrap_or_default()
+                );
+                error.hint(hint)
+            };
             if salvage.is_gone(scratch).map_err(unsaved)? {
                 detail += "; the child's changes could not be read: its folder has been deleted";
             } else if let Some(why) =

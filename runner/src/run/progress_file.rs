@@ -57,6 +57,11 @@ impl Salvage {
         own.map_or(usual, Path::to_owned)
     }
 
+    /// Where the child's files are.
+    pub(super) fn folder(&self) -> &Path {
+        self.folder.as_ref()
+    }
+
     /// Whether the workspace has been deleted. Once the run's own folder is gone, another run may have had its kept copy.
     pub(super) fn is_gone(&self, scratch: &Path) -> TypedResult<bool> {
         let exists = |folder: &Path| folder.try_exists().at("find", folder);
@@ -106,8 +111,10 @@ impl Salvage {
 ///
 /// The file is appended to, because replacing it would make ext4 write it out.
 pub(super) fn save(store: &Store, result: &RunResult, salvage: Option<Salvage>) -> TypedResult<()> {
-    if !result.changes.is_empty() {
-        store.keep_work(result)?;
+    let lower =
+        salvage.as_ref().and_then(|salvage| salvage.lower).filter(|lower| *lower != result.input.tree);
+    if !result.changes.is_empty() || lower.is_some() {
+        store.keep_work(result, lower)?;
     }
     let json = serde_json::to_vec(&(result, salvage)).cannot("encode the run")?;
     let path = store.progress_path(result.run_id);

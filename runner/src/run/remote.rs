@@ -73,7 +73,7 @@ impl Begun<'_> {
         let cancel = &cancel.or_fifo(cancel_fifo);
         let dispatch = || {
             // The ticket is on the disk before any other host hears of it.
-            runner.store.mark_remote(result.run_id)?;
+            runner.store.mark_remote(&result.ticket())?;
             let no_server = || Error::host("there is no server to send it to");
             runner.dispatcher.get().ok_or_else(no_server)?.dispatch(runner, &order, &result, cancel, observer)
         };

@@ -11,7 +11,10 @@ use serde::{Serialize, de::IgnoredAny};
 use terrarium_policies::Host;
 use terrarium_receipt::{Authentic, Expect, MAX_RECEIPT_BYTES, RunId, RunResult};
 
-use super::{DATABASE, NewRun, OBJECTS, RECEIPT, RUNS, SIGNING_KEY, SOURCE, Store, database, runs::PROGRESS};
+use super::{
+    DATABASE, NewRun, OBJECTS, RECEIPT, RUNS, SIGNING_KEY, SOURCE, Store, database,
+    runs::{ALL_UNTIL, ORDER, PROGRESS},
+};
 use crate::{
     Context, Error, Result,
     base::{
@@ -41,18 +44,23 @@ pub struct Repaired {
     pub relisted: u64,
     /// The runs whose receipts no trusted key has signed. Their folders stay.
     pub left_out: Vec<RunId>,
-    /// Whether every receipt now counts as consumed, since it is no longer known which ones were.
+    /// Whether every receipt that was signed until now counts as consumed, since it is no longer known which ones were.
     pub all_consumed: bool,
 }
 
 impl fmt::Display for Repaired {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if !self.was_needed {
-            return write!(f, "store.db is sound, and was left as it is");
+        if self.was_needed {
+            write!(
+                f,
+                "store.db was repaired; runs that were listed again from their folders: {}",
+                self.relisted
+            )?;
+        } else {
+            write!(f, "store.db is sound, and was left as it is")?;
         }
-        write!(f, "store.db was built again, and {} runs were listed from their folders", self.relisted)?;
         if !self.left_out.is_empty() {
-            write!(f, "; {} receipts do not verify, and were left out", self.left_out.len())?;
+            write!(f, "; runs that were left out, as no trusted key signed them: {}", self.left_out.len())?;
         }
         let has_lost = |table: &str| self.lost.contains(&table);
         if has_lost("loops") || has_lost("journal") {
@@ -64,7 +72,7 @@ impl fmt::Display for Repaired {
         if self.all_consumed {
             write!(
                 f,
-                "; it is not known which receipts were consumed, so all of them now count as consumed"
+                "; it is not known which receipts were consumed, so all that were signed until now count as consumed"
             )?;
         }
         self.set_aside.iter().try_for_each(|old| write!(f, "; the old one is {}", old.display()))
@@ -88,7 +96,7 @@ impl Store {
         let _lock = Self::lock(&root)?;
         super::one_host::require(&root)?;
         if path.try_exists().at("open", &path)? && database::is_sound(&path)? {
-            return Ok(Repaired::default());
+            return Self::at(&root)?.repair_in_place(host);
         }
         refuse_live_runs(&root)?;
         let _no_sweep = files::lock_shared(&root.join(OBJECTS), SWEEPER).at("lock", &root)?;
@@ -102,8 +110,35 @@ impl Store {
         store.relist_runs(host, &mut done)?;
         done.all_consumed = done.lost.contains(&CONSUMED);
         store.finish_repair(&done)?;
+        drop(store);
         done.set_aside = database::replace(&path, &draft)?;
         Ok(done)
+    }
+
+    /// SQLite drops a damaged log without a word, and with it the newest rows. Only the runs' folders show that.
+    fn repair_in_place(&self, host: &Host) -> Result<Repaired> {
+        let mut done = Repaired::default();
+        self.relist_runs(host, &mut done)?;
+        if done.relisted > 0 {
+            done.was_needed = true;
+            done.all_consumed = true;
+            self.finish_repair(&done)?;
+        }
+        Ok(done)
+    }
+
+    /// The runs that have a receipt or unsaved work, and that the database does not list, oldest first.
+    pub(super) fn unlisted_runs(&self) -> Result<Vec<RunId>> {
+        let folder = self.root.join(RUNS);
+        let names =
+            fs::read_dir(&folder).and_then(Iterator::collect::<Result<Vec<_>, _>>).at("read", &folder)?;
+        let mut ids: Vec<RunId> =
+            names.iter().filter_map(|it| it.file_name().to_str()?.parse().ok()).collect();
+        ids.sort();
+        let holds = |id: RunId, name: &str| self.run_folder(id).join(name).try_exists().unwrap_or(true);
+        ids.retain(|id| holds(*id, RECEIPT) || holds(*id, PROGRESS));
+        let tickets = self.tickets(ids.iter().copied())?;
+        Ok(ids.into_iter().zip(tickets).filter(|(_, ticket)| ticket.is_none()).map(|(id, _)| id).collect())
     }
 
     /// Gives the tables of the database at `old` that could not be copied whole.
@@ -117,16 +152,7 @@ impl Store {
 
     fn relist_runs(&self, host: &Host, done: &mut Repaired) -> Result<()> {
         let (trusted, with_workers) = (self.trusted_keys(host)?, self.answering_keys(host)?);
-        let folder = self.root.join(RUNS);
-        let names =
-            fs::read_dir(&folder).and_then(Iterator::collect::<Result<Vec<_>, _>>).at("read", &folder)?;
-        let mut ids: Vec<RunId> =
-            names.iter().filter_map(|it| it.file_name().to_str()?.parse().ok()).collect();
-        ids.sort();
-        for id in ids {
-            if self.run(id).is_ok_and(|run| run.is_some()) {
-                continue;
-            }
+        for id in self.unlisted_runs()? {
             let read = |name: &str| {
                 let path = self.run_folder(id).join(name);
                 files::if_there(files::read_bounded(&path, MAX_RECEIPT_BYTES)).at("read", &path)
@@ -136,14 +162,13 @@ impl Store {
             if let Some(receipt) = read(RECEIPT)? {
                 let mut of_this_run = Expect::default();
                 of_this_run.run_id = Some(id.to_string());
-                // Only a run that began in this store has its source noted, and so can be a worker's answer.
-                let keys = if source.is_absolute() { &with_workers } else { &trusted };
+                // A worker's key is believed only for the answer to an order of this store.
+                of_this_run.ticket = read(ORDER)?.and_then(|ticket| serde_json::from_slice(&ticket).ok());
+                let keys = if of_this_run.ticket.is_some() { &with_workers } else { &trusted };
                 match Authentic::open(&receipt, keys).map(|it| it.correlate(&of_this_run).verified()) {
                     Ok(Ok(receipt)) => {
                         self.add_imported_run(receipt.result(), source, "")?;
-                        if !trusted.iter().any(|key| key.id() == receipt.signer()) {
-                            self.mark_remote(id)?;
-                        }
+                        of_this_run.ticket.iter().try_for_each(|ticket| self.mark_remote(ticket))?;
                     }
                     _ => {
                         done.left_out.push(id);
@@ -161,8 +186,8 @@ impl Store {
         Ok(())
     }
 
-    /// Closes the new database, whole in its one file.
-    fn finish_repair(self, done: &Repaired) -> Result<()> {
+    /// Leaves the database whole in its one file.
+    fn finish_repair(&self, done: &Repaired) -> Result<()> {
         self.write(Durability::Power, |db| {
             // The events' numbers begin again, and a subscriber's old place would lie beyond them.
             if done.lost.contains(&"events") {
@@ -170,7 +195,9 @@ impl Store {
             }
             if done.all_consumed {
                 let sql = "INSERT OR IGNORE INTO consumed SELECT id, ? FROM runs";
-                db.execute(sql, [Timestamp::now().to_string()])?;
+                let now = Timestamp::now().to_string();
+                db.execute(sql, [&now])?;
+                db.execute("INSERT OR REPLACE INTO consumed VALUES (?, ?)", [ALL_UNTIL, &now])?;
             }
             Ok(())
         })?;

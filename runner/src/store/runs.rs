@@ -12,13 +12,20 @@ use terrarium_receipt::{Digest, Reason, RunId, RunResult, Ticket, Verdict, Verif
 use super::Store;
 use crate::{
     Context, Error, Result,
-    base::files::{self, Durability},
+    base::{
+        files::{self, Durability},
+        log::OrLog,
+    },
 };
 
 /// The ending of a late receipt. It is not `json`, so that `verify` of the folder passes over it.
 pub(super) const LATE: &str = "receipt";
 /// The file in which a run that has not been signed notes how far it has come.
 pub(super) const PROGRESS: &str = "progress";
+/// In place of a run id among the consumed, this stands for every receipt that was signed before its time.
+pub(super) const ALL_UNTIL: &str = "*";
+/// The file with the ticket of a run that was offered to workers.
+pub(super) const ORDER: &str = "order";
 const COLUMNS: &str =
     "id, fingerprint, nonce, title, source, started_at, parent, verdict, reason, applied, queued";
 
@@ -134,9 +141,13 @@ impl Store {
     }
 
     /// Has `gc` keep the changes of a run that is not signed yet, also once its runner has died.
-    pub(crate) fn keep_work(&self, result: &RunResult) -> Result<()> {
+    ///
+    /// `lower` is the tree that its workspace lies over, if that is needed to read it.
+    pub(crate) fn keep_work(&self, result: &RunResult, lower: Option<Digest>) -> Result<()> {
         let sql = "UPDATE runs SET trees = ?, changed = ? WHERE id = ? AND verdict IS NULL";
-        let values = (both_trees(result), both_sides(result), result.run_id.to_string());
+        let mut trees = both_trees(result);
+        trees.extend(lower.iter().flat_map(Digest::as_bytes));
+        let values = (trees, both_sides(result), result.run_id.to_string());
         self.write(Durability::Process, |db| db.execute(sql, values)).map(drop)
     }
 
@@ -146,9 +157,13 @@ impl Store {
         self.write(Durability::Process, |db| db.execute(sql, [id.to_string()])).map(|changed| changed == 1)
     }
 
-    pub(crate) fn mark_remote(&self, id: RunId) -> Result<()> {
+    /// Notes that a run is offered to workers. Its folder gets the ticket too, for when the database is lost.
+    pub(crate) fn mark_remote(&self, ticket: &Ticket) -> Result<()> {
+        let path = self.run_folder(ticket.run_id).join(ORDER);
+        let json = serde_json::to_vec(ticket).cannot("encode a ticket")?;
+        files::replace(&path, &json, 0o600, Durability::Process).at("write", &path)?;
         let sql = "UPDATE runs SET remote = 1 WHERE id = ?";
-        self.write(Durability::Power, |db| db.execute(sql, [id.to_string()])).map(drop)
+        self.write(Durability::Power, |db| db.execute(sql, [ticket.run_id.to_string()])).map(drop)
     }
 
     /// Keeps a worker's receipt for a run that has another, and has `gc` spare its changes as that run's.
@@ -369,7 +384,11 @@ impl Store {
 
     /// Accepts a receipt, and says whether this was the first time. Of callers that race, one wins.
     pub fn consume(&self, receipt: &VerifiedReceipt) -> Result<bool> {
-        self.write(Durability::Power, |db| consume(db, receipt))
+        let is_first = self.write(Durability::Power, |db| consume(db, receipt))?;
+        // Damage to the log would lose the row, and nothing would show that.
+        self.read(|db| db.query_row("PRAGMA wal_checkpoint(PASSIVE)", [], |_| Ok(())))
+            .or_log("write the log back");
+        Ok(is_first)
     }
 }
 
@@ -384,6 +403,11 @@ fn both_sides(result: &RunResult) -> Vec<u8> {
 }
 
 pub(super) fn consume(db: &rusqlite::Connection, receipt: &VerifiedReceipt) -> rusqlite::Result<bool> {
+    let until =
+        db.query_row("SELECT at FROM consumed WHERE id = ?", [ALL_UNTIL], |row| parse::<Timestamp>(row, 0));
+    if until.optional()?.is_some_and(|until| receipt.result().finished_at <= until) {
+        return Ok(false);
+    }
     let values = [receipt.result().run_id.to_string(), Timestamp::now().to_string()];
     db.execute("INSERT INTO consumed (id, at) VALUES (?, ?) ON CONFLICT DO NOTHING", values)
         .map(|added| added == 1)

@@ -14,7 +14,7 @@ fn the_workspace_is_a_repository_with_the_input_as_its_one_commit() {
         site.write("old", "old");
         site.commit();
         site.write("uncommitted", "new\n");
-        let child = "test $(git rev-list --all --count) = 1; test -z \"$(git status --porcelain)\"; \
+        let child = "git diff-index --quiet HEAD; test $(git rev-list --all --count) = 1; test -z \"$(git status --porcelain)\"; \
                      git show HEAD:uncommitted; echo fixed > state.txt; git -c user.name=a -c user.email=a commit -qam fix";
         let proof = "test $(git rev-list --all --count) = 1 && test \"$(git diff --name-only)\" = state.txt";
         let result = site.run(&format!("run: |\n  {child}\nproof: |\n  {proof}")).passed();
@@ -52,7 +52,7 @@ fn a_task_that_passes_only_here_is_told_what_did_not_travel() {
     site.fixture.set_env("TOKEN_NAME", "sesame");
     site.write(".gitignore", "node_modules\n");
     site.write("node_modules/lib.js", "");
-    site.task("run: only-here\nproof: cat node_modules/lib.js\ncarry: [node_modules]");
+    site.task("run: git --version && only-here\nproof: cat node_modules/lib.js\ncarry: [node_modules]");
     site.commit();
     let tools = site.absolute("../tools");
     let policy =
@@ -73,5 +73,9 @@ fn a_task_that_passes_only_here_is_told_what_did_not_travel() {
     }
     site.cli("show").says("not sent").says("node_modules (ignored)");
     site.run("run: [only-here]").says("programs (only-here)").ended("error", "could-not-start");
+    site.run("run: echo \"KeyError 'id' not found\"; false")
+        .never_says("git's history")
+        .never_says("programs (")
+        .code(1);
     site.run(FIX).never_says("did not travel").passed();
 }

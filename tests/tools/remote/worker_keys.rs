@@ -108,6 +108,7 @@ fn it_can_neither_lock_nor_close_a_loop() {
     let worker = site.worker("a");
     site.task(FIX);
     site.remote("loop run task.md --out ../closing.json").code(0);
+    site.cli("report ../closing.json --out ../report.html").code(0);
     let mut closing = signed_in(&site, "../closing.json");
     site.write("../forged.json", signed_by(&worker, &closing));
     site.cli("verify ../forged.json").code(3).says("cannot close a loop");
@@ -119,4 +120,22 @@ fn it_can_neither_lock_nor_close_a_loop() {
     site.cli("verify ../forged.json").code(3).says("its lock");
     trust(&site, &worker, "receipts");
     site.cli("verify ../forged.json").code(0);
+}
+
+#[test]
+fn a_repair_lists_its_answers_again_and_none_of_its_own_runs() {
+    let Some(site) = Site::new() else { return };
+    let worker = site.worker("a");
+    site.task(FIX);
+    site.remote("run task.md --out ../answer.json").passed();
+    worker.run_shell(&format!("--out {}", site.absolute("../own.json")), "true").passed();
+    worker.cli(&format!("export last --out {}", site.absolute("../own.tar"))).code(0);
+    trust(&site, &worker, "receipts");
+    site.cli("import ../own.tar --source .").code(0);
+    site.cli("key untrust ../a.pub --for receipts").code(0);
+
+    site.sh("rm ../store/store.db*");
+    assert_eq!(site.cli("doctor --repair --json").code(0).json()["relisted"], 1);
+    site.cli("verify ../answer.json").code(0);
+    site.cli("verify ../own.json").code(3).says(ONLY_A_WORKER);
 }

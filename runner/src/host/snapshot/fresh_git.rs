@@ -9,7 +9,7 @@ use std::{
 
 use terrarium_receipt::{EntryKind, Tree};
 
-use crate::{Context, Error, Result, content::objects::Objects};
+use crate::{Context, Error, Result, base::log::OrLog, content::objects::Objects};
 
 pub(super) const BRANCH: &str = "refs/heads/main";
 const AS_THEY_ARE: &str = "* -text -filter -ident !working-tree-encoding\n";
@@ -35,6 +35,14 @@ pub(crate) fn write_fresh_git(git_dir: &Path, tree: &Tree, objects: &Objects) ->
         .and_then(|()| fs::write(info.join("attributes"), AS_THEY_ARE))
         .at("write in", &info)?;
     run(&["config", "core.bare", "false"])
+}
+
+/// Has the index of the fresh `.git` in `root` note the files' stamps, without which git's plumbing calls them all changed.
+///
+/// Both have just been written from the store, and no program has run there since.
+pub(crate) fn refresh_index(root: &Path) {
+    let mut git = git(&root.join(".git"), &["--work-tree", ".", "update-index", "-q", "--refresh"]);
+    git.current_dir(root).status().or_log("refresh a workspace's index");
 }
 
 fn git(git_dir: &Path, arguments: &[&str]) -> Command {
@@ -63,7 +71,8 @@ fn finish(succeeded: bool) -> Result<()> {
 fn write_commit(mut out: impl Write, tree: &Tree, objects: &Objects) -> Result<()> {
     const WRITING: &str = "give git the tree";
     let message = "The project as the run found it\n";
-    write!(out, "commit {BRANCH}\ncommitter terrarium <> 0 +0000\ndata {}\n{message}", message.len())
+    // This is the start of 2000. Builds take their files' date from the commit, and a zip file has none before 1980.
+    write!(out, "commit {BRANCH}\ncommitter terrarium <> 946684800 +0000\ndata {}\n{message}", message.len())
         .cannot(WRITING)?;
     for change in Tree::default().diff(tree).iter() {
         let Some(entry) = change.after else { continue };

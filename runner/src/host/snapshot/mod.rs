@@ -14,7 +14,7 @@ use std::{
     sync::{PoisonError, atomic::Ordering::Relaxed},
 };
 
-pub(crate) use fresh_git::write_fresh_git;
+pub(crate) use fresh_git::{refresh_index, write_fresh_git};
 pub(crate) use ignores::{IGNORE_FILE, Ignores, OuterRules};
 pub(crate) use private_git::PrivateGit;
 use tempfile::TempDir;

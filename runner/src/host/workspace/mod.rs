@@ -41,7 +41,7 @@ use crate::{
         typed_error::TypedResult,
     },
     content::{index::Index, rules::Patterns},
-    host::snapshot::{Snapshot, write_fresh_git},
+    host::snapshot::{Snapshot, refresh_index, write_fresh_git},
     store::Store,
 };
 use terrarium_sandbox::{Mount, MountKind};
@@ -300,10 +300,16 @@ impl<'a> Workspace<'a> {
     fn write_git(&self, tree: &Tree) -> Result<()> {
         let Some(git) = &self.context.snapshot.git else { return Ok(()) };
         if self.has_history {
-            git.write(self.folder(), tree, self.hides()).cannot("make the workspace's .git")
+            git.write(self.folder(), tree, self.hides()).cannot("make the workspace's .git")?;
         } else {
-            write_fresh_git(&self.folder().join(".git"), tree, self.context.store.objects())
+            write_fresh_git(&self.folder().join(".git"), tree, self.context.store.objects())?;
         }
+        // The host does not see the files of an overlay.
+        let is_fresh = !self.has_history || !self.context.snapshot.is_of_a_folder();
+        if is_fresh && self.overlay.is_none() {
+            refresh_index(self.folder());
+        }
+        Ok(())
     }
 
     /// Makes only its top folder, and says so, if it is a copy whose mounts do not depend on what it

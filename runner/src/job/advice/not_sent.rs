@@ -5,7 +5,7 @@ use std::path::Path;
 use terrarium_policies::{Stage, add_new};
 use terrarium_receipt::record::Command;
 
-use super::{MISSING, MOST_FINDINGS, MOST_PATHS, holds, left_out, words};
+use super::{MOST_FINDINGS, MOST_PATHS, holds, left_out, words};
 use crate::{
     host::{snapshot::Snapshot, workspace},
     job::{Job, STAGES},
@@ -13,6 +13,10 @@ use crate::{
 
 const HEADING: &str = "if it passes without --remote, see what did not travel to the worker:";
 const INSTALL_THEM: &str = "install them on the worker";
+/// Shells and `exec` say these of a program that is not there.
+const NO_PROGRAM: [&str; 5] = [": not found", "command not found", "no such file", "enoent", "not found in"];
+/// git begins its errors with `fatal`, and setuptools-scm reads the tags.
+const GIT_WORDS: [&str; 4] = ["git", "Git", "fatal", "scm"];
 
 impl Job {
     /// What did not travel for a `stage` that failed with `output`, with the likeliest cause first.
@@ -39,7 +43,10 @@ impl Job {
             }
         }
         let has_history = snapshot.and_then(|snapshot| snapshot.git?.commit).is_some();
-        if has_history {
+        let command = self.command(stage).map(ToString::to_string).unwrap_or_default();
+        let names_git =
+            |text: &str| text.split(|c: char| !c.is_alphanumeric()).any(|word| GIT_WORDS.contains(&word));
+        if has_history && (names_git(&command) || names_git(output)) {
             lines.push("git's history, branches and tags: the worker's repository has one commit".to_owned());
         }
         if lines.is_empty() { Vec::new() } else { vec![format!("{HEADING}\n  {}", lines.join("\n  "))] }
@@ -65,7 +72,7 @@ impl Job {
 
     /// The programs that `output` says are missing, and that this host has on its PATH.
     fn programs_missed_in(&self, output: &str) -> Vec<String> {
-        let complaints = output.lines().filter(|line| holds(&line.to_lowercase(), &MISSING));
+        let complaints = output.lines().filter(|line| holds(&line.to_lowercase(), &NO_PROGRAM));
         let named = complaints.flat_map(words).take(MOST_PATHS);
         let mut programs = Vec::new();
         add_new(&mut programs, named.filter(|word| self.is_installed_here(word)).map(str::to_owned));

@@ -109,7 +109,7 @@ impl Intake<'_> {
     fn take_receipt(&mut self, id: &str, entry: &mut impl Read) -> Result<()> {
         let bytes = self.read(entry, MAX_RECEIPT_BYTES)?;
         let receipt = self.verifier.bytes(&bytes)?.or_error(self.file).map_err(|error| {
-            error.hint("if another machine signed it, run `terrarium key export` there, and `terrarium key trust` here")
+            error.hint("if another machine signed it, run `terrarium key export` there, and `terrarium key trust` here, which believes all that it signs")
         })?;
         let result = receipt.result();
         let is_new = self.runs.iter().all(|run| run.receipt.result().run_id != result.run_id);

@@ -20,7 +20,7 @@ use super::{
     denials::Denials,
     streams::{self, BUCKET, StreamError, Streams},
 };
-use crate::{Cancel, Context, Error, Result};
+use crate::{Cancel, Context, Error, Result, base::waiting};
 
 /// How long one request to the server may take.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
@@ -90,6 +90,7 @@ impl Link {
                 })
             })?;
             let jetstream = jetstream::ContextBuilder::new().timeout(REQUEST_TIMEOUT).build(client.clone());
+            let mut has_told = false;
             let streams = loop {
                 let error = match streams::open(&jetstream, is_cluster(&client)).await {
                     Ok(streams) => break streams,
@@ -98,9 +99,13 @@ impl Link {
                 if let Some(denial) = denials.first_since(opened_at) {
                     return Err(denial);
                 }
-                let may_be_electing = is_cluster(&client) && opened_at.elapsed() < ELECTION_TIME;
+                let may_be_electing =
+                    is_cluster(&client) && opened_at.elapsed() < ELECTION_TIME && !waiting::was_signalled();
                 if !(may_be_electing && matches!(error, StreamError::Unavailable(_))) {
                     return Err(error.into_error(&name));
+                }
+                if !std::mem::replace(&mut has_told, true) {
+                    waiting::notice(&format!("waiting for the cluster at {name} to choose a leader"));
                 }
                 tokio::time::sleep(PAUSE).await;
             };

@@ -54,9 +54,11 @@ impl Troubles {
     /// Notes that the queue of `key` has been read, and says whether that is news.
     pub(super) fn clear_queue(&self, key: Digest) -> bool {
         let mut entries = self.current();
-        let before = entries.len();
-        entries.retain(|entry| entry.scope != Scope::Queue(key));
-        entries.len() < before
+        let is_news = entries.iter().any(|entry| entry.scope == Scope::Queue(key));
+        // A denial that kept it from the queue was told to everyone. One that still holds will be told again.
+        entries
+            .retain(|entry| entry.scope != Scope::Queue(key) && !(is_news && entry.scope == Scope::Everyone));
+        is_news
     }
 
     /// What concerns the coordinator with `key`: first what stops its orders, then the newest.

@@ -14,10 +14,15 @@ const LOOPS: &str = "
     WITH current AS (
         SELECT id FROM loops WHERE reason IS NULL OR id IN (SELECT loop FROM gates)
         OR (reason != 'gate-met' AND rowid IN (SELECT max(rowid) FROM loops GROUP BY contract))),
-    resumable AS (SELECT id FROM loops WHERE id IN current OR (reason != 'gate-met' AND NOT ?1))";
+    resumable AS (SELECT id FROM loops WHERE id IN current OR (reason != 'gate-met' AND NOT ?1)),
+    watches AS (
+        SELECT id FROM loops WHERE json_valid(terms) AND NOT terms ->> '$.plan.has_worker'
+        AND NOT ifnull(terms ->> '$.plan.driven', 0) AND json_array_length(terms, '$.plan.steps') = 0)";
 
 /// A loop's next worker is told what its last few runs printed.
 const BRIEFING_RUNS: u32 = 6;
+/// A watch goes on from the tree that its last looks saw.
+const LOOKS: u32 = 2;
 /// The logs of this many of the runs that ended last come before any snapshot.
 const FRESH_RUNS: u32 = 10;
 
@@ -27,7 +32,9 @@ pub(super) struct RunHolding {
     pub(super) is_unsigned: bool,
     /// Whether its trees and changes are needed, by itself or by its loop.
     pub(super) is_needed: bool,
+    pub(super) needs_its_receipt: bool,
     pub(super) needs_its_logs: bool,
+    /// Whether its changes are in the checkout, or came from there, as those that a watch saw.
     pub(super) is_applied: bool,
     /// The input and output trees, until the run is thinned.
     pub(super) trees: Vec<Digest>,
@@ -40,14 +47,18 @@ impl RunHolding {
         let digests = |at| -> rusqlite::Result<Vec<Digest>> {
             Ok(row.get::<_, Vec<u8>>(at)?.as_chunks().0.iter().copied().map(Digest::from_bytes).collect())
         };
-        let is_unsigned = row.get(2)?;
+        let is_unsigned: bool = row.get(2)?;
+        let (is_of_a_resumable_loop, is_of_a_current_loop): (bool, bool) = (row.get(3)?, row.get(4)?);
+        let (is_of_a_watch, is_among_the_last): (bool, bool) = (row.get(8)?, row.get(9)?);
+        let is_an_old_look = is_of_a_watch && !is_among_the_last && !is_unsigned;
         Ok(Self {
             id: parse(row, 0)?,
             source: files::path(&row.get::<_, Vec<u8>>(1)?).to_owned(),
             is_unsigned,
-            is_needed: is_unsigned || row.get(3)?,
-            needs_its_logs: is_unsigned || row.get(4)?,
-            is_applied: row.get(5)?,
+            is_needed: is_unsigned || (is_of_a_resumable_loop && !is_an_old_look),
+            needs_its_receipt: is_of_a_resumable_loop || row.get(10)?,
+            needs_its_logs: is_unsigned || (is_of_a_current_loop && is_among_the_last),
+            is_applied: is_an_old_look || row.get(5)?,
             trees: digests(6)?,
             changed: digests(7)?,
         })
@@ -65,9 +76,10 @@ impl Store {
     /// Every run, newest first.
     pub(super) fn run_holdings(&self, force: bool) -> Result<Vec<RunHolding>> {
         let sql = format!(
-            "{LOOPS} SELECT id, source, verdict IS NULL, ifnull(parent IN resumable, 0),
-                ifnull(parent IN current, 0) AND row_number() OVER (PARTITION BY parent ORDER BY rowid DESC) <= {BRIEFING_RUNS},
-                applied, trees, changed
+            "{LOOPS} SELECT id, source, verdict IS NULL, ifnull(parent IN resumable, 0), ifnull(parent IN current, 0),
+                applied, trees, changed, ifnull(parent IN watches, 0),
+                row_number() OVER (PARTITION BY parent ORDER BY rowid DESC) <= iif(parent IN watches, {LOOKS}, {BRIEFING_RUNS}),
+                id IN (SELECT closing FROM loops WHERE id IN resumable AND closing IS NOT NULL)
             FROM runs ORDER BY rowid DESC"
         );
         self.read(|db| db.prepare(&sql)?.query_map([force], RunHolding::from_row)?.collect())

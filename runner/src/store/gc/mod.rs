@@ -22,7 +22,10 @@ use sweep::Sweep;
 use terrarium_policies::Host;
 use terrarium_receipt::RunId;
 
-use super::{OBJECTS, PINS, POLICY, RECEIPT, SOURCE, Store, WORK, runs::LATE};
+use super::{
+    OBJECTS, PINS, POLICY, RECEIPT, SOURCE, Store, WORK,
+    runs::{LATE, ORDER},
+};
 use crate::{
     Context, Result,
     base::{
@@ -107,7 +110,9 @@ impl Store {
         let mut kept = self.keep_what_is_needed(pinned.as_ref(), &runs, force)?;
         let losses = self.share_out(&mut kept, &runs, bounds)?;
         self.take_from_the_runs(&losses)?;
-        if let Some(pinned) = &pinned {
+        if let Some(pinned) = &pinned
+            && (force || self.lists_every_run()?)
+        {
             Sweep { store: self, pinned, runs: &runs }.run(&mut kept, bounds.room)?;
         }
         drop(lock);
@@ -126,6 +131,18 @@ impl Store {
             dropped: losses.everything.len() as u64,
             busy,
         })
+    }
+
+    /// Says if it does not, as a sweep would then take the work of the others.
+    fn lists_every_run(&self) -> Result<bool> {
+        let unlisted = self.unlisted_runs()?;
+        if let Some(first) = unlisted.first() {
+            waiting::notice(&format!(
+                "no stored file was swept, as store.db does not list {}; `terrarium doctor --repair` lists such runs, and `gc --force` gives their changes up",
+                self.run_folder(*first).display()
+            ));
+        }
+        Ok(unlisted.is_empty())
     }
 
     /// The only lock on the objects, unless another process holds them for more than a moment.
@@ -185,8 +202,10 @@ impl Store {
             let unapplied = if run.is_applied { &[][..] } else { &run.changed };
             let essentials =
                 Wanted { trees: &[], blobs: unapplied, other_bytes: self.size_without_logs(run)? };
-            let room = if bounds.force { bounds.room } else { u64::MAX };
-            if run.is_needed || (losses.everything.is_empty() && kept.keep_within(&essentials, room)?) {
+            let room = if bounds.force && !run.needs_its_receipt { bounds.room } else { u64::MAX };
+            // Once one is dropped, so is every older one.
+            let may_stay = run.needs_its_receipt || losses.everything.is_empty();
+            if run.is_needed || (may_stay && kept.keep_within(&essentials, room)?) {
                 staying.push(run);
             } else {
                 losses.everything.push(run);
@@ -251,7 +270,7 @@ impl Store {
 
     fn logs_of(&self, id: RunId) -> Result<Vec<PathBuf>> {
         let is_essential = |path: &PathBuf| {
-            [RECEIPT, POLICY, SOURCE].iter().any(|name| path.ends_with(name))
+            [RECEIPT, POLICY, SOURCE, ORDER].iter().any(|name| path.ends_with(name))
                 || path.extension().is_some_and(|end| end == LATE)
         };
         Ok(entries(&self.run_folder(id))?.into_iter().filter(|path| !is_essential(path)).collect())
