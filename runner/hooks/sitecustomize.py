@@ -10,7 +10,9 @@ _OLDEST_PYTHON = (3, 8)
 
 _folder = os.path.dirname(os.path.abspath(__file__))
 for _hook in ("terrarium_report", "terrarium_relocate"):
-    if sys.version_info >= _OLDEST_PYTHON and os.path.exists(os.path.join(_folder, _hook + ".py")):
+    if sys.version_info >= _OLDEST_PYTHON and os.path.exists(
+        os.path.join(_folder, _hook + ".py")
+    ):
         __import__(_hook)
 
 _places = [i for i, entry in enumerate(sys.path) if os.path.abspath(entry) == _folder]

@@ -27,7 +27,11 @@ def _relocated(path: str) -> str:
 
 def _relocate_values(places: dict[str, str | list[str]]) -> None:
     for name, place in places.items():
-        places[name] = _relocated(place) if isinstance(place, str) else [_relocated(it) for it in place]
+        places[name] = (
+            _relocated(place)
+            if isinstance(place, str)
+            else [_relocated(it) for it in place]
+        )
 
 
 def _relocate_finders() -> None:

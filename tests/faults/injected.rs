@@ -16,7 +16,7 @@ use crate::support::{Fixture, Outcome, Run, text, wait_until};
 const ERRORS: [&str; 3] = ["ENOSPC", "EMFILE", "EIO"];
 const SEED: [u8; 32] = [20; 32];
 /// The calls are cut into this many stretches, and one of each fails.
-const SAMPLES: u32 = 14;
+const SAMPLES: u32 = 40;
 const WORK: &str = "echo fixed > state.txt; rm old.txt; mkdir -p new/deep; seq 3 > new/deep/file";
 const HAS_THE_WORK: &str = "grep -qx fixed state.txt; test ! -e old.txt; seq 3 | cmp - new/deep/file";
 

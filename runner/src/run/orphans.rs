@@ -57,13 +57,9 @@ impl Runner {
     /// Signs every run whose runner has died. One that cannot be signed now, as on a full disk, is tried again next time.
     pub(crate) fn reap(&self) {
         for run in self.store.unfinished_runs().unwrap_or_default() {
-            if let Some(_lock) = lock_if_dead(&self.store, &run) {
-                if let Err(error) = self.adopt(&run) {
-                    waiting::notice(&format!(
-                        "a run whose runner died is not signed yet: {}",
-                        error.with_hint()
-                    ));
-                }
+            let Some(_lock) = lock_if_dead(&self.store, &run) else { continue };
+            if let Err(error) = self.adopt(&run) {
+                waiting::notice(&format!("a run whose runner died is not signed yet: {}", error.with_hint()));
             }
         }
     }
