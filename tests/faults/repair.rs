@@ -94,6 +94,9 @@ fn a_receipt_that_no_trusted_key_signed_is_not_listed() {
     f.sh(&format!("cp -r {:?}/runs/* ../store/runs; rm ../store/store.db*", other.store()));
     let repaired = f.cli("doctor --repair --json").code(0).json();
     assert!(repaired["relisted"] == 1 && repaired["leftOut"][0] == foreign["runId"], "{repaired}");
+    f.cli("gc").code(0).says("no stored file was swept");
+    f.cli("gc --force").code(0).never_says("no stored file was swept");
+    f.cli("gc").code(0).never_says("no stored file was swept");
 }
 
 #[test]
@@ -121,4 +124,21 @@ fn a_consumed_receipt_of_another_store_stays_consumed() {
     f.cli(&consume).code(3);
     other.run_shell("", "true").passed();
     f.cli(&consume).code(0);
+}
+
+#[test]
+fn a_loop_whose_driver_was_killed_goes_on_after_a_repair() {
+    let (f, other) = (Fixture::new(), Fixture::new());
+    f.task("run: echo fixed > state.txt; test $TERRARIUM_TICK != 1 || { echo waiting; sleep 600; }\nproof: grep fixed state.txt");
+    let mut driver = f.command("loop run task.md").background();
+    driver.wait_for_line("waiting");
+    other.run_shell("", "true").passed();
+    f.write("../other.pub", &other.cli("key export").stdout);
+    f.cli("key trust ../other.pub").code(0);
+    f.sh(&format!("cp -r {:?}/runs/* ../store/runs", other.store()));
+    f.cli("doctor --repair").code(4).says("is under way");
+    driver.signal(Signal::KILL);
+    super::signed_runs(&f);
+    f.cli("doctor --repair").code(0).says("count as consumed");
+    f.cli("loop run task.md").code(0);
 }

@@ -93,3 +93,16 @@ fn a_driving_agent_and_its_children_learn_only_how_many_failed() {
     assert!(agents_part.contains("+mine"), "{outcome}");
     assert!(!agents_part.contains("UNTOLD") && !agents_part.contains("t::unseen"), "{outcome}");
 }
+
+#[test]
+fn the_fresh_repository_is_clean_and_no_file_of_the_project_is_run_as_git() {
+    let mut f = Fixture::new();
+    f.write("answers.txt", "42");
+    f.write_executable("git", &format!("#!/bin/sh\ntouch {}\n", f.absolute("../outside/ran")));
+    f.commit();
+    f.set_env("TERRARIUM_WORKSPACE", "kept");
+    f.set_env("PATH", ":.:/usr/local/bin:/usr/bin:/bin");
+    f.task("run: git diff-index --quiet HEAD && echo fixed > state.txt\nproof: grep 42 answers.txt\nhidden: [answers.txt]");
+    f.cli("run task.md --json").passed();
+    assert!(!f.exists("../outside/ran"));
+}

@@ -312,12 +312,10 @@ impl<'a> Attempt<'a> {
         self.workspace.show_history(!conceals);
 
         // Where it can be, the first workspace is filled while its sandbox is built.
-        let checkout = &launch.order.snapshot.tree;
-        let cache = launch.runner.store.cache(&launch.order.snapshot.source);
         let fills_late = !self.has_started && self.workspace.begin(&carried)?;
         if !fills_late {
             self.workspace.fill(tree, &carried)?;
-            self.write_order.restore(checkout, tree, self.workspace.folder(), &cache)?;
+            self.workspace.date_its_files(tree, &self.write_order)?;
         }
         match self.run_setup(launch, step.setup(), tree, tree) {
             Err(Stop::SetupFailed(_)) if step == Step::Child && is_own && self.has_a_draft_to_mend() => {
@@ -334,7 +332,7 @@ impl<'a> Attempt<'a> {
         let before_the_program = || {
             if fills_late {
                 stamps = Some(self.workspace.fill_late(tree)?);
-                self.write_order.restore(checkout, tree, self.workspace.folder(), &cache)?;
+                self.workspace.date_its_files(tree, &self.write_order)?;
             }
             if step == Step::Child && is_own {
                 let salvage = Salvage::of(&self.workspace, &launch.order.snapshot.rules, self.excluded());

@@ -95,11 +95,12 @@ impl Store {
         }
         let _lock = Self::lock(&root)?;
         super::one_host::require(&root)?;
+        let _no_sweep =
+            files::if_there(files::lock_shared(&root.join(OBJECTS), SWEEPER)).at("lock", &root)?;
         if path.try_exists().at("open", &path)? && database::is_sound(&path)? {
             return Self::at(&root)?.repair_in_place(host);
         }
         refuse_live_runs(&root)?;
-        let _no_sweep = files::lock_shared(&root.join(OBJECTS), SWEEPER).at("lock", &root)?;
 
         let draft = root.join(DRAFT);
         database::remove(&draft)?;
@@ -118,6 +119,9 @@ impl Store {
     /// SQLite drops a damaged log without a word, and with it the newest rows. Only the runs' folders show that.
     fn repair_in_place(&self, host: &Host) -> Result<Repaired> {
         let mut done = Repaired::default();
+        if !self.unlisted_runs()?.is_empty() {
+            refuse_live_runs(&self.root)?;
+        }
         self.relist_runs(host, &mut done)?;
         if done.relisted > 0 {
             done.was_needed = true;
@@ -194,7 +198,9 @@ impl Store {
                 db.execute("DELETE FROM subscribers", [])?;
             }
             if done.all_consumed {
-                let sql = "INSERT OR IGNORE INTO consumed SELECT id, ? FROM runs";
+                // Version 0.1.0 knows only these rows. A loop's own journal says which of its runs it has consumed.
+                let sql = "INSERT OR IGNORE INTO consumed SELECT id, ? FROM runs
+                           WHERE verdict IS NOT NULL AND NOT ifnull(parent IN (SELECT id FROM loops), 0)";
                 let now = Timestamp::now().to_string();
                 db.execute(sql, [&now])?;
                 db.execute("INSERT OR REPLACE INTO consumed VALUES (?, ?)", [ALL_UNTIL, &now])?;

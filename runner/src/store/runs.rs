@@ -384,7 +384,9 @@ impl Store {
 
     /// Accepts a receipt, and says whether this was the first time. Of callers that race, one wins.
     pub fn consume(&self, receipt: &VerifiedReceipt) -> Result<bool> {
-        let is_first = self.write(Durability::Power, |db| consume(db, receipt))?;
+        let is_first = self.write(Durability::Power, |db| {
+            Ok(!may_have_been_consumed(db, receipt)? && consume(db, receipt)?)
+        })?;
         // Damage to the log would lose the row, and nothing would show that.
         self.read(|db| db.query_row("PRAGMA wal_checkpoint(PASSIVE)", [], |_| Ok(())))
             .or_log("write the log back");
@@ -403,12 +405,14 @@ fn both_sides(result: &RunResult) -> Vec<u8> {
 }
 
 pub(super) fn consume(db: &rusqlite::Connection, receipt: &VerifiedReceipt) -> rusqlite::Result<bool> {
-    let until =
-        db.query_row("SELECT at FROM consumed WHERE id = ?", [ALL_UNTIL], |row| parse::<Timestamp>(row, 0));
-    if until.optional()?.is_some_and(|until| receipt.result().finished_at <= until) {
-        return Ok(false);
-    }
     let values = [receipt.result().run_id.to_string(), Timestamp::now().to_string()];
     db.execute("INSERT INTO consumed (id, at) VALUES (?, ?) ON CONFLICT DO NOTHING", values)
         .map(|added| added == 1)
+}
+
+/// Whether a repair came after the receipt, and could not tell whether it had been consumed.
+fn may_have_been_consumed(db: &rusqlite::Connection, receipt: &VerifiedReceipt) -> rusqlite::Result<bool> {
+    let until =
+        db.query_row("SELECT at FROM consumed WHERE id = ?", [ALL_UNTIL], |row| parse::<Timestamp>(row, 0));
+    Ok(until.optional()?.is_some_and(|until| receipt.result().finished_at <= until))
 }

@@ -41,10 +41,12 @@ pub(crate) fn write_fresh_git(git_dir: &Path, tree: &Tree, objects: &Objects) ->
 ///
 /// Both have just been written from the store, and no program has run there since.
 pub(crate) fn refresh_index(root: &Path) {
-    let mut git = git(&root.join(".git"), &["--work-tree", ".", "update-index", "-q", "--refresh"]);
-    git.current_dir(root).status().or_log("refresh a workspace's index");
+    let mut git = git(&root.join(".git"), &["-C"]);
+    git.arg(root).args(["--work-tree", ".", "update-index", "-q", "--refresh"]);
+    git.status().or_log("refresh a workspace's index");
 }
 
+/// It starts in `/`, since a relative entry of `PATH` could lead to a child's file from anywhere else.
 fn git(git_dir: &Path, arguments: &[&str]) -> Command {
     let mut git = Command::new("git");
     git.env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path))).env("GIT_CONFIG_NOSYSTEM", "1");

@@ -300,13 +300,19 @@ impl<'a> Workspace<'a> {
     fn write_git(&self, tree: &Tree) -> Result<()> {
         let Some(git) = &self.context.snapshot.git else { return Ok(()) };
         if self.has_history {
-            git.write(self.folder(), tree, self.hides()).cannot("make the workspace's .git")?;
+            git.write(self.folder(), tree, self.hides()).cannot("make the workspace's .git")
         } else {
-            write_fresh_git(&self.folder().join(".git"), tree, self.context.store.objects())?;
+            write_fresh_git(&self.folder().join(".git"), tree, self.context.store.objects())
         }
+    }
+
+    /// Gives the files of `tree`, with which it has just been filled, the times that the children's `order` calls for.
+    pub(crate) fn date_its_files(&self, tree: &Tree, order: &WriteOrder) -> Result<()> {
+        let WorkspaceContext { snapshot, store, .. } = self.context;
+        order.restore(&snapshot.tree, tree, self.folder(), &store.cache(&snapshot.source))?;
+        let has_a_fresh_git = snapshot.git.is_some() && (!self.has_history || !snapshot.is_of_a_folder());
         // The host does not see the files of an overlay.
-        let is_fresh = !self.has_history || !self.context.snapshot.is_of_a_folder();
-        if is_fresh && self.overlay.is_none() {
+        if has_a_fresh_git && self.overlay.is_none() {
             refresh_index(self.folder());
         }
         Ok(())

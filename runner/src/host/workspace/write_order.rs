@@ -70,7 +70,7 @@ impl WriteOrder {
     ///
     /// Only the order is the children's. Each gets nearly the present time, so that no old build looks newer. Files of
     /// which nothing is known come first, and none of them is newer than another.
-    pub(crate) fn restore(&self, checkout: &Tree, tree: &Tree, root: &Path, cache: &Path) -> Result<()> {
+    pub(super) fn restore(&self, checkout: &Tree, tree: &Tree, root: &Path, cache: &Path) -> Result<()> {
         let changes = checkout.diff(tree);
         let keyed: Vec<_> = changes.iter().filter_map(|change| Some((key(change)?, change))).collect();
         let has_them_all = keyed.iter().all(|(key, _)| self.0.contains_key(key));

@@ -110,8 +110,11 @@ impl Store {
         let mut kept = self.keep_what_is_needed(pinned.as_ref(), &runs, force)?;
         let losses = self.share_out(&mut kept, &runs, bounds)?;
         self.take_from_the_runs(&losses)?;
+        if force && pinned.is_some() {
+            self.unlisted_runs()?.into_iter().try_for_each(|id| remove(&self.run_folder(id)))?;
+        }
         if let Some(pinned) = &pinned
-            && (force || self.lists_every_run()?)
+            && self.lists_every_run()?
         {
             Sweep { store: self, pinned, runs: &runs }.run(&mut kept, bounds.room)?;
         }
@@ -138,7 +141,7 @@ impl Store {
         let unlisted = self.unlisted_runs()?;
         if let Some(first) = unlisted.first() {
             waiting::notice(&format!(
-                "no stored file was swept, as store.db does not list {}; `terrarium doctor --repair` lists such runs, and `gc --force` gives their changes up",
+                "no stored file was swept, as store.db does not list {}; `terrarium doctor --repair` lists such runs, and `gc --force` drops them",
                 self.run_folder(*first).display()
             ));
         }
@@ -252,8 +255,10 @@ impl Store {
         Ok(fresh)
     }
 
-    /// The database comes first: if the rest is cut short, the next collection finishes it.
+    /// If this is cut short, the next collection finishes it.
     fn take_from_the_runs(&self, losses: &Losses<'_>) -> Result<()> {
+        // A receipt that outlived its row would look like a run that the database has lost.
+        losses.everything.iter().try_for_each(|run| remove(&self.receipt_path(run.id)))?;
         self.write(Durability::Power, |db| {
             let thin = "UPDATE runs SET trees = x'', changed = iif(applied, x'', changed) WHERE id = ?";
             for (sql, runs) in [(thin, &losses.trees), ("DELETE FROM runs WHERE id = ?", &losses.everything)]
