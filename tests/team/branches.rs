@@ -277,3 +277,16 @@ fn wait_waits_for_the_branch_of_a_detached_run() {
     let id = f.cli("run task.md --detach --branch other").code(0).stdout.clone();
     f.cli(&format!("wait {}", id.trim())).code(1).says("its branch was not made");
 }
+
+#[test]
+fn a_relative_entry_of_path_never_leads_to_a_childs_file() {
+    let mut f = project(FIX);
+    f.write("planted.txt", format!("#!/bin/sh\n: > {}\n", f.absolute("../ran")));
+    f.task("run: echo fixed > state.txt && install planted.txt git\nproof: sh check.sh");
+    f.commit();
+    f.set_env("PATH", ":.:/usr/local/bin:/usr/bin:/bin");
+    let outcome = f.cli("run task.md --json --branch work");
+    assert!(!f.exists("../ran"));
+    outcome.passed();
+    assert_eq!(f.sh("git ls-tree --name-only work git").trim(), "git");
+}

@@ -1,6 +1,7 @@
 //! One call of git. Unless it is told otherwise, it fetches nothing. It never runs a hook.
 
 use std::{
+    env,
     ffi::{OsStr, OsString},
     io::{self, BufReader, Read, Write},
     path::Path,
@@ -144,6 +145,10 @@ impl<'a> Call<'a> {
     fn command(&self) -> Command {
         let mut git = Command::new("git");
         git.current_dir(self.work_tree);
+        match absolute_search_path() {
+            Some(path) => git.env("PATH", path),
+            None => git.env_remove("PATH"),
+        };
         git.arg("--git-dir").arg(&self.repository.git_dir).arg("--work-tree").arg(self.work_tree);
         git.args(["--no-replace-objects", "--literal-pathspecs"]);
         git.args(self.config.iter().flat_map(|setting| ["-c", setting]));
@@ -158,6 +163,13 @@ impl<'a> Call<'a> {
         git.args(&self.arguments).stdout(Stdio::piped()).stderr(Stdio::piped());
         git
     }
+}
+
+/// `PATH` without its relative entries, which would lead to a child's files where git stages them.
+fn absolute_search_path() -> Option<OsString> {
+    let users = env::var_os("PATH")?;
+    let absolute = env::split_paths(&users).filter(|entry| entry.is_absolute());
+    env::join_paths(absolute).ok().filter(|path| !path.is_empty())
 }
 
 /// A git that stops reading has failed, and its exit status says so.
