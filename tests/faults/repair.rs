@@ -95,7 +95,8 @@ fn a_receipt_that_no_trusted_key_signed_is_not_listed() {
     let repaired = f.cli("doctor --repair --json").code(0).json();
     assert!(repaired["relisted"] == 1 && repaired["leftOut"][0] == foreign["runId"], "{repaired}");
     f.cli("gc").code(0).says("no stored file was swept");
-    f.cli("gc --force").code(0).never_says("no stored file was swept");
+    let forced = f.cli("gc --force --json");
+    assert_eq!(forced.code(0).never_says("no stored file was swept").json()["dropped"], 1);
     f.cli("gc").code(0).never_says("no stored file was swept");
 }
 
@@ -141,4 +142,16 @@ fn a_loop_whose_driver_was_killed_goes_on_after_a_repair() {
     super::signed_runs(&f);
     f.cli("doctor --repair").code(0).says("count as consumed");
     f.cli("loop run task.md").code(0);
+}
+
+#[test]
+fn a_forced_collection_keeps_a_run_that_a_repair_would_list() {
+    let (f, other) = (Fixture::new(), Fixture::new());
+    f.run_shell("", "true").passed();
+    other.run_shell("", "true").passed();
+    f.write("../other.pub", &other.cli("key export").stdout);
+    f.cli("key trust ../other.pub").code(0);
+    f.sh(&format!("cp -r {:?}/runs/* ../store/runs", other.store()));
+    f.cli("gc --force").code(0).says("no stored file was swept");
+    assert_eq!(f.cli("doctor --repair --json").code(0).json()["relisted"], 1);
 }

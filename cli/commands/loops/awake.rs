@@ -18,7 +18,7 @@ impl StayAwake {
         let program = host.which("systemd-inhibit").filter(|_| plan.has_worker || !plan.steps.is_empty())?;
         let why = format!("--why={} is working", this.stored().id);
         let mut command = Command::new(program);
-        command.args(["--what=idle", "--mode=block", "--who=terrarium", &why, "cat"]);
+        command.args(["--what=idle", "--mode=block", "--who=terrarium", &why]).arg(host.which("cat")?);
         command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).process_group(0);
         command
             .spawn()

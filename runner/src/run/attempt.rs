@@ -381,6 +381,7 @@ impl<'a> Attempt<'a> {
         let input =
             if self.result.task.hidden.is_empty() { input.clone() } else { self.hidden.conceal(input) };
         self.workspace.fill(&input, carried)?;
+        self.workspace.date_its_files(&input, &self.write_order)?;
         self.run_setup(launch, Step::Setup, &input, draft)
     }
 

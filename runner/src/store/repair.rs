@@ -25,6 +25,8 @@ use crate::{
 };
 
 const DRAFT: &str = "store.db-repair";
+/// An empty file in the folder of a run that a repair could not list.
+const LEFT_OUT: &str = "left-out";
 const CONSUMED: &str = "consumed";
 const TABLES: [&str; 9] =
     ["runs", "batches", "events", "subscribers", "loops", "journal", "gates", "approvals", CONSUMED];
@@ -108,7 +110,7 @@ impl Store {
         let store = Self::with_database(&root, DRAFT)?;
         let mut done = Repaired { was_needed: true, ..Repaired::default() };
         done.lost = store.copy_what_can_be_read(&path)?;
-        store.relist_runs(host, &mut done)?;
+        store.relist_runs(host, &mut done, || Ok(()))?;
         done.all_consumed = done.lost.contains(&CONSUMED);
         store.finish_repair(&done)?;
         drop(store);
@@ -122,7 +124,9 @@ impl Store {
         if !self.unlisted_runs()?.is_empty() {
             refuse_live_runs(&self.root)?;
         }
-        self.relist_runs(host, &mut done)?;
+        // This comes before each row, as a repair that is cut short may leave no other sign of the loss.
+        let distrust = || self.write(Durability::Power, |db| consume_all_until_now(db));
+        self.relist_runs(host, &mut done, distrust)?;
         if done.relisted > 0 {
             done.was_needed = true;
             done.all_consumed = true;
@@ -145,6 +149,13 @@ impl Store {
         Ok(ids.into_iter().zip(tickets).filter(|(_, ticket)| ticket.is_none()).map(|(id, _)| id).collect())
     }
 
+    /// The unlisted runs that a repair has tried to list, and could not.
+    pub(super) fn runs_left_out(&self) -> Result<Vec<RunId>> {
+        let mut ids = self.unlisted_runs()?;
+        ids.retain(|id| self.run_folder(*id).join(LEFT_OUT).exists());
+        Ok(ids)
+    }
+
     /// Gives the tables of the database at `old` that could not be copied whole.
     fn copy_what_can_be_read(&self, old: &Path) -> Result<Vec<&'static str>> {
         let old = Connection::open_with_flags(old, OpenFlags::SQLITE_OPEN_READ_ONLY).ok();
@@ -154,13 +165,21 @@ impl Store {
         })
     }
 
-    fn relist_runs(&self, host: &Host, done: &mut Repaired) -> Result<()> {
+    fn relist_runs(
+        &self,
+        host: &Host,
+        done: &mut Repaired,
+        before_a_row: impl Fn() -> Result<()>,
+    ) -> Result<()> {
         let (trusted, with_workers) = (self.trusted_keys(host)?, self.answering_keys(host)?);
         for id in self.unlisted_runs()? {
             let read = |name: &str| {
                 let path = self.run_folder(id).join(name);
                 files::if_there(files::read_bounded(&path, MAX_RECEIPT_BYTES)).at("read", &path)
             };
+            let mark = self.run_folder(id).join(LEFT_OUT);
+            let leave_out = || fs::write(&mark, "").at("write", &mark);
+            files::remove(&mark).at("remove", &mark)?;
             let source = read(SOURCE)?.unwrap_or_default();
             let source = files::path(&source);
             if let Some(receipt) = read(RECEIPT)? {
@@ -171,18 +190,22 @@ impl Store {
                 let keys = if of_this_run.ticket.is_some() { &with_workers } else { &trusted };
                 match Authentic::open(&receipt, keys).map(|it| it.correlate(&of_this_run).verified()) {
                     Ok(Ok(receipt)) => {
+                        before_a_row()?;
                         self.add_imported_run(receipt.result(), source, "")?;
                         of_this_run.ticket.iter().try_for_each(|ticket| self.mark_remote(ticket))?;
                     }
                     _ => {
                         done.left_out.push(id);
+                        leave_out()?;
                         continue;
                     }
                 }
             } else if let Some(draft) = read(PROGRESS)?.as_deref().and_then(first_result) {
+                before_a_row()?;
                 // It is signed as orphaned, with its work, like any run whose runner has died.
                 self.begin_run(&NewRun { draft: &draft, source, task: "", queued: false, key: None })?;
             } else {
+                leave_out()?;
                 continue;
             }
             done.relisted += 1;
@@ -201,14 +224,18 @@ impl Store {
                 // Version 0.1.0 knows only these rows. A loop's own journal says which of its runs it has consumed.
                 let sql = "INSERT OR IGNORE INTO consumed SELECT id, ? FROM runs
                            WHERE verdict IS NOT NULL AND NOT ifnull(parent IN (SELECT id FROM loops), 0)";
-                let now = Timestamp::now().to_string();
-                db.execute(sql, [&now])?;
-                db.execute("INSERT OR REPLACE INTO consumed VALUES (?, ?)", [ALL_UNTIL, &now])?;
+                db.execute(sql, [Timestamp::now().to_string()])?;
+                consume_all_until_now(db)?;
             }
             Ok(())
         })?;
         self.read(|db| db.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |_| Ok(())))
     }
+}
+
+fn consume_all_until_now(db: &Connection) -> rusqlite::Result<()> {
+    let now = Timestamp::now().to_string();
+    db.execute("INSERT OR REPLACE INTO consumed VALUES (?, ?)", [ALL_UNTIL, &now]).map(drop)
 }
 
 /// A live runner would go on writing to the old database.

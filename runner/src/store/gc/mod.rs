@@ -110,9 +110,8 @@ impl Store {
         let mut kept = self.keep_what_is_needed(pinned.as_ref(), &runs, force)?;
         let losses = self.share_out(&mut kept, &runs, bounds)?;
         self.take_from_the_runs(&losses)?;
-        if force && pinned.is_some() {
-            self.unlisted_runs()?.into_iter().try_for_each(|id| remove(&self.run_folder(id)))?;
-        }
+        let left_out = if force && pinned.is_some() { self.runs_left_out()? } else { Vec::new() };
+        left_out.iter().try_for_each(|id| remove(&self.run_folder(*id)))?;
         if let Some(pinned) = &pinned
             && self.lists_every_run()?
         {
@@ -131,7 +130,7 @@ impl Store {
             after,
             cap,
             thinned: thinned.len() as u64,
-            dropped: losses.everything.len() as u64,
+            dropped: (losses.everything.len() + left_out.len()) as u64,
             busy,
         })
     }
@@ -141,7 +140,7 @@ impl Store {
         let unlisted = self.unlisted_runs()?;
         if let Some(first) = unlisted.first() {
             waiting::notice(&format!(
-                "no stored file was swept, as store.db does not list {}; `terrarium doctor --repair` lists such runs, and `gc --force` drops them",
+                "no stored file was swept, as store.db does not list {}; `terrarium doctor --repair` lists such runs, and `gc --force` then drops those that it left out",
                 self.run_folder(*first).display()
             ));
         }
