@@ -155,3 +155,12 @@ fn a_forced_collection_keeps_a_run_that_a_repair_would_list() {
     f.cli("gc --force").code(0).says("no stored file was swept");
     assert_eq!(f.cli("doctor --repair --json").code(0).json()["relisted"], 1);
 }
+
+#[test]
+fn a_run_whose_progress_cannot_be_read_is_reported_as_left_out() {
+    let (f, other) = (Fixture::new(), Fixture::new());
+    f.run_shell("", "true").passed();
+    let id = other.run_shell("", "true").passed()["runId"].clone();
+    f.write(&format!("../store/runs/{}/progress", text(&id)), "torn");
+    assert_eq!(f.cli("doctor --repair --json").code(0).json()["leftOut"][0], id);
+}

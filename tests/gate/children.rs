@@ -122,3 +122,17 @@ fn a_child_is_not_accepted_into_an_armed_project_inside_the_checkout() {
     accept(&f, &child).refused(2).says("armed");
     assert_eq!(f.read("src/inner/file"), "old\n");
 }
+
+#[test]
+fn a_receipt_that_a_repair_counts_as_consumed_writes_no_file() {
+    let f = driving("");
+    let run = f.run_shell("", FIX).passed();
+    let other = Fixture::new();
+    other.run_shell("", "true").passed();
+    f.write("../other.pub", &other.cli("key export").stdout);
+    f.cli("key trust ../other.pub").code(0);
+    f.sh(&format!("cp -r {:?}/runs/* ../store/runs", other.store()));
+    f.cli("doctor --repair").code(0).says("count as consumed");
+    accept(&f, &run).refused(3).says("consumed");
+    assert_eq!(f.read("state.txt"), "broken\n");
+}

@@ -110,7 +110,7 @@ impl Gate<'_> {
             return Err(Error::refused(format!("{run} breaks the lock: {}", violation.detail)));
         }
         let spent = || Error::untrusted(format!("the receipt of {run} has already been consumed"));
-        if store.is_consumed(run)? {
+        if !store.can_consume(&receipt)? {
             return Err(spent());
         }
         write(&receipt)?;

@@ -153,6 +153,11 @@ impl Store {
         self.root.join(format!("runs/{id}"))
     }
 
+    /// Notes in a run's folder which project it is of.
+    pub(crate) fn note_source(&self, id: RunId, source: &Path) {
+        fs::write(self.run_folder(id).join(SOURCE), files::bytes(source)).or_log("note a run's project");
+    }
+
     pub fn receipt_path(&self, id: RunId) -> PathBuf {
         self.run_folder(id).join(RECEIPT)
     }

@@ -17,10 +17,7 @@ use super::{
 };
 use crate::{
     Context, Error, Result,
-    base::{
-        files::{self, Durability},
-        log::OrLog,
-    },
+    base::files::{self, Durability},
     content::pins::SWEEPER,
 };
 
@@ -44,7 +41,7 @@ pub struct Repaired {
     pub lost: Vec<&'static str>,
     /// How many runs were listed again from their folders.
     pub relisted: u64,
-    /// The runs whose receipts no trusted key has signed. Their folders stay.
+    /// The runs whose receipts no trusted key has signed, or whose progress cannot be read. Their folders stay.
     pub left_out: Vec<RunId>,
     /// Whether every receipt that was signed until now counts as consumed, since it is no longer known which ones were.
     pub all_consumed: bool,
@@ -62,7 +59,11 @@ impl fmt::Display for Repaired {
             write!(f, "store.db is sound, and was left as it is")?;
         }
         if !self.left_out.is_empty() {
-            write!(f, "; runs that were left out, as no trusted key signed them: {}", self.left_out.len())?;
+            write!(
+                f,
+                "; runs that were left out, as no trusted key signed them or they cannot be read: {}",
+                self.left_out.len()
+            )?;
         }
         let has_lost = |table: &str| self.lost.contains(&table);
         if has_lost("loops") || has_lost("journal") {
@@ -85,6 +86,11 @@ impl fmt::Display for Repaired {
 pub(super) fn has_been_used(root: &Path) -> bool {
     let has_runs = || fs::read_dir(root.join(RUNS)).is_ok_and(|mut runs| runs.next().is_some());
     root.join(OBJECTS).is_dir() && (root.join(SIGNING_KEY).exists() || has_runs())
+}
+
+/// Whether a run's `folder` has its receipt or its progress, or may have.
+pub(super) fn holds_a_run(folder: &Path) -> bool {
+    [RECEIPT, PROGRESS].iter().any(|name| folder.join(name).try_exists().unwrap_or(true))
 }
 
 impl Store {
@@ -143,8 +149,7 @@ impl Store {
         let mut ids: Vec<RunId> =
             names.iter().filter_map(|it| it.file_name().to_str()?.parse().ok()).collect();
         ids.sort();
-        let holds = |id: RunId, name: &str| self.run_folder(id).join(name).try_exists().unwrap_or(true);
-        ids.retain(|id| holds(*id, RECEIPT) || holds(*id, PROGRESS));
+        ids.retain(|id| holds_a_run(&self.run_folder(*id)));
         let tickets = self.tickets(ids.iter().copied())?;
         Ok(ids.into_iter().zip(tickets).filter(|(_, ticket)| ticket.is_none()).map(|(id, _)| id).collect())
     }
@@ -178,7 +183,10 @@ impl Store {
                 files::if_there(files::read_bounded(&path, MAX_RECEIPT_BYTES)).at("read", &path)
             };
             let mark = self.run_folder(id).join(LEFT_OUT);
-            let leave_out = || fs::write(&mark, "").at("write", &mark);
+            let mut leave_out = || {
+                done.left_out.push(id);
+                fs::write(&mark, "").at("write", &mark)
+            };
             files::remove(&mark).at("remove", &mark)?;
             let source = read(SOURCE)?.unwrap_or_default();
             let source = files::path(&source);
@@ -195,7 +203,6 @@ impl Store {
                         of_this_run.ticket.iter().try_for_each(|ticket| self.mark_remote(ticket))?;
                     }
                     _ => {
-                        done.left_out.push(id);
                         leave_out()?;
                         continue;
                     }
@@ -272,11 +279,4 @@ fn copy_table(table: &str, old: &Connection, new: &Connection) -> rusqlite::Resu
 fn first_result(progress: &[u8]) -> Option<RunResult> {
     let read = |line| serde_json::from_slice::<(RunResult, IgnoredAny)>(line).ok();
     progress.split(|byte| *byte == b'\n').find_map(read).map(|(result, _)| result)
-}
-
-impl Store {
-    /// Notes in a run's folder which project it is of.
-    pub(crate) fn note_source(&self, id: RunId, source: &Path) {
-        fs::write(self.run_folder(id).join(SOURCE), files::bytes(source)).or_log("note a run's project");
-    }
 }

@@ -382,6 +382,12 @@ impl Store {
         self.write(Durability::Process, |db| db.execute(sql, [id.to_string()])).map(drop)
     }
 
+    /// Whether [`consume`](Self::consume) would accept a receipt now.
+    pub fn can_consume(&self, receipt: &VerifiedReceipt) -> Result<bool> {
+        Ok(!self.is_consumed(receipt.result().run_id)?
+            && !self.read(|db| may_have_been_consumed(db, receipt))?)
+    }
+
     /// Accepts a receipt, and says whether this was the first time. Of callers that race, one wins.
     pub fn consume(&self, receipt: &VerifiedReceipt) -> Result<bool> {
         let is_first = self.write(Durability::Power, |db| {

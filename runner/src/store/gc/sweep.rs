@@ -12,7 +12,7 @@ use std::{
 use terrarium_receipt::Digest;
 
 use super::{
-    super::{CACHE, OBJECTS, RECEIPT, RUNS, Store, WORK, runs::PROGRESS},
+    super::{CACHE, OBJECTS, RUNS, Store, WORK, repair::holds_a_run},
     entries,
     holdings::RunHolding,
     kept::{Kept, Wanted},
@@ -61,7 +61,7 @@ impl Sweep<'_> {
             let is_in_use = in_use.contains(&cache);
             let is_wanted = is_in_use || !of_gone_projects.contains(&cache);
             if is_wanted && keep_cache(&cache, kept, if is_in_use { u64::MAX } else { room })? {
-                self.drafts_in(&cache)?;
+                self.temporary_files_in(&cache)?;
                 continue;
             }
             remove(&cache.join("index"))?;
@@ -75,9 +75,9 @@ impl Sweep<'_> {
     fn objects(&self, kept: &Kept<'_>) -> Result<()> {
         let wanted: HashSet<_> = kept.objects.iter().map(|digest| self.store.objects.path(*digest)).collect();
         let may_go =
-            |path: &&PathBuf| !wanted.contains(*path) && (!is_a_draft(path) || self.is_abandoned(path));
+            |path: &&PathBuf| !wanted.contains(*path) && (!is_temporary(path) || self.is_abandoned(path));
         for top in entries(&self.store.root.join(OBJECTS))? {
-            let is_a_folder = !is_a_draft(&top) && !top.is_file();
+            let is_a_folder = !is_temporary(&top) && !top.is_file();
             let files = if is_a_folder { entries(&top)? } else { vec![top.clone()] };
             files.iter().filter(may_go).try_for_each(|path| remove(path))?;
             // A live process may be about to write in an empty one.
@@ -93,7 +93,7 @@ impl Sweep<'_> {
         let in_use: HashSet<_> = self.runs.iter().filter(|run| run.is_unsigned).map(scratch_of).collect();
         let mut found = entries(&self.store.root.join(WORK))?;
         // A live process may keep a temporary folder there for as long as it runs.
-        found.retain(|path| !is_a_draft(path) || !self.pinned.has_owners);
+        found.retain(|path| !is_temporary(path) || !self.pinned.has_owners);
         // With the store inside a project, its workspaces are elsewhere.
         let has_it_elsewhere =
             |run: &&RunHolding| run.source.is_absolute() && self.store.root.starts_with(&run.source);
@@ -108,21 +108,21 @@ impl Sweep<'_> {
     fn run_folders(&self) -> Result<()> {
         let listed: HashSet<_> = self.runs.iter().map(|run| self.store.run_folder(run.id)).collect();
         for folder in entries(&self.store.root.join(RUNS))?.iter().filter(|it| !listed.contains(*it)) {
-            let holds = |name: &str| folder.join(name).try_exists().unwrap_or(true);
-            if !holds(RECEIPT) && !holds(PROGRESS) && self.is_abandoned(folder) {
+            if !holds_a_run(folder) && self.is_abandoned(folder) {
                 remove(folder)?;
             }
         }
         for run in self.runs.iter().filter(|run| !run.is_unsigned) {
             remove(&self.store.progress_path(run.id))?;
-            self.drafts_in(&self.store.run_folder(run.id))?;
+            self.temporary_files_in(&self.store.run_folder(run.id))?;
         }
         Ok(())
     }
 
-    fn drafts_in(&self, folder: &Path) -> Result<()> {
-        let drafts = entries(folder)?.into_iter().filter(|path| is_a_draft(path) && self.is_abandoned(path));
-        drafts.into_iter().try_for_each(|draft| remove(&draft))
+    fn temporary_files_in(&self, folder: &Path) -> Result<()> {
+        let abandoned =
+            entries(folder)?.into_iter().filter(|path| is_temporary(path) && self.is_abandoned(path));
+        abandoned.into_iter().try_for_each(|file| remove(&file))
     }
 
     /// Whether no live process can be in the middle of making `path`.
@@ -142,6 +142,6 @@ fn keep_cache(cache: &Path, kept: &mut Kept<'_>, room: u64) -> Result<bool> {
 }
 
 /// Whether `path` is a file that is being written, and has yet to get its name.
-fn is_a_draft(path: &Path) -> bool {
+fn is_temporary(path: &Path) -> bool {
     path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b".tmp"))
 }
