@@ -6,6 +6,7 @@
 mod agents;
 mod apply;
 mod audit_list;
+mod caches;
 mod ci;
 mod completions;
 mod confinement;

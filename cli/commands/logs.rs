@@ -2,12 +2,12 @@ use std::{fs::File, io::Read, os::unix::fs::MetadataExt, path::Path, time::Durat
 
 use serde_json::json;
 use terrarium_receipt::{
-    Hasher, RunId,
-    record::{Phase, Trial},
+    Hasher, RunId, RunResult,
+    record::{CacheKind, Phase, Trial},
 };
 use terrarium_runner::{
     Context, Error, Result, Watch,
-    run::{Step, Stream, failed_step, failed_trial, log_path, reap_orphans, trial_log_path},
+    run::{Step, Stream, failed_step, failed_trial, log_path, reap_orphans, setup_steps, trial_log_path},
     store::Store,
 };
 
@@ -52,6 +52,20 @@ fn trial(name: &str) -> Result<Trial, &'static str> {
     Trial::from_name(name).ok_or("the trials are originals, regression, canary and repeat")
 }
 
+/// The child's setup, or if a cache took its place, the last one that was run.
+fn setup_that_ran(result: Option<&RunResult>) -> Step {
+    let steps: Vec<_> = result.into_iter().flat_map(setup_steps).map(|(step, _)| step).collect();
+    steps.last().copied().filter(|_| !steps.contains(&Step::Setup)).unwrap_or(Step::Setup)
+}
+
+/// For a run that had no need to run its setup, the one that did.
+fn run_with_the_setup(result: &RunResult) -> Option<RunId> {
+    let mut caches = result.child.iter().chain(&result.proof).flat_map(|step| &step.caches);
+    caches
+        .find(|cache| cache.kind == CacheKind::Setup && result.setup.is_empty())
+        .map(|cache| cache.filled_by)
+}
+
 impl Args {
     pub(crate) fn run(mut self, session: &Session) -> Result<Exit> {
         let store = session.store()?;
@@ -88,7 +102,7 @@ impl Args {
                     .flat_map(|tests| &tests.trials);
                 (Step::Proof, trials.rfind(|record| record.trial == trial).map(|record| &record.proof))
             }
-            Self { setup: true, .. } => (failed_setup.unwrap_or(Step::Setup), None),
+            Self { setup: true, .. } => (failed_setup.unwrap_or_else(|| setup_that_ran(result)), None),
             _ => (Step::Child, result.and_then(|result| result.child.as_ref())),
         };
         let name = self.trial.map_or(step.name(), Trial::as_str);
@@ -127,6 +141,8 @@ impl Args {
             && (self.proof || self.baseline || (self.trial.is_some() && !stdout.exists() && !stderr.exists()))
         {
             output::tell(format!("note: {id} ran no {name}\n"));
+        } else if let Some(other) = result.filter(|_| self.setup).and_then(run_with_the_setup) {
+            output::tell(format!("note: {id} took the setup's result from a cache, which {other} filled\n"));
         } else {
             for (mut tail, path) in tails.into_iter().zip([stdout, stderr]) {
                 tail.catch_up(&path)?;

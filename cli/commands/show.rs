@@ -58,6 +58,9 @@ pub(super) fn run(session: &Session, store: &Store, found: Found) -> Result<()> 
                 );
             }
             sheet.rows("carried", result.input.carried.iter().map(|path| carried(path, &result.input)));
+            let caches = result.proof.iter().chain(&result.child).take(1).flat_map(|step| &step.caches);
+            sheet
+                .rows("caches", caches.map(|cache| format!("{}, filled by {}", cache.kind, cache.filled_by)));
             if let Some(worker) = store.worker_of(&receipt, &session.host)? {
                 sheet.rows("worker", [keyring.describe(worker)]);
                 if result.verdict != Verdict::Passed {

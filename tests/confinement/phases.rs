@@ -1,6 +1,6 @@
 //! What passes between set-up, the child and the proof, and what does not.
 
-use crate::support::{Fixture, changed_paths, in_each_tier, lists};
+use crate::support::{Fixture, Run, changed_paths, in_each_tier, lists};
 
 #[test]
 fn a_grant_for_one_phase_reaches_no_other() {
@@ -42,7 +42,7 @@ fn the_proof_cannot_read_the_original_checkout() {
 }
 
 #[test]
-fn setup_runs_afresh_for_the_proof_and_only_its_ignored_output_is_kept() {
+fn the_proof_gets_the_setup_afresh_and_only_its_ignored_output_is_kept() {
     in_each_tier(|f, _| {
         f.write(".gitignore", "deps/\n");
         let run = f.run_task(
@@ -50,9 +50,9 @@ fn setup_runs_afresh_for_the_proof_and_only_its_ignored_output_is_kept() {
 run: grep honest deps/tool; grep broken state.txt; test ! -e stray; echo doctored > deps/tool
 proof: grep honest deps/tool; grep broken state.txt",
         );
-        let result = run.passed();
-        assert_eq!(result["setup"].as_array().unwrap().len(), 2);
-        assert!(changed_paths(&result).is_empty());
+        assert!(changed_paths(&run.passed()).is_empty());
+        let uncached = f.command("run task.md --json").env("TERRARIUM_CACHES", "off").finish().passed();
+        assert_eq!(uncached["setup"].as_array().unwrap().len(), 2);
     });
 }
 

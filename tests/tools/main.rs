@@ -5,6 +5,7 @@
 mod action;
 mod agents;
 mod c;
+mod caches;
 // `debian_kernel` runs these in its guest.
 #[path = "../confinement/mod.rs"]
 mod confinement;

@@ -78,7 +78,7 @@ impl Project {
     }
 }
 
-fn can_reuse(f: &Fixture) -> bool {
+pub(crate) fn can_reuse(f: &Fixture) -> bool {
     let kind = f.sh("stat -f -c %T .");
     let can = ["ext2/ext3", "xfs", "btrfs", "f2fs"].contains(&kind.trim());
     if !can {

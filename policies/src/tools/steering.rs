@@ -37,6 +37,8 @@ pub struct ProofFiles {
     pub steering: Vec<String>,
     /// The [known test runners](crate::test_runner) that it was seen to call.
     pub test_runners: Vec<String>,
+    /// The words of each call of such a runner that may be made at the top of the source, after any assignments.
+    pub test_calls: Vec<Vec<String>>,
     /// The files that it gives to `node --test`. They are scripts to node, and tests to a person.
     pub named_tests: Vec<TreePath>,
     /// A command that follows one which runs tests, in the command's text or in a script, and does more than print.
@@ -65,6 +67,7 @@ impl Tools {
         Ok(ProofFiles {
             after_the_tests,
             scripts: found.direct,
+            test_calls: std::mem::take(&mut walk.test_calls),
             steering: walk.into_entries(),
             test_runners,
             named_tests,

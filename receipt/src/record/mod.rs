@@ -9,7 +9,9 @@ mod task;
 mod test_results;
 
 pub use api::{ApiFault, ApiFaultKind, Usage};
-pub use outcome::{AgentRecord, Credential, Log, Opinion, Phase, ProviderTools, Screen, UserSetup};
+pub use outcome::{
+    AgentRecord, CacheKind, CacheRecord, Credential, Log, Opinion, Phase, ProviderTools, Screen, UserSetup,
+};
 pub use sandbox::{Grants, Limit, Limits, PolicyRecord, Protection, SandboxRecord, Tier};
 pub use task::{Command, Input, TaskRecord};
 pub use test_results::{Expectation, TestCounts, TestRecord, TestTotals, Trial, TrialRecord};

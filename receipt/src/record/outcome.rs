@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Digest, verdict::named};
+use crate::{Digest, RunId, verdict::named};
 
 named! {
     /// How an agent came by its API key.
@@ -120,12 +120,52 @@ pub struct Phase {
     /// The first of those that it was refused.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub refused: Vec<String>,
+    /// The caches of which it had a private view.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub caches: Vec<CacheRecord>,
+}
+
+named! {
+    /// What a cache holds.
+    CacheKind {
+        /// What the task's `setup` installed. The program got that in place of a run of it.
+        Setup = "setup",
+        /// Go's build cache.
+        Go = "go",
+        /// cargo's `target` folder.
+        Cargo = "cargo",
+    }
+}
+
+/// A cache that a program saw.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct CacheRecord {
+    /// What it holds.
+    pub kind: CacheKind,
+    /// The digest of the user's own tree that it was filled from.
+    pub tree: Digest,
+    /// The run that filled it, before its child began.
+    pub filled_by: RunId,
+}
+
+impl CacheRecord {
+    /// A cache that a run filled from `tree`.
+    pub fn new(kind: CacheKind, tree: Digest, filled_by: RunId) -> Self {
+        Self { kind, tree, filled_by }
+    }
 }
 
 impl Phase {
     /// Whether it exited 0, in time.
     pub fn succeeded(&self) -> bool {
         self.exit_code == Some(0) && !self.timed_out
+    }
+
+    /// Whether it had a copy of a cache of this kind.
+    pub fn saw_a_cache(&self, kind: CacheKind) -> bool {
+        self.caches.iter().any(|cache| cache.kind == kind)
     }
 }
 

@@ -31,7 +31,7 @@ pub use broker::brokering;
 pub use confine::{DEVICES, can_scope};
 pub use plan::{
     Access, Brokering, Confinement, Ended, Grant, Limit, Limits, Mount, MountKind, Network, Plan, Report,
-    Tier,
+    Tier, Trace, Use,
 };
 pub use supervisor::supervise_if_asked;
 pub use sys::{landlock_abi, open_slave};

@@ -1,6 +1,6 @@
 //! What the runner asks of a supervisor, and what the supervisor answers.
 
-use std::{ffi::OsString, path::Path, time::Duration};
+use std::{collections::BTreeMap, ffi::OsString, path::Path, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
@@ -30,6 +30,8 @@ pub struct Plan {
     pub forwarded_ports: Vec<u16>,
     /// Whether a folder of the user's, which may hold a socket, is granted for reading only.
     pub shows_sockets: bool,
+    /// Whether to note each path that the program uses. That needs [`brokering`](crate::brokering) to be possible.
+    pub traces: bool,
     pub limits: Limits,
     /// The runner keeps this time, and says when it is up.
     pub timeout: Duration,
@@ -184,4 +186,20 @@ pub struct Ended {
     pub wall: Duration,
     pub cpu: Duration,
     pub peak_memory: u64,
+    /// Every path that the program used, if the plan asked for them and none can have been missed.
+    pub trace: Option<Trace>,
+}
+
+/// Paths as a program sees them, each with the most that it did there. No link lies on the way to one.
+pub type Trace = BTreeMap<OsString, Use>;
+
+/// How much of what lies at a path a program has used.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Use {
+    /// It has opened it, changed it, or asked whether it is there.
+    Looked,
+    /// It may also know the names in it.
+    Listed,
+    /// It has moved it, with all that it holds.
+    Moved,
 }

@@ -129,6 +129,11 @@ fn supervise(single_threaded: &SingleThreaded, plan: &Plan, control: &UnixStream
     let listener = protocol::receive_descriptor(from_the_program);
     // It is dropped only once every process is dead.
     let mut broker = listener.map(|listener| Broker::new(single_threaded, plan, listener)).transpose();
+    if let Ok(Some(broker)) = &broker
+        && plan.traces
+    {
+        broker.let_the_program_start(&failure);
+    }
     let failed = protocol::receive::<Report>(&failure);
     let began = Instant::now();
     let watched = match failed {
@@ -139,7 +144,8 @@ fn supervise(single_threaded: &SingleThreaded, plan: &Plan, control: &UnixStream
         },
     };
     processes::kill_all(&mut |pid, status| monitor.reaped(pid, status));
-    Ok(watched?.unwrap_or_else(|| Report::Ended(monitor.finish(began))))
+    let trace = broker.ok().flatten().and_then(Broker::into_trace);
+    Ok(watched?.unwrap_or_else(|| Report::Ended(Ended { trace, ..monitor.finish(began) })))
 }
 
 struct Monitor<'a> {
@@ -238,6 +244,7 @@ impl Monitor<'_> {
             wall: began.elapsed(),
             cpu,
             peak_memory: self.ended.peak_memory.max(largest),
+            trace: None,
         }
     }
 }

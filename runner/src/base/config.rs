@@ -19,6 +19,8 @@ pub struct Config {
     pub(crate) agent: Option<Command>,
     /// The size that `gc` keeps the store under.
     store_size: Option<String>,
+    /// Whether runs may fill and use caches.
+    caches: Option<bool>,
     /// What the tokens of each model cost, in place of the list prices.
     #[serde(default)]
     pub(crate) prices: Prices,
@@ -60,6 +62,16 @@ fn one_or_more<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>
     })
 }
 
+/// Whether `TERRARIUM_CACHES` turns caches on or off, if it is set.
+pub(crate) fn caches_by_variable(host: &Host) -> Result<Option<bool>> {
+    match host.var("TERRARIUM_CACHES").unwrap_or_default().as_encoded_bytes() {
+        b"" => Ok(None),
+        b"on" => Ok(Some(true)),
+        b"off" => Ok(Some(false)),
+        _ => Err(Error::input("TERRARIUM_CACHES is not `on` or `off`")),
+    }
+}
+
 /// Reads a size such as `2GiB`.
 pub fn parse_size(text: &str) -> Result<u64, String> {
     terrarium_policies::parse_size(text).ok_or_else(|| format!("{text:?} is not a size, such as 2GiB"))
@@ -69,6 +81,15 @@ impl Config {
     pub fn store_cap(&self) -> Result<u64> {
         let size = parse_size(self.store_size.as_deref().unwrap_or("10GiB"));
         size.map_err(|why| Error::input(format!("`store_size` in the user's config.toml: {why}")))
+    }
+
+    /// The most bytes that one project's caches may take, or `None` if caches are off.
+    ///
+    /// A file that cannot be read may be meant to turn them off.
+    pub(crate) fn room_for_caches(host: &Host) -> Option<u64> {
+        let config = Self::load(host).ok()?;
+        let are_on = caches_by_variable(host).ok()?.or(config.caches).unwrap_or(true);
+        are_on.then_some(config.store_cap().ok()? / 4)
     }
 
     pub fn on_end(&self) -> Option<&str> {

@@ -53,6 +53,20 @@ pub(crate) fn now() -> i128 {
     i128::from(now.tv_sec) * 1_000_000_000 + i128::from(now.tv_nsec)
 }
 
+/// Waits, for at most one tick of that clock, until all that has been written so far has an older ctime than [`now`].
+pub(crate) fn let_the_clock_tick() {
+    let exact = jiff::Timestamp::now().as_nanosecond();
+    // A clock that has been set back is not waited for.
+    for _ in (0..40).take_while(|_| now() <= exact) {
+        std::thread::sleep(std::time::Duration::from_micros(500));
+    }
+}
+
+/// It differs after a reboot, which may have followed a loss of power.
+pub(crate) fn boot_id() -> Vec<u8> {
+    fs::read("/proc/sys/kernel/random/boot_id").unwrap_or_default()
+}
+
 pub(crate) fn kind(stat: &Stat) -> FileType {
     FileType::from_raw_mode(stat.st_mode)
 }

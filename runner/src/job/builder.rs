@@ -197,6 +197,7 @@ impl<'a> JobBuilder<'a> {
         }
         let screen = self.screen(&record, store, host)?;
 
+        crate::base::config::caches_by_variable(host)?;
         let mut job = Job {
             screen,
             task: self.given.task,

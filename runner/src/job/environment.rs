@@ -39,7 +39,9 @@ pub(crate) struct Places {
     /// A read-only folder that holds `terrarium` itself, and the prompt.
     pub(crate) inbox: PathBuf,
     /// What `setup` downloads, for the one step that follows it.
-    pub(crate) fetched: PathBuf,
+    pub(crate) fetched: Option<PathBuf>,
+    /// Its copy of Go's build cache.
+    pub(crate) go_cache: Option<PathBuf>,
     /// The gateway's port on 127.0.0.1.
     pub(crate) gateway: Option<u16>,
 }
@@ -68,7 +70,10 @@ impl Job {
         if self.network(stage) != Network::Off {
             env.extend(self.certificates());
         }
-        env.extend(self.private_caches().map(|name| (name.into(), places.fetched.join(name).into())));
+        if let Some(fetched) = &places.fetched {
+            env.extend(self.private_caches().map(|name| (name.into(), fetched.join(name).into())));
+        }
+        env.extend(places.go_cache.iter().map(|folder| ("GOCACHE".into(), folder.into())));
         env.extend(places.gateway.into_iter().flat_map(|port| self.proxy_variables(stage, port)));
         // As root, tar gives files the owners that an archive names, which takes a capability.
         if rustix::process::geteuid().is_root() {
@@ -94,7 +99,8 @@ impl Job {
     /// The digest of the variables that the proof gets, apart from those that name a run's own folders.
     pub(crate) fn proof_variables(&self) -> Digest {
         let [workspace, home, tmp, inbox, fetched] = Default::default();
-        let nowhere = Places { workspace, home, tmp, inbox, fetched, gateway: None };
+        let nowhere =
+            Places { workspace, home, tmp, inbox, fetched: Some(fetched), go_cache: None, gateway: None };
         let stages = [Stage::Setup, Stage::Proof].map(|stage| self.environment(stage, &nowhere));
         Digest::of(format!("{stages:?}"))
     }

@@ -1,12 +1,14 @@
 //! The steps of a run, in their order: baseline, child, rules, proof. Nothing is judged here.
 
+mod build_caches;
 mod carried;
 mod doubts;
 mod proof;
 mod screen;
+mod setup;
+mod setup_cache;
 mod tampering;
 
-use terrarium_policies::Stage;
 use terrarium_receipt::{
     ChangeSet, RunResult, Tree, TreePath,
     record::{Limit, Phase, Trial, Usage},
@@ -16,7 +18,6 @@ use super::{
     Order,
     baselines::Baseline,
     facts::{Check, Facts},
-    judge,
     phase::{Launch, Purpose, Ran, Stop},
     progress_file::{self, Salvage},
 };
@@ -47,6 +48,7 @@ pub(super) struct Attempt<'a> {
     /// The ignored paths that the next sandbox will see.
     carried: Vec<Carried>,
     dependencies: carried::Dependencies,
+    builds: build_caches::BuildCaches,
     /// The order in which the child wrote the files that it changed.
     write_order: WriteOrder,
     child_has_started: bool,
@@ -67,6 +69,7 @@ impl<'a> Attempt<'a> {
             hidden: Hidden::of(&result.task, &launch.order.input, launch.runner.store.objects())?,
             baseline: None,
             dependencies: carried::Dependencies::as_of(launch.order.snapshot),
+            builds: Default::default(),
             write_order: WriteOrder::default(),
             terms: ProofTerms::of(&result.task),
             facts: Facts::nothing_checked(),
@@ -91,6 +94,7 @@ impl<'a> Attempt<'a> {
             return Err(Stop::Decided);
         }
         self.stop_if_nothing_is_left_to_spend()?;
+        self.find_build_caches()?;
         self.find_baseline()?;
         let output = if job.child.is_some() { self.run_child(start)? } else { start.clone() };
 
@@ -306,23 +310,22 @@ impl<'a> Attempt<'a> {
         let is_own = matches!(launch.purpose, Purpose::Own);
         let task = &self.result.task;
         let conceals = !task.hidden.is_empty() && (step == Step::Child || task.hidden_from_proof);
+        let is_the_users_tree = *tree == launch.order.snapshot.tree;
         let tree = &if conceals { self.hidden.conceal(tree) } else { tree.clone() };
-        let mut carried = self.carried.clone();
-        carried.retain(|carried| !(conceals && carried.is_a_build()));
         self.workspace.show_history(!conceals);
 
-        // Where it can be, the first workspace is filled while its sandbox is built.
-        let fills_late = !self.has_started && self.workspace.begin(&carried)?;
-        if !fills_late {
-            self.workspace.fill(tree, &carried)?;
-            self.workspace.date_its_files(tree, &self.write_order)?;
-        }
-        match self.run_setup(launch, step.setup(), tree, tree) {
-            Err(Stop::SetupFailed(_)) if step == Step::Child && is_own && self.has_a_draft_to_mend() => {
-                self.set_up_without_the_draft(launch, tree, &carried)?;
+        let (fills_late, caches) = loop {
+            let (carried, mut caches) = self.provide_builds(launch, conceals)?;
+            // Where it can be, the first workspace is filled while its sandbox is built.
+            if !self.has_started && self.workspace.begin(&carried)? {
+                break (true, caches);
             }
-            set_up => set_up?,
-        }
+            let filling = setup::Filling { launch, step, tree, carried: &carried, is_the_users_tree };
+            if let Some(of_the_setup) = self.fill_and_set_up(&filling)? {
+                caches.extend(of_the_setup);
+                break (false, caches);
+            }
+        };
         self.stop_if_decided()?;
 
         self.step_began = files::now();
@@ -353,65 +356,14 @@ impl<'a> Attempt<'a> {
             self.has_started = true;
             self.child_has_started |= step == Step::Child;
         }
-        let ran = ran?;
+        let mut ran = ran?;
+        ran.phase.caches = caches;
         // A new test may well exhaust the old code, and a screen only advises.
         if !matches!(launch.purpose, Purpose::Trial(Trial::Regression, _) | Purpose::Screen) {
             self.facts.note_limit(ran.exceeded);
             self.facts.is_too_deep |= ran.is_too_deep;
         }
         Ok((ran, watch.map(WriteWatch::end).unwrap_or_default()))
-    }
-
-    /// Whether the child begins from a draft, and the setup will be run again on what it leaves.
-    fn has_a_draft_to_mend(&self) -> bool {
-        !self.result.changes.is_empty() && self.terms.has_proof()
-    }
-
-    /// A draft that breaks the setup could never be mended if no child could start on it. So the setup is
-    /// run on the input, and the `draft` is laid over what it installed.
-    fn set_up_without_the_draft(
-        &mut self,
-        launch: Launch<'_>,
-        draft: &Tree,
-        carried: &[Carried],
-    ) -> Result<(), Stop> {
-        launch.observer.note("the setup fails on the draft, so it is run on the input for the child");
-        self.result.setup.pop();
-        let input = &launch.order.input;
-        let input =
-            if self.result.task.hidden.is_empty() { input.clone() } else { self.hidden.conceal(input) };
-        self.workspace.fill(&input, carried)?;
-        self.workspace.date_its_files(&input, &self.write_order)?;
-        self.run_setup(launch, Step::Setup, &input, draft)
-    }
-
-    /// Runs the task's setup, if it has one, on a workspace that holds `tree`. Afterwards the workspace holds
-    /// `then`, and the ignored files that the setup made.
-    fn run_setup(&mut self, launch: Launch<'_>, step: Step, tree: &Tree, then: &Tree) -> Result<(), Stop> {
-        let Some(setup) = launch.order.job.command(Stage::Setup) else { return Ok(()) };
-        let launcher = launch.start(step)?;
-        let Ran { phase, exceeded, is_too_deep, .. } =
-            launch.run(launcher, step, (&self.workspace, tree), None, || Ok(()))?;
-        self.has_started = true;
-        self.facts.note_limit(exceeded);
-        self.facts.is_too_deep |= is_too_deep;
-        if let Purpose::Own = launch.purpose {
-            self.result.setup.push(phase.clone());
-        }
-        self.stop_if_decided()?;
-        if !phase.succeeded() {
-            let error = Error::host(format!("the setup `{setup}` {}", judge::ending(&phase)));
-            let flag = match launch.purpose {
-                Purpose::Trial(trial, _) => format!("--trial {trial}"),
-                _ => "--setup".to_owned(),
-            };
-            let hint = format!("`terrarium logs {flag} {}` shows why", self.result.run_id);
-            return Err(Stop::SetupFailed(error.hint(hint)));
-        }
-        let outputs = Patterns::new(&self.result.task.outputs)?;
-        let excluded = self.excluded();
-        let filter = self.filter(tree, &outputs, &excluded);
-        Ok(self.workspace.keep_only_ignored(then, &filter)?)
     }
 
     /// Whether the run was cancelled, or something has gone wrong that no later step can make good.
@@ -434,7 +386,8 @@ impl<'a> Attempt<'a> {
 
     /// The paths at which nothing new counts.
     fn excluded(&self) -> Vec<TreePath> {
-        self.launch.order.snapshot.excluded.iter().chain(&self.result.input.carried).cloned().collect()
+        let carried = self.result.input.carried.iter().chain(self.builds.path());
+        self.launch.order.snapshot.excluded.iter().chain(carried).cloned().collect()
     }
 
     /// The filter that counts every change from `input`, but for new paths that are ignored or excluded.

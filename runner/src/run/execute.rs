@@ -4,6 +4,7 @@ use std::{
     fs,
     os::unix::fs::DirBuilderExt,
     path::Path,
+    sync::OnceLock,
     time::{Duration, Instant},
 };
 
@@ -16,7 +17,7 @@ use super::{
 };
 use crate::{
     Context, Error,
-    base::{files, log::OrLog, plain_path, typed_error::TypedResult},
+    base::{config::Config, files, log::OrLog, plain_path, typed_error::TypedResult},
     host::{
         launcher::{Sandbox, TierChoice},
         snapshot::Snapshot,
@@ -37,7 +38,9 @@ pub(super) fn execute(
 ) -> TypedResult<Facts> {
     let began = Instant::now();
     let Launch { runner, order, sandbox, scratch, cancel, observer, .. } = launch;
+    let room = OnceLock::new();
     let context = WorkspaceContext {
+        room_for_caches: &|| *room.get_or_init(|| Config::room_for_caches(&order.job.host)),
         snapshot: order.snapshot,
         store: &runner.store,
         preference: order.job.workspace,
@@ -77,8 +80,9 @@ pub(super) fn execute(
     };
     let error = error.map(|(reason, error)| (reason, moved_project(order.snapshot).unwrap_or(error)));
     let exceeded_a_limit = attempt.facts.within_limits.fault().is_some();
-    if began.elapsed() > BRIEF || exceeded_a_limit || runner.store.is_nearly_full() {
-        attempt.workspace.tidy();
+    let needs_room = exceeded_a_limit || runner.store.is_nearly_full();
+    if began.elapsed() > BRIEF || needs_room || attempt.workspace.holds_too_much() {
+        attempt.workspace.tidy(needs_room);
     }
     note_a_hidden_folder(&attempt);
     attempt.workspace.release();

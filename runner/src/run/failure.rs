@@ -2,7 +2,7 @@
 
 use terrarium_receipt::{
     ChangeSet, Reason, RunId, RunResult, Verdict,
-    record::{Phase, TestRecord, Trial},
+    record::{CacheKind, Phase, TestRecord, Trial},
 };
 
 use super::{
@@ -16,11 +16,14 @@ pub fn setup_steps(result: &RunResult) -> impl Iterator<Item = (Step, &Phase)> {
     let RunResult { task, baseline, .. } = result;
     let failed_at_the_baseline = task.expect.is_some() && result.tests.is_none();
     let steps = [
-        (Step::BaselineSetup, task.must_fail_first || baseline.is_some() || failed_at_the_baseline),
-        (Step::Setup, task.run.is_some() || task.agent.is_some()),
-        (Step::ProofSetup, true),
+        (Step::BaselineSetup, task.must_fail_first || baseline.is_some() || failed_at_the_baseline, baseline),
+        (Step::Setup, task.run.is_some() || task.agent.is_some(), &result.child),
+        (Step::ProofSetup, true, &result.proof),
     ];
-    steps.into_iter().filter(|(_, was_due)| *was_due).map(|(step, _)| step).zip(&result.setup)
+    let was_cached =
+        |step: &Option<Phase>| step.as_ref().is_some_and(|step| step.saw_a_cache(CacheKind::Setup));
+    let ran = steps.into_iter().filter(move |(_, was_due, step)| *was_due && !was_cached(step));
+    ran.map(|(step, ..)| step).zip(&result.setup)
 }
 
 /// The trial whose output says why the run did not pass.

@@ -13,7 +13,7 @@ use jiff::SignedDuration;
 use terrarium_policies::show_size;
 use terrarium_receipt::{
     Basis, Reason, RunResult, Verdict,
-    record::{Limit, Phase},
+    record::{CacheKind, Limit, Phase},
 };
 
 use super::facts::Facts;
@@ -165,8 +165,9 @@ fn missing_evidence(result: &RunResult, facts: &Facts) -> Option<Ruling> {
 
     let succeeded = |phase: &Option<Phase>| phase.as_ref().is_some_and(Phase::succeeded);
     let failed_first = baseline.as_ref().is_some_and(|phase| !phase.succeeded() && !phase.timed_out);
-    let steps_run = [baseline, child, proof].into_iter().flatten().count();
-    let each_step_was_set_up = setup.len() >= steps_run && setup.iter().all(Phase::succeeded);
+    let steps = [baseline, child, proof].into_iter().flatten();
+    let setups_due = steps.filter(|step| !step.saw_a_cache(CacheKind::Setup)).count();
+    let each_step_was_set_up = setup.len() >= setups_due && setup.iter().all(Phase::succeeded);
 
     // Each row has whether the check applies, whether it held, and what it shows.
     let checks = [

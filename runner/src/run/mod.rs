@@ -20,6 +20,7 @@ mod plan;
 mod progress_file;
 mod queue;
 mod remote;
+mod setup_inputs;
 mod short_folder;
 mod usage_file;
 mod watchdog;
@@ -332,6 +333,7 @@ impl Begun<'_> {
             cancel,
             observer,
             purpose: Purpose::Own,
+            traces: false,
         };
         let id = result.run_id;
 
@@ -341,10 +343,7 @@ impl Begun<'_> {
         let facts = executed.map_err(|error| orphans::unsaved_work(error, id, &scratch))?;
 
         // The change set is in the store, so the workspace can go while the disk syncs the receipt.
-        let remove_workspace = || {
-            plain_path::remove_of(&scratch);
-            files::remove(&scratch).or_log("remove a run's workspace");
-        };
+        let remove_workspace = || plain_path::remove_with(&scratch).or_log("remove a run's workspace");
         let finished = if runner.store.is_nearly_full() {
             remove_workspace();
             runner.seal(result, &facts)?

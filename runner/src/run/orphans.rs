@@ -100,9 +100,8 @@ impl Runner {
         }
         progress_file::remove(store, id);
         CancelFifo::remove(&store.run_folder(id));
-        plain_path::remove_of(&scratch);
         workspace::abandon(&store.cache(&run.source), &scratch);
-        files::remove(&scratch).or_log("remove a dead run's workspace");
+        plain_path::remove_with(&scratch).or_log("remove a dead run's workspace");
         Ok(())
     }
 

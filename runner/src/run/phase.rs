@@ -25,7 +25,7 @@ use crate::{
     host::{
         gateway::{Allowed, Gateway, Traffic},
         launcher::{Launcher, Sandbox, Stdout, Terminal},
-        workspace::{Outputs, Workspace},
+        workspace::{Beside, Outputs, Workspace},
     },
     proof::{hooks::Planting, junit, ledger::Ledger, report, summary_lines},
     spec::{
@@ -33,7 +33,7 @@ use crate::{
         task::milliseconds,
     },
 };
-use terrarium_sandbox::{Ended, Network, Report};
+use terrarium_sandbox::{Ended, Network, Report, Trace};
 
 /// Why a run goes no further.
 pub(super) enum Stop {
@@ -77,6 +77,8 @@ pub(super) struct Launch<'a> {
     pub(super) cancel: &'a Cancel,
     pub(super) observer: &'a dyn Observer,
     pub(super) purpose: Purpose<'a>,
+    /// Whether each path that the program uses is noted.
+    pub(super) traces: bool,
     /// The run's own caps, and all that its agents have spent.
     pub(super) budget: &'a Budget,
     /// The budget of the batch or the loop, if the run draws on that beside other runs.
@@ -92,6 +94,8 @@ pub(super) enum Purpose<'a> {
     Trial(Trial, &'a [Planting]),
     /// It is the agent that gives a second opinion.
     Screen,
+    /// It is this command in place of the proof, which builds the user's own tree for a cache, or the setup of that.
+    WarmUp(&'a [String]),
 }
 
 /// A step that has ended.
@@ -103,6 +107,8 @@ pub(super) struct Ran {
     pub(super) is_too_deep: bool,
     /// What its test runners reported, if it was a proof.
     pub(super) ledger: Ledger,
+    /// The paths that it used, if they were asked for and could all be noted.
+    pub(super) trace: Option<Trace>,
 }
 
 /// The folder, among a step's own, in which its test runners report.
@@ -176,6 +182,7 @@ impl Launch<'_> {
             Purpose::Own => self.observer.step(step),
             Purpose::Trial(trial, _) => self.observer.trial(trial),
             Purpose::Screen => self.observer.note("asking for a second opinion"),
+            Purpose::WarmUp(_) => {}
         }
         let started_at = Timestamp::now();
         let mut writable = self.writable_folders(step.stage(), workspace);
@@ -240,7 +247,8 @@ impl Launch<'_> {
             return Err(Stop::CouldNotStart(error));
         }
         let is_too_deep = ended.limit == Some(terrarium_sandbox::Limit::Depth);
-        Ok(Ran { phase, exceeded: ended.limit.map(recorded_limit).or(agent_limit), is_too_deep, ledger })
+        let exceeded = ended.limit.map(recorded_limit).or(agent_limit);
+        Ok(Ran { phase, exceeded, is_too_deep, ledger, trace: ended.trace })
     }
 
     fn read_ledger(&self, junit: Option<Outputs>, fresh: &Path) -> Ledger {
@@ -280,6 +288,7 @@ impl Launch<'_> {
             Purpose::Own => step.name(),
             Purpose::Trial(trial, _) => trial.as_str(),
             Purpose::Screen => "screen",
+            Purpose::WarmUp(_) => "warm-up",
         };
         [Stream::Stdout, Stream::Stderr].map(|stream| named_log_path(&self.runner.store, id, name, stream))
     }
@@ -287,9 +296,10 @@ impl Launch<'_> {
     /// The host's folders in which a step can use disk.
     fn writable_folders(&self, stage: Stage, workspace: &Workspace<'_>) -> Vec<PathBuf> {
         let mut folders = vec![self.scratch.to_owned()];
-        if !workspace.folder().starts_with(self.scratch) {
-            folders.push(workspace.folder().to_owned());
-        }
+        let own = Beside::ALL.into_iter().filter_map(|beside| workspace.beside(beside));
+        folders.extend(
+            own.chain([workspace.folder().to_owned()]).filter(|folder| !folder.starts_with(self.scratch)),
+        );
         let granted = self.order.job.fs_access(stage).openings.iter().filter(|opening| opening.writable);
         folders.extend(granted.map(|opening| opening.path.clone()));
         folders

@@ -18,8 +18,10 @@ use super::{
 };
 use crate::{
     Context, Error, Result,
-    base::files,
-    host::{account, workspace::Workspace},
+    host::{
+        account,
+        workspace::{Beside, Workspace},
+    },
     job::Places,
     proof::{
         commands,
@@ -48,7 +50,8 @@ impl Launch<'_> {
         let places = Places { gateway, ..places };
         let mut env = job.environment(stage, &places);
         editable::relocate(job, &places, &mut env).cannot("install a Python hook")?;
-        if stage == Stage::Proof && job.record.junit.is_empty() {
+        let warm_up = if let Purpose::WarmUp(words) = self.purpose { Some(words) } else { None };
+        if stage == Stage::Proof && job.record.junit.is_empty() && warm_up.is_none() {
             for (seen, path, access) in
                 self.install_hooks(workspace, fresh, &mut env).cannot("install the test hooks")?
             {
@@ -70,7 +73,10 @@ impl Launch<'_> {
                 argv
             }
             (Stage::Setup, _) => job.command(stage).map(shell::argv).unwrap_or_default(),
-            _ => job.command(stage).map(shell::proof_argv).unwrap_or_default(),
+            _ => match warm_up {
+                Some(words) => words.to_vec(),
+                None => job.command(stage).map(shell::proof_argv).unwrap_or_default(),
+            },
         };
         let Some((program, arguments)) = argv.split_first() else {
             return Err(Error::host(format!("the {} has no program", step.name())));
@@ -94,6 +100,7 @@ impl Launch<'_> {
             gateway_port: gateway,
             forwarded_ports: job.setting.policy.grants(stage).forward,
             shows_sockets: job.setting.policy.grants(stage).read.iter().any(|path| path.is_dir()),
+            traces: self.traces,
             limits: Limits { memory: limits.memory, processes: limits.processes, disk: limits.disk },
             timeout: Duration::from_millis(timeout),
             grants,
@@ -187,10 +194,17 @@ impl Launch<'_> {
     ) -> Result<(Places, Vec<Grant>, Vec<Mount>)> {
         let fs_access = self.order.job.fs_access(stage);
         let git = if workspace.has_history() { self.order.snapshot.git.as_ref() } else { None };
-        let fetched = self.scratch.join("fetched");
+        let place_of = |beside: Beside| {
+            let folder = workspace.beside(beside)?;
+            Some((self.seen(&format!("/run/terrarium/{}", beside.name()), &folder), folder))
+        };
+        let fetched = place_of(Beside::Fetched);
+        // A warm-up's setup runs the project's own code, which must not reach a cache that other trees are built with.
+        let go_cache = place_of(Beside::GoCache).filter(|_| stage != Stage::Setup);
         let places = Places {
             gateway: None,
-            fetched: self.seen("/run/terrarium/fetched", &fetched),
+            fetched: fetched.as_ref().map(|(seen, _)| seen.clone()),
+            go_cache: go_cache.as_ref().map(|(seen, _)| seen.clone()),
             workspace: workspace.path().to_owned(),
             home: self.seen("/run/terrarium/home", &folders.home),
             tmp: self.seen("/tmp", &folders.tmp),
@@ -207,13 +221,8 @@ impl Launch<'_> {
             (places.tmp.clone(), folders.tmp.clone(), Access::Write),
             (places.inbox.clone(), folders.inbox.clone(), Access::Read),
         ];
-        if self.order.job.private_caches().next().is_some() {
-            // Each step follows a setup of its own, so the proof gets nothing that the child left here.
-            if matches!(stage, Stage::Setup) {
-                files::remove(&fetched).and_then(|()| fs::create_dir(&fetched)).at("empty", &fetched)?;
-            }
-            shared.push((places.fetched.clone(), fetched, Access::Write));
-        }
+        shared
+            .extend(fetched.into_iter().chain(go_cache).map(|(seen, folder)| (seen, folder, Access::Write)));
         shared.extend(binary.map(|(seen, binary)| (seen, binary, Access::Read)));
         let borrowed = git.into_iter().flat_map(|git| git.borrowed(workspace.hides()));
         shared.extend(borrowed.map(|(seen, path)| (seen, path, Access::Read)));

@@ -33,6 +33,7 @@ pub(super) struct Walk<'a> {
     pub(super) project: Project<'a>,
     pub(super) imports: Imports,
     pub(super) test_runners: BTreeSet<&'static str>,
+    pub(super) test_calls: Vec<Vec<String>>,
     pub(super) named_tests: BTreeSet<String>,
     pub(super) after_the_tests: Option<String>,
     runners: &'a [Runner],
@@ -43,6 +44,8 @@ pub(super) struct Walk<'a> {
     /// The files that are being followed, from the outermost.
     open_files: Vec<String>,
     call_count: usize,
+    /// The `NAME=value` words before the current call.
+    assignments: Vec<String>,
     /// Whether the output of the current call becomes part of a quoted string.
     is_captured: bool,
 }
@@ -54,6 +57,7 @@ impl<'a> Walk<'a> {
             runners,
             imports: Imports::default(),
             test_runners: BTreeSet::new(),
+            test_calls: Vec::new(),
             named_tests: BTreeSet::new(),
             after_the_tests: None,
             entries: Vec::new(),
@@ -61,6 +65,7 @@ impl<'a> Walk<'a> {
             visited: HashSet::new(),
             open_files: Vec::new(),
             call_count: 0,
+            assignments: Vec::new(),
             is_captured: false,
         }
     }
@@ -140,6 +145,8 @@ impl<'a> Walk<'a> {
                 self.call(&call.words, &folder)?;
             }
             self.is_captured = was_captured;
+            self.assignments =
+                call.words.iter().take_while(|word| shell::is_assignment(word)).cloned().collect();
             if folders.len() > MAX_FOLDERS {
                 return Err(self.over_limit(format!("it changes into more than {MAX_FOLDERS} folders")));
             }
@@ -153,7 +160,11 @@ impl<'a> Walk<'a> {
         let mut is_wrapped = false;
         let mut rest = words;
         while let [word, arguments @ ..] = rest {
-            self.test_runners.extend(test_runner::called_by(rest));
+            if let Some(runner) = test_runner::called_by(rest) {
+                self.test_runners.insert(runner);
+                let call = [&self.assignments[..], rest].concat();
+                add_new(&mut self.test_calls, folder.is_empty().then_some(call));
+            }
             rest = arguments;
             if shell::is_assignment(word) || (is_wrapped && word.starts_with('-')) {
                 continue;

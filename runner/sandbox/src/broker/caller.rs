@@ -2,7 +2,12 @@
 
 use std::{
     cell::OnceCell,
-    os::fd::{AsRawFd, OwnedFd},
+    ffi::OsString,
+    os::{
+        fd::{AsRawFd, OwnedFd},
+        unix::ffi::OsStringExt,
+    },
+    path::PathBuf,
 };
 
 use rustix::{
@@ -57,14 +62,25 @@ impl Caller {
 
     /// Whether the program that it runs has this file name.
     pub(super) fn runs(&self, name: &[u8]) -> bool {
-        let program = fs::readlinkat(&self.folder, "exe", Vec::new());
-        program.is_ok_and(|path| path.as_bytes().rsplit(|byte| *byte == b'/').next() == Some(name))
+        self.program().is_ok_and(|path| path.file_name().is_some_and(|own| own.as_encoded_bytes() == name))
+    }
+
+    pub(super) fn program(&self) -> Result<PathBuf, Errno> {
+        self.link("exe")
+    }
+
+    /// The path of what [`file`](Self::file) would give.
+    pub(super) fn place_of(&self, number: i32) -> Result<PathBuf, Errno> {
+        self.link(&link_to(number)).map_err(as_bad_descriptor)
+    }
+
+    fn link(&self, name: &str) -> Result<PathBuf, Errno> {
+        Ok(OsString::from_vec(fs::readlinkat(&self.folder, name, Vec::new())?.into_bytes()).into())
     }
 
     /// The file that it has open as `number`, or for `AT_FDCWD` its current folder.
     pub(super) fn file(&self, number: i32) -> Result<OwnedFd, Errno> {
-        let name = if number == libc::AT_FDCWD { "cwd".to_owned() } else { format!("fd/{number}") };
-        fs::openat(&self.folder, name, PATH_ONLY, Mode::empty()).map_err(as_bad_descriptor)
+        fs::openat(&self.folder, link_to(number), PATH_ONLY, Mode::empty()).map_err(as_bad_descriptor)
     }
 
     /// The inode of the socket that it has open as `number`.
@@ -107,6 +123,11 @@ impl Caller {
             fs::openat2(self.file(folder)?, path, flags, Mode::empty(), how)
         }
     }
+}
+
+/// The link in a process's folder to one of its descriptors.
+fn link_to(number: i32) -> String {
+    if number == libc::AT_FDCWD { "cwd".to_owned() } else { format!("fd/{number}") }
 }
 
 /// A path that leads to the very file that the supervisor has open as `file`.

@@ -1,6 +1,7 @@
 //! The portable tier's broker: the supervisor makes, on the program's behalf, the calls that Landlock cannot judge.
 //!
 //! That gives the program a loopback of its own, and keeps it from the metadata of files outside its write grants.
+//! In either tier, the same way also serves to [trace](tracer) a program.
 //!
 //! Another thread can change a call's memory and descriptors while it waits. So each argument is read once, and the
 //! supervisor then checks and uses its own copy. A call is left to the kernel only where it is safe with any arguments.
@@ -11,6 +12,7 @@ mod datagrams;
 mod listeners;
 mod metadata;
 mod sockets;
+mod tracer;
 mod writable;
 
 use std::{
@@ -24,15 +26,18 @@ use std::{
 use caller::Caller;
 pub(crate) use metadata::METADATA_CALLS;
 use rustix::{
+    event::{PollFd, PollFlags, Timespec, poll},
     io::Errno,
     process::{Resource, Rlimit, getrlimit, setrlimit},
     thread::set_no_new_privs,
 };
 use sockets::Sockets;
+use tracer::Tracer;
+pub(crate) use tracer::traced_calls;
 use writable::Writable;
 
 use crate::{
-    Brokering, Plan, confine,
+    Brokering, Plan, Trace, confine,
     error::Context,
     processes, seccomp,
     sys::{Alarm, Listener, Notification, Reply, SingleThreaded},
@@ -65,6 +70,9 @@ pub(crate) struct Broker<'a> {
     listener: Listener,
     writable: Writable,
     sockets: Sockets<'a>,
+    tracer: Option<Tracer>,
+    /// Whether it makes any call itself, and does not only trace.
+    makes_calls: bool,
 }
 
 impl<'a> Broker<'a> {
@@ -74,13 +82,47 @@ impl<'a> Broker<'a> {
         plan: &'a Plan,
         listener: OwnedFd,
     ) -> Result<Self, String> {
-        // A call that is made here must have no more rights than it would have had there.
-        confine::drop_capabilities()?;
+        let makes_calls = plan.confinement.brokering == Brokering::On;
+        if makes_calls {
+            // A call that is made here must have no more rights than it would have had there.
+            confine::drop_capabilities()?;
+        }
         let most = getrlimit(Resource::Nofile).maximum;
         setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most }).cannot("raise a limit")?;
         let alarm = Alarm::install(single_threaded).cannot("handle SIGALRM")?;
         let sockets = Sockets::new(plan, alarm).cannot("watch the program's sockets")?;
-        Ok(Self { listener: Listener::of(listener), writable: Writable::of(plan), sockets })
+        let tracer = plan.traces.then(|| Tracer::new(plan));
+        Ok(Self {
+            listener: Listener::of(listener),
+            writable: Writable::of(plan),
+            sockets,
+            tracer,
+            makes_calls,
+        })
+    }
+
+    /// Lets through the calls that start a traced program, until `has_started` can be read.
+    pub(crate) fn let_the_program_start(&self, has_started: impl AsFd) {
+        const NOW: Timespec = Timespec { tv_sec: 0, tv_nsec: 0 };
+        loop {
+            let mut fds = [PollFd::new(&has_started, PollFlags::IN), PollFd::new(self, PollFlags::IN)];
+            let _ = poll(&mut fds, None);
+            if !fds[0].revents().is_empty() {
+                return;
+            }
+            // `poll` may have looked at the pipe a moment before the program began.
+            let is_starting = || poll(&mut [PollFd::new(&has_started, PollFlags::IN)], Some(&NOW)) == Ok(0);
+            if fds[1].revents().contains(PollFlags::IN)
+                && is_starting()
+                && let Some(notification) = self.listener.receive()
+            {
+                self.listener.reply(&notification, Reply::Continue);
+            }
+        }
+    }
+
+    pub(crate) fn into_trace(self) -> Option<Trace> {
+        self.tracer?.finish()
     }
 
     /// How soon [`serve`](Self::serve) must be called, even if no call arrives.
@@ -102,6 +144,14 @@ impl<'a> Broker<'a> {
     /// There is no reply if one has been given already, or is to be given later.
     fn answer(&mut self, notification: &Notification) -> Result<Option<Reply>, Errno> {
         let caller = || Caller::of(notification, &self.listener);
+        if let Some(tracer) = &mut self.tracer
+            && tracer::is_traced(notification.call)
+        {
+            tracer.note(notification, &caller()?);
+            if !(self.makes_calls && METADATA_CALLS.contains(&notification.call)) {
+                return Ok(Some(Reply::Continue));
+            }
+        }
         let [first, second, ..] = notification.arguments;
         let reply = match notification.call {
             libc::SYS_socket => return self.sockets.make(notification, &self.listener).map(|()| None),

@@ -12,7 +12,7 @@ use compile::{
 use libc::c_int;
 use rustix::process::Pid;
 
-use crate::{Brokering, Network, Plan, Tier, error::Context, sys::Listener};
+use crate::{Brokering, Network, Plan, Tier, broker::traced_calls, error::Context, sys::Listener};
 
 /// x32 calls carry x86-64's architecture, and numbers from this one on.
 const FIRST_X32_CALL: u32 = 0x4000_0000;
@@ -178,11 +178,19 @@ pub(crate) fn install(plan: &Plan, supervisor: Pid) -> Result<Option<Listener>, 
         (denied(plan, supervisor), Action::Fail(libc::EPERM)),
     ];
     lists.push((too_large(plan), Action::Fail(libc::ENOSPC)));
-    if plan.confinement.brokering != Brokering::On {
-        let filter = compile(FIRST_X32_CALL, lists).cannot("compile a seccomp filter")?;
+    let is_brokered = plan.confinement.brokering == Brokering::On;
+    if is_brokered {
+        lists.extend(brokered::lists(plan));
+    }
+    if plan.traces {
+        let mut traced = Calls::default();
+        traced.always(&traced_calls());
+        lists.push((traced, Action::HandOver));
+    }
+    let first_absent = if is_brokered { brokered::FIRST_UNKNOWN_CALL } else { FIRST_X32_CALL };
+    let filter = compile(first_absent, lists).cannot("compile a seccomp filter")?;
+    if !is_brokered && !plan.traces {
         return seccompiler::apply_filter(&filter).map(|()| None).cannot("install a seccomp filter");
     }
-    lists.extend(brokered::lists(plan));
-    let filter = compile(brokered::FIRST_UNKNOWN_CALL, lists).cannot("compile a seccomp filter")?;
     Listener::install(&filter).map(Some).cannot("install a seccomp filter")
 }

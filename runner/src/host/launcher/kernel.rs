@@ -113,6 +113,7 @@ impl Sandbox {
             gateway_port: None,
             forwarded_ports: Vec::new(),
             shows_sockets: false,
+            traces: false,
             limits,
             timeout: Duration::from_secs(30),
         };

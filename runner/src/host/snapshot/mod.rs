@@ -70,6 +70,8 @@ pub struct Snapshot {
     pub(crate) excluded: Vec<TreePath>,
     /// Only a source that is the top of a repository has one, and a tree that was committed for a remote run.
     pub(crate) git: Option<PrivateGit>,
+    /// Whether the tree is the user's own, as far as it is known. Only such a tree fills a cache.
+    pub(crate) is_the_users_own: bool,
     /// The repository that `git` borrows from, if it was made for this snapshot.
     _own_repository: Option<TempDir>,
     /// Each of these keeps `gc` from sweeping its objects.
@@ -107,6 +109,7 @@ impl Snapshot {
             rules,
             excluded: reading.excluded.to_vec(),
             git,
+            is_the_users_own: true,
             _own_repository: None,
             _hold: hold,
             _pin: None,
@@ -128,6 +131,7 @@ impl Snapshot {
             source: source.to_owned(),
             taken: index.fence,
             git: None,
+            is_the_users_own: false,
             _own_repository: None,
             _hold: Some(hold),
             _pin: None,

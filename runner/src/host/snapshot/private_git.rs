@@ -7,7 +7,7 @@ use std::{
 };
 
 use terrarium_policies::Host;
-use terrarium_receipt::{EntryKind, Tree, TreePath};
+use terrarium_receipt::{Digest, EntryKind, Hasher, Tree, TreePath};
 
 use super::{fresh_git::BRANCH, git::users_folder, git_state::GitState};
 use crate::{
@@ -97,6 +97,17 @@ impl PrivateGit {
             replace("HEAD", Some(format!("{commit}\n").into_bytes()));
         }
         self.commit = Some(commit.to_owned());
+    }
+
+    /// Stands for what the source's own `.git` holds at and below `path`.
+    pub(crate) fn digest_at(&self, path: &Path) -> Digest {
+        let mut hasher = Hasher::default();
+        let own_files = self.copies.first().into_iter().flat_map(|own| &own.files);
+        for (name, content) in own_files.filter(|(name, _)| name.starts_with(path)) {
+            hasher.update(Digest::of(files::bytes(name)).as_bytes());
+            hasher.update(Digest::of(content).as_bytes());
+        }
+        hasher.finish()
     }
 
     /// Each folder that a workspace borrows: where its program sees it, and where it is.

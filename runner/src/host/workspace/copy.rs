@@ -10,7 +10,7 @@ use std::{
 };
 
 use rustix::fs::{CWD, fremovexattr};
-use terrarium_receipt::Tree;
+use terrarium_receipt::{Digest, Nonce, Tree};
 
 use super::{
     Backing,
@@ -28,6 +28,8 @@ use terrarium_sandbox::{Access, Mount};
 const MOST_KEPT: usize = 16;
 /// A link to the folder of the run that last had a kept copy.
 const OWNER: &str = "owner";
+/// The file with the name that a kept copy has whenever it is moved. Builds and installs hold their own path.
+const PLAIN_NAME: &str = "plain-name";
 /// An index that is out of date only makes more files be written, so a few in a large tree are not
 /// worth saving it for.
 const WORTH_SAVING: u64 = 20;
@@ -38,7 +40,9 @@ pub(super) struct Copy {
     known: Index,
     /// Whether a write always shows in a ctime here. If not, no stamp is believed.
     stamps_hold: bool,
-    /// For one that is kept: where its index is, and the lock that makes it this run's.
+    /// The paths in it that a filling leaves alone, although the tree lacks them.
+    pub(super) spared: Vec<PathBuf>,
+    /// For one that is kept: its slot, and the lock that makes it this run's.
     kept: Option<(PathBuf, File)>,
     /// For one that was moved: where it belongs, and the folder that holds it now.
     moved: Option<(PathBuf, PlainFolder)>,
@@ -51,6 +55,7 @@ impl Copy {
             root: scratch.join("tree").join(name),
             known: Index::default(),
             stamps_hold: stamps_hold(scratch),
+            spared: Vec::new(),
             kept: None,
             moved: None,
         }
@@ -66,25 +71,28 @@ impl Copy {
                 return None;
             }
             files::remove(&owner).and_then(|()| symlink(scratch, &owner)).ok()?;
-            let (root, index) = (slot.join("tree").join(name), slot.join("index"));
             Some(Self {
-                root,
-                known: index::load(&index).unwrap_or_default(),
+                root: slot.join("tree").join(name),
+                known: index::load(&slot.join("index")).unwrap_or_default(),
                 stamps_hold: true,
-                kept: Some((index, lock)),
+                spared: Vec::new(),
+                kept: Some((slot, lock)),
                 moved: None,
             })
         };
         if stamps_hold(cache) { slots(cache).find_map(take) } else { None }
     }
 
-    pub(super) fn is_kept(&self) -> bool {
-        self.kept.is_some()
+    /// The folder in the store that holds it, if it is kept.
+    pub(super) fn slot(&self) -> Option<&Path> {
+        self.kept.as_ref().map(|(slot, _)| slot.as_path())
     }
 
     /// Moves it, if that takes only a rename.
     pub(super) fn move_to_a_plain_path(&mut self, scratch: &Path) {
-        let (Some(folder), Some(name)) = (PlainFolder::make(scratch), self.root.file_name()) else { return };
+        let plain_name = self.slot().map_or_else(random_name, plain_name_of);
+        let folder = plain_name.and_then(|name| PlainFolder::make(scratch, &name));
+        let (Some(folder), Some(name)) = (folder, self.root.file_name()) else { return };
         let new_root = folder.path.join(name);
         if !self.root.exists() || fs::rename(&self.root, &new_root).is_ok() {
             self.moved = Some((std::mem::replace(&mut self.root, new_root), folder));
@@ -92,7 +100,7 @@ impl Copy {
     }
 
     pub(super) fn move_back(self) {
-        if self.is_kept()
+        if self.kept.is_some()
             && let Some((home, _)) = &self.moved
         {
             let parent = home.parent().unwrap_or(home);
@@ -137,13 +145,26 @@ impl Copy {
 
     /// Makes it hold `tree`, and gives the new stamps.
     pub(super) fn bring_to(&self, sync: &Sync<'_>, tree: &Tree, strays: Strays<'_>) -> Result<Index> {
+        let spared: Vec<_> = self.spared.iter().map(|path| self.root.join(path)).collect();
+        let strays = if let Strays::All = strays { Strays::AllBut(&spared) } else { strays };
         let (stamps, handled) = sync.run(&self.root, tree, &self.known, strays)?;
         let is_worth_saving = handled > WORTH_SAVING.min(stamps.files / 10);
-        if is_worth_saving && let Some((path, _)) = &self.kept {
-            index::save(path, &stamps);
+        if is_worth_saving && let Some(slot) = self.slot() {
+            index::save(&slot.join("index"), &stamps);
         }
         Ok(stamps)
     }
+}
+
+fn random_name() -> Option<String> {
+    Some(Digest::of(Nonce::mint().ok()?.as_str()).short())
+}
+
+fn plain_name_of(slot: &Path) -> Option<String> {
+    let file = slot.join(PLAIN_NAME);
+    let is_whole = |name: &String| !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_hexdigit());
+    let mint = || random_name().filter(|name| fs::write(&file, name).is_ok());
+    fs::read_to_string(&file).ok().filter(is_whole).or_else(mint)
 }
 
 fn slots(cache: &Path) -> impl Iterator<Item = PathBuf> {
@@ -159,7 +180,9 @@ pub(crate) fn abandon(cache: &Path, scratch: &Path) {
     for slot in slots(cache).filter(|slot| is_owner(slot, scratch)) {
         let lock = File::open(&slot).ok().filter(|file| file.try_lock().is_ok());
         if lock.is_some() && is_owner(&slot, scratch) {
-            files::remove(&slot.join("tree")).or_log("empty a dead run's kept copy");
+            for part in ["tree", super::beside::FOLDER] {
+                files::remove(&slot.join(part)).or_log("empty a dead run's kept copy");
+            }
         }
     }
 }

@@ -136,8 +136,7 @@ fn slots(cache: &Path) -> impl Iterator<Item = PathBuf> {
     (0_u32..).map(move |number| cache.join(format!("layer-{number}")))
 }
 
-/// Stands for a snapshot's files with their mtimes. It differs after a reboot, which may have
-/// followed a loss of power.
+/// Stands for a snapshot's files with their mtimes. It differs after a reboot.
 fn label(snapshot: &Snapshot) -> Vec<u8> {
     fn add_mtimes(folder: &Folder, hasher: &mut Hasher) {
         for item in &folder.items {
@@ -149,7 +148,7 @@ fn label(snapshot: &Snapshot) -> Vec<u8> {
         }
     }
     let mut hasher = Hasher::default();
-    hasher.update(&fs::read("/proc/sys/kernel/random/boot_id").unwrap_or_default());
+    hasher.update(&files::boot_id());
     hasher.update(snapshot.tree.digest().as_bytes());
     add_mtimes(&snapshot.index.root, &mut hasher);
     hasher.finish().to_string().into_bytes()

@@ -1,10 +1,15 @@
 //! The workspace: a private, writable view of a tree, for one sandbox at a time.
 
+mod beside;
 mod carry;
+mod change_watch;
 mod copy;
+mod dates;
 mod dropped;
 mod excess;
 mod layer;
+mod leftovers;
+mod mirror;
 mod outputs;
 mod overlay;
 mod scan;
@@ -17,17 +22,20 @@ use std::{
     path::{Path, PathBuf},
 };
 
+pub(crate) use beside::Beside;
 pub(crate) use carry::{Carried, select};
 use copy::Copy;
 pub(crate) use copy::abandon;
+use dates::Dates;
 pub(crate) use excess::cut_to_fit;
+use mirror::Mirror;
 pub(crate) use outputs::Outputs;
 use overlay::Overlay;
 use scan::scan;
 pub(crate) use scan::{Filter, Found, Scanned, scan_what_fits, survey};
 use sync::{Strays, Sync};
 use terrarium_policies::Host;
-use terrarium_receipt::{Change, EntryKind, Tree, TreePath};
+use terrarium_receipt::{Tree, TreePath};
 pub(crate) use write_order::WriteOrder;
 pub(crate) use writes::{WriteWatch, Writes};
 
@@ -40,8 +48,14 @@ use crate::{
         progress::{Observer, Unobserved},
         typed_error::TypedResult,
     },
-    content::{index::Index, rules::Patterns},
-    host::snapshot::{Snapshot, refresh_index, write_fresh_git},
+    content::{
+        index::{Fence, Index},
+        rules::Patterns,
+    },
+    host::{
+        cache::Caches,
+        snapshot::{Snapshot, refresh_index, write_fresh_git},
+    },
     store::Store,
 };
 use terrarium_sandbox::{Mount, MountKind};
@@ -109,6 +123,8 @@ pub(crate) struct WorkspaceContext<'a> {
     pub(crate) has_setup: bool,
     /// Whether no program of the run is granted the [folder](plain_path::PARENT) to which a workspace can be moved.
     pub(crate) may_leave_the_store: bool,
+    /// The most bytes that its copies of carried folders and of caches may keep in the store, unless caches are off.
+    pub(crate) room_for_caches: &'a (dyn Fn() -> Option<u64> + std::marker::Sync),
 }
 
 pub(crate) struct Workspace<'a> {
@@ -121,8 +137,11 @@ pub(crate) struct Workspace<'a> {
     overlay: Option<Overlay>,
     /// The carried folders that are shown through overlays, each with its upper layer.
     overlaid: Vec<(Carried, PathBuf)>,
-    /// Whether every file gets the current time as its mtime, so that build tools make everything again.
-    rebuild: bool,
+    /// The folders beside it that programs get, and whether each is a copy of a cache.
+    provided: Vec<(Beside, bool)>,
+    /// Whether any copy of a carried folder or of a cache is too large to be kept.
+    is_too_large: bool,
+    dates: Dates,
     /// Whether its `.git` has the user's history. That holds every committed file, also one that is hidden.
     has_history: bool,
 }
@@ -139,7 +158,9 @@ impl<'a> Workspace<'a> {
             copy_is_chosen: false,
             overlay: None,
             overlaid: Vec::new(),
-            rebuild: false,
+            provided: Vec::new(),
+            is_too_large: false,
+            dates: Dates::default(),
             has_history: true,
         }
     }
@@ -195,8 +216,9 @@ impl<'a> Workspace<'a> {
             objects: store.objects(),
             cancel,
             observer,
-            source: if self.rebuild { None } else { Some(root) },
-            recent: *fence,
+            source: if self.dates.are_all_new { None } else { Some(root) },
+            source_date: self.dates.of_the_source,
+            recent: Fence(fence.0.max(self.dates.newest_cache)),
         }
     }
 
@@ -211,7 +233,8 @@ impl<'a> Workspace<'a> {
         };
         let fits = self.mounting == Mounting::Overlays
             && !has_setup
-            && !self.rebuild
+            && !self.dates.are_all_new
+            && carried.iter().all(|carried| carried.cached.is_none())
             && carried.iter().all(has_parent);
         if fits && self.context.is_worth_an_overlay() {
             let overlay = match self.overlay.take() {
@@ -222,7 +245,54 @@ impl<'a> Workspace<'a> {
         }
         self.overlay = None;
         self.choose_copy();
+        self.count_a_new_copy();
+        let mirrored = carried.iter().filter(|carried| !self.shows_by_overlay(carried));
+        self.copy.spared = mirrored.map(|carried| carried.relative().to_owned()).collect();
         self.copy.fill(&sync, tree)
+    }
+
+    fn count_a_new_copy(&self) {
+        if self.copy.slot().is_some() && self.copy.found().known.is_none_or(|known| known.files == 0) {
+            self.context.store.objects().count_added(self.context.snapshot.index.bytes);
+        }
+    }
+
+    fn shows_by_overlay(&self, carried: &Carried) -> bool {
+        self.mounting == Mounting::Overlays && carried.can_overlay(&self.context.snapshot.source)
+    }
+
+    /// The folder that holds all that is its own, but for a tree that has been moved.
+    fn own_folder(&self) -> &Path {
+        self.copy.slot().unwrap_or(self.context.scratch)
+    }
+
+    /// Brings copies up to date, whose stamps are kept under `name`. Says whether every cache among them was intact.
+    fn update(&mut self, mirrors: &[Mirror], name: &str) -> Result<bool> {
+        if mirrors.is_empty() {
+            return Ok(true);
+        }
+        let room = (self.context.room_for_caches)();
+        let has_stamps = room.is_some() && copy::stamps_hold(self.own_folder());
+        let record = has_stamps.then(|| self.own_folder().join(format!("{name}-stamps")));
+        let updated = mirror::update(mirrors, record.as_deref(), self.context.cancel)?;
+        if room.is_none_or(|room| updated.bytes > room) {
+            self.is_too_large = true;
+        } else if self.copy.slot().is_some() {
+            self.context.store.objects().count_added(updated.new_bytes);
+        }
+        Ok(!updated.found_damage)
+    }
+
+    /// The project's caches, unless they are off.
+    pub(crate) fn caches(&self) -> Option<Caches> {
+        let WorkspaceContext { snapshot, store, room_for_caches, .. } = self.context;
+        room_for_caches().map(|room| Caches::new(&store.cache(&snapshot.source), room))
+    }
+
+    /// Where programs will see it, if that is the same in later runs, and copies of caches can be kept with it.
+    pub(crate) fn lasting_path(&mut self) -> Option<&Path> {
+        self.choose_copy();
+        self.copy.slot().map(|_| self.hides().unwrap_or(self.copy.found().root))
     }
 
     fn choose_copy(&mut self) {
@@ -235,8 +305,6 @@ impl<'a> Workspace<'a> {
         }
         self.copy_is_chosen = true;
         if may_keep && let Some(kept) = Copy::kept(&cache, scratch, self.context.name()) {
-            let is_new = kept.found().known.is_none_or(|known| known.files == 0);
-            store.objects().count_added(if is_new { snapshot.index.bytes } else { 0 });
             self.copy = kept;
         }
         if self.context.may_leave_the_store && self.hidden_folder_above().is_some() {
@@ -257,44 +325,31 @@ impl<'a> Workspace<'a> {
         self.copy.move_back();
     }
 
-    /// Whether a build tool could take an output in `carried` for fresh, though it is not of `tree`.
-    ///
-    /// Such tools compare the mtimes of the files that they read last time. A new link shows them the
-    /// old mtime of its target, and a file that came or went may show them nothing.
-    fn must_rebuild(&self, tree: &Tree, carried: &[Carried]) -> bool {
-        if carried.is_empty() {
-            return false;
-        }
-        let changes = self.context.snapshot.tree.diff(tree);
-        let is_link = |change: &Change| change.after.is_some_and(|entry| entry.kind == EntryKind::Link);
-        let came_or_went = |change: &Change| change.before.is_none() || change.after.is_none();
-        changes.iter().any(is_link)
-            || (carried.iter().any(|carried| carried.rebuild)
-                && (self.mounting == Mounting::None || changes.iter().any(came_or_went)))
-    }
-
     /// Makes it hold `tree`, a new private `.git` and new views of `carried`, and nothing else.
-    pub(crate) fn fill(&mut self, tree: &Tree, carried: &[Carried]) -> Result<()> {
+    ///
+    /// Says whether every cache that it drew on was intact. If not, it must be filled again.
+    pub(crate) fn fill(&mut self, tree: &Tree, carried: &[Carried]) -> Result<bool> {
         let moved = self.mounting == Mounting::None;
-        self.rebuild = self.must_rebuild(tree, carried);
+        self.dates = Dates::of(&self.context.snapshot.tree, tree, carried, moved);
         self.fill_backing(tree, carried)?;
         let (source, root) = (&self.context.snapshot.source, self.folder().to_owned());
         self.write_git(tree)?;
         let uppers = self.context.scratch.join("carried");
         self.overlaid.clear();
         files::remove(&uppers).at("remove", &uppers)?;
+        let mut mirrors = Vec::new();
         for carried in carried.iter().filter(|carried| has_room(tree, carried.path.as_bytes())) {
             carry::make_parents(&root, carried.relative())?;
-            if self.mounting == Mounting::Overlays && carried.can_overlay(source) {
+            if self.shows_by_overlay(carried) {
                 let (upper, mount_point) =
                     (uppers.join(self.overlaid.len().to_string()), root.join(carried.relative()));
                 fs::create_dir_all(&upper).and_then(|()| fs::create_dir(mount_point)).at("make", &upper)?;
                 self.overlaid.push((carried.clone(), upper));
             } else {
-                carried.copy(source, &root, moved, self.context.cancel)?;
+                mirrors.push(carried.mirror(source, &root, moved)?);
             }
         }
-        Ok(())
+        self.update(&mirrors, "carried")
     }
 
     fn write_git(&self, tree: &Tree) -> Result<()> {
@@ -326,8 +381,10 @@ impl<'a> Workspace<'a> {
             return Ok(false);
         }
         self.choose_copy();
+        self.count_a_new_copy();
         self.overlaid.clear();
-        self.rebuild = false;
+        self.copy.spared.clear();
+        self.dates = Dates::default();
         self.copy.begin()
     }
 
@@ -337,10 +394,27 @@ impl<'a> Workspace<'a> {
         self.write_git(tree).map(|()| stamps)
     }
 
+    /// Whether [`tidy`](Self::tidy) has to be called, however short the run was.
+    pub(crate) fn holds_too_much(&self) -> bool {
+        self.is_too_large
+    }
+
     /// Takes out of a kept copy what programs left in it, such as a build, so that it does not lie in the store.
-    pub(crate) fn tidy(&self) {
+    ///
+    /// Its copies of carried folders and of caches stay for the next run, unless that is to be `thorough`.
+    pub(crate) fn tidy(&mut self, thorough: bool) {
+        if self.copy.slot().is_none() {
+            return;
+        }
+        if thorough || self.is_too_large {
+            self.copy.spared.clear();
+            self.provided.clear();
+        }
+        for beside in Beside::ALL.into_iter().filter(|beside| !self.provided.contains(&(*beside, true))) {
+            files::remove(&self.place_of(beside)).or_log("tidy a kept copy");
+        }
         // This is also done after the run was cancelled, so it has a flag of its own.
-        if self.copy.is_kept()
+        if self.overlay.is_none()
             && let Ok(cancel) = Cancel::new()
         {
             let sync = Sync { cancel: &cancel, observer: &Unobserved, ..self.sync() };

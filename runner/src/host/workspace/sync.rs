@@ -3,7 +3,7 @@
 use std::{
     fs::File,
     os::fd::{AsFd, BorrowedFd, OwnedFd},
-    path::Path,
+    path::{Path, PathBuf},
     sync::atomic::{AtomicU64, Ordering::Relaxed},
 };
 
@@ -36,6 +36,8 @@ pub(super) struct Sync<'a> {
     /// The source's mtimes. A file that is not as in the source gets the current time, so that no
     /// build tool takes an old output for fresh. With `None`, every file does.
     pub(super) source: Option<&'a Folder>,
+    /// The mtime, in place of the source's, of every file that is as in the source.
+    pub(super) source_date: Option<i128>,
     /// A file that is to have the current time may keep any from this one on.
     pub(super) recent: Fence,
 }
@@ -56,6 +58,8 @@ struct Level<'a> {
 #[derive(Clone, Copy)]
 pub(super) enum Strays<'a> {
     All,
+    /// All but what lies at these paths, in folders that are wanted.
+    AllBut(&'a [PathBuf]),
     /// Those in this tree.
     In(Option<&'a Tree>),
 }
@@ -95,8 +99,8 @@ impl Sync<'_> {
             written: level.written,
             source: level.source.and_then(|source| source.folder(name)),
             strays: match level.strays {
-                Strays::All => Strays::All,
                 Strays::In(tree) => Strays::In(tree.and_then(|tree| tree.folder(name))),
+                all => all,
             },
         };
         for name in present.iter().filter(|name| level.wanted.and_then(|tree| tree.node(name)).is_none()) {
@@ -108,6 +112,7 @@ impl Sync<'_> {
                         let _ = rustix::fs::unlinkat(&folder, &**name, AtFlags::REMOVEDIR);
                     }
                 }
+                Strays::AllBut(spared) if spared.contains(&shown) => {}
                 _ => files::remove_at(&folder, name).at("remove", &shown)?,
             }
         }
@@ -140,7 +145,7 @@ impl Sync<'_> {
         level: Level<'_>,
     ) -> Result<Leaf> {
         let mtime = level.source.and_then(|source| source.leaf(name)).filter(|leaf| leaf.entry() == entry);
-        let mtime = mtime.map(|leaf| leaf.stamp.mtime);
+        let mtime = mtime.map(|leaf| self.source_date.unwrap_or(leaf.stamp.mtime));
         let known = level.known.and_then(|known| known.leaf(name));
         // A stamp that is too new to prove anything is borne out by reading, which does not renew it.
         let bears_out = |known: &Leaf, stat: &Stat| {

@@ -83,7 +83,8 @@ pub fn prove(
     job.notes.iter().for_each(|note| observer.note(note));
     observer.note(&format!("proving the changes since commit {}", short_commit(&merge_base)));
 
-    let snapshot = runner.snapshot(&job, cancel, observer)?;
+    let mut snapshot = runner.snapshot(&job, cancel, observer)?;
+    snapshot.is_the_users_own = false;
     let order = Order { input, seed: Some(tree), ..Order::new(&job, &snapshot)? };
     let finished = runner.begin(order)?.on_commit(&merge_base).finish(cancel, observer)?;
     Ok(Proved { finished, top: repository.top, left_out })

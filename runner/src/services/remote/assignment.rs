@@ -45,6 +45,7 @@ impl Worker<'_> {
         let rules = postcard::from_bytes(&objects.read(signed.ignores)?).map_err(Error::host)?;
         let excluded = signed.input.receipt_path.iter().cloned().chain([receipts_folder()?]).collect();
         let mut snapshot = Snapshot::of_tree(&job.setting.source, input, rules, excluded, hold);
+        snapshot.is_the_users_own = !signed.may_hold_accepted_work();
         // Most tasks need no git, so a worker without it still runs them.
         if let Err(error) = snapshot.commit_its_tree(&runner.store) {
             lease.note(&format!("the worker's workspace has no .git: {error}"));

@@ -71,6 +71,12 @@ impl Signable for SignedOrder {
 }
 
 impl SignedOrder {
+    /// Whether its input may hold a child's work. Of a loop's runs, only the first tick is sure to begin on the user's tree.
+    pub(super) fn may_hold_accepted_work(&self) -> bool {
+        let is_of_a_loop = self.parent.as_ref().is_some_and(|parent| parent.starts_with("loop_"));
+        is_of_a_loop && self.env.get("TERRARIUM_TICK").is_none_or(|tick| tick != "1")
+    }
+
     pub(super) fn of(
         order: &Order<'_>,
         draft: &RunResult,

@@ -129,7 +129,8 @@ impl Rerun {
         users_store: Option<&Store>,
     ) -> Result<Result<RunResult, RerunOutcome>> {
         let job = self.job(subject, runner, users_store)?;
-        let snapshot = runner.snapshot(&job, &self.cancel, &Unobserved)?;
+        let mut snapshot = runner.snapshot(&job, &self.cancel, &Unobserved)?;
+        snapshot.is_the_users_own = false;
         let objects = runner.store.objects();
         copy_missing_files(&tree, objects, users_store.map(Store::objects))?;
         objects.put_tree(&tree, None)?;

@@ -19,7 +19,7 @@ use super::{
     remove, size,
 };
 use crate::{
-    Result,
+    Context, Result,
     base::plain_path,
     content::{
         index::{self, Index},
@@ -99,8 +99,7 @@ impl Sweep<'_> {
             |run: &&RunHolding| run.source.is_absolute() && self.store.root.starts_with(&run.source);
         found.extend(self.runs.iter().filter(has_it_elsewhere).map(scratch_of));
         for scratch in found.iter().filter(|scratch| !in_use.contains(*scratch)) {
-            plain_path::remove_of(scratch);
-            remove(scratch)?;
+            plain_path::remove_with(scratch).at("remove", scratch)?;
         }
         Ok(())
     }

@@ -1,0 +1,164 @@
+//! The build caches of Go and cargo save work, and no child reaches a proof through one.
+
+use serde_json::Value;
+
+use crate::{
+    fixture_with,
+    project::in_both_tiers,
+    support::{Fixture, Outcome, Run},
+};
+
+const WARMS_UP: &str = "building your own tree";
+
+fn run(f: &Fixture, proof: &str, child: &str) -> Outcome {
+    f.command("run --json --proof").args([proof, "--", "bash", "-ec", child]).finish()
+}
+
+fn caches(result: &Value) -> Vec<&Value> {
+    result["proof"]["caches"].as_array().into_iter().flatten().map(|cache| &cache["kind"]).collect()
+}
+
+fn go_module() -> Option<Fixture> {
+    let f = fixture_with("go")?;
+    f.write("go.mod", "module example.com/calc\n\ngo 1.19\n");
+    f.write("calc.go", "package calc\n\nfunc Add(a, b int) int { return a + b }\n");
+    f.write("stable/stable.go", "package stable\n\nconst Five = 5\n");
+    f.write(
+        "calc_test.go",
+        r#"package calc
+
+import ("testing"; "example.com/calc/stable")
+
+func TestAdd(t *testing.T) {
+	if Add(2, 3) != stable.Five { t.Fatal("the sum is", Add(2, 3)) }
+}
+"#,
+    );
+    Some(f)
+}
+
+const BREAK_GO: &str = "sed -i 's/a + b/a - b/' calc.go; touch -d 2001-01-01 calc.go";
+
+#[test]
+fn go_compiles_only_what_the_child_has_changed() {
+    let Some(mut f) = go_module() else { return };
+    in_both_tiers(&mut f, |f| {
+        let edit = || run(f, "go test -x .", "echo '// Adds.' >> calc.go");
+        assert_eq!(caches(&edit().says(WARMS_UP).passed()), ["go"]);
+        assert_eq!(caches(&edit().never_says(WARMS_UP).passed()), ["go"]);
+        let log = f.cli("logs last --proof").stderr.clone();
+        let compiled: Vec<_> = log.lines().filter(|line| line.contains("/compile ")).collect();
+        assert!(compiled.iter().any(|line| line.contains("calc.go")), "{log}");
+        assert!(compiled.iter().all(|line| !line.contains("stable.go") && !line.contains(" -std ")), "{log}");
+    });
+}
+
+#[test]
+fn what_a_child_or_a_proof_writes_in_gos_cache_is_gone() {
+    let Some(mut f) = go_module() else { return };
+    // Each result of the broken code is replaced by that of the sound code, under the broken code's own key.
+    let poison = format!(
+        r#"archives() {{ go list -test -export -f '{{{{.Export}}}}' . | grep .; }}
+        sound=($(archives)); {BREAK_GO}; broken=($(archives))
+        for at in "${{!sound[@]}}"; do
+          good=$(basename "${{sound[at]}}" -d) bad=$(basename "${{broken[at]}}" -d)
+          size=$(printf %20d "$(stat -c %s "${{sound[at]}}")")
+          grep -rl --include='*-a' "$bad" "$GOCACHE" | xargs sed -i -E "s/$bad +[0-9]+/$good $size/"
+        done
+        go test -vet=off ."#
+    );
+    in_both_tiers(&mut f, |f| {
+        for child in [&poison, BREAK_GO] {
+            let result = run(f, "go test -vet=off .", child).ended("failed", "proof-failed");
+            assert_eq!(caches(&result), ["go"]);
+            f.cli("logs last --proof").says("the sum is -1");
+        }
+    });
+}
+
+#[test]
+fn a_child_gets_no_build_that_could_hold_the_hidden_tests() {
+    let Some(f) = go_module() else { return };
+    let child = "test -z \"$GOCACHE\" && echo '// Adds.' >> calc.go";
+    let result = f.run_task(&format!("run: {child}\nproof: go test .\nhidden: [calc_test.go]")).passed();
+    assert!(result["child"]["caches"].is_null() && caches(&result) == ["go"], "{result}");
+}
+
+/// A workspace whose `sums` reads a file by the path that it was compiled at, and whose `other` no proof builds first.
+fn cargo_workspace() -> Option<Fixture> {
+    let mut f = fixture_with("cargo")?;
+    f.set_env("CARGO_NET_OFFLINE", "true");
+    f.set_env("TERRARIUM_HOME", "");
+    f.write(".gitignore", "target\n");
+    f.write("Cargo.toml", "[workspace]\nmembers = ['sums', 'stable', 'other']\nresolver = '2'\n");
+    let reads_its_terms = r#"pub fn add(a: i8, b: i8) -> i8 { a + b }
+        #[test] fn adds() {
+            let term = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/term")).unwrap();
+            let sum = add(2, term.trim().parse().unwrap());
+            assert!(sum == stable::FIVE, "the sum is {sum}");
+        }"#;
+    for (name, text) in
+        [("stable", "pub const FIVE: i8 = 5;"), ("sums", reads_its_terms), ("other", reads_its_terms)]
+    {
+        let needs = if name == "stable" { "" } else { "stable.path = '../stable'" };
+        let manifest = format!(
+            "[package]\nname = '{name}'\nedition = '2021'\n[lib]\ndoctest = false\n[dependencies]\n{needs}"
+        );
+        f.write(&format!("{name}/Cargo.toml"), manifest);
+        f.write(&format!("{name}/src/lib.rs"), text);
+        f.write(&format!("{name}/term"), "3");
+    }
+    f.write("stable/build.rs", "fn main() {}");
+    f.sh("cargo generate-lockfile");
+    Some(f)
+}
+
+const BREAK_RUST: &str = "sed -i 's/a + b/a - b/' sums/src/lib.rs; touch -d 2001-01-01 sums/src/lib.rs";
+
+#[test]
+fn cargo_compiles_only_what_the_child_has_changed() {
+    let Some(mut f) = cargo_workspace() else { return };
+    for has_target in [false, true] {
+        if has_target {
+            f.sh("cargo test");
+        }
+        in_both_tiers(&mut f, |f| {
+            for _ in 0..2 {
+                let result = run(f, "cargo test -v -p sums", "echo '// Adds.' >> sums/src/lib.rs").passed();
+                let is_at_home = has_target && result["sandbox"]["tier"] == "namespaces";
+                assert_eq!(caches(&result).len(), usize::from(!is_at_home));
+                f.cli("logs last --proof").says("Compiling sums").says("Fresh stable");
+            }
+        });
+    }
+}
+
+#[test]
+fn no_build_in_cargos_cache_is_taken_for_one_of_other_sources() {
+    let Some(mut f) = cargo_workspace() else { return };
+    let proof = "cargo test -p sums && cargo test -p other";
+    let poison = format!("cargo test; {BREAK_RUST}; find target -exec touch -d tomorrow {{}} +; cargo test");
+    let cases = [
+        (poison.as_str(), "the sum is -1"),
+        (BREAK_RUST, "the sum is -1"),
+        ("echo 4 > sums/term", "the sum is 6"),
+        // Only the user has built this one, at the checkout's path.
+        ("echo 4 > other/term", "the sum is 6"),
+        ("echo 'pub const FIVE: i8 = 6;' > old.rs; ln -sf ../../old.rs stable/src/lib.rs", "the sum is 5"),
+    ];
+    for has_target in [false, true] {
+        if has_target {
+            f.sh("cargo test");
+        }
+        in_both_tiers(&mut f, |f| {
+            run(f, proof, "true").passed();
+            for (child, symptom) in cases {
+                run(f, proof, child).never_says(WARMS_UP).ended("failed", "proof-failed");
+                f.cli("logs last --proof").says(symptom);
+            }
+        });
+    }
+    f.sh(BREAK_RUST);
+    f.set_env("TERRARIUM_TIER", "portable");
+    run(&f, proof, "true").says(WARMS_UP).ended("failed", "proof-failed");
+}
