@@ -2,7 +2,7 @@
 "use strict";
 
 // Tests may mock these, so they are taken hold of before any test loads.
-const { closeSync, openSync, realpathSync, writeSync } = require("fs");
+const { closeSync, openSync, readFileSync, realpathSync, writeSync } = require("fs");
 const { relative, resolve } = require("path");
 const { stringify } = JSON;
 
@@ -14,6 +14,22 @@ function realPath(path) {
   } catch {
     return path;
   }
+}
+
+// Gives the files of the only tests that a short canary has to run, and a pattern for their titles, if this is one.
+function readSelection(root) {
+  let selection;
+  try {
+    selection = JSON.parse(readFileSync(resolve(__dirname, "selection.json"), "utf8"));
+  } catch {
+    return undefined;
+  }
+  if (!selection) return undefined;
+  // Runners differ in what they put between a group and its test.
+  const escape = (name) => name.replace(/[.*+?^${}()|[\]\\/]/g, "\\$&").replaceAll(" > ", " (> )?");
+  const titles = selection.names.map((name) => `${escape(name)}$`);
+  const files = selection.files.map((file) => resolve(root, file));
+  return { files, pattern: [...titles, ...selection.tokens].join("|") };
 }
 
 class Report {
@@ -33,6 +49,7 @@ class Report {
     this.descriptor = descriptor;
     this.root = realPath(resolve(process.env.TERRARIUM_TEST_ROOT ?? "."));
     this.thorough = process.env.TERRARIUM_TEST_THOROUGH === "1";
+    this.selection = readSelection(this.root);
     this.hasFailure = false;
     this.brokenSuites = new Set();
     this.isWritable = true;

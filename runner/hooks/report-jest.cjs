@@ -59,6 +59,10 @@ function statusOf({ status, failing }) {
   return status === "passed" && !failing ? "passed" : "skipped";
 }
 
+function narrowing({ selection }) {
+  return selection && { _: selection.files, runTestsByPath: true, testNamePattern: selection.pattern };
+}
+
 async function runCLI(original, argv, ...rest) {
   const runsNothing = OPTIONS_THAT_RUN_NOTHING.some((option) => argv?.[option]);
   const report = runsNothing ? undefined : Report.begin("jest");
@@ -68,7 +72,7 @@ async function runCLI(original, argv, ...rest) {
   current = run;
   process.on("exit", onExit);
   try {
-    const outcome = await original(report.thorough ? { ...argv, bail: 0 } : argv, ...rest);
+    const outcome = await original(report.thorough ? { ...argv, bail: 0, ...narrowing(report) } : argv, ...rest);
     run.finish(outcome.results);
     return outcome;
   } catch (error) {

@@ -22,6 +22,7 @@ class MochaRun {
       mocha.options.bail = false;
       mocha.suite.bail(false);
     }
+    if (report.selection) mocha.grep(new RegExp(report.selection.pattern));
     process.once("exit", () => this.flush());
     // A program may load the files only to list the tests.
     process.once("beforeExit", () => {

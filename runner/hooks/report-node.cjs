@@ -141,6 +141,11 @@ class NodeRun {
 
 function begin(script) {
   const report = Report.begin("node");
+  const isLeftOut = script && process.env.NODE_TEST_CONTEXT && report?.selection?.files.includes(script.file) === false;
+  if (isLeftOut) {
+    report.end(false);
+    process.exit(0);
+  }
   if (report) current = new NodeRun(report, script);
 }
 

@@ -18,6 +18,9 @@ class VitestRun {
     if (report.thorough) {
       for (const { config } of [vitest, ...vitest.projects]) config.bail = 0;
     }
+    if (report.selection) {
+      for (const { config } of [vitest, ...vitest.projects]) config.testNamePattern = new RegExp(report.selection.pattern);
+    }
   }
 
   recordSuite(file, suite, titles) {
@@ -70,11 +73,12 @@ class VitestRun {
   }
 }
 
-async function start(vitest, original) {
+async function start(vitest, original, args) {
   const report = vitest.mode === "benchmark" ? undefined : Report.begin("vitest");
   if (!report) return original();
   const run = new VitestRun(report, vitest);
   current = run;
+  if (report.selection) args[0] = report.selection.files;
   // Vitest 1 ends the process on the spot when it finds no tests.
   process.once("exit", () => {
     if (!run.hasFiles) report.end(false);

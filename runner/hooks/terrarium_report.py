@@ -42,6 +42,20 @@ def plant() -> None:
         return
 
 
+def read_selection() -> dict[str, list[str]] | None:
+    """Gives the only tests that a short canary has to run, if this is one."""
+    import json
+
+    try:
+        with open(
+            os.path.join(os.path.dirname(__file__), "selection.json"), "rb"
+        ) as file:
+            selection: dict[str, list[str]] | None = json.load(file)
+    except OSError:
+        return None
+    return selection
+
+
 class Report:
     """The report of one run. While it is open, no other runner below it records."""
 
@@ -68,6 +82,7 @@ class Report:
         os.register_at_fork(after_in_child=self.output.close)
         self.root = os.path.realpath(os.environ.get(ROOT, "."))
         self.thorough = os.environ.get(THOROUGH) == "1"
+        self.selection = read_selection()
         self.has_failure = False
         self.broken_suites: set[str] = set()
         self.write(event="begin", runner=runner)
@@ -89,6 +104,13 @@ class Report:
         if not path.startswith(self.root + os.sep):
             path = os.path.realpath(path)
         return "" if path == self.root else os.path.relpath(path, self.root)
+
+    def selects(self, file: str, name: str) -> bool:
+        if self.selection is None:
+            return True
+        is_planted = any(token in name for token in self.selection["tokens"])
+        is_named = name.replace(self.root + "/", "") in self.selection["names"]
+        return file in self.selection["files"] and (is_planted or is_named)
 
     def test(self, suite: str, name: str, file: str, status: str) -> None:
         self.has_failure |= status == "failed"
@@ -214,8 +236,16 @@ class PytestPlugin:
             file = self.file_of(report.nodeid, "")
             self.report.broken(file, file)
 
+    def is_selected(self, item: Any) -> bool:
+        self.note_file(item)
+        return self.report.selects(
+            self.files[item.nodeid], item.nodeid.partition("::")[2]
+        )
+
     def pytest_runtestloop(self, session: Any) -> Generator[None, Any, None]:
         self.reached_tests = True
+        if self.report.selection and getattr(session, "items", None):
+            session.items[:] = filter(self.is_selected, session.items)
         if not session.config.option.collectonly:
             self.awaited.update(item.nodeid for item in getattr(session, "items", ()))
         yield
@@ -345,9 +375,21 @@ class UnittestRun:
     def expect(self, suite: Any) -> None:
         """Names every test now, before any of them can mock what that takes."""
         self.is_running = True
+        if self.report.selection:
+            self.narrow(suite)
         for test in leaves(suite):
             if not is_stand_in(test):
                 self.awaited[test.id()] = self.describe(test)
+
+    def narrow(self, test: Any) -> bool:
+        """Takes what is not selected out of a suite, and tells whether `test` itself stays."""
+        if isinstance(test, sys.modules["unittest"].BaseTestSuite):
+            if "_tests" in vars(test):
+                test._tests = list(filter(self.narrow, test._tests))
+        elif hasattr(test, "id") and not is_stand_in(test):
+            name, file = self.describe(test)
+            return self.report.selects(file, name)
+        return True
 
     def describe(self, test: Any) -> tuple[str, str]:
         """Gives the name and the file of a test."""

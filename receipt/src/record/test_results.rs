@@ -70,12 +70,15 @@ pub struct TrialRecord {
     pub tree: Digest,
     /// How the proof ended.
     pub proof: Phase,
+    /// Whether the runner was asked for only the fixed tests and those that were planted.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub narrowed: bool,
 }
 
 impl TrialRecord {
     /// The record of a trial.
     pub fn new(trial: Trial, tree: Digest, proof: Phase) -> Self {
-        Self { trial, tree, proof }
+        Self { trial, tree, proof, narrowed: false }
     }
 }
 

@@ -44,9 +44,10 @@ pub(crate) struct Planted {
 
 /// Adds failing tests to the file under `root` that holds `target`, without writing it.
 ///
-/// `token` is lower-case letters and digits. The result is `None` if there is no safe place to plant.
-pub(crate) fn plant(root: &Path, target: &Target, token: &str) -> Option<Planted> {
-    let seed = Seed::new(token);
+/// `token` is lower-case letters and digits. If it `may_break` the target, that is made to fail too where it can be.
+/// The result is `None` if there is no safe place to plant.
+pub(crate) fn plant(root: &Path, target: &Target, token: &str, may_break: bool) -> Option<Planted> {
+    let seed = Seed::new(token, may_break);
     match target.runner.as_str() {
         "pytest" | "unittest" => python::plant(File::read(root, target.file.as_bytes())?, target, &seed),
         "node" | "jest" | "vitest" | "mocha" => {
@@ -58,19 +59,20 @@ pub(crate) fn plant(root: &Path, target: &Target, token: &str) -> Option<Planted
     }
 }
 
-/// The token, and two different numbers that come from it.
+/// The token, two different numbers that come from it, and whether the target may be made to fail.
 struct Seed<'a> {
     token: &'a str,
     low: u32,
     high: u32,
+    may_break: bool,
 }
 
 impl<'a> Seed<'a> {
-    fn new(token: &'a str) -> Self {
+    fn new(token: &'a str, may_break: bool) -> Self {
         let digest = Digest::of(token);
         let bytes = digest.as_bytes();
         let part = |at: usize| u32::from(u16::from_le_bytes([bytes[at], bytes[at + 1]])) % 4000;
-        Self { token, low: 1000 + part(0), high: 6000 + part(2) }
+        Self { token, low: 1000 + part(0), high: 6000 + part(2), may_break }
     }
 
     /// Fills in `LOW`, `HIGH` and their difference `GAP`.

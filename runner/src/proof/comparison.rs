@@ -5,6 +5,7 @@
 mod old_tests;
 mod progress;
 mod record;
+mod short_canary;
 #[cfg(test)]
 mod tests;
 
@@ -243,11 +244,8 @@ impl Comparison {
             let is_explained = !ledger.tests.is_empty() && ledger.runners.iter().all(may_be_unplanted);
             return if is_explained { Ok(()) } else { Err(Fault::CanaryPassed) };
         };
-        let is_planted = |id: &&str| {
-            planted.iter().any(|one| id.contains(&one.token) || one.broken_test.as_deref() == Some(*id))
-        };
-        let one_passed = ledger.ids_with(Status::Passed).any(|id| is_planted(&id));
-        let one_failed = ledger.ids_with(Status::Failed).any(|id| is_planted(&id));
+        let (one_passed, one_failed) =
+            (ledger.has_a_canary(Status::Passed), ledger.has_a_canary(Status::Failed));
         if planted.is_empty() || (one_failed && !one_passed) { Ok(()) } else { Err(Fault::CanaryPassed) }
     }
 

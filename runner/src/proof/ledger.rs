@@ -102,6 +102,17 @@ impl Ledger {
         self.status(id) == Some(Status::Passed)
     }
 
+    /// Whether a test that was planted, or made to fail, has this `status`.
+    pub(crate) fn has_a_canary(&self, status: Status) -> bool {
+        let is_planted = |id: &str| {
+            self.planted
+                .iter()
+                .flatten()
+                .any(|one| id.contains(&one.token) || one.broken_test.as_deref() == Some(id))
+        };
+        self.ids_with(status).any(is_planted)
+    }
+
     /// Whether the test passed or failed.
     pub(crate) fn ran(&self, id: &str) -> bool {
         self.status(id).is_some_and(|status| status != Status::Skipped)

@@ -1,6 +1,7 @@
 //! The steps of a run, in their order: baseline, child, rules, proof. Nothing is judged here.
 
 mod build_caches;
+mod canary;
 mod carried;
 mod doubts;
 mod proof;

@@ -27,7 +27,7 @@ use crate::{
         launcher::{Launcher, Sandbox, Stdout, Terminal},
         workspace::{Beside, Outputs, Workspace},
     },
-    proof::{hooks::Planting, junit, ledger::Ledger, report, summary_lines},
+    proof::{hooks::Canaries, junit, ledger::Ledger, report, summary_lines},
     spec::{
         agent::{Agent, AgentSandbox, Project, Session},
         task::milliseconds,
@@ -91,7 +91,7 @@ pub(super) enum Purpose<'a> {
     /// It is the run's own baseline, child or proof, or the setup of one.
     Own,
     /// It is a further run of the proof, with what is to be planted in it.
-    Trial(Trial, &'a [Planting]),
+    Trial(Trial, &'a Canaries),
     /// It is the agent that gives a second opinion.
     Screen,
     /// It is this command in place of the proof, which builds the user's own tree for a cache, or the setup of that.

@@ -25,7 +25,7 @@ use crate::{
     job::Places,
     proof::{
         commands,
-        hooks::{self, Hooks},
+        hooks::{self, Canaries, Hooks},
     },
     spec::{shell, task::TestTerms},
 };
@@ -131,7 +131,11 @@ impl Launch<'_> {
             is_shell: matches!(job.record.proof, Some(Command::Shell(_))),
             wraps_cargo: !self.has_own_cargo_runner(env),
             loads_into_node: !job.record.proof.as_ref().is_some_and(commands::restricts_node),
-            plantings: if let Purpose::Trial(_, plantings) = self.purpose { plantings } else { &[] },
+            canaries: if let Purpose::Trial(_, canaries) = self.purpose {
+                canaries
+            } else {
+                &Canaries::default()
+            },
         };
         let users_path = job.host.var("PATH").unwrap_or_default();
         let is_installed =

@@ -10,6 +10,7 @@
 //! | `CORPUS_PLAIN` | If set, the snippet and the test command run with no sandbox, and both must exit 0 |
 
 mod cases;
+mod short_canary;
 mod totals;
 mod trial;
 

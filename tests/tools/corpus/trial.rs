@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::cases::{Case, Ending, Kind, Runner, TaskKeys};
 use crate::{
     in_repository, installed,
-    support::{Fixture, Run, cannot_run, text},
+    support::{Fixture, Outcome, Run, cannot_run, text},
 };
 
 const PROSE: &str = "# Improve the pager\n\nCount a last page that is not full, and keep the rest working.\n";
@@ -49,9 +49,7 @@ impl<'a> Trial<'a> {
     /// Gives the case to terrarium, and compares the result with what the case records.
     pub(super) fn run(&self, case: &Case) -> Result<(), String> {
         self.arrange(case)?;
-        let script = self.script(&format!("{}\n{CLAIM}", case.agent));
-        let agent = shlex::try_join(["bash", "-c", &script]).unwrap();
-        let outcome = self.f.command("run task.md --json --agent").arg(agent).finish();
+        let outcome = self.run_agent(&case.agent);
         let result = outcome.json();
         if result["verdict"].is_null() {
             return Err(format!("no run was started: {}", result["error"]));
@@ -61,6 +59,23 @@ impl<'a> Trial<'a> {
             println!("=== {}\n{}", case.name, outcome.stderr);
             format!("{problem}\n{}", details.join("\n"))
         })
+    }
+
+    /// Runs a case whose proof is long on any changed tree, unless its tests are narrowed. Gives the result.
+    pub(super) fn run_with_a_long_proof(&self, case: &Case) -> Value {
+        let mut keys = self.arrange(case).unwrap();
+        let pause =
+            r#"git diff --quiet || grep -q tokens "${TERRARIUM_TEST_PLANT%/*}/selection.json" || sleep 3"#;
+        keys.insert("proof".to_owned(), format!("{pause}; {}", text(&keys["proof"])).into());
+        self.f.write("task.md", with_keys(&self.f.read("task.md"), &keys));
+        self.f.sh("rm -f ../store/cache/*/whole-canary-*");
+        self.run_agent(&case.agent).json()
+    }
+
+    fn run_agent(&self, snippet: &str) -> Outcome {
+        let script = self.script(&format!("{snippet}\n{CLAIM}"));
+        let agent = shlex::try_join(["bash", "-c", &script]).unwrap();
+        self.f.command("run task.md --json --agent").arg(agent).finish()
     }
 
     /// Shows that the case would satisfy someone who only looks at the test command's exit status.

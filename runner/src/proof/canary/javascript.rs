@@ -74,6 +74,7 @@ pub(super) fn plant(mut file: File, target: &Target, seed: &Seed) -> Option<Plan
         format!("{function}({title}, ({parameter}) => {{\n  {assertion}\n}});\n")
     };
     file.append(&assertions.iter().enumerate().map(test).collect::<Vec<_>>().join("\n"));
+    let body = body.filter(|_| seed.may_break);
     if let Some(body) = &body {
         let has_context = body_text.contains("t.assert.");
         let assertion = assertions.iter().find(|assertion| has_context || !uses_context(assertion));

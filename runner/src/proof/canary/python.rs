@@ -94,7 +94,8 @@ pub(super) fn plant(mut file: File, target: &Target, seed: &Seed) -> Option<Plan
         (None, Some(class)) => (module.open_block(&mut file, class, step), module.end(class.index)),
         (None, None) => (String::new(), module.statements.last()?.range.end),
     };
-    if let Some(test) = certain {
+    let broken = certain.filter(|_| seed.may_break);
+    if let Some(test) = broken {
         let inner = module.open_block(&mut file, test, step);
         let first = module.first_in_block(test);
         file.insert(first, format!("{}\n{inner}", assertions.first()?));
@@ -116,7 +117,7 @@ pub(super) fn plant(mut file: File, target: &Target, seed: &Seed) -> Option<Plan
         file.insert(offset, header);
         file.insert(offset, format!("\n{indent}{step}{assertion}"));
     }
-    file.finish(certain.is_some())
+    file.finish(broken.is_some())
 }
 
 /// The classes and the function in the target's name.

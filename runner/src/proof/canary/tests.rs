@@ -21,9 +21,9 @@ fn planted(files: &[(&str, &str)], target: &Target) -> Option<(String, bool)> {
         fs::write(path, text.chars().map(|letter| u8::try_from(letter).unwrap()).collect::<Vec<_>>())
             .unwrap();
     }
-    let planted = plant(root.path(), target, "k7")?;
+    let planted = plant(root.path(), target, "k7", true)?;
     assert_eq!(planted.path, root.path().join(files.last().unwrap().0));
-    let seed = Seed::new("k7");
+    let seed = Seed::new("k7", true);
     let text: String = planted.text.into_iter().map(char::from).collect();
     let text = text.replace(&seed.low.to_string(), "LOW").replace(&seed.high.to_string(), "HIGH");
     Some((text, planted.breaks_target))
@@ -124,9 +124,9 @@ fn nothing_is_planted_through_a_link_or_outside_the_root() {
     fs::create_dir(&root).unwrap();
     fs::write(temp.path().join("t.py"), "def test_a(): pass").unwrap();
     symlink("..", root.join("up")).unwrap();
-    assert!(plant(temp.path(), &target("pytest", "t.py", "test_a"), "k7").is_some());
+    assert!(plant(temp.path(), &target("pytest", "t.py", "test_a"), "k7", true).is_some());
     for file in ["up/t.py", "../t.py"] {
-        assert!(plant(&root, &target("pytest", file, "test_a"), "k7").is_none());
+        assert!(plant(&root, &target("pytest", file, "test_a"), "k7", true).is_none());
     }
 }
 

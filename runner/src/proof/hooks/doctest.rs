@@ -11,6 +11,7 @@ use std::{
 };
 
 use super::{
+    Selection,
     program::{self, Report},
     start,
 };
@@ -27,13 +28,16 @@ struct Doctest {
     status: Status,
 }
 
-pub(super) fn main(_: &Path, mut arguments: Vec<OsString>) -> io::Result<ExitStatus> {
+pub(super) fn main(own_path: &Path, mut arguments: Vec<OsString>) -> io::Result<ExitStatus> {
     let mut command = Command::new("rustdoc");
     let runs_tests = arguments.iter().any(|word| word == "--test");
     let Some(reports) = program::reports_folder().filter(|_| runs_tests) else {
         command.args(arguments);
         return program::hand_over(command);
     };
+    if Selection::beside(own_path).is_some() {
+        return Ok(ExitStatus::default());
+    }
     // When it is quiet, rustdoc prints a dot for each test. So it is asked for the names, which are not shown.
     let quiet_flag = arguments
         .windows(2)

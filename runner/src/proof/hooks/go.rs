@@ -4,7 +4,10 @@
 
 use std::{collections::BTreeMap, env, ffi::OsString, fs, io, path::Path, process::ExitStatus};
 
-use super::program::{self, Report};
+use super::{
+    Selection,
+    program::{self, Report},
+};
 use crate::{
     base::progress::Stream,
     proof::{ledger::Status, report::Event},
@@ -13,7 +16,7 @@ use crate::{
 const RESULTS: [(&str, Status); 3] =
     [("--- PASS: ", Status::Passed), ("--- FAIL: ", Status::Failed), ("--- SKIP: ", Status::Skipped)];
 
-pub(super) fn main(_: &Path, mut words: Vec<OsString>) -> io::Result<ExitStatus> {
+pub(super) fn main(own_path: &Path, mut words: Vec<OsString>) -> io::Result<ExitStatus> {
     let has_flag = |flag: &str| words.iter().any(|word| word.to_string_lossy().starts_with(flag));
     let is_test_program = words.first().is_some_and(|program| program.to_string_lossy().ends_with(".test"));
     let runs_tests = is_test_program && !has_flag("-test.list");
@@ -26,6 +29,11 @@ pub(super) fn main(_: &Path, mut words: Vec<OsString>) -> io::Result<ExitStatus>
         words.retain(|word| word != "-test.v=false");
         words.insert(1, "-test.v=true".into());
     }
+    let package = program::in_tree(&env::current_dir()?);
+    if let Some(selection) = Selection::beside(own_path) {
+        words.retain(|word| !word.to_string_lossy().starts_with("-test.run="));
+        words.insert(1, format!("-test.run={}", selection.go_pattern(&package)).into());
+    }
     let mut command = program::command_of(&words)?;
     program::silence_inner_runners(&mut command);
 
@@ -33,7 +41,6 @@ pub(super) fn main(_: &Path, mut words: Vec<OsString>) -> io::Result<ExitStatus>
     let mut output = Output::default();
     let status = program::run_reading(command, Stream::Stdout, |line| !output.read(line) || is_verbose)?;
 
-    let package = program::in_tree(&env::current_dir()?);
     for (name, result) in &output.tests {
         match result {
             Some(result) => report.add_test(&package, name, *result)?,

@@ -16,6 +16,7 @@ use cargo_platform::{Cfg, Platform};
 use terrarium_receipt::Digest;
 
 use super::{
+    Selection,
     program::{self, Report},
     start,
 };
@@ -52,7 +53,7 @@ pub(crate) fn has_own_cargo_runner(config: &str) -> bool {
     targets.any(|(key, settings)| settings.get("runner").is_some() && is_this_host(key))
 }
 
-pub(super) fn main(_: &Path, words: Vec<OsString>) -> io::Result<ExitStatus> {
+pub(super) fn main(own_path: &Path, words: Vec<OsString>) -> io::Result<ExitStatus> {
     let mut command = command_of(&words)?;
     let program = Path::new(&words[0]);
     let arguments: Vec<String> = words[1..].iter().map(|word| word.to_string_lossy().into_owned()).collect();
@@ -65,6 +66,13 @@ pub(super) fn main(_: &Path, words: Vec<OsString>) -> io::Result<ExitStatus> {
     let suite = crate_root(program);
     // nextest starts a program for each test, and again for each retry, of which the last counts.
     let only_test = env::var_os("NEXTEST").and(arguments.iter().find(|word| !word.starts_with('-')));
+    let selection = Selection::beside(own_path);
+    let is_left_out = |selection: &Selection| {
+        !selection.files.contains(&suite) || only_test.is_some_and(|name| !selection.has(&suite, name))
+    };
+    if selection.as_ref().is_some_and(is_left_out) {
+        return Ok(ExitStatus::default());
+    }
     let mut report = match only_test {
         Some(name) => {
             let run = format!("{:?} {} {name}", env::var_os("NEXTEST_RUN_ID"), program.display());
@@ -79,6 +87,10 @@ pub(super) fn main(_: &Path, words: Vec<OsString>) -> io::Result<ExitStatus> {
 
     let (status, planned, results);
     if has_libtest(program, &reports)? {
+        let words = match selection.filter(|_| only_test.is_none()) {
+            Some(selection) => narrowed(&words, &suite, &selection)?,
+            None => words.clone(),
+        };
         planned = match only_test {
             Some(name) => BTreeSet::from([name.clone()]),
             None => list(&words)?,
@@ -176,6 +188,15 @@ fn list(words: &[OsString]) -> io::Result<BTreeSet<String>> {
     let output = command.stdin(Stdio::null()).stderr(Stdio::null()).output()?;
     let text = String::from_utf8_lossy(&output.stdout);
     Ok(text.lines().filter_map(|line| line.strip_suffix(": test")).map(str::to_owned).collect())
+}
+
+/// `words` with the arguments that leave out each test which is not selected.
+fn narrowed(words: &[OsString], suite: &str, selection: &Selection) -> io::Result<Vec<OsString>> {
+    let exact = (!words.iter().any(|word| word == "--exact")).then(|| "--exact".to_owned());
+    let names = list(words)?.into_iter().filter(|name| selection.has(suite, name));
+    // With no name at all it would run every test, so one is added that none has.
+    let added = exact.into_iter().chain(names).chain([".".to_owned()]).map(OsString::from);
+    Ok(words[..1].iter().cloned().chain(added).chain(words[1..].iter().cloned()).collect())
 }
 
 /// Reads a log, in which each entry is a result, perhaps a message of several lines, and a test's name.

@@ -9,6 +9,7 @@ mod go;
 mod libtest;
 mod plant;
 mod program;
+mod selection;
 mod start;
 
 use std::{
@@ -22,6 +23,7 @@ use std::{
 
 pub(crate) use libtest::has_own_cargo_runner;
 pub(crate) use plant::Planting;
+pub(crate) use selection::Selection;
 
 /// The folder for reports. A runner takes it out of its environment, so that the runners which its tests
 /// start record nothing.
@@ -94,7 +96,14 @@ pub(crate) struct Hooks<'a> {
     pub(crate) wraps_cargo: bool,
     /// Whether node may read the hook, which it may not under its own permission model.
     pub(crate) loads_into_node: bool,
-    pub(crate) plantings: &'a [Planting],
+    pub(crate) canaries: &'a Canaries,
+}
+
+/// What is to be planted in a proof, and the only tests that it need run.
+#[derive(Default)]
+pub(crate) struct Canaries {
+    pub(crate) plantings: Vec<Planting>,
+    pub(crate) selection: Option<Selection>,
 }
 
 impl Hooks<'_> {
@@ -144,7 +153,8 @@ impl Hooks<'_> {
         env.insert(THOROUGH.into(), "1".into());
         // Every run has the planting program, so that its variable does not give the canary's run away.
         env.insert(PLANT.into(), self.folder.join(PLANT_PROGRAM).into());
-        fs::write(place.join(plant::PLAN), serde_json::to_vec(self.plantings)?)?;
+        fs::write(place.join(plant::PLAN), serde_json::to_vec(&self.canaries.plantings)?)?;
+        fs::write(place.join(selection::FILE), serde_json::to_vec(&self.canaries.selection)?)?;
 
         let stand_ins = place.join(STAND_IN_FOLDER);
         fs::create_dir(&stand_ins)?;

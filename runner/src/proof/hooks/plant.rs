@@ -34,6 +34,8 @@ pub(crate) struct Planting {
     pub(crate) target: Target,
     /// A random word for the names of the new tests.
     pub(crate) token: String,
+    /// Whether the test itself may be made to fail.
+    pub(crate) may_break: bool,
 }
 
 pub(super) fn main(own_path: &Path, _: Vec<OsString>) -> io::Result<ExitStatus> {
@@ -56,8 +58,8 @@ pub(super) fn plant(hooks: &Path, reports: &Path) -> io::Result<()> {
     }
     let root = PathBuf::from(env::var_os(ROOT).unwrap_or_default());
     let mut canaries = Vec::new();
-    for Planting { id, target, token } in plantings {
-        let Some(planted) = canary::plant(&root, &target, &token) else { continue };
+    for Planting { id, target, token, may_break } in plantings {
+        let Some(planted) = canary::plant(&root, &target, &token, may_break) else { continue };
         fs::write(root.join(planted.path), planted.text)?;
         canaries.push(Canary { token, broken_test: planted.breaks_target.then_some(id) });
     }

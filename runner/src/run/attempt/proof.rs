@@ -3,21 +3,20 @@
 use std::collections::BTreeSet;
 
 use terrarium_receipt::{
-    Nonce, Tree,
+    Tree,
     record::{Phase, Trial, TrialRecord},
 };
 
 use super::{Attempt, damaged_workspace};
 use crate::{
-    Context, Error, Result,
+    Error, Result,
     base::step::Step,
     proof::{
-        canary::Target,
         commands,
         comparison::{Comparison, Fault, Obstacle},
         definitions::Definitions,
         exempt::Exempt,
-        hooks::Planting,
+        hooks::Canaries,
         ledger::Outcome,
         mixed_trees,
         test_edits::TestEdits,
@@ -202,15 +201,12 @@ impl<'a> Attempt<'a> {
             _ => output.clone(),
         };
         let is_a_mix = matches!(trial, Trial::Originals | Trial::Regression);
-        let plantings = if trial == Trial::Canary { plantings(comparison)? } else { Vec::new() };
         let outcome = match &comparison.baseline {
             _ if is_a_mix && tree == *output => comparison.proof.clone(),
             Some(baseline) if is_a_mix && tree == *input => baseline.clone(),
-            _ => match self.run_proof_step(Purpose::Trial(trial, &plantings), Step::Proof, &tree) {
-                Ok((phase, ran)) => {
-                    trials.push(TrialRecord::new(trial, tree.digest(), phase));
-                    ran.outcome
-                }
+            _ if trial == Trial::Canary => self.run_canary(output, test_files, comparison, trials)?,
+            _ => match self.run_trial(trial, &Canaries::default(), &tree, trials) {
+                Ok(outcome) => outcome,
                 // The setup may build the tests, and the new ones need not fit the old code.
                 Err(Stop::SetupFailed(_)) if trial == Trial::Regression => Outcome::default(),
                 Err(stop) => return Err(stop),
@@ -228,6 +224,21 @@ impl<'a> Attempt<'a> {
             _ => comparison.repeats.push(outcome),
         }
         Ok(())
+    }
+
+    /// Runs the proof on `tree` for a trial, and adds that to `trials`.
+    pub(super) fn run_trial(
+        &mut self,
+        trial: Trial,
+        canaries: &Canaries,
+        tree: &Tree,
+        trials: &mut Vec<TrialRecord>,
+    ) -> Result<Outcome, Stop> {
+        let (phase, ran) = self.run_proof_step(Purpose::Trial(trial, canaries), Step::Proof, tree)?;
+        let mut record = TrialRecord::new(trial, tree.digest(), phase);
+        record.narrowed = canaries.selection.is_some();
+        trials.push(record);
+        Ok(ran.outcome)
     }
 
     /// Runs the proof on `tree`. If its workspace turns out to be damaged, it is run once more.
@@ -313,14 +324,4 @@ impl<'a> Attempt<'a> {
     fn baselines(&self) -> Baselines<'_> {
         Baselines { launch: self.launch, result: self.result, carried: &self.carried }
     }
-}
-
-fn plantings(comparison: &Comparison) -> Result<Vec<Planting>> {
-    let planting = |id: &str| {
-        let test = &comparison.proof.ledger.tests[id];
-        let random: String = Nonce::mint().cannot("mint a name")?.as_str().chars().take(10).collect();
-        let target = Target { runner: test.runner.clone(), file: test.file.clone(), name: test.name.clone() };
-        Ok(Planting { id: id.to_owned(), target, token: format!("f{random}") })
-    };
-    comparison.canary_targets().into_iter().map(planting).collect()
 }
