@@ -52,9 +52,11 @@ impl Loop<'_> {
         let mut left_out = 0;
         while left_out < accepted.len() {
             left_out = (left_out * 2).clamp(1, accepted.len());
-            let (_, later) = accepted.split_at(accepted.len() - left_out);
+            let earlier = self.before_accepting(accepted[accepted.len() - left_out])?;
+            // The steps before that one may have been accepted only together with it.
+            let later = &accepted[earlier.machine.accepted().count()..];
             let halt = Halt::new(Ending::Budget, format!("{IS_FULL}; {}", self.how_to_take(later)));
-            let closing = self.before_accepting(later[0])?.closing_result(&halt)?;
+            let closing = earlier.closing_result(&halt)?;
             if fits(&closing)? {
                 return Ok((closing, halt));
             }

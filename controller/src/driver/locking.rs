@@ -250,6 +250,7 @@ impl Locking<'_> {
     fn more_plan(&self, contract: &Contract, steps: &[Job]) -> MorePlan {
         let mut more = MorePlan::default();
         more.attempts = contract.attempts;
+        more.groups_steps = true;
         // `--model` takes the place of every list.
         if self.options.model.is_none() {
             more.models = contract.task.models();

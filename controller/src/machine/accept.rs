@@ -1,32 +1,47 @@
 //! From a worker's pass to the state. Changes get there only through [`Machine::move_state`].
 //!
 //! A candidate is accepted once its own proof has passed with its changes on the present state, and the
-//! resulting tree has passed the proof of every accepted step and the contract's `check`.
+//! resulting tree has passed the proof of every accepted step and the contract's `check`. Steps may pass those
+//! together, as a [group](super::group).
 
 use terrarium_receipt::{Digest, Ending, RunId, RunResult, Tree};
 
 use super::{Candidate, Fate, GateRun, Halt, Machine, Move, Purpose, Setback, Unit, attempt::judgement};
 
+impl Candidate {
+    pub(super) fn forget_its_proofs(&mut self) {
+        self.proved = None;
+        self.proved_on = None;
+        self.rechecks.clear();
+        self.tests.clear();
+    }
+}
+
 impl Machine {
     /// Accepts or rejects candidates, in order, until one needs another run.
     pub(super) fn advance_candidates(&mut self) {
-        while let Some(mut candidate) = self.candidates.pop_front() {
-            let worker = candidate.worker.result();
+        while self.group.is_open()
+            && let Some(mut candidate) = self.candidates.pop_front()
+        {
+            if candidate.proved_on.is_some_and(|tree| tree != self.base().digest()) {
+                candidate.forget_its_proofs();
+            }
+            let receipt = candidate.worker.clone();
+            let worker = receipt.result();
             // The worker's own pass is enough, if the state has not moved since it started.
             if candidate.proved.is_none()
                 && !self.plan.reprove
                 && let Some(tree) = self.state_after(worker)
             {
-                candidate.proved = Some((worker.run_id, tree));
-                candidate.rechecks = self.rechecks_for(candidate.unit, worker);
-                candidate.tests.extend(worker.tests.clone());
+                self.note_its_own_proof(&mut candidate, worker, tree);
             }
 
             if candidate.proved.is_some() && candidate.rechecks.is_empty() {
-                self.accept_candidate(candidate);
+                self.accept_or_add_to_the_group(candidate);
             } else if candidate.proved.is_none()
-                && let Err(conflict) = self.tree.apply(&worker.changes)
+                && let Err(conflict) = self.base().apply(&worker.changes)
             {
+                let Some(candidate) = self.unless_the_group_may_be_at_fault(candidate) else { return };
                 let why = format!("{} was also changed by a step that was accepted meanwhile", conflict.path);
                 self.reject_candidate(&candidate, self.tree.digest(), Setback { run: worker.run_id, why });
             } else {
@@ -36,18 +51,28 @@ impl Machine {
         }
     }
 
+    /// In `run`, the candidate's own proof has passed on `tree`.
+    fn note_its_own_proof(&self, candidate: &mut Candidate, run: &RunResult, tree: Tree) {
+        let unit = candidate.unit;
+        candidate.proved = Some((run.run_id, tree));
+        candidate.proved_on = Some(run.input.tree);
+        candidate.rechecks =
+            if self.goes_into_a_group(unit) { Vec::new() } else { self.rechecks_for(unit, &[]) };
+        candidate.rechecks.extend(self.may_have_lost_a_test(unit, run).then_some(Unit::NO_TEST_LOST));
+        candidate.tests.extend(run.tests.clone());
+    }
+
     /// The first candidate's own proof has been run again, with its changes on the present state.
     pub(super) fn on_reprove_run(&mut self, result: &RunResult) {
         let Some(mut candidate) = self.candidates.pop_front() else { return };
         if result.passed_a_proof()
             && let Some(tree) = self.state_after(result)
         {
-            candidate.proved = Some((result.run_id, tree));
-            candidate.rechecks = self.rechecks_for(candidate.unit, result);
-            candidate.tests.extend(result.tests.clone());
+            self.note_its_own_proof(&mut candidate, result, tree);
             self.candidates.push_front(candidate);
             return;
         }
+        let Some(candidate) = self.unless_the_group_may_be_at_fault(candidate) else { return };
         let state_has_moved = candidate.worker.result().input.tree != result.input.tree;
         let why = if state_has_moved {
             format!("it passed alone, but not with what was accepted meanwhile: {}", result.detail)
@@ -60,60 +85,66 @@ impl Machine {
     /// The proof of the unit `other` has been run on the first candidate's tree.
     pub(super) fn on_recheck_run(&mut self, other: Unit, result: &RunResult) {
         let Some(mut candidate) = self.candidates.pop_front() else { return };
-        let unit = candidate.unit;
-        let run = result.run_id;
         if result.passed_a_proof() {
             candidate.rechecks.retain(|unit| *unit != other);
             candidate.tests.extend(result.tests.clone());
             self.candidates.push_front(candidate);
-        } else if let Unit::Step(_) = other {
+        } else if let Some(candidate) = self.unless_the_group_may_be_at_fault(candidate) {
+            self.reject_for_a_recheck(&candidate, other, result);
+        }
+    }
+
+    /// Rejects a candidate on whose tree the proof of the unit `other` has failed.
+    pub(super) fn reject_for_a_recheck(&mut self, candidate: &Candidate, other: Unit, result: &RunResult) {
+        let unit = candidate.unit;
+        let run = result.run_id;
+        if let Unit::Step(_) = other {
             let why = format!("it breaks the proof of the accepted step `{}`", self.name(other));
             if self.attempts(unit).just_broke_a_step {
                 let detail = format!("twice running, `{}` was rejected: {why}", self.name(unit));
                 self.halt(Halt::new(Ending::Blocked, detail));
             }
-            self.reject_candidate(&candidate, result.output_tree, Setback { run, why });
+            self.reject_candidate(candidate, result.output_tree, Setback { run, why });
             self.attempts(unit).just_broke_a_step = true;
         } else {
             let why = match other {
                 Unit::NO_TEST_LOST => format!("it does not keep the gate's tests: {}", result.detail),
                 _ => "it does not pass the contract's `check`".to_owned(),
             };
-            self.reject_candidate(&candidate, result.output_tree, Setback { run, why });
+            self.reject_candidate(candidate, result.output_tree, Setback { run, why });
             // The changes break no accepted step. They are only unfinished, so the next worker gets them.
             self.keep_draft(unit, candidate.worker.result());
         }
     }
 
-    /// The other units whose proofs a change for `unit` must pass. No command is listed twice.
-    fn rechecks_for(&self, unit: Unit, run: &RunResult) -> Vec<Unit> {
+    /// The other units whose proofs a change for `unit` must pass, if it follows the steps `before`. No command is listed twice.
+    pub(super) fn rechecks_for(&self, unit: Unit, before: &[Unit]) -> Vec<Unit> {
         let accepted_steps = self.accepted_steps.iter().copied().map(Unit::Step);
         // The proof of `Unit::Goal` is the contract's `check`.
         let check = self.plan.check.is_some().then_some(Unit::Goal);
         let mut proofs = vec![self.proof_for(Purpose::Work(unit))];
         let mut others = Vec::new();
-        for other in accepted_steps.chain(check) {
+        for other in accepted_steps.chain(before.iter().copied()).chain(check) {
             let proof = self.proof_for(Purpose::Recheck(other));
             if !proofs.contains(&proof) {
                 proofs.push(proof);
                 others.push(other);
             }
         }
-        others.extend(self.may_have_lost_a_test(unit, run).then_some(Unit::NO_TEST_LOST));
         others
     }
 
-    /// The state with the changes of `result`, if the run began from the state and signed that very tree.
+    /// The [base](Self::base) with the changes of `result`, if the run began from that and signed that very tree.
     pub(super) fn state_after(&self, result: &RunResult) -> Option<Tree> {
-        if result.input.tree != self.tree.digest() {
+        if result.input.tree != self.base().digest() {
             return None;
         }
-        let tree = self.tree.apply(&result.changes).ok()?;
+        let tree = self.base().apply(&result.changes).ok()?;
         (tree.digest() == result.output_tree).then_some(tree)
     }
 
     /// Accepts a candidate that has passed all its proofs.
-    fn accept_candidate(&mut self, Candidate { unit, worker, proved, tests, .. }: Candidate) {
+    pub(super) fn accept_candidate(&mut self, Candidate { unit, worker, proved, tests, .. }: Candidate) {
         let Some((run, tree)) = proved else { return };
         let result = worker.result();
         self.move_state(unit, run, tree, result);

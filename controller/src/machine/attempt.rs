@@ -49,6 +49,7 @@ impl Machine {
                 unit,
                 worker: receipt.clone(),
                 proved: None,
+                proved_on: None,
                 rechecks: Vec::new(),
                 tests: Vec::new(),
             };

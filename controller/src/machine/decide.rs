@@ -45,12 +45,14 @@ impl Machine {
         if !has_failed && let Some(purpose) = self.next_proof(now) {
             return Action::Launch(self.launch_for(purpose));
         }
+        let wake_at =
+            self.group.due_at().filter(|time| *time > now).map_or(deadline, |time| time.min(deadline));
         match self.next_tick(now) {
             Ok(purpose) => Action::Launch(self.launch_for(purpose)),
-            Err(Pause::Until(time)) => Action::Wait(time.min(deadline)),
+            Err(Pause::Until(time)) => Action::Wait(time.min(wake_at)),
             Err(Pause::ForGood(halt)) if is_idle => Action::End(halt),
             // The work of a pending run may yet be accepted.
-            Err(Pause::ForGood(_)) => Action::Wait(deadline),
+            Err(Pause::ForGood(_)) => Action::Wait(wake_at),
         }
     }
 
@@ -86,6 +88,10 @@ impl Machine {
     fn next_proof(&self, now: Timestamp) -> Option<Purpose> {
         if self.pending.values().any(|run| !matches!(run.purpose, Purpose::Work(_))) {
             return None;
+        }
+        let has_more_workers = !self.pending.is_empty() || self.next_tick(now).is_ok();
+        if let Some(recheck) = self.next_recheck_of_the_group(now, has_more_workers) {
+            return Some(recheck);
         }
         if let Some(candidate) = self.candidates.front() {
             return match candidate.proved {
@@ -183,7 +189,8 @@ impl Machine {
         let needs_are_met =
             self.plan.steps[index].needs.iter().all(|need| self.accepted_steps.contains(need));
         let has_worker = self.pending.values().any(|run| run.purpose == Purpose::Work(unit));
-        let has_candidate = self.candidates.iter().any(|candidate| candidate.unit == unit);
+        let has_candidate =
+            self.candidates.iter().any(|candidate| candidate.unit == unit) || self.group.has(unit);
         needs_are_met && !self.accepted_steps.contains(&index) && !has_worker && !has_candidate
     }
 
@@ -198,10 +205,13 @@ impl Machine {
                     self.draft(unit).map(|(changes, run)| (merge::by_file(&self.tree, changes).tree, run));
             }
             Purpose::Reprove(_) => {
+                launch.input = self.base().clone();
                 let worker = candidate.map(|candidate| candidate.worker.result());
                 launch.seed = worker.and_then(|worker| self.seed_from(&worker.changes, worker.run_id));
             }
+            Purpose::Recheck(unit) if self.is_for_the_group(unit) => launch.input = self.base().clone(),
             Purpose::Recheck(Unit::NO_TEST_LOST) => {
+                launch.input = self.base().clone();
                 launch.seed =
                     candidate.and_then(|candidate| candidate.proved.clone()).map(|(run, tree)| (tree, run));
             }
@@ -225,9 +235,9 @@ impl Machine {
         launch
     }
 
-    /// The state with the `changes` of `run`, unless they conflict with it.
+    /// The base with the `changes` of `run`, unless they conflict with it.
     fn seed_from(&self, changes: &ChangeSet, run: RunId) -> Option<(Tree, RunId)> {
-        let tree = self.tree.apply(changes).ok()?;
+        let tree = self.base().apply(changes).ok()?;
         Some((tree, run))
     }
 }

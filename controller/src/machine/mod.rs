@@ -10,7 +10,7 @@
 //! 1. `receipts.rs` decides whether a receipt counts, and records what the gate found.
 //! 2. `baseline.rs` holds the loop to `must_fail_first`.
 //! 3. `attempt.rs` makes a worker's pass a candidate, if it keeps to the contract's rules.
-//! 4. `accept.rs` moves the state to a candidate that has passed all its proofs.
+//! 4. `accept.rs` moves the state to a candidate that has passed all its proofs. `group.rs` lets steps share those.
 //! 5. `items.rs` ticks off the backlog.
 //! 6. `expectation.rs` adds what `expect` calls for, and stops at a flaky proof.
 //! 7. `decide.rs` ends the loop as `gate-met`, on the conditions in `is_met`.
@@ -26,6 +26,7 @@ mod decide;
 mod drafts;
 mod expectation;
 mod gate_mode;
+mod group;
 mod handoff;
 mod items;
 mod messages;
@@ -40,6 +41,7 @@ use std::{
 
 pub use api_wait::ApiWait;
 use baseline::Baseline;
+use group::Group;
 use items::SetAside;
 use jiff::Timestamp;
 pub(crate) use messages::Setback;
@@ -96,6 +98,8 @@ pub struct MorePlan {
     pub models: Vec<String>,
     /// The same for each of [`Plan::steps`].
     pub step_models: Vec<Vec<String>>,
+    /// Whether several steps may be held to the other steps' proofs together. An older lock's journal has them one by one.
+    pub groups_steps: bool,
     /// The plans with no checkboxes that `backlog: auto` passed over. Until it has a backlog, they are open work.
     pub(crate) prose_plans: Vec<TreePath>,
     /// Whether the backlog is read as version 0.1.0 read it.
@@ -152,8 +156,10 @@ struct PendingRun {
 struct Candidate {
     unit: Unit,
     worker: VerifiedReceipt,
-    /// The run that passed with these changes on the present state, and the tree that it proved.
+    /// The run that passed with these changes, and the tree that it proved.
     proved: Option<(RunId, Tree)>,
+    /// The tree that this run began from.
+    proved_on: Option<Digest>,
     /// The units whose proofs that tree has still to pass.
     rechecks: Vec<Unit>,
     /// What its proofs so far have found of the tests.
@@ -204,6 +210,8 @@ pub struct Machine {
     minted: HashSet<RunId>,
     /// Candidates are judged one at a time, from the front.
     candidates: VecDeque<Candidate>,
+    /// The steps that come between the state and those candidates.
+    group: Group,
     attempts: BTreeMap<Unit, Attempts>,
     tries: BTreeMap<Unit, Tries>,
     accepted_steps: BTreeSet<usize>,
@@ -281,6 +289,7 @@ impl Machine {
             pending: BTreeMap::new(),
             minted: HashSet::new(),
             candidates: VecDeque::new(),
+            group: Group::default(),
             attempts: BTreeMap::new(),
             accepted_steps: BTreeSet::new(),
             tries: BTreeMap::new(),
@@ -332,6 +341,7 @@ impl Machine {
                 self.blocked = None;
             }
             Purpose::Watch => self.watch_runs += 1,
+            Purpose::Recheck(unit) if self.is_for_the_group(unit) => self.close_the_group(),
             _ => {}
         }
         self.pending.insert(ticket.run_id, PendingRun { ticket, purpose, input, expected_output });

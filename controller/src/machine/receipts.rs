@@ -19,8 +19,8 @@ impl Machine {
     pub fn ended(&mut self, receipt: &VerifiedReceipt, written: Option<String>) -> ReceiptOutcome {
         let result = receipt.result();
         let Some(run) = self.take_pending_run(result) else { return ReceiptOutcome::Ignored };
-        self.effects =
-            Effects { candidate: self.candidates.front().map(|first| first.unit), fates: Vec::new() };
+        let judged = self.last_of_a_closed_group().or(self.candidates.front());
+        self.effects = Effects { candidate: judged.map(|candidate| candidate.unit), fates: Vec::new() };
         self.last_receipt_at = Some(result.finished_at);
 
         self.count_spending(result);
@@ -49,6 +49,9 @@ impl Machine {
                 Purpose::Watch => self.on_watch_run(result),
                 Purpose::Work(unit) => self.on_worker_run(unit, receipt, written),
                 Purpose::Reprove(_) => self.on_reprove_run(result),
+                Purpose::Recheck(other) if self.is_for_the_group(other) => {
+                    self.on_group_recheck_run(other, result)
+                }
                 Purpose::Recheck(other) => self.on_recheck_run(other, result),
                 Purpose::Screen => self.second_opinion = Some(Handoff(result).opinion()),
             }

@@ -4,6 +4,7 @@
 
 mod api;
 mod cases;
+mod groups;
 mod joins;
 mod oracle;
 mod schedule;

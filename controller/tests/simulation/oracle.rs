@@ -116,6 +116,12 @@ impl Oracle {
                 }
             }
         }
+        if machine.chain()[self.moves..].iter().any(|step| matches!(step, Move::Step { .. })) {
+            let proofs = self.steps.iter().map(|place| &self.plan.steps[*place].proof);
+            for proof in proofs.chain(&self.plan.check) {
+                assert!(holds(proof, &self.state), "the state breaks the proof `{proof}`");
+            }
+        }
         self.moves = machine.chain().len();
         assert_eq!(machine.tree().digest(), self.state.digest(), "the state moved with no link");
         let file = self.state.entry(BACKLOG.as_bytes()).map(|entry| entry.digest);
@@ -141,10 +147,7 @@ impl Oracle {
             Unit::Step(place) => assert!(self.steps.insert(place), "a step was accepted twice"),
             _ => assert!(self.plan.check.is_some() || holds(&shell("gate"), &self.state)),
         }
-        let proofs = self.steps.iter().map(|place| &self.plan.steps[*place].proof);
-        for proof in proofs.chain(&self.plan.check) {
-            assert!(holds(proof, &self.state), "the state breaks the proof `{proof}`");
-        }
+        assert!(result.task.proof.as_ref().is_some_and(|own| holds(own, &self.state)), "its own proof fails");
         let said_done = result.handoff.is_some_and(|handoff| handoff["status"] == "done");
         self.done += usize::from(said_done && !result.changes.is_empty());
     }

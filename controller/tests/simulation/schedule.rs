@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
-use terrarium_controller::machine::{Action, Halt, Launch, Machine, Purpose, ReceiptOutcome, Unit};
+use terrarium_controller::machine::{Action, Halt, Launch, Machine, MorePlan, Purpose, ReceiptOutcome, Unit};
 use terrarium_receipt::{
     Ending, Expect, Reason, RunResult, Ticket, Tree, Verdict, VerifiedReceipt, record::Usage, sign,
 };
@@ -73,7 +73,9 @@ struct Schedule<'a> {
 pub(crate) fn play(seed: u64, keys: &Keys, tally: &mut Tally) {
     let (mut dice, now) = (Dice(seed), Timestamp::UNIX_EPOCH);
     let (kind, plan, tree, backlog) = world::contract(&mut dice);
-    let machine = Machine::new(plan.clone(), tree.clone(), backlog, now);
+    let mut more = MorePlan::default();
+    more.groups_steps = !seed.is_multiple_of(4);
+    let machine = Machine::with(plan.clone(), more, tree.clone(), backlog, now);
     let mut night = Night::default();
     night.cap = plan.rules.max_cost_micro_usd.or(plan.rules.max_tokens);
     let (locked, oracle, shown) = (machine.clone(), Oracle::new(plan, tree), std::env::var("SEED").is_ok());
