@@ -10,6 +10,15 @@ from subprocess import run
 from harness import Bench, remove
 
 IN_TOTO = "in-toto==3.0.0"
+IGNORED = ["receipt.json", "node_modules", "build", "target", ".venv", "__pycache__"]
+NVM = ".nvm/versions/node/v22.12.0"
+# The folders that rustup, pyenv and nvm put on `PATH`, each with the programs in it.
+ON_A_DEVELOPERS_PATH = {
+    f"{NVM}/bin": "node npm npx corepack",
+    ".pyenv/shims": "python python3 pip pip3",
+    ".pyenv/bin": "pyenv",
+    ".cargo/bin": "cargo rustc rustup rustdoc rustfmt",
+}
 
 # Signs a layout of one step, for the key in `key.pem`.
 LAYOUT = """
@@ -70,7 +79,7 @@ def fill(folder: Path, files: int, size: int) -> None:
 def project(bench: Bench, name: str, make: Callable[[Path], object]) -> Path:
     def commit(folder: Path) -> None:
         (folder / "state.txt").write_text("broken\n")
-        (folder / ".gitignore").write_text("receipt.json\nnode_modules\nbuild\n")
+        (folder / ".gitignore").write_text("\n".join(IGNORED))
         make(folder)
         # One pack with no compression is the quickest, but git takes quadratic time to
         # write it, so the many tiny files stay loose.
@@ -123,6 +132,25 @@ def c_project(bench: Bench) -> Path:
             (folder / f"unit{unit}.c").write_text(head + body)
 
     return project(bench, "c", make)
+
+
+def developers_home(bench: Bench) -> Path:
+    def make(home: Path) -> None:
+        folders = [f"{NVM}/lib/node_modules", f"{NVM}/include/node", ".cargo/registry"]
+        folders += [".cargo/git", ".rustup/toolchains/stable", ".rustup/update-hashes"]
+        folders += [
+            f".pyenv/{name}"
+            for name in ("versions/3.12.8", "libexec", "plugins", "pyenv.d")
+        ]
+        for name in [*folders, *ON_A_DEVELOPERS_PATH]:
+            (home / name).mkdir(parents=True)
+        for name, programs in ON_A_DEVELOPERS_PATH.items():
+            for program in programs.split():
+                (home / name / program).touch(0o755)
+        for name in (".rustup/settings.toml", ".pyenv/version"):
+            (home / name).touch()
+
+    return once(bench.root / "developer", make)
 
 
 def in_toto(bench: Bench) -> tuple[Path, Path]:

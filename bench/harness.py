@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 Word = str | Path
+TIERS = ("namespaces", "portable")
 
 
 class Failed(Exception):

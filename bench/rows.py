@@ -18,12 +18,12 @@ from functools import cache, partial
 from itertools import pairwise
 from pathlib import Path
 
+import everyday
 import fixtures
-from harness import Bench, Command, Figure, remove, require
+from harness import TIERS, Bench, Command, Figure, remove, require
 from remote import remote
 
 MIB = 1 << 20
-TIERS = ("namespaces", "portable")
 EDIT = ("--proof", "grep -q fixed state.txt", "--", "sh", "-c", "echo fixed >state.txt")
 
 
@@ -48,6 +48,20 @@ def small(bench: Bench) -> Iterator[Figure]:
     namespaces, portable, base = bench.medians(100, *runs, bwrap)
     yield Figure("Small run, namespaces", namespaces, base, "bubblewrap", 1.75, 1)
     yield Figure("Small run, portable", portable, base, "bubblewrap", 1.25, 0.7)
+
+
+def long_path(bench: Bench) -> Iterator[Figure]:
+    """The small run with the folders of rustup, pyenv and nvm on `PATH`, against the same
+    with a bare one. They are laid out as those tools do, with empty programs. Medians of 100."""
+    folder, home = fixtures.small(bench), fixtures.developers_home(bench)
+    folders = [str(home / name) for name in fixtures.ON_A_DEVELOPERS_PATH]
+    for tier in TIERS:
+        store = bench.empty_store("path")
+        bare = bench.run(folder, store, "--", "/bin/true", tier=tier)
+        path = os.pathsep.join([*folders, bare.env["PATH"]])
+        full = replace(bare, env=bare.env | {"HOME": str(home), "PATH": path})
+        ours, base = bench.medians(100, full, bare)
+        yield Figure(f"A developer's `PATH`, {tier}", ours, base, "a bare one", 1.1, 1)
 
 
 @contextmanager
@@ -87,8 +101,8 @@ def first(bench: Bench) -> Iterator[Figure]:
             commands.append(replace(run, before=before, terminal=device))
         base, namespaces, portable = bench.medians(3, *commands, warm=0)
     remove(target)
-    yield Figure("First run, namespaces", namespaces, base, "`cp -a`", 1.5, 0.5)
-    yield Figure("First run, portable", portable, base, "`cp -a`", 3, 0.5)
+    yield Figure("First run, namespaces", namespaces, base, "`cp -a`", 1, 0.5)
+    yield Figure("First run, portable", portable, base, "`cp -a`", 1, 0.5)
 
 
 def warm(bench: Bench) -> Iterator[Figure]:
@@ -310,7 +324,15 @@ def scaling(bench: Bench) -> Iterator[Figure]:
 
 
 ROWS: dict[str, Callable[[Bench], Iterator[Figure]]] = {
+    "go": everyday.go,
+    "rust": everyday.rust,
+    "python": everyday.python,
+    "node": everyday.node,
+    "setup": everyday.setup,
+    "progress": everyday.progress,
+    "steps": everyday.steps,
     "small": small,
+    "path": long_path,
     "verify": verify,
     "history": history,
     "compile": compile_c,

@@ -21,6 +21,8 @@ from rows import MIB, ROWS
 def amount(value: float, unit: str) -> str:
     if unit == "rate":
         return f"{value:,.0f}/s"
+    if unit == "count":
+        return f"{value:.0f}"
     if unit == "bytes":
         return f"{value / MIB:,.1f} MiB" if value >= MIB else f"{value / 1024:.0f} KiB"
     return f"{value:.2f} s" if value >= 1 else f"{value * 1000:.1f} ms"
