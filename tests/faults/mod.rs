@@ -6,6 +6,7 @@ mod full_disk;
 mod injected;
 mod kills;
 mod mounts;
+mod packs;
 mod repair;
 mod saved_files;
 mod store;

@@ -42,6 +42,17 @@ fn damage_between_runs_is_mended() {
 }
 
 #[test]
+fn a_child_that_fails_on_a_damaged_layer_does_so_only_once() {
+    for p in failing_projects().filter(|p| p.kind == "overlay") {
+        p.f.sh("mkdir z; cd z; seq 200 | xargs touch");
+        p.output("true");
+        in_stored_tests(&p, ": > passes.sh");
+        p.run("", "test -s tests/passes.sh", "");
+        p.run("", "test -s tests/passes.sh", "").passed();
+    }
+}
+
+#[test]
 fn damage_to_a_layer_while_the_child_runs_does_not_reach_the_proof() {
     for p in failing_projects().filter(|p| p.kind == "overlay") {
         let run = waiting(&p, "run", "echo fixed > state.txt", SUITE);

@@ -18,6 +18,13 @@ pub(crate) fn spread<T: Send>(large: bool, work: impl FnOnce() -> T + Send) -> T
     }
 }
 
+/// Drops `value`. If it is `large`, that is left to another thread, which a process that is ending does not wait for.
+pub(crate) fn discard<T: Send + 'static>(large: bool, value: T) {
+    if large {
+        let _ = std::thread::Builder::new().spawn(|| drop(value));
+    }
+}
+
 /// Maps `items` in order, and stops at an error.
 pub(crate) fn map<I: Send, T: Send, E: Send>(
     items: Vec<I>,

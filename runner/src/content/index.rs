@@ -12,11 +12,12 @@ use crate::{
         log::OrLog,
         typed_error::{TypedContext, TypedResult},
     },
-    content::objects::Objects,
+    content::objects::Sink,
 };
 
-/// Changes whenever the encoding, or the reading of ignore rules, does. A cache in another one is thrown away.
-const MAGIC: &[u8] = b"terrarium index 2\n";
+/// Changes with the encoding, the reading of ignore rules, or the places where objects may be.
+/// A cache in another one is thrown away.
+const MAGIC: &[u8] = b"terrarium index 3\n";
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Index {
@@ -59,6 +60,8 @@ pub(crate) struct Folder {
     pub(crate) rules: [u8; 16],
     /// The digest of its tree, whose manifest is in the store.
     pub(crate) tree: [u8; 32],
+    /// In a workspace, the folder's own stamp once it was filled.
+    pub(crate) stamp: Stamp,
     /// In byte order of the names.
     pub(crate) items: Vec<Item>,
 }
@@ -108,7 +111,7 @@ impl Leaf {
         name: &[u8],
         stat: &Stat,
         shown: &Path,
-        objects: Option<&Objects>,
+        objects: Option<&dyn Sink>,
     ) -> TypedResult<Self> {
         if files::kind(stat) == FileType::Symlink {
             let target = readlinkat(folder, name, Vec::new()).at("read the link", shown)?;

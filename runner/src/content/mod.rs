@@ -6,6 +6,7 @@ pub(crate) mod fixtures;
 pub(crate) mod index;
 pub mod merge;
 pub(crate) mod objects;
+mod packs;
 pub mod patch;
 pub(crate) mod pins;
 pub mod rules;

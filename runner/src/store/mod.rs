@@ -4,6 +4,7 @@
 //! store.db     tickets, verdicts, events, approvals, and what has been consumed
 //! keys/        the signing key, and the public keys that are trusted
 //! objects/     the content of files and trees, by SHA-256
+//! packs/       the same, for the many small files of a large snapshot
 //! runs/ID/     a run's receipt and logs
 //! reports/     the signed reports of investigations
 //! loops/ID/    a loop's locked policies, and the output of one that was detached
@@ -67,6 +68,7 @@ const DATABASE: &str = "store.db";
 const IGNORE_FILE: &str = ".gitignore";
 const CACHE: &str = "cache";
 const OBJECTS: &str = "objects";
+const PACKS: &str = "packs";
 const POLICY: &str = "policy.toml";
 const PINS: &str = "pins";
 const RECEIPT: &str = "receipt.json";
@@ -137,7 +139,7 @@ impl Store {
             files::replace(&root.join(IGNORE_FILE), b"*\n", 0o600, files::Durability::Process)
                 .or_log("write the store's .gitignore");
         }
-        Ok(Self { objects: Objects::new(root.join(OBJECTS)), database, root })
+        Ok(Self { objects: Objects::new(root.join(OBJECTS)).with_packs(root.join(PACKS)), database, root })
     }
 
     pub fn root(&self) -> &Path {

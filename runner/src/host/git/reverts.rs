@@ -6,7 +6,7 @@
 use std::{
     collections::BTreeMap,
     fs::{self, File},
-    io::{BufReader, Read},
+    io::{BufReader, Read, Take},
     path::{Path, PathBuf},
 };
 
@@ -199,8 +199,8 @@ impl Examiner<'_> {
         Ok(first == start)
     }
 
-    fn open(&self, digest: Digest) -> Result<File> {
-        File::open(self.objects.path(digest)).at("open", &self.objects.path(digest))
+    fn open(&self, digest: Digest) -> Result<Take<File>> {
+        Ok(self.objects.open(digest)?.0)
     }
 
     fn path(&self) -> &Path {
@@ -210,8 +210,10 @@ impl Examiner<'_> {
 
 fn differ_only_in_line_ends([one, other]: [Digest; 2], objects: &Objects) -> Result<bool> {
     let without_returns = |digest| -> Result<_> {
-        let file = File::open(objects.path(digest)).at("open", &objects.path(digest))?;
-        Ok(BufReader::new(file).bytes().map_while(Result::ok).filter(|byte| *byte != b'\r'))
+        Ok(BufReader::new(objects.open(digest)?.0)
+            .bytes()
+            .map_while(Result::ok)
+            .filter(|byte| *byte != b'\r'))
     };
     Ok(without_returns(one)?.eq(without_returns(other)?))
 }

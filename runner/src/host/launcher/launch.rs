@@ -72,7 +72,15 @@ pub fn warm_up(choice: TierChoice, host: &Host) {
     let mode = if choice == TierChoice::Only(Tier::Portable) { Mode::Portable } else { Mode::OwnNetwork };
     if let Ok(mut spare) = SPARE.lock() {
         let staging = Store::expected_staging(host);
-        *spare = thread::Builder::new().spawn(move || Launcher::spawn(mode, &[], staging, Stdout::Pipe)).ok();
+        let start = move || {
+            let launcher = Launcher::spawn(mode, &[], staging, Stdout::Pipe);
+            if mode == Mode::Portable {
+                // Its answer is remembered.
+                terrarium_sandbox::brokering();
+            }
+            launcher
+        };
+        *spare = thread::Builder::new().spawn(start).ok();
     }
 }
 

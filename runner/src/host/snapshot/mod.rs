@@ -10,6 +10,7 @@ mod walk;
 
 use std::{
     fs::File,
+    mem,
     path::{Path, PathBuf},
     sync::{PoisonError, atomic::Ordering::Relaxed},
 };
@@ -26,7 +27,7 @@ use crate::{
     base::{files, parallel},
     content::{
         index::{self, Content, Fence, Folder, Index},
-        objects::Objects,
+        objects::{Objects, Packing},
     },
     host::git::Repository,
     store::{Pin, Store},
@@ -79,6 +80,13 @@ pub struct Snapshot {
     _pin: Option<Pin>,
 }
 
+impl Drop for Snapshot {
+    fn drop(&mut self) {
+        let is_large = self.index.files >= parallel::WORTH_THREADS;
+        parallel::discard(is_large, (mem::take(&mut self.index), mem::take(&mut self.tree)));
+    }
+}
+
 impl Snapshot {
     pub(crate) fn take(reading: &Reading<'_>) -> Result<Self> {
         let hold = reading.store.map(Store::hold_objects).transpose()?;
@@ -90,7 +98,9 @@ impl Snapshot {
         let large = known.as_ref().is_none_or(|known| known.files >= parallel::WORTH_THREADS);
         let (root, tree) = parallel::spread(large, || walk.root(known.as_ref().map(|known| &known.root)))?;
         let index = Index { fence, files: tree.count(), bytes: walk.bytes.load(Relaxed), root };
-        let walk::Walk { stale, outer, .. } = walk;
+        parallel::discard(index.files >= parallel::WORTH_THREADS, known);
+        let walk::Walk { stale, outer, packing, .. } = walk;
+        packing.map_or(Ok(()), Packing::finish)?;
         if let Some(cache) = &cache
             && stale.into_inner()
         {

@@ -24,13 +24,18 @@ use super::{
 use crate::{
     Context, Error, ErrorKind, Result,
     base::{files, parallel},
-    content::index::{Content, Fence, Folder, Item, Leaf},
+    content::{
+        index::{Content, Fence, Folder, Item, Leaf},
+        objects::{Packing, Sink},
+    },
     host::git::Repository,
 };
 
 pub(super) struct Walk<'a> {
     reading: &'a Reading<'a>,
     cache: Option<&'a Path>,
+    /// Where the files are stored, if they are.
+    pub(super) packing: Option<Packing<'a>>,
     /// The fence of the index that is being brought up to date.
     fence: Fence,
     files: AtomicU64,
@@ -65,7 +70,8 @@ struct Within {
 impl<'a> Walk<'a> {
     pub(super) fn new(reading: &'a Reading<'a>, cache: Option<&'a Path>, fence: Fence) -> Self {
         let (files, bytes, stale, outer) = Default::default();
-        Self { reading, cache, fence, files, bytes, stale, outer }
+        let packing = reading.objects().map(Packing::new);
+        Self { reading, cache, packing, fence, files, bytes, stale, outer }
     }
 
     pub(super) fn root(&self, known: Option<&Folder>) -> Result<(Folder, Tree)> {
@@ -164,11 +170,12 @@ impl<'a> Walk<'a> {
                 .ignored
                 .insert(place.path.to_vec(), text);
         }
-        let folder = Folder { rules: place.id(), tree: *tree.digest().as_bytes(), items };
+        let folder =
+            Folder { rules: place.id(), tree: *tree.digest().as_bytes(), items, ..Folder::default() };
         if place.known.is_none_or(|known| (known.rules, known.tree) != (folder.rules, folder.tree)) {
             self.stale.store(true, Relaxed);
-            if let Some(objects) = self.reading.objects() {
-                objects.put(&tree.manifest())?;
+            if let Some(packing) = &self.packing {
+                packing.put_bytes(&tree.manifest())?;
             }
         }
         Ok((folder, tree))
@@ -249,7 +256,8 @@ impl<'a> Walk<'a> {
         }
         self.stale.store(true, Relaxed);
         (self.reading.progress)(files, place.repository.tracked.count())?;
-        Leaf::read(place.folder, name, stat, &self.shown(path), self.reading.objects()).map_err(|error| {
+        let sink = self.packing.as_ref().map(|packing| packing as &dyn Sink);
+        Leaf::read(place.folder, name, stat, &self.shown(path), sink).map_err(|error| {
             let error = Error::from(error);
             let unreadable = files::open_file(place.folder, name).is_err_and(|cause| cause == Errno::ACCESS);
             if unreadable { users(error) } else { error }

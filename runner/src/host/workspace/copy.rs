@@ -54,7 +54,8 @@ impl Copy {
         Self {
             root: scratch.join("tree").join(name),
             known: Index::default(),
-            stamps_hold: stamps_hold(scratch),
+            // `scratch` has yet to be made.
+            stamps_hold: stamps_hold(scratch.parent().unwrap_or(scratch)),
             spared: Vec::new(),
             kept: None,
             moved: None,

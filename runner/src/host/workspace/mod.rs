@@ -457,9 +457,10 @@ impl<'a> Workspace<'a> {
         scan(self.found(), filter, self.context.store.objects())
     }
 
-    /// Whether the files that [`read`](Self::read) takes on trust, those of a layer, are as they were written.
-    pub(crate) fn is_intact(&self) -> bool {
-        self.overlay.as_ref().is_none_or(|overlay| overlay.layer.is_intact())
+    /// Says whether the files that [`read`](Self::read) takes on trust, those of a layer, are as they were written. If not,
+    /// no further run takes that layer.
+    pub(crate) fn check(&self) -> bool {
+        self.overlay.as_ref().is_none_or(|overlay| overlay.layer.check())
     }
 
     /// Lets go of a damaged layer, so that the next [`fill`](Self::fill) writes it again.

@@ -21,7 +21,7 @@ use crate::{
     },
     content::{
         index::{Fence, Folder, Index, Leaf},
-        objects::Objects,
+        objects::{Objects, Sink},
         rules::Patterns,
     },
     host::snapshot::{IGNORE_FILE, Ignores, OuterRules},
@@ -292,7 +292,15 @@ impl Scan<'_> {
                     Pass::Without(_) => {}
                 }
                 open_up(folder, name, &stat, 0o400).at("open", shown)?;
-                let objects = if matches!(self.pass, Pass::Survey) { None } else { Some(self.objects) };
+                // What is as in the input is stored already, perhaps in a pack.
+                if let Some(before) = before.filter(|_| size == Some(stat.st_size as u64)) {
+                    let entry = Leaf::read(folder, name, &stat, shown, None)?.entry();
+                    if entry.digest == before.digest {
+                        return Ok(Some(Node::Leaf(entry)));
+                    }
+                }
+                let objects =
+                    if matches!(self.pass, Pass::Survey) { None } else { Some(self.objects as &dyn Sink) };
                 Ok(Some(Node::Leaf(Leaf::read(folder, name, &stat, shown, objects)?.entry())))
             }
             // As in git, a FIFO or a socket is no part of a tree.

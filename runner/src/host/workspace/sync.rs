@@ -132,7 +132,8 @@ impl Sync<'_> {
             };
             Ok(Item { name: name.into(), ignored: false, content })
         })?;
-        Ok(Folder { items, ..Folder::default() })
+        let stamp = Stamp::of(&fstat(&folder).at("read", shown)?);
+        Ok(Folder { items, stamp, ..Folder::default() })
     }
 
     fn leaf(

@@ -42,7 +42,8 @@ impl Job {
                 lines.push(format!("{kind} ({}): {fix}", first_few(names)));
             }
         }
-        let has_history = snapshot.and_then(|snapshot| snapshot.git?.commit).is_some();
+        let has_history =
+            snapshot.is_some_and(|snapshot| snapshot.git.as_ref().is_some_and(|git| git.commit.is_some()));
         let command = self.command(stage).map(ToString::to_string).unwrap_or_default();
         let names_git =
             |text: &str| text.split(|c: char| !c.is_alphanumeric()).any(|word| GIT_WORDS.contains(&word));

@@ -5,10 +5,10 @@ use std::{
     collections::{BTreeMap, BTreeSet},
 };
 
-use terrarium_receipt::{Entry, EntryKind, Tree, TreePath};
+use terrarium_receipt::{Entry, EntryKind, Node, Tree, TreePath};
 
 use super::{Work, code::Code, lexer::Language};
-use crate::{Result, proof::rust_source::without_tests};
+use crate::{Result, base::files, proof::rust_source::without_tests};
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
 /// What one audit reads in all.
@@ -18,17 +18,14 @@ type Listing = BTreeMap<String, (TreePath, Entry)>;
 
 pub(super) struct Files<'a> {
     work: &'a Work<'a>,
-    /// Every file of the output. It is listed only when it is needed.
+    /// Every source file of the output. They are listed only when they are needed.
     listing: LazyCell<Listing, Box<dyn FnOnce() -> Listing + 'a>>,
     budget: Cell<u64>,
 }
 
 impl<'a> Files<'a> {
     pub(super) fn new(work: &'a Work<'a>) -> Self {
-        let list = || {
-            let files = Tree::default().diff(work.output);
-            files.iter().filter_map(|it| Some((it.path.to_string(), (it.path.clone(), it.after?)))).collect()
-        };
+        let list = || listing_of(work.output, &|name| Language::of(name).is_some());
         Self { work, listing: LazyCell::new(Box::new(list)), budget: Cell::new(MAX_BYTES) }
     }
 
@@ -46,13 +43,22 @@ impl<'a> Files<'a> {
         Ok(Some(String::from_utf8_lossy(&self.work.objects.read(entry.digest)?).into_owned()))
     }
 
-    pub(super) fn paths(&self) -> impl Iterator<Item = &str> {
+    /// The paths of the output's files, of any kind, whose own names are `wanted`.
+    pub(super) fn named(&self, wanted: &dyn Fn(&str) -> bool) -> impl Iterator<Item = String> + use<> {
+        listing_of(self.work.output, wanted).into_keys()
+    }
+
+    fn paths(&self) -> impl Iterator<Item = &str> {
         self.listing.keys().map(String::as_str)
     }
 
     /// The text of a file of the output. It is empty if the file is too large.
     pub(super) fn text(&self, path: &str) -> Result<String> {
-        Ok(self.read(self.listing.get(path).map(|(_, entry)| *entry))?.unwrap_or_default())
+        Ok(self.read(self.entry(path))?.unwrap_or_default())
+    }
+
+    fn entry(&self, path: &str) -> Option<Entry> {
+        self.work.output.entry(path.as_bytes()).or_else(|| Some(self.listing.get(path)?.1))
     }
 
     fn is_test(&self, path: &str) -> Result<bool> {
@@ -64,7 +70,7 @@ impl<'a> Files<'a> {
     /// file, a Go package's folder or a Rust crate's root, and it is empty if the runner did not say.
     pub(super) fn that_may_define(&self, place: &str, names: &BTreeSet<&str>) -> Vec<&str> {
         let modules: BTreeSet<_> = names.iter().flat_map(|name| name.split([':', '.'])).collect();
-        let is_file = self.listing.contains_key(place);
+        let is_file = self.entry(place).is_some();
         let root = place.rsplit_once('/').map_or("", |(folder, _)| folder);
         let may_define = |path: &&str| {
             let (folder, file) = path.rsplit_once('/').unwrap_or(("", path));
@@ -119,6 +125,25 @@ impl<'a> Files<'a> {
         }
         Ok(is_used)
     }
+}
+
+/// The files of `tree` whose own names are `wanted`.
+fn listing_of(tree: &Tree, wanted: &dyn Fn(&str) -> bool) -> Listing {
+    let mut listing = Listing::new();
+    let mut pending = vec![(Vec::new(), tree)];
+    while let Some((folder, tree)) = pending.pop() {
+        for (name, node) in tree.nodes() {
+            match node {
+                Node::Folder(inner) => pending.push((files::join(&folder, name), inner)),
+                Node::Leaf(entry) if wanted(&String::from_utf8_lossy(name)) => {
+                    let path = TreePath::new(files::join(&folder, name));
+                    listing.extend(path.map(|path| (path.to_string(), (path, *entry))));
+                }
+                Node::Leaf(_) => {}
+            }
+        }
+    }
+    listing
 }
 
 /// A source file without the tests that are inside it.

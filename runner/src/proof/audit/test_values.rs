@@ -97,11 +97,10 @@ impl TestValues {
     /// Adds what is in the data files that the tests name.
     fn add_data_files(&mut self, files: &Files<'_>) -> Result<()> {
         let named: BTreeSet<_> = self.inputs.iter().map(|value| base_name(value).to_owned()).collect();
-        let is_named = |path: &&str| {
-            path.contains('.') && Language::of(path).is_none() && named.contains(base_name(path))
-        };
-        for path in files.paths().filter(is_named).take(MAX_FILES) {
-            let text = files.text(path)?;
+        let is_named =
+            |name: &str| name.contains('.') && Language::of(name).is_none() && named.contains(name);
+        for path in files.named(&is_named).take(MAX_FILES) {
+            let text = files.text(&path)?;
             let code = Code::new(&text, Language::Python);
             let mut cells = Vec::new();
             if !path.ends_with(".json") {

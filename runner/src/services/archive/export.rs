@@ -58,7 +58,8 @@ pub fn export(store: &Store, host: &Host, id: RunId, out: impl Write) -> Result<
     for digest in &content {
         // This names the cause if the object is missing or damaged.
         objects.copy_to(*digest, &mut std::io::sink())?;
-        append_file(&mut archive, &format!("objects/{digest}"), &objects.path(*digest))?;
+        let (content, _) = objects.open(*digest)?;
+        append(&mut archive, &format!("objects/{digest}"), content.limit(), content)?;
     }
     archive.into_inner().and_then(|mut out| out.flush()).cannot(WRITING)?;
     Ok(Contents { run_id: id, runs: runs.len(), logs, files: content.len() })

@@ -94,7 +94,7 @@ pub fn holds_proven_tree(
 ) -> Result<bool> {
     let work = Work::of(receipt.result(), &store.answering_keys(host)?)?;
     let Some(proven) = work.proven_tree() else { return Ok(false) };
-    let mut tree = snapshot_for(&work.result, source, store, host, &|| Ok(()))?.tree;
+    let mut tree = snapshot_for(&work.result, source, store, host, &|| Ok(()))?.tree.clone();
     // A snapshot does not see the ignored files that `outputs` made a part of the work.
     let outputs = Patterns::new(&work.result.task.outputs)?;
     for change in work.result.changes.iter().filter(|change| outputs.covers(change.path.as_bytes())) {

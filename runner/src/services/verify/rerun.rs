@@ -1,7 +1,7 @@
 //! The `rerun` check: the proof passes again, on the signed tree and under the verifier's policy.
 
 use std::{
-    fs::{self, File},
+    fs,
     path::{Path, PathBuf},
 };
 
@@ -295,9 +295,8 @@ fn copy_missing_files(tree: &Tree, objects: &Objects, stored: Option<&Objects>) 
                 let lost = || Error::host(format!("the signed content of {name} is not at hand"));
                 let stored = stored.ok_or_else(lost)?;
                 let size = stored.size(entry.digest).ok_or_else(lost)?;
-                let path = stored.path(entry.digest);
-                let mut file = File::open(&path).at("open", &path)?;
-                let copied = objects.put_file(&mut file, size, &path)?;
+                let (mut content, path) = stored.open(entry.digest)?;
+                let copied = objects.put_stream(&mut content, size, &path)?;
                 if copied != entry.digest {
                     return Err(lost());
                 }

@@ -47,7 +47,7 @@ impl ExpectedTree {
             store: None,
             progress: &|_, _| Ok(()),
         };
-        Ok(Self { tree: Snapshot::take(&reading)?.tree, root })
+        Ok(Self { tree: Snapshot::take(&reading)?.tree.clone(), root })
     }
 
     /// The folder's tree without the run's receipt file and a branch's receipts, which are no part of the signed tree.

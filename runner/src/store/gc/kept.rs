@@ -4,7 +4,6 @@ use std::collections::HashSet;
 
 use terrarium_receipt::{Digest, Node, Tree};
 
-use super::size;
 use crate::{Result, content::objects::Objects};
 
 pub(super) struct Kept<'a> {
@@ -42,7 +41,7 @@ impl<'a> Kept<'a> {
             }
         }
         new.retain(|digest| !self.objects.contains(digest));
-        let of_objects: u64 = new.iter().map(|digest| size(&self.stored.path(*digest))).sum();
+        let of_objects: u64 = new.iter().map(|digest| self.stored.disk_use(*digest)).sum();
         let bytes = self.bytes + wanted.other_bytes + of_objects;
         if bytes <= room {
             self.objects.extend(new);

@@ -85,7 +85,7 @@ impl Sweep<'_> {
                 let _ = fs::remove_dir(top);
             }
         }
-        Ok(())
+        Ok(self.store.objects.sweep_packs(|digest| kept.objects.contains(&digest))?)
     }
 
     fn workspaces(&self) -> Result<()> {
