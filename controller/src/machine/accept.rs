@@ -23,6 +23,9 @@ impl Machine {
         while self.group.is_open()
             && let Some(mut candidate) = self.candidates.pop_front()
         {
+            if self.reject_if_it_failed_on_the_state(&candidate) {
+                continue;
+            }
             if candidate.proved_on.is_some_and(|tree| tree != self.base().digest()) {
                 candidate.forget_its_proofs();
             }
@@ -41,7 +44,9 @@ impl Machine {
             } else if candidate.proved.is_none()
                 && let Err(conflict) = self.base().apply(&worker.changes)
             {
-                let Some(candidate) = self.unless_the_group_may_be_at_fault(candidate) else { return };
+                if !self.group.is_empty() {
+                    return self.wait_for_the_group(candidate);
+                }
                 let why = format!("{} was also changed by a step that was accepted meanwhile", conflict.path);
                 self.reject_candidate(&candidate, self.tree.digest(), Setback { run: worker.run_id, why });
             } else {
@@ -49,6 +54,19 @@ impl Machine {
                 return;
             }
         }
+    }
+
+    /// Rejects a candidate that failed on top of a group which has since become the state, and says whether it did.
+    fn reject_if_it_failed_on_the_state(&mut self, candidate: &Candidate) -> bool {
+        match &candidate.failure {
+            Some((_, run)) if run.input.tree != self.tree.digest() || !self.group.is_empty() => return false,
+            Some((Purpose::Reprove(_), run)) => self.reject_for_its_own_proof(candidate, run),
+            Some((Purpose::Recheck(Unit::NO_TEST_LOST), run)) => {
+                self.reject_for_a_recheck(candidate, Unit::NO_TEST_LOST, run)
+            }
+            _ => return false,
+        }
+        true
     }
 
     /// In `run`, the candidate's own proof has passed on `tree`.
@@ -72,14 +90,21 @@ impl Machine {
             self.candidates.push_front(candidate);
             return;
         }
-        let Some(candidate) = self.unless_the_group_may_be_at_fault(candidate) else { return };
+        if !self.group.is_empty() {
+            candidate.failure = Some((Purpose::Reprove(candidate.unit), Box::new(result.clone())));
+            return self.wait_for_the_group(candidate);
+        }
+        self.reject_for_its_own_proof(&candidate, result);
+    }
+
+    fn reject_for_its_own_proof(&mut self, candidate: &Candidate, result: &RunResult) {
         let state_has_moved = candidate.worker.result().input.tree != result.input.tree;
         let why = if state_has_moved {
             format!("it passed alone, but not with what was accepted meanwhile: {}", result.detail)
         } else {
             format!("it passed on its worker, but not here: {}", result.detail)
         };
-        self.reject_candidate(&candidate, result.output_tree, Setback { run: result.run_id, why });
+        self.reject_candidate(candidate, result.output_tree, Setback { run: result.run_id, why });
     }
 
     /// The proof of the unit `other` has been run on the first candidate's tree.
@@ -89,8 +114,11 @@ impl Machine {
             candidate.rechecks.retain(|unit| *unit != other);
             candidate.tests.extend(result.tests.clone());
             self.candidates.push_front(candidate);
-        } else if let Some(candidate) = self.unless_the_group_may_be_at_fault(candidate) {
+        } else if self.group.is_empty() {
             self.reject_for_a_recheck(&candidate, other, result);
+        } else {
+            candidate.failure = Some((Purpose::Recheck(other), Box::new(result.clone())));
+            self.wait_for_the_group(candidate);
         }
     }
 

@@ -50,6 +50,7 @@ impl Machine {
                 worker: receipt.clone(),
                 proved: None,
                 proved_on: None,
+                failure: None,
                 rechecks: Vec::new(),
                 tests: Vec::new(),
             };

@@ -200,9 +200,10 @@ impl Machine {
         let candidate = self.candidates.front();
         match purpose {
             Purpose::Work(unit) => {
+                launch.input = self.base().clone();
                 // Where other work has since changed the same file, the driver goes on to merge the lines.
                 launch.seed =
-                    self.draft(unit).map(|(changes, run)| (merge::by_file(&self.tree, changes).tree, run));
+                    self.draft(unit).map(|(changes, run)| (merge::by_file(self.base(), changes).tree, run));
             }
             Purpose::Reprove(_) => {
                 launch.input = self.base().clone();

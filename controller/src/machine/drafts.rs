@@ -48,7 +48,7 @@ impl Machine {
     /// one that was cut short may not have dealt with it.
     fn with_conflicts_of_the_draft(&self, unit: Unit, changes: ChangeSet) -> ChangeSet {
         let Some((old, _)) = self.draft(unit) else { return changes };
-        let conflicts = merge::by_file(&self.tree, old).conflicts;
+        let conflicts = merge::by_file(self.base(), old).conflicts;
         // Of two changes to one path, the later is kept.
         let by_path: BTreeMap<_, _> =
             conflicts.iter().chain(changes.iter()).map(|change| (&change.path, change)).collect();

@@ -6,7 +6,7 @@
 use std::{mem, time::Duration};
 
 use jiff::Timestamp;
-use terrarium_receipt::{RunResult, Tree};
+use terrarium_receipt::{RunId, RunResult, Tree};
 
 use super::{Candidate, Machine, Purpose, Unit};
 
@@ -30,8 +30,18 @@ impl Group {
         self.rechecks.is_none() && !self.holds_up_a_candidate
     }
 
+    pub(super) fn is_empty(&self) -> bool {
+        self.members.is_empty()
+    }
+
     pub(super) fn has(&self, unit: Unit) -> bool {
-        self.members.iter().any(|member| member.unit == unit)
+        self.run_of(unit).is_some()
+    }
+
+    /// The run that proved a member.
+    pub(super) fn run_of(&self, unit: Unit) -> Option<RunId> {
+        let (run, _) = self.members.iter().find(|member| member.unit == unit)?.proved.as_ref()?;
+        Some(*run)
     }
 
     /// When it stops waiting for further steps.
@@ -41,7 +51,7 @@ impl Group {
 }
 
 impl Machine {
-    /// The tree that the next candidate is judged on: the state, with the changes of the group.
+    /// The tree that the next worker begins from, and the next candidate is judged on: the state, with the changes of the group.
     pub(super) fn base(&self) -> &Tree {
         let last = self.group.members.last().and_then(|member| member.proved.as_ref());
         last.map_or(&self.tree, |(_, tree)| tree)
@@ -65,20 +75,24 @@ impl Machine {
         if !self.goes_into_a_group(candidate.unit) {
             return self.accept_candidate(candidate);
         }
+        let failure = candidate.failure.clone();
         self.group.members.push(candidate);
         self.group.since = self.group.since.or(self.last_receipt_at);
-        self.accept_the_group_once_it_has_passed();
+        match failure {
+            Some((Purpose::Recheck(other), run))
+                if self.is_for_the_group(other) && run.input.tree == self.base().digest() =>
+            {
+                self.on_group_recheck_run(other, &run);
+            }
+            _ => self.accept_the_group_once_it_has_passed(),
+        }
     }
 
-    /// Gives back a candidate that has failed, if that was on the state itself. Otherwise it waits for the group.
-    pub(super) fn unless_the_group_may_be_at_fault(&mut self, mut candidate: Candidate) -> Option<Candidate> {
-        if self.group.members.is_empty() {
-            return Some(candidate);
-        }
+    /// Holds back a candidate that has failed on top of the group, which may be the one at fault.
+    pub(super) fn wait_for_the_group(&mut self, mut candidate: Candidate) {
         candidate.forget_its_proofs();
         self.candidates.push_front(candidate);
         self.group.holds_up_a_candidate = true;
-        None
     }
 
     fn rechecks_of_the_group(&self) -> Vec<Unit> {
@@ -120,6 +134,9 @@ impl Machine {
                 .into_iter()
                 .for_each(|last| last.tests.extend(result.tests.clone()));
         } else if self.group.members.len() > 1 {
+            if let Some(last) = self.group.members.last_mut() {
+                last.failure = Some((Purpose::Recheck(other), Box::new(result.clone())));
+            }
             self.halve_the_group(other);
         } else if let Some(only) = mem::take(&mut self.group).members.pop() {
             self.reject_for_a_recheck(&only, other, result);

@@ -50,7 +50,7 @@ pub use receipts::ReceiptOutcome;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use terrarium_receipt::{
-    ChangeSet, Digest, Ending, ItemTests, RunId, Ticket, Tree, TreePath, VerifiedReceipt,
+    ChangeSet, Digest, Ending, ItemTests, RunId, RunResult, Ticket, Tree, TreePath, VerifiedReceipt,
     record::{Command, Screen, TaskRecord, TestRecord, Usage},
 };
 use terrarium_runner::budget::Caps;
@@ -162,6 +162,8 @@ struct Candidate {
     proved_on: Option<Digest>,
     /// The units whose proofs that tree has still to pass.
     rechecks: Vec<Unit>,
+    /// A proof that failed while it was judged with a group. That is not given another try on the same tree.
+    failure: Option<(Purpose, Box<RunResult>)>,
     /// What its proofs so far have found of the tests.
     tests: Vec<TestRecord>,
 }

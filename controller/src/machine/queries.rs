@@ -208,7 +208,12 @@ impl Machine {
     pub fn remaining(&self) -> Vec<String> {
         let mut remaining = Vec::new();
         for (index, step) in self.plan.steps.iter().enumerate() {
-            if !self.accepted_steps.contains(&index) {
+            if let Some(run) = self.group.run_of(Unit::Step(index)) {
+                remaining.push(format!(
+                    "step {}: it passed in {run}, and waits for the other steps' proofs",
+                    step.name
+                ));
+            } else if !self.accepted_steps.contains(&index) {
                 remaining.push(format!("step {}", step.name));
             }
         }

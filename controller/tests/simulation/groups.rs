@@ -1,6 +1,9 @@
 //! Many independent steps, each of which writes a file that its proof asks for.
 
-use std::{collections::VecDeque, time::Duration};
+use std::{
+    collections::{HashSet, VecDeque},
+    time::Duration,
+};
 
 use jiff::Timestamp;
 use terrarium_controller::machine::{Action, Launch, Machine, MorePlan, Move, Plan, Purpose, StepPlan, Unit};
@@ -21,6 +24,7 @@ struct Night {
 /// What came of a night.
 struct Morning {
     runs: usize,
+    reproofs: usize,
     rejected: usize,
     /// The longest that a worker's pass waited to be accepted.
     longest_wait: Duration,
@@ -54,6 +58,8 @@ impl Night {
         let (mut machine, mut dice, keys) = (self.machine(), Dice(1), Keys::new());
         let (mut now, mut runs, mut longest_wait) = (Timestamp::UNIX_EPOCH, 0, Duration::ZERO);
         let mut running = VecDeque::new();
+        let mut reproofs = 0;
+        let mut failures = HashSet::new();
         let mut passed_at = vec![now; self.steps];
         loop {
             match machine.next(now) {
@@ -61,6 +67,7 @@ impl Night {
                     let ticket = dice.ticket();
                     machine.launched(launch.purpose, ticket.clone());
                     runs += 1;
+                    reproofs += usize::from(matches!(launch.purpose, Purpose::Reprove(_)));
                     // Workers end one by one.
                     let stagger = Duration::from_secs(dice.below(self.work.as_secs() as usize + 1) as u64);
                     let takes = if let Purpose::Work(_) = launch.purpose {
@@ -79,6 +86,7 @@ impl Night {
                         passed_at[step] = now;
                     }
                     let (output, does_hold) = self.carry_out(&launch);
+                    assert!(does_hold || failures.insert((launch.purpose, output.digest())), "a second try");
                     let result =
                         run(ticket, machine.proof_for(launch.purpose).cloned(), &launch.input, &output, now);
                     let text =
@@ -99,7 +107,7 @@ impl Night {
                 Action::Cancel => panic!("nothing was stopped"),
                 Action::End(halt) => {
                     assert_eq!((halt.reason, machine.chain().len()), (Ending::GateMet, self.steps));
-                    return Morning { runs, rejected: machine.rejected().len(), longest_wait };
+                    return Morning { runs, reproofs, rejected: machine.rejected().len(), longest_wait };
                 }
             }
         }
@@ -133,6 +141,12 @@ fn independent_steps_take_at_most_five_runs_each() {
             assert_eq!(morning.rejected, 0);
         }
     }
+}
+
+#[test]
+fn steps_that_are_done_one_after_another_are_not_proved_again() {
+    let morning = Night { steps: 16, jobs: 1, work: Duration::from_secs(10), breaks: None }.play();
+    assert_eq!(morning.reproofs, 0, "a worker began without the steps that had passed");
 }
 
 #[test]

@@ -71,7 +71,15 @@ impl Oracle {
             machine.pending_runs().filter(|(_, purpose)| matches!(purpose, Purpose::Work(_))).collect();
         assert!(working.len() < self.plan.jobs, "more workers at once than `jobs`");
         assert!(working.iter().all(|(_, purpose)| *purpose != launch.purpose), "two workers on one unit");
-        assert_eq!(launch.input.digest(), self.state.digest(), "a worker's input is not the state");
+        let is_of_a_step = |(purpose, _): &&(Purpose, RunResult)| {
+            matches!(purpose, Purpose::Work(Unit::Step(_)) | Purpose::Reprove(Unit::Step(_)))
+        };
+        let mut proved = self.passes.values().filter(is_of_a_step).map(|(_, pass)| pass.output_tree);
+        let input = launch.input.digest();
+        assert!(
+            input == self.state.digest() || proved.any(|tree| tree == input),
+            "a worker's input is unproved"
+        );
         assert!(!launch.seed.as_ref().is_some_and(|(tree, _)| is_rigged(tree)), "a forbidden draft");
         assert!(!machine.name(unit).contains("gated"), "a gated item was handed out");
         if let Unit::Step(place) = unit {
