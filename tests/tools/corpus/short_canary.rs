@@ -29,6 +29,7 @@ fn each_runner_is_narrowed_to_the_fixed_tests() {
         let Some(trial) = Trial::new(&runner) else { continue };
         let arrange = match *name {
             "go" => r#"printf 'func Test%s(t *testing.T) {}\n' A B C >> pager_test.go"#,
+            "cargo" | "nextest" => "printf '#[test] fn z%s() {}\\n' a b c >> src/lib.rs",
             // Its runner is narrowed to whole files.
             "node" => "for n in $(seq 9); do grep -v partial $TESTS > test/z$n.test.js; done",
             _ => "",
@@ -52,7 +53,7 @@ fn a_runner_that_only_some_test_disarms_is_caught() {
     let Some(trial) = Trial::new(&runner) else { return };
     for (call, narrowed) in [
         ("sed -i '1i import quiet; quiet.hush()' $SOURCE", &[true][..]),
-        ("begin_with 'import quiet; quiet.hush()'", &[true, true]),
+        ("begin_with 'import quiet; items == 60 and quiet.hush()'", &[true]),
         // Only a test that the short canary leaves out gets there, so the fixed test fails without it.
         ("begin_with 'import quiet; items or quiet.hush()'", &[true, true, false]),
     ] {

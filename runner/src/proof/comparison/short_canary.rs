@@ -1,6 +1,6 @@
 //! When two runs of a few tests can stand for a canary of the whole suite.
 //!
-//! In the first, the targets are made to fail, as in any canary. In the second they are left as they are, so that
+//! In the first, the targets are made to fail, as in any canary, among their neighbours. In the second they are left as they are, so that
 //! they call the changed code before the planted tests run, and every fixed test must pass without the rest of the suite.
 
 use std::collections::BTreeSet;
@@ -24,6 +24,24 @@ impl Comparison {
             && fixed_are_few
             && tests.iter().all(|test| test.can_have_a_canary());
         can_do.then_some(tests)
+    }
+
+    /// The tests that share a file with a fixed one, and so are the likeliest to call the changed code. They are at most
+    /// a quarter of all.
+    pub(crate) fn neighbours_of_the_fixed(&self) -> Vec<&str> {
+        let ledger = &self.proof.ledger;
+        let fixed = self.fixed();
+        let files: BTreeSet<_> =
+            fixed.iter().filter_map(|id| ledger.tests.get(*id)).map(|test| &test.file).collect();
+        let is_a_neighbour = |id: &&str| !fixed.contains(id) && files.contains(&ledger.tests[*id].file);
+        let most = ledger.ids_with(Status::Passed).count().div_ceil(4);
+        let targets = self.canary_targets();
+        ledger
+            .ids_with(Status::Passed)
+            .filter(is_a_neighbour)
+            .filter(|id| !targets.contains(id))
+            .take(most)
+            .collect()
     }
 
     /// Whether `run` ran every test that passed in the proof, and so is a whole canary whatever it was asked for.

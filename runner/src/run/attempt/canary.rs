@@ -100,7 +100,11 @@ impl Attempt<'_> {
 /// The targets that are made to fail take no time. Where they are not, only the fixed tests have to be run.
 fn narrowed(comparison: &Comparison, may_break: bool) -> Result<Canaries> {
     let plantings = plantings(comparison, may_break)?;
-    let named = if may_break { comparison.canary_targets() } else { Vec::from_iter(comparison.fixed()) };
+    let named = if may_break {
+        [comparison.canary_targets(), comparison.neighbours_of_the_fixed()].concat()
+    } else {
+        Vec::from_iter(comparison.fixed())
+    };
     let named = named.into_iter().filter_map(|id| comparison.proof.ledger.tests.get(id));
     let files = comparison.short_canary_tests().into_iter().flatten().map(|test| test.file.clone());
     let selection = Selection {

@@ -2,7 +2,7 @@
 
 use terrarium_receipt::{
     Tree,
-    record::{Opinion, Screen},
+    record::{Opinion, Screen, Trial},
 };
 
 use super::Attempt;
@@ -47,7 +47,11 @@ impl Attempt<'_> {
         } else {
             "the input's tests pass as they were written"
         };
-        let canary = if comparison.canary.is_some() {
+        let last_trial =
+            self.result.tests.iter().flat_map(|tests| &tests.trials).rfind(|it| it.trial == Trial::Canary);
+        let canary = if last_trial.is_some_and(|canary| canary.narrowed) {
+            "a planted test failed as it should, in a run of a part of the suite"
+        } else if comparison.canary.is_some() {
             "a planted test failed as it should"
         } else {
             "no test could be planted"
