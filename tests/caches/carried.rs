@@ -69,3 +69,12 @@ fn it_follows_the_users_install_and_is_otherwise_not_written_again() {
         assert_eq!(stamp(), first);
     });
 }
+
+#[test]
+fn what_a_long_run_has_written_in_it_does_not_stay_in_the_store() {
+    with_kept_copies(|f| {
+        let f = with_packages(f);
+        f.run_shell("", "touch node_modules/a/built; sleep 1.1").passed();
+        assert_eq!(f.sh("find ../store '(' -name built -o -name inner.js ')' -printf '%f\\n'"), "inner.js\n");
+    });
+}

@@ -69,7 +69,7 @@ fn what_it_makes_of_a_childs_tree_is_never_kept() {
 }
 
 /// Each has a setup that writes `deps/seen`, and an edit after which it would write something else.
-const WAYS_TO_DEPEND: [(&str, &str); 12] = [
+const WAYS_TO_DEPEND: [(&str, &str); 13] = [
     ("cat src/code.txt", "echo other > src/code.txt"),
     ("cd src; cat ../src/./code.txt", "echo other > src/code.txt"),
     ("stat -c %s src/code.txt", "echo longer >> src/code.txt"),
@@ -77,6 +77,7 @@ const WAYS_TO_DEPEND: [(&str, &str); 12] = [
     ("test -e src/deep/new.txt && echo yes", "mkdir src/deep; touch src/deep/new.txt"),
     ("test -e src/code.txt && echo yes", "rm src/code.txt"),
     ("test -e src/deps.lock && echo yes", "rm -r src; ln -s . src"),
+    ("./script", "ln -sf /bin/true shell"),
     ("ls src", "touch src/new.txt"),
     ("cat link", "echo other > src/code.txt"),
     ("cat link", "ln -sf deps.lock link"),
@@ -87,7 +88,8 @@ const WAYS_TO_DEPEND: [(&str, &str); 12] = [
 #[test]
 fn it_is_run_again_after_an_edit_of_anything_that_it_has_looked_at() {
     with_kept_copies(|f| {
-        f.sh("ln -s src/code.txt link");
+        f.write("script", "#!./shell\necho yes\n");
+        f.sh("ln -s src/code.txt link; ln -s /bin/sh shell; chmod +x script");
         for (look, edit) in WAYS_TO_DEPEND {
             let terms = format!("setup: mkdir deps; ({look}) > deps/seen || true\nproof: cat deps/seen");
             let unedited = f.run_task(&format!("run: echo fixed > state.txt\n{terms}")).passed();
@@ -147,6 +149,12 @@ fn one_whose_effect_lies_elsewhere_is_always_run() {
         f.commit();
         f.task("setup: git tag v1\nrun: 'true'\nproof: git describe --tags");
         assert!(!is_cached(&f, ""));
+        f.task(
+            "setup: git update-index --chmod=+x deps.lock\nrun: 'true'\nproof: git ls-files -s | grep 755",
+        );
+        assert!(!is_cached(&f, ""));
+        f.task("setup: mkdir deps; mkfifo deps/pipe\nrun: 'true'\nproof: test -p deps/pipe");
+        assert!(!is_cached(&f, ""));
         f.task("setup: git config core.hooksPath deps\nrun: 'true'\nproof: 'true'");
         assert!(is_cached(&f, ""));
         let writes = format!("[setup.files]\nwrite = ['{}']", f.absolute("../outside"));
@@ -183,5 +191,29 @@ fn a_checkout_in_which_an_agent_works_fills_none() {
         f.sh("rm -rf ../store/cache/*/shared; echo fixed > state.txt");
         f.command("gate check").finish().code(0);
         assert_eq!(f.sh("find ../store/cache -name label"), "");
+    });
+}
+
+#[test]
+fn what_it_made_has_its_mode_and_is_newer_than_what_it_read() {
+    with_kept_copies(|f| {
+        let terms = format!(
+            "setup: sleep 0.02; {INSTALL}; chmod 666 deps/tool\n\
+             proof: test deps/tool -nt deps.lock && stat -c %a deps/tool | grep 666"
+        );
+        for child in ["echo fixed > state.txt", "ln -s src link"] {
+            f.sh("touch deps.lock");
+            assert!(setup_from(&f.run_task(&format!("run: {child}\n{terms}")).passed(), "proof").is_some());
+        }
+    });
+}
+
+#[test]
+fn a_job_that_ends_while_it_is_traced_makes_no_call_fail() {
+    with_kept_copies(|f| {
+        let looks = "test -e deps.lock || echo missing >> deps/faults;".repeat(10);
+        f.write("install.sh", format!("mkdir deps; for n in $(seq 400); do /bin/true & {looks} done; wait"));
+        let result = f.run_task("setup: sh install.sh\nrun: 'true'\nproof: test ! -e deps/faults").passed();
+        assert!(setup_from(&result, "proof").is_some());
     });
 }

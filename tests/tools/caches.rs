@@ -162,3 +162,59 @@ fn no_build_in_cargos_cache_is_taken_for_one_of_other_sources() {
     f.set_env("TERRARIUM_TIER", "portable");
     run(&f, proof, "true").says(WARMS_UP).ended("failed", "proof-failed");
 }
+
+#[test]
+fn go_that_includes_a_file_from_another_folder_gets_no_cache() {
+    let Some(f) = go_module() else { return };
+    f.write("include/five.h", "#define FIVE 5\n");
+    f.write(
+        "stable/stable.go",
+        "package stable\n\n// #include \"../include/five.h\"\nimport \"C\"\n\nconst Five = C.FIVE\n",
+    );
+    let result = run(&f, "go test .", "sed -i s/5/6/ include/five.h").ended("failed", "proof-failed");
+    assert!(caches(&result).is_empty(), "{result}");
+    f.cli("logs last --proof").says("the sum is 5");
+}
+
+#[test]
+fn cargo_builds_again_what_it_does_not_know_to_have_changed() {
+    let Some(mut f) = cargo_workspace() else { return };
+    f.write(".gitignore", "target\ndeps\n");
+    f.write("five.txt", "5");
+    f.write(
+        "stable/build.rs",
+        r#"fn main() {
+        std::fs::copy("../five.txt", std::env::var("OUT_DIR").unwrap() + "/five").unwrap();
+    }"#,
+    );
+    f.write("stable/src/lib.rs", r#"pub const FIVE: i8 = include!(concat!(env!("OUT_DIR"), "/five"));"#);
+    let is_caught = |f: &Fixture, task: &str| {
+        let result =
+            f.run_task(&format!("{task}\nproof: cargo test -p sums")).ended("failed", "proof-failed");
+        assert_eq!(caches(&result), ["cargo"]);
+        f.cli("logs last --proof").says("the sum is 5");
+    };
+    in_both_tiers(&mut f, |f| is_caught(f, "run: echo 6 > five.txt"));
+
+    f.write("five.rs", "5");
+    f.write("stable/src/lib.rs", r#"pub const FIVE: i8 = include!("../../deps/five");"#);
+    let unpacks = "setup: mkdir deps; cp five.rs deps/five; touch -d 2020-01-01 deps/five";
+    in_both_tiers(&mut f, |f| is_caught(f, &format!("{unpacks}\nrun: echo 6 > five.rs")));
+}
+
+#[test]
+fn a_build_script_that_writes_beside_the_sources_is_run_in_every_phase() {
+    let Some(mut f) = cargo_workspace() else { return };
+    f.write(".gitignore", "target\nmade.rs\n");
+    f.write(
+        "stable/build.rs",
+        r#"fn main() {
+        println!("cargo:rerun-if-changed=build.rs");
+        std::fs::write("src/made.rs", "pub const FIVE: i8 = 5;").unwrap();
+    }"#,
+    );
+    f.write("stable/src/lib.rs", "mod made; pub use made::FIVE;");
+    in_both_tiers(&mut f, |f| {
+        drop(run(f, "cargo test -p sums", "echo '// Adds.' >> sums/src/lib.rs").passed())
+    });
+}

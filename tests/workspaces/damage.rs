@@ -42,13 +42,12 @@ fn damage_between_runs_is_mended() {
 }
 
 #[test]
-fn a_child_that_fails_on_a_damaged_layer_does_so_only_once() {
-    for p in failing_projects().filter(|p| p.kind == "overlay") {
-        p.f.sh("mkdir z; cd z; seq 200 | xargs touch");
+fn no_child_builds_on_a_file_that_was_damaged_between_runs() {
+    for p in failing_projects() {
+        p.f.sh("mkdir z; cd z; seq 1500 | xargs touch");
         p.output("true");
-        in_stored_tests(&p, ": > passes.sh");
-        p.run("", "test -s tests/passes.sh", "");
-        p.run("", "test -s tests/passes.sh", "").passed();
+        in_stored_tests(&p, "echo damaged > passes.sh");
+        assert_eq!(p.output("cat tests/passes.sh"), "exit 0\n");
     }
 }
 

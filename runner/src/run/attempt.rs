@@ -290,7 +290,8 @@ impl<'a> Attempt<'a> {
 
     /// Notes, and says, whether the last step saw the files that it was meant to.
     fn check_workspace(&mut self) -> bool {
-        self.facts.workspace_intact = if self.workspace.check() { Check::Held } else { Check::Failed(()) };
+        self.facts.workspace_intact =
+            if self.workspace.is_intact() { Check::Held } else { Check::Failed(()) };
         self.facts.workspace_intact.held()
     }
 

@@ -12,7 +12,7 @@ use terrarium_receipt::{Reason, RunResult, record::Tier};
 
 use super::{
     attempt::Attempt,
-    facts::{Check, Facts},
+    facts::Facts,
     phase::{Launch, Stop},
 };
 use crate::{
@@ -83,10 +83,6 @@ pub(super) fn execute(
     let needs_room = exceeded_a_limit || runner.store.is_nearly_full();
     if began.elapsed() > BRIEF || needs_room || attempt.workspace.holds_too_much() {
         attempt.workspace.tidy(needs_room);
-    }
-    if matches!(attempt.facts.workspace_intact, Check::NotMade) && attempt.has_started {
-        // No check has followed the child, which may have failed on a damaged layer. The next run then gets a sound one.
-        attempt.workspace.check();
     }
     note_a_hidden_folder(&attempt);
     attempt.workspace.release();

@@ -12,7 +12,7 @@ use std::{
 
 use rustix::{
     fs::{self, AtFlags, Mode, OFlags, ResolveFlags},
-    io::{Errno, pread},
+    io::{Errno, pread, pwrite},
 };
 
 use crate::sys::{Listener, Notification};
@@ -40,6 +40,14 @@ impl Caller {
     /// A copy of `length` bytes of its memory. The caller has bounded `length`.
     pub(super) fn bytes(&self, address: u64, length: usize) -> Result<Vec<u8>, Errno> {
         Some(self.at_most(address, length)?).filter(|bytes| bytes.len() == length).ok_or(Errno::FAULT)
+    }
+
+    pub(super) fn write(&self, call: &Notification, address: u64, bytes: &[u8]) -> Result<(), Errno> {
+        match fs::openat(&self.folder, "mem", OFlags::WRONLY | OFlags::CLOEXEC, Mode::empty()) {
+            // This is the `/proc` of the sandbox's own pid namespace, where no id can go to a process outside.
+            Err(Errno::ROFS) => call.write_memory(address, bytes).map_err(|_| Errno::FAULT),
+            memory => pwrite(memory?, bytes, address).map(drop),
+        }
     }
 
     /// A copy of a C string, without its NUL.

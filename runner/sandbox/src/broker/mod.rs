@@ -156,6 +156,10 @@ impl<'a> Broker<'a> {
         let reply = match notification.call {
             libc::SYS_socket => return self.sockets.make(notification, &self.listener).map(|()| None),
             libc::SYS_connect => return self.sockets.connect(notification, &caller()?, &self.writable),
+            libc::SYS_rt_sigaction => {
+                let _ = caller().and_then(|caller| tracer::restart_calls_after(notification, &caller));
+                Reply::Continue
+            }
             libc::SYS_bind => self.sockets.bind(),
             libc::SYS_listen => Reply::Done(self.sockets.listen(notification, &caller()?)),
             call if METADATA_CALLS.contains(&call) => {

@@ -6,7 +6,8 @@
 use std::{
     ffi::{OsStr, OsString},
     fs,
-    os::unix::ffi::OsStrExt,
+    io::Read,
+    os::unix::{ffi::OsStrExt, fs::OpenOptionsExt},
     path::{Component, Path, PathBuf},
 };
 
@@ -25,6 +26,8 @@ use Named::{At, Descriptor, Plain};
 const MOST_PATHS: usize = 1_000_000;
 /// The kernel follows no more.
 const MOST_LINKS: u32 = 40;
+const MOST_INTERPRETERS: u32 = 5;
+const LONGEST_FIRST_LINE: u64 = 256;
 
 /// How a call names a path, by the position of its argument.
 #[derive(Clone, Copy)]
@@ -117,6 +120,20 @@ pub(super) fn is_traced(call: c_long) -> bool {
     CALLS.iter().any(|(calls, ..)| calls.contains(&call))
 }
 
+/// Adds `SA_RESTART` to the handler of SIGCHLD that the caller is installing.
+///
+/// A signal ends the wait for the supervisor. In a shell with jobs, a `stat` would otherwise fail whenever one of them ends.
+pub(super) fn restart_calls_after(call: &Notification, caller: &Caller) -> Result<(), Errno> {
+    let address = call.arguments[1];
+    // The kernel's `struct sigaction` begins with the handler and the flags.
+    let start = caller.bytes(address, 16)?;
+    let [handler, flags] = start.as_chunks().0 else { return Err(Errno::FAULT) };
+    if u64::from_ne_bytes(*handler) <= libc::SIG_IGN as u64 {
+        return Ok(());
+    }
+    caller.write(call, address + 8, &(u64::from_ne_bytes(*flags) | libc::SA_RESTART as u64).to_ne_bytes())
+}
+
 pub(super) struct Tracer {
     trace: Trace,
     has_missed_a_path: bool,
@@ -147,13 +164,16 @@ impl Tracer {
         if self.has_missed_a_path {
             return;
         }
-        // The kernel opens a script's interpreter without a call.
         if let Ok(program) = caller.program() {
             self.add(&program, Looked);
         }
+        let starts_a_program = [libc::SYS_execve, libc::SYS_execveat].contains(&notification.call);
         for named in *names {
             match path_of(*named, &notification.arguments, caller) {
-                Ok(Some(path)) => self.follow(&path, *how, notification.thread),
+                Ok(Some(path)) if starts_a_program => {
+                    self.follow_a_program(path, caller, notification.thread)
+                }
+                Ok(Some(path)) => drop(self.follow(&path, *how, notification.thread)),
                 // With such an argument, or with its thread gone, the call finds no file either.
                 Ok(None) | Err(Errno::FAULT | Errno::BADF | Errno::NAMETOOLONG | Errno::SRCH) => {}
                 Err(_) => self.has_missed_a_path = true,
@@ -161,11 +181,20 @@ impl Tracer {
         }
     }
 
-    /// Notes where the absolute `path` of a `thread` ends, and each link on the way.
-    fn follow(&mut self, path: &Path, how: Use, thread: u32) {
+    /// The kernel opens a script's interpreter without a call.
+    fn follow_a_program(&mut self, mut path: PathBuf, caller: &Caller, thread: u32) {
+        for _ in 0..=MOST_INTERPRETERS {
+            let Some(interpreter) = interpreter_of(&self.follow(&path, Looked, thread)) else { return };
+            path = caller.place_of(AT_FDCWD).unwrap_or_default().join(interpreter);
+        }
+    }
+
+    /// Notes each link on the absolute `path` of a `thread`, and its end, which it gives.
+    fn follow(&mut self, path: &Path, how: Use, thread: u32) -> PathBuf {
         let mut end = PathBuf::new();
         self.walk(&mut end, path, thread, &mut 0);
         self.add(&end, how);
+        end
     }
 
     fn walk(&mut self, at: &mut PathBuf, path: &Path, thread: u32, links: &mut u32) {
@@ -201,6 +230,16 @@ impl Tracer {
             self.has_missed_a_path = true;
         }
     }
+}
+
+/// The path on the `#!` line of `script`.
+fn interpreter_of(script: &Path) -> Option<PathBuf> {
+    script.metadata().ok().filter(fs::Metadata::is_file)?;
+    let file = fs::File::options().read(true).custom_flags(libc::O_NONBLOCK).open(script).ok()?;
+    let mut start = Vec::new();
+    file.take(LONGEST_FIRST_LINE).read_to_end(&mut start).ok()?;
+    let mut words = start.strip_prefix(b"#!")?.trim_ascii_start().split(|byte| b" \t\n\0".contains(byte));
+    words.next().map(|word| OsStr::from_bytes(word).into())
 }
 
 /// The absolute path that a call names. A call on a file that is open already names none, unless it lists that.

@@ -185,6 +185,7 @@ pub(crate) fn install(plan: &Plan, supervisor: Pid) -> Result<Option<Listener>, 
     if plan.traces {
         let mut traced = Calls::default();
         traced.always(&traced_calls());
+        traced.when(&[libc::SYS_rt_sigaction], &[Is(0, libc::SIGCHLD), Above(1, 0)]);
         lists.push((traced, Action::HandOver));
     }
     let first_absent = if is_brokered { brokered::FIRST_UNKNOWN_CALL } else { FIRST_X32_CALL };

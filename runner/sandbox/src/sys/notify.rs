@@ -31,6 +31,17 @@ pub(crate) enum Reply {
     Continue,
 }
 
+impl Notification {
+    /// Writes to the memory of whichever thread has its id by now.
+    pub(crate) fn write_memory(&self, address: u64, bytes: &[u8]) -> io::Result<()> {
+        let local = libc::iovec { iov_base: bytes.as_ptr().cast_mut().cast(), iov_len: bytes.len() };
+        let remote = libc::iovec { iov_base: address as *mut libc::c_void, iov_len: bytes.len() };
+        // SAFETY: the kernel only reads `bytes`, and checks the address. That is another process's, since this one has no filter.
+        check(unsafe { libc::process_vm_writev(self.thread as i32, &local, 1, &remote, 1, 0) } as i64)
+            .map(drop)
+    }
+}
+
 impl Listener {
     /// Installs `filter` on this thread. It fails with `EBUSY` if an earlier filter has a listener.
     pub(crate) fn install(filter: &[sock_filter]) -> io::Result<Self> {

@@ -43,7 +43,7 @@ impl Workspace<'_> {
             files::remove(&folder).and_then(|()| std::fs::create_dir(&folder)).at("empty", &folder)?;
             return Ok(true);
         };
-        self.update(&[Mirror::of_cache(cache, Path::new(beside.name()), folder)], beside.name())
+        self.update(vec![Mirror::of_cache(cache, Path::new(beside.name()), folder)], beside.name())
     }
 
     pub(crate) fn take_away_folders(&mut self) {

@@ -110,6 +110,14 @@ impl Carried {
         self.rebuild
     }
 
+    pub(crate) fn lies_in(&self, path: &TreePath) -> bool {
+        self.relative().starts_with(files::path(path.as_bytes()))
+    }
+
+    pub(crate) fn is_a_cached_build(&self) -> bool {
+        self.rebuild && self.cached.is_some()
+    }
+
     /// Whether it holds installed packages, without which the tests cannot run.
     pub(crate) fn holds_dependencies(&self) -> bool {
         DEPENDENCIES.iter().any(|name| self.relative().ends_with(name))

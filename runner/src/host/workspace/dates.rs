@@ -1,8 +1,16 @@
 //! The mtimes that a workspace's files need, so that no build tool takes a carried output for fresh when it is not.
 
-use terrarium_receipt::{Change, EntryKind, Tree};
+use std::{fs, path::PathBuf};
 
-use super::Carried;
+use rustix::fs::CWD;
+use terrarium_receipt::{Change, EntryKind, Tree, TreePath};
+
+use super::{Carried, Workspace, sync::set_mtime};
+use crate::{
+    Context, Result,
+    base::files::{self, Stamp},
+    content::index::Fence,
+};
 
 /// By default, a file that is as in the checkout has its mtime from there, and any other has the current time.
 #[derive(Clone, Copy, Default)]
@@ -19,7 +27,7 @@ impl Dates {
     /// For a workspace that holds `tree` and `carried`. If it is `moved`, it is not at the path of the `checkout`.
     ///
     /// Build tools compare the mtimes of the files that they read last time. A new link shows them the old mtime of its
-    /// target, and a file that came or went may show them nothing.
+    /// target, and a file that came or went may show them nothing. cargo does not know what a build script or a macro has read.
     pub(super) fn of(checkout: &Tree, tree: &Tree, carried: &[Carried], moved: bool) -> Self {
         if carried.is_empty() {
             return Self::default();
@@ -31,11 +39,49 @@ impl Dates {
         let names_another_path =
             moved && builds().any(|build| build.cached.is_none() && build.source_date.is_none());
         let may_miss_a_file = builds().next().is_some() && changes.iter().any(came_or_went);
+        let is_no_rust = |change: &Change| !change.path.as_bytes().ends_with(b".rs");
+        let cargo_may_miss_a_file =
+            builds().any(|build| build.relative().ends_with("target")) && changes.iter().any(is_no_rust);
         let caches = carried.iter().filter_map(|carried| carried.cached.as_ref());
         Self {
-            are_all_new: changes.iter().any(is_link) || names_another_path || may_miss_a_file,
+            are_all_new: changes.iter().any(is_link)
+                || names_another_path
+                || may_miss_a_file
+                || cargo_may_miss_a_file,
             of_the_source: builds().find_map(|build| build.source_date),
             newest_cache: caches.map(|cache| cache.filled_at.0).max().unwrap_or(0),
         }
+    }
+}
+
+/// It is a copy, and every process in it is dead.
+impl Workspace<'_> {
+    /// Gives the present time to each file at or below `paths` whose mtime is before `fence`, as an archive's files may be.
+    pub(crate) fn renew_dates(&self, paths: &[TreePath], fence: Fence) -> Result<()> {
+        let now = files::now();
+        let mut pending: Vec<_> =
+            paths.iter().map(|path| self.folder().join(files::path(path.as_bytes()))).collect();
+        while let Some(path) = pending.pop() {
+            let Ok(stat) = files::lstat(CWD, files::bytes(&path)) else { continue };
+            if files::kind(&stat).is_dir() {
+                pending.extend(fs::read_dir(path).into_iter().flatten().flatten().map(|entry| entry.path()));
+            } else if Stamp::of(&stat).mtime < fence.0 {
+                set_mtime(CWD, files::bytes(&path), Some(now)).at("date", &path)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Those of the tree's files at `paths` whose mtime is after `fence`.
+    pub(crate) fn newer_than<'p>(&self, paths: impl Iterator<Item = &'p [u8]>, fence: Fence) -> Vec<PathBuf> {
+        let is_newer = |file: &PathBuf| {
+            files::lstat(CWD, files::bytes(file)).is_ok_and(|it| Stamp::of(&it).mtime > fence.0)
+        };
+        paths.map(|path| self.folder().join(files::path(path))).filter(is_newer).collect()
+    }
+
+    /// Gives each of the files that [`newer_than`](Self::newer_than) found the mtime `date`.
+    pub(crate) fn backdate(&self, found: &[PathBuf], date: Fence) -> Result<()> {
+        found.iter().try_for_each(|file| set_mtime(CWD, files::bytes(file), Some(date.0)).at("date", file))
     }
 }

@@ -1,8 +1,8 @@
 //! A layer: a snapshot written out once in the store, which all its runs see through overlays.
 //!
 //! No sandbox can write to a layer, but the user's other programs can, such as a disk cleaner. A run
-//! reads back only its upper folder and takes the layer on trust, so each of its files is checked after each step that
-//! decides the verdict. When a run takes it, only its folders are, which shows whatever has come or gone.
+//! reads back only its upper folder and takes the layer on trust, so the layer is checked when
+//! a run takes it, lest a child build on a damaged file, and again after each step that decides the verdict.
 
 use std::{
     fs::{self, File},
@@ -21,7 +21,6 @@ use crate::{
     Context, Result,
     base::{
         files::{self, Durability, Stamp},
-        log::OrLog,
         parallel, waiting,
     },
     content::index::{self, Content, Folder, Index, Item, Leaf},
@@ -39,13 +38,6 @@ pub(super) struct Layer {
     stamps: Index,
     /// While any run has this shared lock, terrarium leaves the layer as it is.
     _in_use: File,
-}
-
-/// How much of a layer is looked at.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Depth {
-    Folders,
-    Files,
 }
 
 impl Drop for Layer {
@@ -70,7 +62,7 @@ impl Layer {
             };
             let layer = Self::open(slot)?;
             drop(choosing);
-            if layer.holds_up_to(Depth::Folders) {
+            if layer.is_intact() {
                 return Ok(layer);
             }
             layer.withdraw()?;
@@ -108,20 +100,12 @@ impl Layer {
         files::remove(&path).at("remove", &path)
     }
 
-    /// Says whether it has every file as it was written, and no other. If not, no further run takes it.
-    pub(super) fn check(&self) -> bool {
-        let is_intact = self.holds_up_to(Depth::Files);
-        if !is_intact {
-            self.withdraw().or_log("withdraw a damaged layer");
-        }
-        is_intact
-    }
-
-    fn holds_up_to(&self, depth: Depth) -> bool {
+    /// Whether it has every file as it was written, and no other.
+    pub(super) fn is_intact(&self) -> bool {
         // Stamps that were lost describe no tree at all, and so vouch for none.
         let has_stamps = self.stamps.fence.0 != 0;
         let is_large = self.stamps.files >= parallel::WORTH_THREADS;
-        let check = || self.folder_is_intact(CWD, files::bytes(&self.root), &self.stamps.root, depth);
+        let check = || self.folder_is_intact(CWD, files::bytes(&self.root), &self.stamps.root);
         let is_intact = has_stamps && parallel::spread(is_large, check);
         if !is_intact {
             tracing::warn!("the layer {} is not as it was written", self.root.display());
@@ -129,7 +113,7 @@ impl Layer {
         is_intact
     }
 
-    fn folder_is_intact(&self, parent: BorrowedFd<'_>, name: &[u8], known: &Folder, depth: Depth) -> bool {
+    fn folder_is_intact(&self, parent: BorrowedFd<'_>, name: &[u8], known: &Folder) -> bool {
         let Ok((stat, folder)) = files::open_folder(parent, name).and_then(|it| Ok((fstat(&it)?, it))) else {
             return false;
         };
@@ -138,9 +122,8 @@ impl Layer {
         let has_its_names =
             is_unchanged || files::names(&folder).is_ok_and(|names| names.iter().eq(known_names));
         let item_is_intact = |item: &Item| match &item.content {
-            Content::Leaf(_) if is_unchanged && depth == Depth::Folders => true,
             Content::Leaf(leaf) => self.leaf_is_intact(folder.as_fd(), &item.name, leaf),
-            Content::Folder(inner) => self.folder_is_intact(folder.as_fd(), &item.name, inner, depth),
+            Content::Folder(inner) => self.folder_is_intact(folder.as_fd(), &item.name, inner),
             Content::Unread { .. } => false,
         };
         stat.st_mode & 0o777 == FOLDER_MODE && has_its_names && parallel::all(&known.items, item_is_intact)

@@ -6,6 +6,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use rustix::fs::CWD;
 use terrarium_receipt::{Tree, TreePath};
 
 use super::{
@@ -23,7 +24,7 @@ impl Workspace<'_> {
         let mut pending = vec![(Vec::new(), tree)];
         while let Some((path, tree)) = pending.pop() {
             let folder = self.folder().join(files::path(&path));
-            let names = files::open_folder(rustix::fs::CWD, files::bytes(&folder)).and_then(files::names);
+            let names = files::open_folder(CWD, files::bytes(&folder)).and_then(files::names);
             for name in names.at("read", &folder)? {
                 let path = files::join(&path, &name);
                 if let Some(inner) = tree.folder(&name) {
@@ -45,6 +46,23 @@ impl Workspace<'_> {
                 watch.sees_a_change_in(&self.folder().join(files::path(path.as_bytes())))
             }
         }
+    }
+
+    /// Whether a program has changed anything `since` then, but for the names at the top that are `allowed`.
+    pub(crate) fn has_written_outside(&self, allowed: &[&str], since: Fence) -> bool {
+        let Ok(top) = fs::read_dir(self.folder()) else { return true };
+        let watch = ChangeWatch { fence: since, is_lenient: false };
+        let mut others = top.flatten().filter(|entry| !allowed.iter().any(|name| entry.file_name() == *name));
+        others.any(|entry| watch.sees_a_change_in(&entry.path()))
+    }
+
+    /// Whether a named pipe lies at or below one of `paths`. No copy has one.
+    pub(crate) fn holds_a_pipe(&self, paths: &[TreePath]) -> bool {
+        let mut has_one = false;
+        for place in paths.iter().flat_map(|path| self.layers_of(path)) {
+            files::visit(&place, &mut |stat| has_one |= files::kind(stat).is_fifo());
+        }
+        has_one
     }
 
     /// At least the bytes that [`save`](Self::save) would write.

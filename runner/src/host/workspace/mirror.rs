@@ -241,6 +241,7 @@ impl<'a> Copier<'a> {
                 let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
                 let mut copy =
                     File::from(openat(to.0, to.1, flags, Mode::from_raw_mode(stat.st_mode & 0o777))?);
+                fchmod(&copy, Mode::from_raw_mode(stat.st_mode & 0o777))?;
                 if let Some(relocation) = relocation.filter(|it| it.rewrites(path, stat.st_size)) {
                     let mut text = Vec::new();
                     file.read_to_end(&mut text)?;

@@ -18,6 +18,7 @@ mod write_order;
 mod writes;
 
 use std::{
+    collections::BTreeMap,
     fs,
     path::{Path, PathBuf},
 };
@@ -139,6 +140,8 @@ pub(crate) struct Workspace<'a> {
     overlaid: Vec<(Carried, PathBuf)>,
     /// The folders beside it that programs get, and whether each is a copy of a cache.
     provided: Vec<(Beside, bool)>,
+    /// The latest copies of carried folders and of caches, by the file that holds their stamps.
+    mirrored: BTreeMap<PathBuf, Vec<Mirror>>,
     /// Whether any copy of a carried folder or of a cache is too large to be kept.
     is_too_large: bool,
     dates: Dates,
@@ -159,6 +162,7 @@ impl<'a> Workspace<'a> {
             overlay: None,
             overlaid: Vec::new(),
             provided: Vec::new(),
+            mirrored: BTreeMap::new(),
             is_too_large: false,
             dates: Dates::default(),
             has_history: true,
@@ -267,14 +271,16 @@ impl<'a> Workspace<'a> {
     }
 
     /// Brings copies up to date, whose stamps are kept under `name`. Says whether every cache among them was intact.
-    fn update(&mut self, mirrors: &[Mirror], name: &str) -> Result<bool> {
+    fn update(&mut self, mirrors: Vec<Mirror>, name: &str) -> Result<bool> {
+        let record = self.own_folder().join(format!("{name}-stamps"));
+        self.mirrored.remove(&record);
         if mirrors.is_empty() {
             return Ok(true);
         }
         let room = (self.context.room_for_caches)();
         let has_stamps = room.is_some() && copy::stamps_hold(self.own_folder());
-        let record = has_stamps.then(|| self.own_folder().join(format!("{name}-stamps")));
-        let updated = mirror::update(mirrors, record.as_deref(), self.context.cancel)?;
+        let updated = mirror::update(&mirrors, has_stamps.then_some(&*record), self.context.cancel)?;
+        self.mirrored.insert(record, mirrors);
         if room.is_none_or(|room| updated.bytes > room) {
             self.is_too_large = true;
         } else if self.copy.slot().is_some() {
@@ -349,7 +355,7 @@ impl<'a> Workspace<'a> {
                 mirrors.push(carried.mirror(source, &root, moved)?);
             }
         }
-        self.update(&mirrors, "carried")
+        self.update(mirrors, "carried")
     }
 
     fn write_git(&self, tree: &Tree) -> Result<()> {
@@ -401,7 +407,7 @@ impl<'a> Workspace<'a> {
 
     /// Takes out of a kept copy what programs left in it, such as a build, so that it does not lie in the store.
     ///
-    /// Its copies of carried folders and of caches stay for the next run, unless that is to be `thorough`.
+    /// Its copies of carried folders and of caches are brought back for the next run, or removed if it is to be `thorough`.
     pub(crate) fn tidy(&mut self, thorough: bool) {
         if self.copy.slot().is_none() {
             return;
@@ -409,6 +415,7 @@ impl<'a> Workspace<'a> {
         if thorough || self.is_too_large {
             self.copy.spared.clear();
             self.provided.clear();
+            self.mirrored.clear();
         }
         for beside in Beside::ALL.into_iter().filter(|beside| !self.provided.contains(&(*beside, true))) {
             files::remove(&self.place_of(beside)).or_log("tidy a kept copy");
@@ -419,6 +426,12 @@ impl<'a> Workspace<'a> {
         {
             let sync = Sync { cancel: &cancel, observer: &Unobserved, ..self.sync() };
             self.copy.bring_to(&sync, &self.context.snapshot.tree, Strays::All).or_log("tidy a kept copy");
+            // A program could have left a link on the way to a copy, and a folder that was not provided is gone.
+            let is_in_place = |mirror: &Mirror| mirror.to.canonicalize().is_ok_and(|real| real == mirror.to);
+            for (record, mirrors) in &mut self.mirrored {
+                mirrors.retain(is_in_place);
+                mirror::update(mirrors, Some(record), &cancel).or_log("tidy a kept copy");
+            }
         }
     }
 
@@ -457,10 +470,9 @@ impl<'a> Workspace<'a> {
         scan(self.found(), filter, self.context.store.objects())
     }
 
-    /// Says whether the files that [`read`](Self::read) takes on trust, those of a layer, are as they were written. If not,
-    /// no further run takes that layer.
-    pub(crate) fn check(&self) -> bool {
-        self.overlay.as_ref().is_none_or(|overlay| overlay.layer.check())
+    /// Whether the files that [`read`](Self::read) takes on trust, those of a layer, are as they were written.
+    pub(crate) fn is_intact(&self) -> bool {
+        self.overlay.as_ref().is_none_or(|overlay| overlay.layer.is_intact())
     }
 
     /// Lets go of a damaged layer, so that the next [`fill`](Self::fill) writes it again.

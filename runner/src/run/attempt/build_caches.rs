@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use terrarium_policies::{Stage, Tools, test_runner};
 use terrarium_receipt::{
-    Digest, TreePath,
+    Digest, Tree, TreePath,
     record::{CacheKind, CacheRecord},
 };
 
@@ -70,6 +70,8 @@ impl Builder {
         if call.first().is_none_or(|program| program != self.usual_call[0]) || !call.iter().all(is_plain) {
             call = self.usual_call.iter().map(|word| (*word).to_owned()).collect();
         }
+        // cargo cannot build doctests without running them.
+        call.retain(|word| word != "--doc");
         let assignments = assignments.iter().filter(|word| is_plain(word)).cloned();
         Some(
             ["env".to_owned()]
@@ -105,6 +107,16 @@ impl BuildCaches {
     }
 }
 
+/// Assembly may include the headers that come with Go, and those beside it.
+fn includes_a_file(path: &[u8], text: &str) -> bool {
+    let imports_c = |line: &str| {
+        let imported = line.strip_prefix("import").unwrap_or(line).trim_start_matches([' ', '\t', '(']);
+        imported.strip_prefix("\"C\"").is_some_and(|rest| !rest.starts_with([',', ':']))
+    };
+    let leaves_its_folder = |line: &str| line.trim_start().starts_with("#include") && line.contains("../");
+    text.lines().any(|line| if path.ends_with(b".s") { leaves_its_folder(line) } else { imports_c(line) })
+}
+
 fn usable(cache: Option<&Cache<Build>>) -> Option<&Cache<Build>> {
     cache.filter(|cache| cache.details.has_files && !cache.is_withdrawn())
 }
@@ -126,11 +138,12 @@ impl Attempt<'_> {
             self.builds.target = Some(TreePath::new(TARGET).map_err(crate::Error::from)?);
         }
         if let Some(command) = GO.command(&calls).filter(|_| has_manifest(&GO) && !self.has_own_go_cache()) {
-            // Go names each result by all that went into it, so the cache of any earlier tree is sound.
+            // Go names each result by all the Go that went into it, so the cache of any earlier tree is sound.
             let key = self.key_of_a_build(&command, None);
             self.builds.go = caches.find(key);
             if !self.is_of_the_snapshot(self.builds.go.as_ref()) && self.may_fill_a_cache() {
-                self.builds.go = self.warm_up(&GO, &command, &caches, key)?;
+                let is_sound = !self.has_go_that_includes_files()?;
+                self.builds.go = if is_sound { self.warm_up(&GO, &command, &caches, key)? } else { None };
             }
         }
         if let Some(command) = cargo.filter(|_| self.builds.target.is_some()) {
@@ -150,6 +163,20 @@ impl Attempt<'_> {
 
     fn is_of_the_snapshot(&self, cache: Option<&Cache<Build>>) -> bool {
         cache.is_some_and(|cache| cache.record.tree == self.launch.order.snapshot.tree.digest())
+    }
+
+    /// Whether the user's tree has cgo or assembly. Go does not notice a change in what these include from another folder.
+    fn has_go_that_includes_files(&self) -> Result<bool> {
+        for change in Tree::default().diff(&self.launch.order.snapshot.tree).iter() {
+            let (path, mut text) = (change.path.as_bytes(), Vec::new());
+            if let Some(entry) = change.after.filter(|_| path.ends_with(b".go") || path.ends_with(b".s")) {
+                self.objects().copy_to(entry.digest, &mut text)?;
+            }
+            if includes_a_file(path, &String::from_utf8_lossy(&text)) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     fn has_own_go_cache(&self) -> bool {
@@ -202,7 +229,7 @@ impl Attempt<'_> {
         files::let_the_clock_tick();
         let began = Fence::now();
         let source_date = self.carried_target().map(|_| began.0);
-        let has_ended = match self.build(launch, builder, source_date) {
+        let can_be_kept = match self.build(launch, builder, source_date) {
             Err(Stop::SetupFailed(_) | Stop::CouldNotStart(_)) => return Ok(None),
             built => built?,
         };
@@ -224,7 +251,7 @@ impl Attempt<'_> {
         };
         let paths = Vec::from_iter(self.builds.path().filter(|_| !is_go).filter(is_a_folder).cloned());
         let bytes = workspace.size_of(&paths, is_go.then_some(Beside::GoCache));
-        let has_files = has_ended && (1..=caches.room).contains(&bytes);
+        let has_files = can_be_kept && (1..=caches.room).contains(&bytes);
         let save = |folder: &Path| match &paths[..] {
             _ if !has_files => Ok(()),
             [target] => workspace.save(target, &folder.join(INSIDE)),
@@ -242,7 +269,7 @@ impl Attempt<'_> {
         Ok(added.inspect_err(|error| tracing::warn!("a build could not be kept: {error}")).ok().flatten())
     }
 
-    /// Says whether the build ended by itself.
+    /// Says whether the build ended by itself, and has left all that it made in what is kept.
     fn build(
         &mut self,
         launch: Launch<'_>,
@@ -267,9 +294,15 @@ impl Attempt<'_> {
         }
         let filling = Filling { launch, step: Step::Proof, tree, carried: &carried, is_the_users_tree: true };
         while self.fill_and_set_up(&filling)?.is_none() {}
+        files::let_the_clock_tick();
+        let filled = Fence::now();
         let ran = launch.run(launcher, Step::Proof, (&self.workspace, tree), None, || Ok(()))?;
         self.has_started = true;
-        Ok(ran.exceeded.is_none() && ran.phase.exit_code.is_some() && !ran.phase.timed_out)
+        let has_ended = ran.exceeded.is_none() && ran.phase.exit_code.is_some() && !ran.phase.timed_out;
+        // A build script that has written beside the sources would not be run again.
+        let is_whole = builder.kind == CacheKind::Go
+            || !self.workspace.has_written_outside(&[TARGET, "Cargo.lock", ".git"], filled);
+        Ok(has_ended && is_whole)
     }
 
     /// Gives the next step its copy of each cache beside the workspace. Gives what it carries, and the caches that it will see.
@@ -326,6 +359,7 @@ mod tests {
             (&GO, "gotestsum --junitfile out.xml", Some("go test ./... -exec=true")),
             (&GO, "cargo test", None),
             (&CARGO, "A=$B cargo test --workspace -- --nocapture", Some("cargo test --workspace --no-run")),
+            (&CARGO, "cargo test --doc", Some("cargo test --no-run")),
             (&CARGO, "cargo nextest run", Some("cargo nextest run --no-run")),
         ];
         for (builder, call, expected) in cases {

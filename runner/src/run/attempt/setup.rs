@@ -4,11 +4,11 @@ use terrarium_policies::Stage;
 use terrarium_receipt::{Tree, record::CacheRecord};
 use terrarium_sandbox::Trace;
 
-use super::Attempt;
+use super::{Attempt, setup_cache::FromCache};
 use crate::{
     Error,
     base::step::Step,
-    content::rules::Patterns,
+    content::{index::Fence, rules::Patterns},
     host::workspace::{Beside, Carried},
     run::{
         judge,
@@ -33,20 +33,27 @@ impl Attempt<'_> {
     /// Gives `None` if a cache turned out to be damaged. That has been withdrawn, and the filling must begin again.
     pub(super) fn fill_and_set_up(&mut self, filling: &Filling<'_>) -> Result<Option<Ready>, Stop> {
         let &Filling { launch, step, tree, carried, .. } = filling;
-        let lookup = self.look_up_the_setup(filling);
+        let mut lookup = self.look_up_the_setup(filling, false);
         if let Some(cache) = lookup.hit() {
-            return self.fill_from_the_cache(filling, cache).map(|record| record.map(Some));
+            match self.fill_from_the_cache(filling, cache)? {
+                FromCache::Filled(record) => return Ok(Some(Some(record))),
+                FromCache::Damaged => return Ok(None),
+                FromCache::Outdated => lookup = self.look_up_the_setup(filling, true),
+            }
         }
+        let began = Fence::now();
         let recording = lookup.begin_recording();
         if !self.fill(tree, carried)? {
             return Ok(None);
         }
         let recording = recording.map(|recording| recording.of(&self.workspace));
         match self.run_setup(Launch { traces: recording.is_some(), ..launch }, step.setup(), tree, tree) {
-            Ok(trace) => recording
-                .zip(trace)
-                .into_iter()
-                .for_each(|(it, trace)| self.keep_the_setup(filling, it, &trace)),
+            Ok(trace) => {
+                self.date_what_was_installed(filling, began)?;
+                if let Some((recording, trace)) = recording.zip(trace) {
+                    self.keep_the_setup(filling, recording, &trace);
+                }
+            }
             Err(Stop::SetupFailed(_))
                 if step == Step::Child
                     && matches!(launch.purpose, Purpose::Own)
@@ -57,6 +64,17 @@ impl Attempt<'_> {
             Err(stop) => return Err(stop),
         }
         Ok(Some(None))
+    }
+
+    /// A cached build may have been made from other files than those that a setup has installed `since` then.
+    fn date_what_was_installed(&self, filling: &Filling<'_>, since: Fence) -> Result<(), Error> {
+        let has_a_setup = filling.launch.order.job.command(Stage::Setup).is_some();
+        if !has_a_setup || !filling.carried.iter().any(Carried::is_a_cached_build) {
+            return Ok(());
+        }
+        let mut installed = self.workspace.paths_outside(filling.tree)?;
+        installed.retain(|path| filling.carried.iter().all(|carried| !carried.lies_in(path)));
+        self.workspace.renew_dates(&installed, since)
     }
 
     /// Says whether every cache among `carried` was intact.

@@ -63,6 +63,15 @@ pub(super) enum Lookup {
     Run,
 }
 
+/// What came of a hit.
+pub(super) enum FromCache {
+    Filled(CacheRecord),
+    /// Some cache was, and has been withdrawn.
+    Damaged,
+    /// A file that the setup read has to be newer than its result, for the sake of a build.
+    Outdated,
+}
+
 /// A run of the setup whose result is to be kept.
 pub(super) struct Recording {
     caches: Caches,
@@ -95,13 +104,15 @@ impl Recording {
 }
 
 impl Attempt<'_> {
-    pub(super) fn look_up_the_setup(&mut self, filling: &Filling<'_>) -> Lookup {
+    /// Gives no hit if the cache is known to be `outdated`.
+    pub(super) fn look_up_the_setup(&mut self, filling: &Filling<'_>, outdated: bool) -> Lookup {
         let Some((caches, key)) = self.key_of_the_setup(filling) else { return Lookup::Run };
         let source = &self.launch.order.snapshot.source;
         let still_holds = |cache: &Cache<SetupResult>| {
             let SetupResult { inputs, read, began, .. } = &cache.details;
             let mut carried = filling.carried.iter().filter(|carried| read.contains(&carried.path));
-            inputs.are_the_same_in(self.beginning(filling))
+            !outdated
+                && inputs.are_the_same_in(self.beginning(filling))
                 && !carried.any(|it| it.changed_since(source, *began))
         };
         match caches.find(key).filter(still_holds) {
@@ -150,12 +161,12 @@ impl Attempt<'_> {
         snapshot.is_the_users_own && gate.is_ok_and(|gate| gate.is_none())
     }
 
-    /// Fills the workspace as the setup would have left it. Gives `None` if a cache was damaged.
+    /// Fills the workspace as the setup would have left it.
     pub(super) fn fill_from_the_cache(
         &mut self,
         filling: &Filling<'_>,
         cache: &Cache<SetupResult>,
-    ) -> Result<Option<CacheRecord>, Stop> {
+    ) -> Result<FromCache, Stop> {
         let mut carried = filling.carried.to_vec();
         if let Some(Outputs { paths, replaced }) = &cache.details.outputs {
             carried.retain(|carried| !replaced.contains(&carried.path));
@@ -165,14 +176,26 @@ impl Attempt<'_> {
         if filling.launch.order.job.private_caches().next().is_some() {
             is_intact &= self.workspace.provide(Beside::Fetched, Some(&cache.original(BESIDE)))?;
         }
+        if !is_intact {
+            return Ok(FromCache::Damaged);
+        }
+        // As after a real run, nothing that the setup read may be newer than what it made.
+        let SetupResult { inputs, began, outputs, .. } = &cache.details;
+        if outputs.as_ref().is_some_and(|outputs| !outputs.paths.is_empty()) {
+            let newer = self.workspace.newer_than(inputs.files_in(filling.tree), *began);
+            if !newer.is_empty() && carried.iter().any(Carried::is_a_build) {
+                return Ok(FromCache::Outdated);
+            }
+            self.workspace.backdate(&newer, *began)?;
+        }
         let filled_by = cache.record.filled_by;
         let is_news = filled_by != self.result.run_id && !self.has_started;
-        if is_intact && is_news && matches!(filling.launch.purpose, Purpose::Own) {
+        if is_news && matches!(filling.launch.purpose, Purpose::Own) {
             let note =
                 format!("nothing that the setup reads has changed, so its result is taken from {filled_by}");
             filling.launch.observer.note(&note);
         }
-        Ok(is_intact.then(|| cache.record.clone()))
+        Ok(FromCache::Filled(cache.record.clone()))
     }
 
     /// A result that cannot be kept only costs the next step some time.
@@ -193,7 +216,8 @@ impl Attempt<'_> {
             let is_changed = |path: &&TreePath| workspace.has_written_to(path, recording.filled);
             let replaced: Vec<_> = read.iter().filter(is_changed).cloned().collect();
             let paths = self.left_by_the_setup(filling, &replaced)?;
-            outputs = paths.map(|paths| Outputs { paths, replaced });
+            outputs =
+                paths.filter(|paths| !workspace.holds_a_pipe(paths)).map(|paths| Outputs { paths, replaced });
         }
         let fetched = workspace.beside(Beside::Fetched).map(|_| Beside::Fetched);
         let size = |outputs: &Outputs| workspace.size_of(&outputs.paths, fetched);
@@ -265,7 +289,7 @@ fn git_files(workspace: &Workspace<'_>) -> BTreeMap<PathBuf, Vec<u8>> {
     let mut pending = vec![top.clone()];
     while let Some(path) = pending.pop() {
         let Ok(metadata) = path.symlink_metadata() else { continue };
-        if ["objects", "index", "hooks"].iter().any(|name| path == top.join(name)) {
+        if ["objects", "hooks"].iter().any(|name| path == top.join(name)) {
         } else if metadata.is_dir() {
             pending.extend(fs::read_dir(path).into_iter().flatten().flatten().map(|entry| entry.path()));
         } else {
