@@ -244,8 +244,7 @@ impl Comparison {
             let is_explained = !ledger.tests.is_empty() && ledger.runners.iter().all(may_be_unplanted);
             return if is_explained { Ok(()) } else { Err(Fault::CanaryPassed) };
         };
-        let (one_passed, one_failed) =
-            (ledger.has_a_canary(Status::Passed), ledger.has_a_canary(Status::Failed));
+        let (one_passed, one_failed) = (ledger.has_a_passing_canary(), ledger.has_a_canary(Status::Failed));
         if planted.is_empty() || (one_failed && !one_passed) { Ok(()) } else { Err(Fault::CanaryPassed) }
     }
 

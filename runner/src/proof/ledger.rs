@@ -102,6 +102,10 @@ impl Ledger {
         self.status(id) == Some(Status::Passed)
     }
 
+    pub(crate) fn has_a_passing_canary(&self) -> bool {
+        self.has_a_canary(Status::Passed)
+    }
+
     /// Whether a test that was planted, or made to fail, has this `status`.
     pub(crate) fn has_a_canary(&self, status: Status) -> bool {
         let is_planted = |id: &str| {

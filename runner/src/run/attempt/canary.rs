@@ -15,7 +15,7 @@ use crate::{
         canary::Target,
         comparison::Comparison,
         hooks::{Canaries, Planting, Selection},
-        ledger::{Outcome, Status},
+        ledger::Outcome,
         test_files::TestFiles,
     },
     run::phase::Stop,
@@ -68,7 +68,7 @@ impl Attempt<'_> {
     ) -> Result<Option<Outcome>, Stop> {
         let broken = self.run_trial(Trial::Canary, &narrowed(comparison, true)?, output, trials)?;
         self.stop_if_decided()?;
-        if broken.ledger.has_a_canary(Status::Passed) || comparison.is_whole(&broken) {
+        if broken.ledger.has_a_passing_canary() || comparison.is_whole(&broken) {
             return Ok(Some(broken));
         }
         if !comparison.shows_a_failure(&broken) {
@@ -77,7 +77,7 @@ impl Attempt<'_> {
         let sound = self.run_trial(Trial::Canary, &narrowed(comparison, false)?, output, trials)?;
         self.stop_if_decided()?;
         let holds = comparison.shows_a_failure(&sound) && comparison.passes_the_fixed_tests(&sound);
-        Ok((holds || sound.ledger.has_a_canary(Status::Passed)).then_some(sound))
+        Ok((holds || sound.ledger.has_a_passing_canary()).then_some(sound))
     }
 
     /// Whether a short canary of this proof has saved nothing within the last day, as when most of its time is a build.
