@@ -19,7 +19,7 @@ export default [
   // The hooks that make a test runner write a report.
   {
     files: ["runner/hooks/*.cjs"],
-    languageOptions: { ecmaVersion: 2021, ...globals("process") },
+    languageOptions: { ecmaVersion: 2021, ...globals("process", "__dirname") },
   },
   // A syntax error in this file would stop every program of an old Node.
   { files: ["runner/hooks/report.cjs"], languageOptions: { ecmaVersion: 2019 } },
