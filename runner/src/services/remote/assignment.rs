@@ -46,6 +46,9 @@ impl Worker<'_> {
         let excluded = signed.input.receipt_path.iter().cloned().chain([receipts_folder()?]).collect();
         let mut snapshot = Snapshot::of_tree(&job.setting.source, input, rules, excluded, hold);
         snapshot.is_the_users_own = !signed.may_hold_accepted_work();
+        // No reading of a folder has made this, and without it no copy or cache can be kept.
+        let cache = runner.store.cache(&job.setting.source);
+        files::make_private(&cache).at("make", &cache)?;
         // Most tasks need no git, so a worker without it still runs them.
         if let Err(error) = snapshot.commit_its_tree(&runner.store) {
             lease.note(&format!("the worker's workspace has no .git: {error}"));
