@@ -128,11 +128,9 @@ impl Machine {
     pub(super) fn on_group_recheck_run(&mut self, other: Unit, result: &RunResult) {
         if result.passed_a_proof() {
             self.group.rechecks.iter_mut().for_each(|rechecks| rechecks.retain(|unit| *unit != other));
-            self.group
-                .members
-                .last_mut()
-                .into_iter()
-                .for_each(|last| last.tests.extend(result.tests.clone()));
+            if let Some(last) = self.group.members.last_mut() {
+                last.tests.extend(result.tests.clone());
+            }
         } else if self.group.members.len() > 1 {
             if let Some(last) = self.group.members.last_mut() {
                 last.failure = Some((Purpose::Recheck(other), Box::new(result.clone())));

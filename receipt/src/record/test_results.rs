@@ -70,7 +70,7 @@ pub struct TrialRecord {
     pub tree: Digest,
     /// How the proof ended.
     pub proof: Phase,
-    /// Whether the runner was asked for only the fixed tests and those that were planted.
+    /// Whether the runner was asked for only some tests: the fixed ones, their neighbours and those that were planted.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub narrowed: bool,
 }

@@ -97,6 +97,11 @@ pub(crate) fn join(folder: &[u8], name: &[u8]) -> Vec<u8> {
     if folder.is_empty() { name.to_vec() } else { [folder, b"/", name].concat() }
 }
 
+/// Whether the absolute `path` exists, and no link lies on the way to it or at its end.
+pub(crate) fn is_reached_without_links(path: &Path) -> bool {
+    path.canonicalize().is_ok_and(|real| real == path)
+}
+
 pub(crate) fn lstat(folder: impl AsFd, name: &[u8]) -> rustix::io::Result<Stat> {
     statat(folder, name, AtFlags::SYMLINK_NOFOLLOW)
 }

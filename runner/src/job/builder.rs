@@ -197,6 +197,7 @@ impl<'a> JobBuilder<'a> {
         }
         let screen = self.screen(&record, store, host)?;
 
+        // A run reads it too late to refuse a wrong value.
         crate::base::config::caches_by_variable(host)?;
         let mut job = Job {
             screen,

@@ -66,7 +66,7 @@ pub(crate) fn select(snapshot: &Snapshot, rules: &[Carry]) -> Result<(Vec<Carrie
             let inside = |rule: &&Carry| Path::new(&rule.path).starts_with(files::path(path));
             for rule in rules.iter().filter(inside) {
                 let named = snapshot.source.join(&rule.path);
-                if named.canonicalize().is_ok_and(|real| real == named) {
+                if files::is_reached_without_links(&named) {
                     carry(rule.path.as_bytes(), rule);
                 }
             }

@@ -39,9 +39,9 @@ impl Dates {
         let names_another_path =
             moved && builds().any(|build| build.cached.is_none() && build.source_date.is_none());
         let may_miss_a_file = builds().next().is_some() && changes.iter().any(came_or_went);
-        let is_no_rust = |change: &Change| !change.path.as_bytes().ends_with(b".rs");
+        let is_not_rust = |change: &Change| !change.path.as_bytes().ends_with(b".rs");
         let cargo_may_miss_a_file =
-            builds().any(|build| build.relative().ends_with("target")) && changes.iter().any(is_no_rust);
+            builds().any(|build| build.relative().ends_with("target")) && changes.iter().any(is_not_rust);
         let caches = carried.iter().filter_map(|carried| carried.cached.as_ref());
         Self {
             are_all_new: changes.iter().any(is_link)

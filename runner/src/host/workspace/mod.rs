@@ -427,7 +427,7 @@ impl<'a> Workspace<'a> {
             let sync = Sync { cancel: &cancel, observer: &Unobserved, ..self.sync() };
             self.copy.bring_to(&sync, &self.context.snapshot.tree, Strays::All).or_log("tidy a kept copy");
             // A program could have left a link on the way to a copy, and a folder that was not provided is gone.
-            let is_in_place = |mirror: &Mirror| mirror.to.canonicalize().is_ok_and(|real| real == mirror.to);
+            let is_in_place = |mirror: &Mirror| files::is_reached_without_links(&mirror.to);
             for (record, mirrors) in &mut self.mirrored {
                 mirrors.retain(is_in_place);
                 mirror::update(mirrors, Some(record), &cancel).or_log("tidy a kept copy");
@@ -446,7 +446,7 @@ impl<'a> Workspace<'a> {
         for (number, (carried, upper)) in self.overlaid.iter().enumerate() {
             // `setup` has run in this folder, and could have left a link on the way to the mount.
             let mount_point = self.folder().join(carried.relative());
-            if mount_point.canonicalize().is_ok_and(|real| real == mount_point) {
+            if files::is_reached_without_links(&mount_point) {
                 let (lower, work) = (source.join(carried.relative()), fresh.join(format!("work-{number}")));
                 fs::create_dir(&work).at("make", &work)?;
                 let kind = MountKind::Overlay {

@@ -168,11 +168,10 @@ impl Attempt<'_> {
     /// Whether the user's tree has cgo or assembly. Go does not notice a change in what these include from another folder.
     fn has_go_that_includes_files(&self) -> Result<bool> {
         for change in Tree::default().diff(&self.launch.order.snapshot.tree).iter() {
-            let (path, mut text) = (change.path.as_bytes(), Vec::new());
-            if let Some(entry) = change.after.filter(|_| path.ends_with(b".go") || path.ends_with(b".s")) {
-                self.objects().copy_to(entry.digest, &mut text)?;
-            }
-            if includes_a_file(path, &String::from_utf8_lossy(&text)) {
+            let path = change.path.as_bytes();
+            if let Some(entry) = change.after.filter(|_| path.ends_with(b".go") || path.ends_with(b".s"))
+                && includes_a_file(path, &String::from_utf8_lossy(&self.objects().read(entry.digest)?))
+            {
                 return Ok(true);
             }
         }

@@ -66,7 +66,7 @@ pub(super) enum Lookup {
 /// What came of a hit.
 pub(super) enum FromCache {
     Filled(CacheRecord),
-    /// Some cache was, and has been withdrawn.
+    /// One of the caches was not as it was filled, and has been withdrawn.
     Damaged,
     /// A file that the setup read has to be newer than its result, for the sake of a build.
     Outdated,
@@ -259,10 +259,8 @@ impl Attempt<'_> {
         staying.retain(|path| !replaced.contains(path));
         let mut paths = self.workspace.paths_outside(filling.tree)?;
         paths.retain(|path| !staying.contains(&path));
-        let is_above =
-            |path: &TreePath, other: &TreePath| path != other && relative(other).starts_with(relative(path));
         let holds_a_carried_path =
-            |path: &TreePath| filling.carried.iter().any(|it| is_above(path, &it.path));
+            |path: &TreePath| filling.carried.iter().any(|it| it.path != *path && it.lies_in(path));
         Ok((!paths.iter().any(holds_a_carried_path)).then_some(paths))
     }
 }
@@ -271,13 +269,9 @@ fn can_trace() -> bool {
     terrarium_sandbox::brokering() == Brokering::On
 }
 
-fn relative(path: &TreePath) -> &Path {
-    files::path(path.as_bytes())
-}
-
 /// Each use at or below `path` in the workspace at `root`, with the rest of the way to it.
 fn uses<'t>(trace: &'t Trace, root: &Path, path: &TreePath) -> impl Iterator<Item = (&'t Path, Use)> {
-    let top = root.join(relative(path));
+    let top = root.join(files::path(path.as_bytes()));
     trace.iter().filter_map(move |(used, how)| Some((Path::new(used).strip_prefix(&top).ok()?, *how)))
 }
 
@@ -290,7 +284,9 @@ fn git_files(workspace: &Workspace<'_>) -> BTreeMap<PathBuf, Vec<u8>> {
     while let Some(path) = pending.pop() {
         let Ok(metadata) = path.symlink_metadata() else { continue };
         if ["objects", "hooks"].iter().any(|name| path == top.join(name)) {
-        } else if metadata.is_dir() {
+            continue;
+        }
+        if metadata.is_dir() {
             pending.extend(fs::read_dir(path).into_iter().flatten().flatten().map(|entry| entry.path()));
         } else {
             let text = if metadata.is_file() {
