@@ -19,12 +19,17 @@ use rustix::{
     io::Errno,
 };
 use serde::{Deserialize, Serialize};
-use terrarium_receipt::{Digest, Hasher, TreePath};
+use terrarium_receipt::{Digest, Hasher, RunId, TreePath};
 
 use super::waiting;
 
 /// Below this depth, folders are moved up to be deleted, so that no stack or descriptor table fills.
 const DEEPEST: usize = 160;
+
+/// A few hex digits that nobody can guess, to name a new file with.
+pub(crate) fn random_name() -> String {
+    Digest::of(RunId::mint().to_string()).short()
+}
 
 /// What `stat` says of a file that changes whenever its content does. No program can set a ctime.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

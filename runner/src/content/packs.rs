@@ -20,7 +20,7 @@ use std::{
 
 use rustix::fs::{FallocateFlags, fallocate};
 use tempfile::NamedTempFile;
-use terrarium_receipt::{Digest, RunId};
+use terrarium_receipt::Digest;
 
 use crate::base::{files, log::OrLog};
 
@@ -235,7 +235,7 @@ impl NewPack {
         let table: Vec<u8> = (0..=BUCKETS).flat_map(|bucket| start_of(bucket).to_le_bytes()).collect();
         let file = self.out.into_inner()?;
         file.as_file().write_all_at(&table, 0)?;
-        file.persist(folder.join(format!("{}.{ENDING}", Digest::of(RunId::mint().to_string()).short())))?;
+        file.persist(folder.join(format!("{}.{ENDING}", files::random_name())))?;
         Ok(start_of(BUCKETS))
     }
 }

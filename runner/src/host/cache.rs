@@ -10,7 +10,7 @@ use std::{
 };
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
-use terrarium_receipt::{Digest, RunId, record::CacheRecord};
+use terrarium_receipt::{Digest, record::CacheRecord};
 
 use crate::{
     Context, Result,
@@ -116,7 +116,7 @@ impl Caches {
         bytes: u64,
         fill: impl FnOnce(&Path) -> Result<()>,
     ) -> Result<Option<Cache<T>>> {
-        let folder = self.folder.join(Digest::of(RunId::mint().to_string()).short());
+        let folder = self.folder.join(files::random_name());
         let _in_use = self.while_locked(|| {
             self.make_room(key, bytes);
             fs::create_dir(&folder).and_then(|()| files::lock_shared(&folder, HOLDER)).at("make", &folder)

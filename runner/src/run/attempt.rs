@@ -4,6 +4,7 @@ mod build_caches;
 mod canary;
 mod carried;
 mod doubts;
+mod go_includes;
 mod proof;
 mod screen;
 mod setup;

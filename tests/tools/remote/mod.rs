@@ -1,5 +1,6 @@
 //! Runs on other hosts. Each test has its own `nats-server`, and each worker its own store, home and key.
 
+mod caches;
 mod cluster;
 mod faults;
 mod judging;

@@ -152,6 +152,11 @@ impl Snapshot {
         }
     }
 
+    /// Whether its tree is one that no agent has written to. Under a gate, one works in the checkout.
+    pub(crate) fn may_fill_a_cache(&self, store: &Store) -> bool {
+        self.is_the_users_own && store.gate_around(&[&self.source]).is_ok_and(|gate| gate.is_none())
+    }
+
     /// Gives its workspaces a `.git` whose one commit is this tree.
     ///
     /// The objects lie in the store, so a child from which files are hidden cannot be granted them.

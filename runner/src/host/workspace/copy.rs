@@ -10,7 +10,7 @@ use std::{
 };
 
 use rustix::fs::{CWD, fremovexattr};
-use terrarium_receipt::{Digest, Nonce, Tree};
+use terrarium_receipt::Tree;
 
 use super::{
     Backing,
@@ -91,7 +91,7 @@ impl Copy {
 
     /// Moves it, if that takes only a rename.
     pub(super) fn move_to_a_plain_path(&mut self, scratch: &Path) {
-        let plain_name = self.slot().map_or_else(random_name, plain_name_of);
+        let plain_name = self.slot().map_or_else(|| Some(files::random_name()), plain_name_of);
         let folder = plain_name.and_then(|name| PlainFolder::make(scratch, &name));
         let (Some(folder), Some(name)) = (folder, self.root.file_name()) else { return };
         let new_root = folder.path.join(name);
@@ -157,14 +157,10 @@ impl Copy {
     }
 }
 
-fn random_name() -> Option<String> {
-    Some(Digest::of(Nonce::mint().ok()?.as_str()).short())
-}
-
 fn plain_name_of(slot: &Path) -> Option<String> {
     let file = slot.join(PLAIN_NAME);
     let is_whole = |name: &String| !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_hexdigit());
-    let mint = || random_name().filter(|name| fs::write(&file, name).is_ok());
+    let mint = || Some(files::random_name()).filter(|name| fs::write(&file, name).is_ok());
     fs::read_to_string(&file).ok().filter(is_whole).or_else(mint)
 }
 

@@ -6,12 +6,12 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use terrarium_policies::{Stage, Tools, test_runner};
 use terrarium_receipt::{
-    Digest, Tree, TreePath,
+    Digest, TreePath,
     record::{CacheKind, CacheRecord},
 };
 
 use super::{
-    Attempt,
+    Attempt, go_includes,
     setup::Filling,
     setup_cache::{BESIDE, INSIDE},
 };
@@ -107,16 +107,6 @@ impl BuildCaches {
     }
 }
 
-/// Assembly may include the headers that come with Go, and those beside it.
-fn includes_a_file(path: &[u8], text: &str) -> bool {
-    let imports_c = |line: &str| {
-        let imported = line.strip_prefix("import").unwrap_or(line).trim_start_matches([' ', '\t', '(']);
-        imported.strip_prefix("\"C\"").is_some_and(|rest| !rest.starts_with([',', ':']))
-    };
-    let leaves_its_folder = |line: &str| line.trim_start().starts_with("#include") && line.contains("../");
-    text.lines().any(|line| if path.ends_with(b".s") { leaves_its_folder(line) } else { imports_c(line) })
-}
-
 fn usable(cache: Option<&Cache<Build>>) -> Option<&Cache<Build>> {
     cache.filter(|cache| cache.details.has_files && !cache.is_withdrawn())
 }
@@ -142,8 +132,11 @@ impl Attempt<'_> {
             let key = self.key_of_a_build(&command, None);
             self.builds.go = caches.find(key);
             if !self.is_of_the_snapshot(self.builds.go.as_ref()) && self.may_fill_a_cache() {
-                let is_sound = !self.has_go_that_includes_files()?;
-                self.builds.go = if is_sound { self.warm_up(&GO, &command, &caches, key)? } else { None };
+                self.builds.go = if go_includes::are_in(&snapshot.tree, self.objects())? {
+                    self.go_without_a_cache(&caches, key)
+                } else {
+                    self.warm_up(&GO, &command, &caches, key)?
+                };
             }
         }
         if let Some(command) = cargo.filter(|_| self.builds.target.is_some()) {
@@ -165,17 +158,12 @@ impl Attempt<'_> {
         cache.is_some_and(|cache| cache.record.tree == self.launch.order.snapshot.tree.digest())
     }
 
-    /// Whether the user's tree has cgo or assembly. Go does not notice a change in what these include from another folder.
-    fn has_go_that_includes_files(&self) -> Result<bool> {
-        for change in Tree::default().diff(&self.launch.order.snapshot.tree).iter() {
-            let path = change.path.as_bytes();
-            if let Some(entry) = change.after.filter(|_| path.ends_with(b".go") || path.ends_with(b".s"))
-                && includes_a_file(path, &String::from_utf8_lossy(&self.objects().read(entry.digest)?))
-            {
-                return Ok(true);
-            }
-        }
-        Ok(false)
+    /// Notes that this tree gets no Go cache, so that its files are not read again.
+    fn go_without_a_cache(&self, caches: &Caches, key: Digest) -> Option<Cache<Build>> {
+        let record =
+            CacheRecord::new(CacheKind::Go, self.launch.order.snapshot.tree.digest(), self.result.run_id);
+        let added = caches.add((key, record), &Build { has_files: false, source_date: None }, 0, |_| Ok(()));
+        added.ok().flatten()
     }
 
     fn has_own_go_cache(&self) -> bool {

@@ -154,11 +154,8 @@ impl Attempt<'_> {
         Beginning { tree: filling.tree, history }
     }
 
-    /// Whether the snapshot's tree is one that no agent has written to. Under a gate, one works in the checkout.
     pub(super) fn may_fill_a_cache(&self) -> bool {
-        let snapshot = self.launch.order.snapshot;
-        let gate = self.launch.runner.store.gate_around(&[&snapshot.source]);
-        snapshot.is_the_users_own && gate.is_ok_and(|gate| gate.is_none())
+        self.launch.order.snapshot.may_fill_a_cache(&self.launch.runner.store)
     }
 
     /// Fills the workspace as the setup would have left it.

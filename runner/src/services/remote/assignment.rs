@@ -45,7 +45,7 @@ impl Worker<'_> {
         let rules = postcard::from_bytes(&objects.read(signed.ignores)?).map_err(Error::host)?;
         let excluded = signed.input.receipt_path.iter().cloned().chain([receipts_folder()?]).collect();
         let mut snapshot = Snapshot::of_tree(&job.setting.source, input, rules, excluded, hold);
-        snapshot.is_the_users_own = !signed.may_hold_accepted_work();
+        snapshot.is_the_users_own = signed.is_of_the_senders_own_tree();
         // No reading of a folder has made this, and without it no copy or cache can be kept.
         let cache = runner.store.cache(&job.setting.source);
         files::make_private(&cache).at("make", &cache)?;

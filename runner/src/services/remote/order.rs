@@ -27,6 +27,11 @@ const IN_THE_QUEUE: Duration = Duration::from_secs(60 * 60);
 /// takes only a policy that begins with `extends`, so this line makes it refuse the order at once.
 pub(super) const NEWER_TERMS: &str = "# This order has terms that version 0.1.0 does not know.\n";
 
+/// The last line of the policy of an order whose input no agent has written to. Only such an order fills a worker's caches.
+///
+/// It is a comment, since a worker of version 0.1.0 refuses an order with a field that it does not know.
+const OWN_TREE: &str = "\n# The input is the sender's own tree.\n";
+
 fn has_newer_terms(task: &TaskRecord) -> bool {
     let limits_its_agent = !Caps::of(task).is_empty() || task.stall_timeout_ms.is_some();
     !TestTerms::of(task).is_empty() || task.screen.is_some() || limits_its_agent
@@ -71,10 +76,8 @@ impl Signable for SignedOrder {
 }
 
 impl SignedOrder {
-    /// Whether its input may hold a child's work. Of a loop's runs, only the first tick is sure to begin on the user's tree.
-    pub(super) fn may_hold_accepted_work(&self) -> bool {
-        let is_of_a_loop = self.parent.as_ref().is_some_and(|parent| parent.starts_with("loop_"));
-        is_of_a_loop && self.env.get("TERRARIUM_TICK").is_none_or(|tick| tick != "1")
+    pub(super) fn is_of_the_senders_own_tree(&self) -> bool {
+        self.policy.ends_with(OWN_TREE)
     }
 
     pub(super) fn of(
@@ -96,6 +99,9 @@ impl SignedOrder {
         let usual = IN_THE_QUEUE.saturating_add(Duration::from_millis(limits).saturating_mul(2));
         let time = deadline.unwrap_or(usual).min(LONGEST_DEADLINE);
         let mark = if has_newer_terms(task) { NEWER_TERMS } else { "" };
+        let is_own = draft.input.tree == order.snapshot.tree.digest()
+            && order.snapshot.may_fill_a_cache(&runner.store);
+        let last_line = if is_own { OWN_TREE } else { "" };
         let text = |text: &std::ffi::OsStr| text.to_string_lossy().into_owned();
         let ignores = postcard::to_stdvec(&order.snapshot.rules).map_err(Error::host)?;
         Ok(Self {
@@ -107,7 +113,7 @@ impl SignedOrder {
             body: job.task.body.clone(),
             task: task.clone(),
             policy_name: draft.policy.name.clone(),
-            policy: format!("{mark}{}", job.setting.policy.to_toml(&runner.host)),
+            policy: format!("{mark}{}{last_line}", job.setting.policy.to_toml(&runner.host)),
             tier: job.tier,
             input: draft.input.clone(),
             seed: order.seed.as_ref().map(|seed| seed.digest()),

@@ -1,0 +1,82 @@
+//! Finding C and assembly in a Go project. Go's cache does not notice a change in every file that these include.
+
+use std::sync::LazyLock;
+
+use regex::bytes::Regex;
+use terrarium_receipt::Tree;
+
+use crate::{Result, content::objects::Objects};
+
+/// A comment, a string or a word.
+static GO_TOKEN: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r#"(?s-u)//[^\n]*|/\*.*?\*/|"[^"\n]*"|`[^`]*`|[\w\x80-\xff]+"#));
+static INCLUDE: LazyLock<Regex> = LazyLock::new(|| pattern(r#"(?-u)#\s*include\s*("[^"\n]*")?"#));
+/// The headers that come with Go, or that it writes for each package.
+const OWN_HEADERS: [&[u8]; 3] = [b"\"textflag.h\"", b"\"funcdata.h\"", b"\"go_asm.h\""];
+/// All imports come before the first of these words.
+const DECLARATIONS: [&[u8]; 4] = [b"const", b"func", b"type", b"var"];
+
+fn pattern(text: &str) -> Regex {
+    Regex::new(text).expect("the pattern is valid")
+}
+
+/// Whether `tree` has cgo, SWIG, or assembly that includes a file of the project.
+pub(super) fn are_in(tree: &Tree, objects: &Objects) -> Result<bool> {
+    for change in Tree::default().diff(tree).iter() {
+        let Some(entry) = change.after else { continue };
+        let ending = change.path.as_bytes().rsplit(|byte| *byte == b'.').next();
+        let includes = match ending {
+            Some(b"go") => imports_c(&objects.read(entry.digest)?),
+            Some(b"s") => includes_a_file(&objects.read(entry.digest)?),
+            Some(b"swig" | b"swigcxx") => true,
+            _ => false,
+        };
+        if includes {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+fn imports_c(source: &[u8]) -> bool {
+    let tokens = GO_TOKEN.find_iter(source).map(|token| token.as_bytes());
+    let mut head = tokens.take_while(|token| !DECLARATIONS.contains(token));
+    head.any(|token| token == b"\"C\"" || token == b"`C`")
+}
+
+fn includes_a_file(assembly: &[u8]) -> bool {
+    let mut names = INCLUDE.captures_iter(assembly).map(|include| include.get(1));
+    names.any(|name| name.is_none_or(|name| !OWN_HEADERS.contains(&name.as_bytes())))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn cgo_is_found_however_its_import_is_written() {
+        for (source, expected) in [
+            ("package a\nimport \"C\"\n", true),
+            ("package a; import (\"fmt\"; \"C\")", true),
+            ("package a\r\n/* const int n; */ import /* x */ `C`\r\n", true),
+            ("\u{feff}package a\n// typedef int type;\nimport (\n\t\"fmt\"\n\t\"C\"\n)", true),
+            ("package \u{e9}var\nimport \"C\"", true),
+            ("package a\n// import \"C\"\nimport \"fmt\"", false),
+            ("package a\nvar grades = []string{\n\"C\",\n\"C\"}", false),
+        ] {
+            assert_eq!(imports_c(source.as_bytes()), expected, "{source}");
+        }
+    }
+
+    #[test]
+    fn assembly_may_include_only_the_headers_of_go() {
+        for (assembly, expected) in [
+            ("#include \"textflag.h\"\n#include \"go_asm.h\"", false),
+            ("#include \"textflag.h\"\n#include \"../a.h\"", true),
+            ("# include \"below/a.h\"", true),
+            ("#include /* a table */ \"a.inc\"", true),
+        ] {
+            assert_eq!(includes_a_file(assembly.as_bytes()), expected, "{assembly}");
+        }
+    }
+}
