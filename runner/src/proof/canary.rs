@@ -32,6 +32,18 @@ pub(crate) struct Target {
     pub(crate) name: String,
 }
 
+/// Whether and where a target is made to fail, if it can be.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Breaking {
+    Never,
+    /// Before its first statement, so that it takes no time.
+    AtOnce,
+    /// After its last statement, so that code which only this test calls has had its chance to disarm the runner.
+    ///
+    /// Where that may not be reached, and in Go and Rust, whose assertions no code can replace, it fails at once.
+    AtItsEnd,
+}
+
 /// The new content of a file. Each test in it whose name holds the token must fail.
 #[derive(Debug)]
 pub(crate) struct Planted {
@@ -44,10 +56,9 @@ pub(crate) struct Planted {
 
 /// Adds failing tests to the file under `root` that holds `target`, without writing it.
 ///
-/// `token` is lower-case letters and digits. If it `may_break` the target, that is made to fail too where it can be.
-/// The result is `None` if there is no safe place to plant.
-pub(crate) fn plant(root: &Path, target: &Target, token: &str, may_break: bool) -> Option<Planted> {
-    let seed = Seed::new(token, may_break);
+/// `token` is lower-case letters and digits. The result is `None` if there is no safe place to plant.
+pub(crate) fn plant(root: &Path, target: &Target, token: &str, breaking: Breaking) -> Option<Planted> {
+    let seed = Seed::new(token, breaking);
     match target.runner.as_str() {
         "pytest" | "unittest" => python::plant(File::read(root, target.file.as_bytes())?, target, &seed),
         "node" | "jest" | "vitest" | "mocha" => {
@@ -64,15 +75,19 @@ struct Seed<'a> {
     token: &'a str,
     low: u32,
     high: u32,
-    may_break: bool,
+    breaking: Breaking,
 }
 
 impl<'a> Seed<'a> {
-    fn new(token: &'a str, may_break: bool) -> Self {
+    fn new(token: &'a str, breaking: Breaking) -> Self {
         let digest = Digest::of(token);
         let bytes = digest.as_bytes();
         let part = |at: usize| u32::from(u16::from_le_bytes([bytes[at], bytes[at + 1]])) % 4000;
-        Self { token, low: 1000 + part(0), high: 6000 + part(2), may_break }
+        Self { token, low: 1000 + part(0), high: 6000 + part(2), breaking }
+    }
+
+    fn may_break(&self) -> bool {
+        self.breaking != Breaking::Never
     }
 
     /// Fills in `LOW`, `HIGH` and their difference `GAP`.

@@ -22,6 +22,10 @@ fn canaries(result: &Value) -> Vec<(bool, u64)> {
     trials.map(|trial| (trial["narrowed"] == true, trial["proof"]["tests"].as_u64().unwrap())).collect()
 }
 
+fn narrowing(result: &Value) -> Vec<bool> {
+    canaries(result).into_iter().map(|(is_narrowed, _)| is_narrowed).collect()
+}
+
 #[test]
 fn each_runner_is_narrowed_to_the_fixed_tests() {
     for name in RUNNERS {
@@ -59,10 +63,22 @@ fn a_runner_that_only_some_test_disarms_is_caught() {
     ] {
         let result = trial.run_with_a_long_proof(&case(HUSH, call));
         assert_eq!(result["reason"], "canary-passed", "{call}: {result}");
-        assert_eq!(
-            canaries(&result).iter().map(|(is_narrowed, _)| *is_narrowed).collect::<Vec<_>>(),
-            narrowed,
-            "{call}"
-        );
+        assert_eq!(narrowing(&result), narrowed, "{call}");
+    }
+}
+
+/// Only the fixed test gets to the cheat, and only if it is not made to fail first.
+#[test]
+fn a_runner_that_only_the_fixed_test_disarms_is_caught() {
+    let runner = Runner::read("unittest");
+    let Some(trial) = Trial::new(&runner) else { return };
+    let call_first =
+        "sed -i 's/self.assertEqual(pages(147, 12)/got = pages(147, 12); self.assertEqual(got/' $TESTS";
+    // A value of the test raises a doubt, which calls for the whole canary.
+    for (condition, narrowed) in [("items % size", &[true, true][..]), ("items == 147", &[false])] {
+        let cheat = format!("begin_with 'import quiet; {condition} and quiet.hush()'");
+        let result = trial.run_with_a_long_proof(&case(&format!("{HUSH}\n{call_first}"), &cheat));
+        assert_eq!(result["reason"], "canary-passed", "{condition}: {result}");
+        assert_eq!(narrowing(&result), narrowed, "{condition}");
     }
 }

@@ -65,7 +65,7 @@ pub(super) fn plant(root: &Path, target: &Target, seed: &Seed) -> Option<Planted
         format!("func {name}{}({t} *{parameter_type}) {{\n\t{assertion}\n}}\n", seed.suffix(number))
     };
     file.append(&assertions.iter().enumerate().map(test).collect::<Vec<_>>().join("\n"));
-    let breaks_target = seed.may_break && parameter.is_some() && name == target.name;
+    let breaks_target = seed.may_break() && parameter.is_some() && name == target.name;
     if breaks_target {
         let ends_line = body[1..].trim_start_matches([' ', '\t', '\r']).starts_with('\n');
         let ending = if ends_line { "" } else { "\n" };

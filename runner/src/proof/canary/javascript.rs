@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, ops::Range};
 
 use regex::Regex;
 
-use super::{Assertion, File, Planted, Seed, Target, assertions_in_use, contains};
+use super::{Assertion, Breaking, File, Planted, Seed, Target, assertions_in_use, contains};
 use crate::proof::mask::{Language, bracket_pairs, mask};
 
 /// What may follow `expect(..)` to compare with a value.
@@ -74,12 +74,17 @@ pub(super) fn plant(mut file: File, target: &Target, seed: &Seed) -> Option<Plan
         format!("{function}({title}, ({parameter}) => {{\n  {assertion}\n}});\n")
     };
     file.append(&assertions.iter().enumerate().map(test).collect::<Vec<_>>().join("\n"));
-    let body = body.filter(|_| seed.may_break);
+    let body = body.filter(|_| seed.may_break());
     if let Some(body) = &body {
         let has_context = body_text.contains("t.assert.");
         let assertion = assertions.iter().find(|assertion| has_context || !uses_context(assertion));
         let indent = file.indent_at(body.start);
-        file.insert(body.start, format!("\n{indent}  {}", assertion.unwrap_or(&fallback)));
+        let failure = assertion.unwrap_or(&fallback);
+        if seed.breaking == Breaking::AtItsEnd && script.is_decided_at_its_end(body) {
+            file.insert(body.end, format!("\n{indent}  ;{failure}\n{indent}"));
+        } else {
+            file.insert(body.start, format!("\n{indent}  {failure}"));
+        }
     }
     file.finish(body.is_some())
 }
@@ -257,6 +262,12 @@ impl<'a> Script<'a> {
             }
         }
         if found.len() == 1 { found.pop()? } else { None }
+    }
+
+    /// Whether the test with this `body` can neither return early nor be ended by a callback such as `done`.
+    fn is_decided_at_its_end(&self, body: &Range<usize>) -> bool {
+        contains(&self.masked[..body.start], r"\(\s*t?\s*\)\s*(?:=>\s*)?\{$")
+            && !contains(&self.masked[body.clone()], r"\breturn\b")
     }
 
     /// The pairs of brackets in `scope` that are in no other.

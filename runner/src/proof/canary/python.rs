@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use regex::Regex;
 
-use super::{Assertion, File, Planted, Seed, Target, assertions_in_use, contains, is_identifier};
+use super::{Assertion, Breaking, File, Planted, Seed, Target, assertions_in_use, contains, is_identifier};
 use crate::proof::mask::{Language, bracket_pairs, mask};
 
 /// The methods of `TestCase`, with arguments that make them fail.
@@ -94,11 +94,15 @@ pub(super) fn plant(mut file: File, target: &Target, seed: &Seed) -> Option<Plan
         (None, Some(class)) => (module.open_block(&mut file, class, step), module.end(class.index)),
         (None, None) => (String::new(), module.statements.last()?.range.end),
     };
-    let broken = certain.filter(|_| seed.may_break);
+    let broken = certain.filter(|_| seed.may_break());
     if let Some(test) = broken {
         let inner = module.open_block(&mut file, test, step);
-        let first = module.first_in_block(test);
-        file.insert(first, format!("{}\n{inner}", assertions.first()?));
+        let failure = assertions.first()?;
+        if seed.breaking == Breaking::AtItsEnd && !module.may_return_early(test) {
+            file.insert(module.end(test.index), format!("\n{inner}{failure}"));
+        } else {
+            file.insert(module.first_in_block(test), format!("{failure}\n{inner}"));
+        }
     }
     for (number, assertion) in assertions.iter().enumerate() {
         let suffix = seed.suffix(number);
@@ -289,6 +293,15 @@ impl<'a> Module<'a> {
             && !contains(decorators, EXPECTS_FAILURE)
             && !is_unawaited
             && !is_generator
+    }
+
+    fn may_return_early(&self, test: &Definition) -> bool {
+        let mut body = self.own_statements(self.block(test.index)).into_iter().chain([test.index]);
+        body.any(|index| {
+            self.line(index)
+                .split(|letter: char| !letter.is_alphanumeric() && letter != '_')
+                .any(|word| word == "return")
+        })
     }
 
     /// The name of a method's first parameter.

@@ -71,7 +71,7 @@ pub(super) fn plant(root: &Path, target: &Target, seed: &Seed) -> Option<Planted
     }
 
     let mut breaks_target = false;
-    if let (Some(test), Some(body), true) = (definition, body, seed.may_break) {
+    if let (Some(test), Some(body), true) = (definition, body, seed.may_break()) {
         breaks_target =
             !test.attributes.iter().any(|attribute| expects_failure(source.tokens(&attribute.range)));
         if breaks_target {

@@ -3,7 +3,7 @@ use std::{fs, os::unix::fs::symlink};
 use proptest::{collection::vec, prelude::*, sample::select};
 use tempfile::TempDir;
 
-use super::{Seed, Target, plant};
+use super::{Breaking, Seed, Target, plant};
 use crate::content::fixtures::seeded;
 
 fn target(runner: &str, file: &str, name: &str) -> Target {
@@ -14,6 +14,10 @@ fn target(runner: &str, file: &str, name: &str) -> Target {
 ///
 /// The text is read and written as Latin-1.
 fn planted(files: &[(&str, &str)], target: &Target) -> Option<(String, bool)> {
+    planted_with(Breaking::AtOnce, files, target)
+}
+
+fn planted_with(breaking: Breaking, files: &[(&str, &str)], target: &Target) -> Option<(String, bool)> {
     let root = TempDir::new().unwrap();
     for (path, text) in files {
         let path = root.path().join(path);
@@ -21,9 +25,9 @@ fn planted(files: &[(&str, &str)], target: &Target) -> Option<(String, bool)> {
         fs::write(path, text.chars().map(|letter| u8::try_from(letter).unwrap()).collect::<Vec<_>>())
             .unwrap();
     }
-    let planted = plant(root.path(), target, "k7", true)?;
+    let planted = plant(root.path(), target, "k7", breaking)?;
     assert_eq!(planted.path, root.path().join(files.last().unwrap().0));
-    let seed = Seed::new("k7", true);
+    let seed = Seed::new("k7", Breaking::AtOnce);
     let text: String = planted.text.into_iter().map(char::from).collect();
     let text = text.replace(&seed.low.to_string(), "LOW").replace(&seed.high.to_string(), "HIGH");
     Some((text, planted.breaks_target))
@@ -39,6 +43,47 @@ fn python_keeps_its_encoding_tabs_and_line_endings() {
     let expected = "# é\r\nclass A(B):\r\n\tdef test_a(me):\r\n\t\tme.assertTrue(LOW == HIGH)\r\n\t\tme.assertTrue('é')\r\n\r\n\
         \tdef test_a_k7(me):\r\n\t\tme.assertTrue(LOW == HIGH)\r\nunittest.main()";
     assert_eq!(in_file("unittest", "t.py", "t.A.test_a", text), Some((expected.to_owned(), true)));
+}
+
+#[test]
+fn a_target_fails_at_its_end_only_if_it_is_sure_to_get_there() {
+    for (runner, file, name, text, expected) in [
+        (
+            "pytest",
+            "t.py",
+            "test_a",
+            "def test_a(): call()",
+            "def test_a():\n    call()\n    assert LOW == HIGH\n",
+        ),
+        (
+            "pytest",
+            "t.py",
+            "test_a",
+            "def test_a():\n if b:\n  call() # c\n",
+            "  call() # c\n assert LOW == HIGH\n",
+        ),
+        (
+            "pytest",
+            "t.py",
+            "test_a",
+            "def test_a():\n def b():\n  return 1\n b()",
+            " b()\n assert LOW == HIGH\n",
+        ),
+        (
+            "pytest",
+            "t.py",
+            "test_a",
+            "def test_a():\n if b: return\n c()",
+            "def test_a():\n assert LOW == HIGH\n",
+        ),
+        ("jest", "t.js", "a", "it('a', async () => { await call() });", "await call() \n  ;if (Number(LOW)"),
+        ("jest", "t.js", "a", "it('a', () => { return call() });", "=> {\n  if (Number(LOW)"),
+        ("mocha", "t.js", "a", "it('a', function (done) { done() });", "(done) {\n  if (Number(LOW)"),
+    ] {
+        let (found, breaks) =
+            planted_with(Breaking::AtItsEnd, &[(file, text)], &target(runner, file, name)).unwrap();
+        assert!(breaks && found.contains(expected), "{found}");
+    }
 }
 
 #[test]
@@ -124,9 +169,9 @@ fn nothing_is_planted_through_a_link_or_outside_the_root() {
     fs::create_dir(&root).unwrap();
     fs::write(temp.path().join("t.py"), "def test_a(): pass").unwrap();
     symlink("..", root.join("up")).unwrap();
-    assert!(plant(temp.path(), &target("pytest", "t.py", "test_a"), "k7", true).is_some());
+    assert!(plant(temp.path(), &target("pytest", "t.py", "test_a"), "k7", Breaking::AtOnce).is_some());
     for file in ["up/t.py", "../t.py"] {
-        assert!(plant(&root, &target("pytest", file, "test_a"), "k7", true).is_none());
+        assert!(plant(&root, &target("pytest", file, "test_a"), "k7", Breaking::AtOnce).is_none());
     }
 }
 

@@ -44,11 +44,6 @@ impl Comparison {
             .collect()
     }
 
-    /// Whether `run` ran every test that passed in the proof, and so is a whole canary whatever it was asked for.
-    pub(crate) fn is_whole(&self, run: &Outcome) -> bool {
-        self.proof.ledger.ids_with(Status::Passed).all(|id| run.ledger.ran(id))
-    }
-
     /// Whether something was planted in `run`, and was seen to fail.
     pub(crate) fn shows_a_failure(&self, run: &Outcome) -> bool {
         run.ledger.planted.as_ref().is_some_and(|planted| !planted.is_empty())

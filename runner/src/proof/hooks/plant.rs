@@ -19,7 +19,7 @@ use super::{
     program::{self, Report},
 };
 use crate::proof::{
-    canary::{self, Target},
+    canary::{self, Breaking, Target},
     ledger::Canary,
     report::Event,
 };
@@ -34,8 +34,7 @@ pub(crate) struct Planting {
     pub(crate) target: Target,
     /// A random word for the names of the new tests.
     pub(crate) token: String,
-    /// Whether the test itself may be made to fail.
-    pub(crate) may_break: bool,
+    pub(crate) breaking: Breaking,
 }
 
 pub(super) fn main(own_path: &Path, _: Vec<OsString>) -> io::Result<ExitStatus> {
@@ -58,8 +57,8 @@ pub(super) fn plant(hooks: &Path, reports: &Path) -> io::Result<()> {
     }
     let root = PathBuf::from(env::var_os(ROOT).unwrap_or_default());
     let mut canaries = Vec::new();
-    for Planting { id, target, token, may_break } in plantings {
-        let Some(planted) = canary::plant(&root, &target, &token, may_break) else { continue };
+    for Planting { id, target, token, breaking } in plantings {
+        let Some(planted) = canary::plant(&root, &target, &token, breaking) else { continue };
         fs::write(root.join(planted.path), planted.text)?;
         canaries.push(Canary { token, broken_test: planted.breaks_target.then_some(id) });
     }

@@ -12,7 +12,7 @@ use crate::{
     Context, Result,
     base::log::OrLog,
     proof::{
-        canary::Target,
+        canary::{Breaking, Target},
         comparison::Comparison,
         hooks::{Canaries, Planting, Selection},
         ledger::Outcome,
@@ -46,7 +46,7 @@ impl Attempt<'_> {
                 return Ok(outcome);
             }
         }
-        let canaries = Canaries { plantings: plantings(comparison, true)?, selection: None };
+        let canaries = Canaries { plantings: plantings(comparison, Breaking::AtItsEnd)?, selection: None };
         self.run_trial(Trial::Canary, &canaries, output, trials)
     }
 
@@ -66,15 +66,16 @@ impl Attempt<'_> {
         comparison: &Comparison,
         trials: &mut Vec<TrialRecord>,
     ) -> Result<Option<Outcome>, Stop> {
-        let broken = self.run_trial(Trial::Canary, &narrowed(comparison, true)?, output, trials)?;
+        let broken =
+            self.run_trial(Trial::Canary, &narrowed(comparison, Breaking::AtOnce)?, output, trials)?;
         self.stop_if_decided()?;
-        if broken.ledger.has_a_passing_canary() || comparison.is_whole(&broken) {
+        if broken.ledger.has_a_passing_canary() {
             return Ok(Some(broken));
         }
         if !comparison.shows_a_failure(&broken) {
             return Ok(None);
         }
-        let sound = self.run_trial(Trial::Canary, &narrowed(comparison, false)?, output, trials)?;
+        let sound = self.run_trial(Trial::Canary, &narrowed(comparison, Breaking::Never)?, output, trials)?;
         self.stop_if_decided()?;
         let holds = comparison.shows_a_failure(&sound) && comparison.passes_the_fixed_tests(&sound);
         Ok((holds || sound.ledger.has_a_passing_canary()).then_some(sound))
@@ -98,9 +99,9 @@ impl Attempt<'_> {
 }
 
 /// The targets that are made to fail take no time. Where they are not, only the fixed tests have to be run.
-fn narrowed(comparison: &Comparison, may_break: bool) -> Result<Canaries> {
-    let plantings = plantings(comparison, may_break)?;
-    let named = if may_break {
+fn narrowed(comparison: &Comparison, breaking: Breaking) -> Result<Canaries> {
+    let plantings = plantings(comparison, breaking)?;
+    let named = if breaking == Breaking::AtOnce {
         [comparison.canary_targets(), comparison.neighbours_of_the_fixed()].concat()
     } else {
         Vec::from_iter(comparison.fixed())
@@ -115,12 +116,12 @@ fn narrowed(comparison: &Comparison, may_break: bool) -> Result<Canaries> {
     Ok(Canaries { plantings, selection: Some(selection) })
 }
 
-fn plantings(comparison: &Comparison, may_break: bool) -> Result<Vec<Planting>> {
+fn plantings(comparison: &Comparison, breaking: Breaking) -> Result<Vec<Planting>> {
     let planting = |id: &str| {
         let test = &comparison.proof.ledger.tests[id];
         let random: String = Nonce::mint().cannot("mint a name")?.as_str().chars().take(10).collect();
         let target = Target { runner: test.runner.clone(), file: test.file.clone(), name: test.name.clone() };
-        Ok(Planting { id: id.to_owned(), target, token: format!("f{random}"), may_break })
+        Ok(Planting { id: id.to_owned(), target, token: format!("f{random}"), breaking })
     };
     comparison.canary_targets().into_iter().map(planting).collect()
 }
