@@ -1,6 +1,7 @@
 //! A cache saves time, and changes no verdict.
 
 mod carried;
+mod dates;
 mod setup;
 mod upkeep;
 

@@ -218,3 +218,50 @@ fn a_build_script_that_writes_beside_the_sources_is_run_in_every_phase() {
         drop(run(f, "cargo test -p sums", "echo '// Adds.' >> sums/src/lib.rs").passed())
     });
 }
+
+#[test]
+fn cgo_that_is_generated_or_behind_a_link_gets_no_cache() {
+    for (arrange, setup) in [
+        ("ln -s ../bind.in stable/bind.go", "true"),
+        ("echo bind.go > .gitignore", "cp bind.in stable/bind.go"),
+    ] {
+        let Some(f) = go_module() else { return };
+        f.write("include/five.h", "#define FIVE 5\n");
+        f.write(
+            "bind.in",
+            "package stable\n\n// #include \"../include/five.h\"\nimport \"C\"\n\nconst Five = C.FIVE\n",
+        );
+        f.write("stable/stable.go", "package stable\n");
+        f.sh(arrange);
+        f.run_task(&format!("setup: '{setup}'\nrun: sed -i s/5/6/ include/five.h\nproof: go test ."))
+            .ended("failed", "proof-failed");
+        f.cli("logs last --proof").says("the sum is 5");
+    }
+}
+
+#[test]
+fn cargo_builds_again_when_an_ignored_file_that_it_may_have_read_changes() {
+    let Some(mut f) = cargo_workspace() else { return };
+    f.write(".gitignore", "target\nnode_modules\n");
+    f.write(
+        "stable/build.rs",
+        r#"fn main() {
+        println!("cargo:rerun-if-changed=build.rs");
+        std::fs::copy("../node_modules/five", std::env::var("OUT_DIR").unwrap() + "/five").unwrap();
+    }"#,
+    );
+    f.write("stable/src/lib.rs", r#"pub const FIVE: i8 = include!(concat!(env!("OUT_DIR"), "/five"));"#);
+    f.write("five.rs", "5");
+    f.write("package.json", "{}");
+    in_both_tiers(&mut f, |f| {
+        let installs = "setup: mkdir node_modules; cp five.rs node_modules/five\nproof: cargo test --offline";
+        f.run_task(&format!("{installs}\nrun: sed -i s/5/6/ five.rs")).ended("failed", "proof-failed");
+
+        let carries = "carry: [node_modules]\nrun: 'true'\nproof: cargo test --offline";
+        f.write("node_modules/five", "5");
+        assert_eq!(caches(&f.run_task(carries).passed()), ["cargo"]);
+        f.write("node_modules/five", "6");
+        f.run_task(carries).ended("failed", "proof-failed");
+        f.sh("rm -r node_modules");
+    });
+}

@@ -1,6 +1,6 @@
 //! The mtimes that a workspace's files need, so that no build tool takes a carried output for fresh when it is not.
 
-use std::{fs, path::PathBuf};
+use std::{cmp::Reverse, fs, path::PathBuf};
 
 use rustix::fs::CWD;
 use terrarium_receipt::{Change, EntryKind, Tree, TreePath};
@@ -28,7 +28,14 @@ impl Dates {
     ///
     /// Build tools compare the mtimes of the files that they read last time. A new link shows them the old mtime of its
     /// target, and a file that came or went may show them nothing. cargo does not know what a build script or a macro has read.
-    pub(super) fn of(checkout: &Tree, tree: &Tree, carried: &[Carried], moved: bool) -> Self {
+    /// So a cached build is also stale if the files of a setup, which are `installed` at that time, are newer than it.
+    pub(super) fn of(
+        checkout: &Tree,
+        tree: &Tree,
+        carried: &[Carried],
+        moved: bool,
+        installed: Option<Fence>,
+    ) -> Self {
         if carried.is_empty() {
             return Self::default();
         }
@@ -42,12 +49,20 @@ impl Dates {
         let is_not_rust = |change: &Change| !change.path.as_bytes().ends_with(b".rs");
         let cargo_may_miss_a_file =
             builds().any(|build| build.relative().ends_with("target")) && changes.iter().any(is_not_rust);
+        let is_before_the_setup = |build: &Carried| {
+            build
+                .cached
+                .as_ref()
+                .zip(installed)
+                .is_some_and(|(cache, installed)| cache.filled_at.0 <= installed.0)
+        };
         let caches = carried.iter().filter_map(|carried| carried.cached.as_ref());
         Self {
             are_all_new: changes.iter().any(is_link)
                 || names_another_path
                 || may_miss_a_file
-                || cargo_may_miss_a_file,
+                || cargo_may_miss_a_file
+                || builds().any(is_before_the_setup),
             of_the_source: builds().find_map(|build| build.source_date),
             newest_cache: caches.map(|cache| cache.filled_at.0).max().unwrap_or(0),
         }
@@ -72,16 +87,30 @@ impl Workspace<'_> {
         Ok(())
     }
 
-    /// Those of the tree's files at `paths` whose mtime is after `fence`.
-    pub(crate) fn newer_than<'p>(&self, paths: impl Iterator<Item = &'p [u8]>, fence: Fence) -> Vec<PathBuf> {
-        let is_newer = |file: &PathBuf| {
-            files::lstat(CWD, files::bytes(file)).is_ok_and(|it| Stamp::of(&it).mtime > fence.0)
+    /// Those of the tree's files at `paths` whose mtime is after `fence`, each with that mtime.
+    pub(crate) fn newer_than<'p>(
+        &self,
+        paths: impl Iterator<Item = &'p [u8]>,
+        fence: Fence,
+    ) -> Vec<(i128, PathBuf)> {
+        let dated = |path: &[u8]| {
+            let file = self.folder().join(files::path(path));
+            let mtime = Stamp::of(&files::lstat(CWD, files::bytes(&file)).ok()?).mtime;
+            (mtime > fence.0).then_some((mtime, file))
         };
-        paths.map(|path| self.folder().join(files::path(path))).filter(is_newer).collect()
+        paths.filter_map(dated).collect()
     }
 
-    /// Gives each of the files that [`newer_than`](Self::newer_than) found the mtime `date`.
-    pub(crate) fn backdate(&self, found: &[PathBuf], date: Fence) -> Result<()> {
-        found.iter().try_for_each(|file| set_mtime(CWD, files::bytes(file), Some(date.0)).at("date", file))
+    /// Moves each file of `tree` that is newer than `fence` back to just before it. Their order stays as it is.
+    pub(crate) fn backdate(&self, tree: &Tree, fence: Fence) -> Result<()> {
+        let all = Tree::default().diff(tree);
+        let mut newer = self.newer_than(all.iter().map(|file| file.path.as_bytes()), fence);
+        newer.sort_by_key(|(mtime, _)| Reverse(*mtime));
+        for (of_one_time, age) in newer.chunk_by(|one, other| one.0 == other.0).zip(0..) {
+            for (_, file) in of_one_time {
+                set_mtime(CWD, files::bytes(file), Some(fence.0 - age)).at("date", file)?;
+            }
+        }
+        Ok(())
     }
 }

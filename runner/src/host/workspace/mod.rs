@@ -333,10 +333,16 @@ impl<'a> Workspace<'a> {
 
     /// Makes it hold `tree`, a new private `.git` and new views of `carried`, and nothing else.
     ///
+    /// If the task has a setup, `installed` is when the run of it began whose files the next program will see.
     /// Says whether every cache that it drew on was intact. If not, it must be filled again.
-    pub(crate) fn fill(&mut self, tree: &Tree, carried: &[Carried]) -> Result<bool> {
+    pub(crate) fn fill(
+        &mut self,
+        tree: &Tree,
+        carried: &[Carried],
+        installed: Option<Fence>,
+    ) -> Result<bool> {
         let moved = self.mounting == Mounting::None;
-        self.dates = Dates::of(&self.context.snapshot.tree, tree, carried, moved);
+        self.dates = Dates::of(&self.context.snapshot.tree, tree, carried, moved, installed);
         self.fill_backing(tree, carried)?;
         let (source, root) = (&self.context.snapshot.source, self.folder().to_owned());
         self.write_git(tree)?;
@@ -367,10 +373,11 @@ impl<'a> Workspace<'a> {
         }
     }
 
-    /// Gives the files of `tree`, with which it has just been filled, the times that the children's `order` calls for.
-    pub(crate) fn date_its_files(&self, tree: &Tree, order: &WriteOrder) -> Result<()> {
+    /// Gives the files of `tree`, with which it has just been filled, the times that the children's `order` calls for,
+    /// up to `latest`. git's index is then made to agree with them.
+    pub(crate) fn date_its_files(&self, tree: &Tree, order: &WriteOrder, latest: Fence) -> Result<()> {
         let WorkspaceContext { snapshot, store, .. } = self.context;
-        order.restore(&snapshot.tree, tree, self.folder(), &store.cache(&snapshot.source))?;
+        order.restore(&snapshot.tree, tree, self.folder(), &store.cache(&snapshot.source), latest)?;
         let has_a_fresh_git = snapshot.git.is_some() && (!self.has_history || !snapshot.is_of_a_folder());
         // The host does not see the files of an overlay.
         if has_a_fresh_git && self.overlay.is_none() {

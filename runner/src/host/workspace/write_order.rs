@@ -15,6 +15,7 @@ use super::sync::set_mtime;
 use crate::{
     Context, Result,
     base::files::{self, Stamp},
+    content::index::Fence,
 };
 
 /// The file in a project's cache from which later runs, such as a loop's gate, learn the order.
@@ -68,9 +69,16 @@ impl WriteOrder {
     /// Dates the files in which `tree` differs from the user's `checkout`, in the folder `root` that has just been
     /// filled with it.
     ///
-    /// Only the order is the children's. Each gets nearly the present time, so that no old build looks newer. Files of
+    /// Only the order is the children's. Each gets nearly the time `latest`, so that no old build looks newer. Files of
     /// which nothing is known come first, and none of them is newer than another.
-    pub(super) fn restore(&self, checkout: &Tree, tree: &Tree, root: &Path, cache: &Path) -> Result<()> {
+    pub(super) fn restore(
+        &self,
+        checkout: &Tree,
+        tree: &Tree,
+        root: &Path,
+        cache: &Path,
+        latest: Fence,
+    ) -> Result<()> {
         let changes = checkout.diff(tree);
         let keyed: Vec<_> = changes.iter().filter_map(|change| Some((key(change)?, change))).collect();
         let has_them_all = keyed.iter().all(|(key, _)| self.0.contains_key(key));
@@ -78,9 +86,8 @@ impl WriteOrder {
         let time_of = |key: &Digest| self.0.get(key).or(earlier.get(key)).copied();
         let mut files: Vec<_> = keyed.iter().map(|(key, change)| (time_of(key), *change)).collect();
         files.sort_by_key(|(time, _)| std::cmp::Reverse(*time));
-        let now = files::now();
         for (written_together, age) in files.chunk_by(|one, other| one.0 == other.0).zip(0..) {
-            written_together.iter().try_for_each(|(_, change)| date(change, root, now - age))?;
+            written_together.iter().try_for_each(|(_, change)| date(change, root, latest.0 - age))?;
         }
         Ok(())
     }

@@ -90,6 +90,7 @@ struct Build {
     has_files: bool,
     /// The mtime that every source had, if it began from the user's own, which was made at another path.
     source_date: Option<i128>,
+    began: Fence,
 }
 
 /// The caches that every step of a run gets.
@@ -132,7 +133,7 @@ impl Attempt<'_> {
             let key = self.key_of_a_build(&command, None);
             self.builds.go = caches.find(key);
             if !self.is_of_the_snapshot(self.builds.go.as_ref()) && self.may_fill_a_cache() {
-                self.builds.go = if go_includes::are_in(&snapshot.tree, self.objects())? {
+                self.builds.go = if self.has_go_that_includes_files()? {
                     self.go_without_a_cache(&caches, key)
                 } else {
                     self.warm_up(&GO, &command, &caches, key)?
@@ -143,7 +144,9 @@ impl Attempt<'_> {
             // cargo goes by mtimes and runs build scripts, so its cache is of one tree at one path.
             let place = self.workspace.lasting_path().map(Path::to_owned);
             let key = self.key_of_a_build(&command, place.as_deref());
-            self.builds.cargo = caches.find(key).filter(|cache| self.is_of_the_snapshot(Some(cache)));
+            self.builds.cargo = caches
+                .find(key)
+                .filter(|cache| self.is_of_the_snapshot(Some(cache)) && self.has_seen_what_is_carried(cache));
             if self.builds.cargo.is_none() && self.may_fill_a_cache() {
                 self.builds.cargo = self.warm_up(&CARGO, &command, &caches, key)?;
             }
@@ -158,11 +161,42 @@ impl Attempt<'_> {
         cache.is_some_and(|cache| cache.record.tree == self.launch.order.snapshot.tree.digest())
     }
 
+    /// A build script may have read any carried file.
+    fn has_seen_what_is_carried(&self, cache: &Cache<Build>) -> bool {
+        let source = &self.launch.order.snapshot.source;
+        !self.carried_sources().any(|carried| carried.changed_since(source, cache.details.began))
+    }
+
+    /// The carried paths that are no builds.
+    fn carried_sources(&self) -> impl Iterator<Item = &Carried> {
+        self.carried.iter().filter(|carried| !carried.is_a_build())
+    }
+
+    fn has_go_that_includes_files(&self) -> Result<bool> {
+        let snapshot = self.launch.order.snapshot;
+        let carried = self.carried_sources().map(|carried| &carried.path);
+        Ok(go_includes::are_in(&snapshot.tree, self.objects())?
+            || go_includes::are_below(&snapshot.source, carried))
+    }
+
+    fn has_installed_go_that_includes_files(&self) -> Result<bool> {
+        if self.launch.order.job.command(Stage::Setup).is_none() {
+            return Ok(false);
+        }
+        let installed = self.workspace.paths_outside(&self.launch.order.snapshot.tree)?;
+        Ok(go_includes::are_below(self.workspace.folder(), &installed))
+    }
+
     /// Notes that this tree gets no Go cache, so that its files are not read again.
     fn go_without_a_cache(&self, caches: &Caches, key: Digest) -> Option<Cache<Build>> {
         let record =
             CacheRecord::new(CacheKind::Go, self.launch.order.snapshot.tree.digest(), self.result.run_id);
-        let added = caches.add((key, record), &Build { has_files: false, source_date: None }, 0, |_| Ok(()));
+        let added = caches.add(
+            (key, record),
+            &Build { has_files: false, source_date: None, began: Fence::now() },
+            0,
+            |_| Ok(()),
+        );
         added.ok().flatten()
     }
 
@@ -197,6 +231,7 @@ impl Attempt<'_> {
             env!("CARGO_PKG_VERSION"),
             [command, format!("{place:?}"), result.task.setup, place.and(self.carried_target()).is_some()],
             [result.policy, result.sandbox, job.proof_variables()],
+            self.carried_sources().map(|carried| &carried.path).collect::<Vec<_>>(),
         ]);
         Digest::of(terms.to_string())
     }
@@ -252,11 +287,11 @@ impl Attempt<'_> {
         let bytes = if has_files { bytes } else { 0 };
         self.objects().count_added(bytes);
         let record = CacheRecord::new(builder.kind, snapshot.tree.digest(), self.result.run_id);
-        let added = caches.add((key, record), &Build { has_files, source_date }, bytes, save);
+        let added = caches.add((key, record), &Build { has_files, source_date, began }, bytes, save);
         Ok(added.inspect_err(|error| tracing::warn!("a build could not be kept: {error}")).ok().flatten())
     }
 
-    /// Says whether the build ended by itself, and has left all that it made in what is kept.
+    /// Says whether the build ended by itself, and whether what is kept of it can be relied on.
     fn build(
         &mut self,
         launch: Launch<'_>,
@@ -286,10 +321,13 @@ impl Attempt<'_> {
         let ran = launch.run(launcher, Step::Proof, (&self.workspace, tree), None, || Ok(()))?;
         self.has_started = true;
         let has_ended = ran.exceeded.is_none() && ran.phase.exit_code.is_some() && !ran.phase.timed_out;
-        // A build script that has written beside the sources would not be run again.
-        let is_whole = builder.kind == CacheKind::Go
-            || !self.workspace.has_written_outside(&[TARGET, "Cargo.lock", ".git"], filled);
-        Ok(has_ended && is_whole)
+        let is_unsound = if builder.kind == CacheKind::Go {
+            self.has_installed_go_that_includes_files()?
+        } else {
+            // A build script that has written beside the sources would not be run again.
+            self.workspace.has_written_outside(&[TARGET, "Cargo.lock", ".git"], filled)
+        };
+        Ok(has_ended && !is_unsound)
     }
 
     /// Gives the next step its copy of each cache beside the workspace. Gives what it carries, and the caches that it will see.

@@ -1,12 +1,13 @@
 //! Finding C and assembly in a Go project. Go's cache does not notice a change in every file that these include.
 
-use std::sync::LazyLock;
+use std::{fs, path::Path, sync::LazyLock};
 
 use regex::bytes::Regex;
-use terrarium_receipt::Tree;
+use terrarium_receipt::{EntryKind, Tree, TreePath};
 
-use crate::{Result, content::objects::Objects};
+use crate::{Result, base::files, content::objects::Objects};
 
+const LARGEST_SOURCE: u64 = 64 << 20;
 /// A comment, a string or a word.
 static GO_TOKEN: LazyLock<Regex> =
     LazyLock::new(|| pattern(r#"(?s-u)//[^\n]*|/\*.*?\*/|"[^"\n]*"|`[^`]*`|[\w\x80-\xff]+"#));
@@ -20,22 +21,42 @@ fn pattern(text: &str) -> Regex {
     Regex::new(text).expect("the pattern is valid")
 }
 
-/// Whether `tree` has cgo, SWIG, or assembly that includes a file of the project.
+/// Whether `tree` has cgo, SWIG, or assembly that includes a file of the project. A source that is a link counts too.
 pub(super) fn are_in(tree: &Tree, objects: &Objects) -> Result<bool> {
     for change in Tree::default().diff(tree).iter() {
-        let Some(entry) = change.after else { continue };
-        let ending = change.path.as_bytes().rsplit(|byte| *byte == b'.').next();
-        let includes = match ending {
-            Some(b"go") => imports_c(&objects.read(entry.digest)?),
-            Some(b"s") => includes_a_file(&objects.read(entry.digest)?),
-            Some(b"swig" | b"swigcxx") => true,
-            _ => false,
-        };
-        if includes {
+        let Some((entry, includes)) = change.after.zip(test_for(change.path.as_bytes())) else { continue };
+        if entry.kind == EntryKind::Link || includes(&objects.read(entry.digest)?) {
             return Ok(true);
         }
     }
     Ok(false)
+}
+
+/// As [`are_in`], for what lies at or below `paths` in the folder `root`.
+pub(super) fn are_below<'p>(root: &Path, paths: impl IntoIterator<Item = &'p TreePath>) -> bool {
+    let mut pending: Vec<_> = paths.into_iter().map(|path| root.join(files::path(path.as_bytes()))).collect();
+    while let Some(path) = pending.pop() {
+        let Ok(metadata) = path.symlink_metadata() else { continue };
+        if metadata.is_dir() {
+            pending.extend(fs::read_dir(path).into_iter().flatten().flatten().map(|entry| entry.path()));
+        } else if let Some(includes) = test_for(files::bytes(&path))
+            && (!metadata.is_file()
+                || files::read_bounded(&path, LARGEST_SOURCE).ok().is_none_or(|text| includes(&text)))
+        {
+            return true;
+        }
+    }
+    false
+}
+
+/// How to tell from its text whether the file at `path` includes another. There is none if Go does not build it.
+fn test_for(path: &[u8]) -> Option<fn(&[u8]) -> bool> {
+    match files::path(path).extension()?.as_encoded_bytes() {
+        b"go" => Some(imports_c),
+        b"s" => Some(includes_a_file),
+        b"swig" | b"swigcxx" => Some(|_| true),
+        _ => None,
+    }
 }
 
 fn imports_c(source: &[u8]) -> bool {

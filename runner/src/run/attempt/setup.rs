@@ -43,7 +43,7 @@ impl Attempt<'_> {
         }
         let began = Fence::now();
         let recording = lookup.begin_recording();
-        if !self.fill(tree, carried)? {
+        if !self.fill(tree, carried, began)? {
             return Ok(None);
         }
         let recording = recording.map(|recording| recording.of(&self.workspace));
@@ -77,10 +77,11 @@ impl Attempt<'_> {
         self.workspace.renew_dates(&installed, since)
     }
 
-    /// Says whether every cache among `carried` was intact.
-    pub(super) fn fill(&mut self, tree: &Tree, carried: &[Carried]) -> Result<bool, Stop> {
-        let is_intact = self.workspace.fill(tree, carried)?;
-        self.workspace.date_its_files(tree, &self.write_order)?;
+    /// Says whether every cache among `carried` was intact. The run of the setup whose files count began at `set_up`.
+    pub(super) fn fill(&mut self, tree: &Tree, carried: &[Carried], set_up: Fence) -> Result<bool, Stop> {
+        let installed = self.launch.order.job.command(Stage::Setup).map(|_| set_up);
+        let is_intact = self.workspace.fill(tree, carried, installed)?;
+        self.workspace.date_its_files(tree, &self.write_order, Fence::now())?;
         Ok(is_intact)
     }
 
@@ -102,7 +103,7 @@ impl Attempt<'_> {
         let input = &launch.order.input;
         let input =
             if self.result.task.hidden.is_empty() { input.clone() } else { self.hidden.conceal(input) };
-        if !self.fill(&input, carried)? {
+        if !self.fill(&input, carried, Fence::now())? {
             return Ok(false);
         }
         self.run_setup(launch, Step::Setup, &input, draft).map(|_| true)
@@ -121,6 +122,7 @@ impl Attempt<'_> {
         if launch.order.job.private_caches().next().is_some() {
             self.workspace.provide(Beside::Fetched, None)?;
         }
+        let began = Fence::now();
         let launcher = launch.start(step)?;
         let Ran { phase, exceeded, is_too_deep, trace, .. } =
             launch.run(launcher, step, (&self.workspace, tree), None, || Ok(()))?;
@@ -147,6 +149,9 @@ impl Attempt<'_> {
         let excluded = self.excluded();
         let filter = self.filter(tree, &outputs, &excluded);
         self.workspace.keep_only_ignored(then, &filter)?;
+        // That has written the children's files again. They are older than what the setup has made of them.
+        let latest = if then == tree { began } else { Fence::now() };
+        self.workspace.date_its_files(then, &self.write_order, latest)?;
         Ok(trace)
     }
 }

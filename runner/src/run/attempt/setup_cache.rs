@@ -39,8 +39,7 @@ const NO_BUILD: [&str; 2] = [".rustc_info.json", "CACHEDIR.TAG"];
 #[derive(Serialize, Deserialize)]
 pub(super) struct SetupResult {
     inputs: SetupInputs,
-    /// The carried paths that it read, which have been as they are since `began`.
-    read: Vec<TreePath>,
+    /// Every carried path but a build has been as it is since then.
     began: Fence,
     /// There are none if its result cannot be kept. It is then not traced again while its inputs are the same.
     outputs: Option<Outputs>,
@@ -109,8 +108,8 @@ impl Attempt<'_> {
         let Some((caches, key)) = self.key_of_the_setup(filling) else { return Lookup::Run };
         let source = &self.launch.order.snapshot.source;
         let still_holds = |cache: &Cache<SetupResult>| {
-            let SetupResult { inputs, read, began, .. } = &cache.details;
-            let mut carried = filling.carried.iter().filter(|carried| read.contains(&carried.path));
+            let SetupResult { inputs, began, .. } = &cache.details;
+            let mut carried = filling.carried.iter().filter(|carried| !carried.is_a_build());
             !outdated
                 && inputs.are_the_same_in(self.beginning(filling))
                 && !carried.any(|it| it.changed_since(source, *began))
@@ -169,21 +168,24 @@ impl Attempt<'_> {
             carried.retain(|carried| !replaced.contains(&carried.path));
             carried.extend(paths.iter().map(|path| Carried::installed(path.clone(), cache.original(INSIDE))));
         }
-        let mut is_intact = self.fill(filling.tree, &carried)?;
+        let mut is_intact = self.fill(filling.tree, &carried, cache.details.began)?;
         if filling.launch.order.job.private_caches().next().is_some() {
             is_intact &= self.workspace.provide(Beside::Fetched, Some(&cache.original(BESIDE)))?;
         }
         if !is_intact {
             return Ok(FromCache::Damaged);
         }
-        // As after a real run, nothing that the setup read may be newer than what it made.
-        let SetupResult { inputs, began, outputs, .. } = &cache.details;
+        // As after a real run, no file of the tree may be newer than what the setup made.
+        let SetupResult { inputs, began, outputs } = &cache.details;
         if outputs.as_ref().is_some_and(|outputs| !outputs.paths.is_empty()) {
-            let newer = self.workspace.newer_than(inputs.files_in(filling.tree), *began);
-            if !newer.is_empty() && carried.iter().any(Carried::is_a_build) {
+            // A build goes by the true dates.
+            let has_a_build = carried.iter().any(Carried::is_a_build)
+                || matches!(filling.launch.purpose, Purpose::WarmUp(_));
+            if !has_a_build {
+                self.workspace.backdate(filling.tree, *began)?;
+            } else if !self.workspace.newer_than(inputs.files_in(filling.tree), *began).is_empty() {
                 return Ok(FromCache::Outdated);
             }
-            self.workspace.backdate(&newer, *began)?;
         }
         let filled_by = cache.record.filled_by;
         let is_news = filled_by != self.result.run_id && !self.has_started;
@@ -219,7 +221,7 @@ impl Attempt<'_> {
         let fetched = workspace.beside(Beside::Fetched).map(|_| Beside::Fetched);
         let size = |outputs: &Outputs| workspace.size_of(&outputs.paths, fetched);
         let bytes = outputs.as_ref().map(size).filter(|bytes| *bytes <= recording.caches.room);
-        let result = SetupResult { inputs, read, began: recording.began, outputs: bytes.and(outputs) };
+        let result = SetupResult { inputs, began: recording.began, outputs: bytes.and(outputs) };
 
         let record = CacheRecord::new(CacheKind::Setup, order.snapshot.tree.digest(), self.result.run_id);
         let save = |folder: &Path| {
