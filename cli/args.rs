@@ -5,11 +5,12 @@ use terrarium_runner::Result;
 
 use crate::{commands, exit::Exit, session::Session};
 
-/// Run a task in a sandbox, run its proof, and sign a receipt that others can verify.
+/// Run a coding agent in a sandbox, run your tests on its work, and sign a receipt of the result.
 #[derive(Parser)]
 #[command(name = "terrarium", version, max_term_width = 100)]
 #[command(
-    after_help = "Start with:\n  terrarium init          # writes task.md, for you to fill in\n  terrarium run task.md\n\n\
+    after_help = "Start with:\n  terrarium init   # writes task.md, whose proof is the command that runs your tests\n  \
+terrarium loop run task.md --agent claude --prompt 'Fix the login' --max-cost 5 --branch fix\n\n\
 `terrarium help COMMAND` has a command's flags and examples."
 )]
 pub(crate) struct Cli {

@@ -6,13 +6,13 @@ use clap::Command;
 
 /// Every command is in exactly one group.
 const GROUPS: [(&str, &[&str]); 7] = [
-    ("Commands", &["run", "verify", "loop"]),
-    ("Look at a run, and take its work", &["show", "diff", "apply", "logs", "report", "list"]),
+    ("Every day", &["init", "run", "loop", "diff", "apply", "verify"]),
+    ("Look at a run", &["show", "logs", "report", "list"]),
     ("In a team", &["prove", "export", "import"]),
     ("Many runs", &["batch", "wait", "cancel", "events", "worker", "heartbeat"]),
     ("With your own agent", &["gate", "drive", "connect", "mcp", "hook"]),
     ("Read-only agents", &["investigate", "refine"]),
-    ("Set up", &["init", "doctor", "policy", "key", "gc", "completions"]),
+    ("Set up", &["doctor", "policy", "key", "gc", "completions"]),
 ];
 
 fn groups(root: &Command) -> impl Iterator<Item = (&'static str, Vec<&Command>)> {
@@ -132,7 +132,8 @@ mod tests {
     #[test]
     fn every_command_in_the_manual_parses() {
         let top = Path::new(env!("CARGO_MANIFEST_DIR"));
-        let pages = fs::read_dir(top.join("docs")).unwrap().map(|page| page.unwrap().path());
+        let folders = ["docs", "docs/guides"].map(|folder| fs::read_dir(top.join(folder)).unwrap());
+        let pages = folders.into_iter().flatten().map(|page| page.unwrap().path());
         let mut calls = 0;
         for text in pages.chain([top.join("README.md")]).filter_map(|page| fs::read_to_string(page).ok()) {
             for block in text.replace("\\\n", "").split("```").skip(1).step_by(2) {

@@ -2,7 +2,7 @@
 
 use std::{env, fs, path::Path};
 
-use crate::support::{Fixture, Run};
+use crate::support::Fixture;
 
 const TOP: &str = env!("CARGO_MANIFEST_DIR");
 
@@ -17,38 +17,6 @@ fn blocks(language: &str) -> Vec<String> {
         .split("```")
         .filter_map(|block| Some(block.strip_prefix(language)?.strip_prefix('\n')?.to_owned()))
         .collect()
-}
-
-/// `shown` has the lines of `real` in their order, up to what depends on the host or the clock.
-#[track_caller]
-fn assert_excerpt(shown: &str, real: &str) {
-    let mut lines = real.lines();
-    for line in shown.lines().filter(|line| *line != "…") {
-        let end = [" after ", "namespaces, ", "…"].iter().filter_map(|varies| line.find(varies)).min();
-        let is_it = |real: &str| end.map_or(real == line, |end| real.starts_with(&line[..end]));
-        assert!(lines.any(is_it), "the README shows {line:?}, which is not in:\n{real}");
-    }
-}
-
-#[test]
-fn the_readmes_session_prints_what_it_shows() {
-    let f = Fixture::new().with_toolchains();
-    f.sh(&format!("mkdir examples; cp -R '{TOP}/examples/fix-a-bug' examples; rm -rf examples/*/target"));
-    let mut folder = f.path("");
-    let session = format!("\n{}", blocks("console").concat());
-    let steps: Vec<_> = session.split("\n$ ").skip(1).collect();
-    assert!(steps.len() >= 4);
-    for step in steps {
-        let (command, shown) = step.split_once('\n').unwrap_or((step, ""));
-        if let Some(below) = command.strip_prefix("cd ") {
-            folder.push(below);
-            continue;
-        }
-        let script = format!("terrarium() {{ '{}' \"$@\"; }}; exec 2>&1; {command}", f.binary().display());
-        let outcome = f.program("bash").args(["-c", &script]).current_dir(&folder).finish();
-        assert_excerpt(shown, &outcome.code(i32::from(shown.contains("\nfailed "))).stdout);
-    }
-    assert_excerpt(&blocks("markdown")[0], &read("examples/fix-a-bug/fix.md"));
 }
 
 #[test]
@@ -76,18 +44,23 @@ fn the_command_reference_is_current() {
 }
 
 #[test]
-fn help_begins_with_the_three_main_commands() {
+fn help_begins_with_the_everyday_commands() {
     let help = Fixture::new().cli("--help");
     let listed = help.code(0).stdout.lines().filter_map(|line| line.strip_prefix("  ")?.split(' ').next());
-    assert_eq!(listed.take(4).collect::<Vec<_>>(), ["run", "verify", "loop", "show"]);
+    assert_eq!(
+        listed.take(7).collect::<Vec<_>>(),
+        ["init", "run", "loop", "diff", "apply", "verify", "show"]
+    );
     Fixture::new().cli("").code(2).says("Many runs:");
 }
 
 #[test]
 fn every_page_is_listed_and_every_link_leads_somewhere() {
-    let names = fs::read_dir(Path::new(TOP).join("docs")).unwrap().map(|page| page.unwrap().file_name());
-    let docs: Vec<_> =
-        names.map(|name| format!("docs/{}", name.display())).filter(|name| name.ends_with(".md")).collect();
+    let pages_in = |folder: &'static str| {
+        let names = fs::read_dir(Path::new(TOP).join(folder)).unwrap().map(|page| page.unwrap().file_name());
+        names.map(move |name| format!("{folder}/{}", name.display())).filter(|name| name.ends_with(".md"))
+    };
+    let docs: Vec<_> = pages_in("docs").chain(pages_in("docs/guides")).collect();
     let anchor = |heading: &str| {
         let kept = heading
             .trim_start_matches('#')

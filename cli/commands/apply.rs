@@ -33,7 +33,7 @@ pub(crate) struct Args {
     /// Take the changes of a run that did not pass. Your own edits are still never overwritten
     #[arg(long)]
     force: bool,
-    /// Take the accepted steps of a loop that ended short of its gate
+    /// Take the accepted steps of a loop that ended before its proof passed
     #[arg(long)]
     partial: bool,
     /// Take those steps and the loop's newest draft, which no proof has passed
@@ -93,8 +93,8 @@ impl Args {
             written = write_changes(store, &session.host, run, changes, &root);
         }
         let done = written.map_err(|error| {
-            let is_a_loops_worker = loop_of(result).is_some() && !is_loop && !self.draft;
-            if error.kind == ErrorKind::Refused && is_a_loops_worker {
+            let is_a_loops_child = loop_of(result).is_some() && !is_loop && !self.draft;
+            if error.kind == ErrorKind::Refused && is_a_loops_child {
                 let hint =
                     "it began from its loop's accepted work; --draft takes that work with the newest draft";
                 return error.hint(hint);
@@ -170,7 +170,10 @@ impl Args {
             }
         };
         let verdict = summary::verdict(result.verdict, result.reason, Paint::none());
-        let why = format!("{} did not pass: it is {verdict}, as {}", result.run_id, result.detail);
+        let why = format!(
+            "{} did not pass, so nothing was written. It ended as {verdict}: {}",
+            result.run_id, result.detail
+        );
         Err(Error::refused(why).hint(hint))
     }
 

@@ -81,7 +81,7 @@ pub(super) struct BranchOrder<'a> {
     pub(super) name: &'a str,
     pub(super) onto: Option<&'a str>,
     pub(super) proving: Proving<'a>,
-    /// For a detached run, what `wait` waits for.
+    /// For a detached run or a loop, where `wait` and `loop status` learn of it.
     pub(super) awaited: Option<&'a PendingBranch>,
 }
 
@@ -156,7 +156,7 @@ impl Delivered {
         let name = order.name;
         let made = order.proving.with(session, runner, receipt, |delivery| delivery.branch(name, order.onto));
         if let Some(awaited) = order.awaited {
-            awaited.settle(made.as_ref().err())?;
+            awaited.settle(made.as_ref().map(|branch| branch.as_ref().map(|_| name)))?;
         }
         let Some(branch) = made? else {
             self.rows.push(("branch", "none, as there is no change to commit".to_owned()));
@@ -188,6 +188,13 @@ impl Delivered {
             sheet.rows("next", otherwise);
         } else {
             sheet.rows("next", &self.next);
+        }
+    }
+
+    /// Says so if the changes of `result` are only in the store.
+    pub(super) fn show_the_checkout(&self, sheet: &mut Sheet, result: &RunResult) {
+        if self.rows.is_empty() && !result.changes.is_empty() {
+            sheet.rows("checkout", ["untouched; the changes are kept in the store"]);
         }
     }
 

@@ -59,16 +59,10 @@ pub(super) fn show(session: &Session, runner: &Runner, order: &Order<'_>) -> Res
         }),
     );
     let always = result.task.always_protected.iter().map(ToString::to_string);
-    sheet.rows(
-        "protect",
-        result
-            .task
-            .protect
-            .iter()
-            .cloned()
-            .chain(always)
-            .chain(result.task.steering.iter().map(|entry| text::clipped(entry, 80))),
-    );
+    let steering = result.task.steering.iter().map(|entry| text::clipped(entry.trim_start_matches('/'), 80));
+    let mut protected = result.task.protect.clone();
+    terrarium_policies::add_new(&mut protected, always.chain(steering));
+    sheet.rows("protect", protected);
     sheet.rows("sandbox", [summary::sandbox(&result)]);
     sheet.rows("agent", result.agent.iter().map(summary::agent));
     sheet.rows("set-up", result.agent.as_ref().and_then(summary::user_setup));

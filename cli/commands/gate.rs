@@ -9,7 +9,7 @@ use terrarium_receipt::{ChangeSet, Reason, Verdict};
 use terrarium_runner::{
     Cancel, Error, Result, files,
     job::{Options, resolve_source},
-    run::{Runner, Unobserved},
+    run::{Runner, Unobserved, for_a_worker},
 };
 
 use super::{
@@ -204,8 +204,17 @@ fn check(session: &Session, runner: &Runner, gate: &Gate<'_>, out: Option<&Path>
     drop(progress);
     let paint = out.summary_paint();
     let verdict = summary::verdict(checked.verdict, checked.reason, paint);
-    let mut sheet = Sheet::new(&format!("{} {verdict}", paint.strong(checked.state.name())), paint);
-    sheet.rows("why", [&checked.detail]);
+    let finished = read_verified(runner, checked.run_id)?;
+    // The user's agent may be the one who reads this.
+    let result = for_a_worker(&finished.result);
+    let mut sheet = Sheet::new(&format!("{verdict} {}", text::clipped(&result.task.title, 72)), paint);
+    summary::test_rows(&mut sheet, &result);
+    // Only a closing receipt lists the work; any other check is of the checkout as a whole.
+    if checked.passed {
+        summary::change_rows(&mut sheet, &result);
+    }
+    sheet.rows("why", [if checked.passed { summary::why(&result) } else { &checked.detail }]);
+    sheet.rows("gate", [state_in_words(checked.state)]);
     let written = out.path().filter(|_| checked.passed).map(|path| path.to_string_lossy().into_owned());
     sheet.rows("receipt", [written.as_ref().unwrap_or(&checked.receipt)]);
     sheet.rows("next", [checked.state.next()]);
@@ -217,7 +226,6 @@ fn check(session: &Session, runner: &Runner, gate: &Gate<'_>, out: Option<&Path>
         (Verdict::Cancelled, Some(signal)) => Exit::Cancelled(signal),
         (verdict, _) => Exit::of_run(verdict, false),
     };
-    let finished = read_verified(runner, checked.run_id)?;
     let conclusion = Conclusion {
         finished: &finished,
         out: &out,
@@ -231,6 +239,18 @@ fn check(session: &Session, runner: &Runner, gate: &Gate<'_>, out: Option<&Path>
     let exit = conclude(session, runner, conclusion, |_| summary)?;
     gc::when_needed(session, &runner.store);
     Ok(exit)
+}
+
+/// The name of a state, with what it means.
+fn state_in_words(state: State) -> String {
+    let meaning = match state {
+        State::Off => "your agent is held to no contract",
+        State::Armed => "nothing may be written until a contract is locked",
+        State::Driving => "a contract is locked, and its proof has yet to pass",
+        State::Gated => "the locked contract's proof has passed",
+        State::Damaged => "its lock cannot be trusted",
+    };
+    format!("{}: {meaning}", state.name())
 }
 
 fn describe(sheet: &mut Sheet, offer: &Offer) {
@@ -254,8 +274,8 @@ fn show(session: &Session, status: &Status) -> Result<Exit> {
 }
 
 pub(super) fn status_sheet(status: &Status, paint: Paint) -> Sheet {
-    let mut sheet =
-        Sheet::new(&format!("{} {}", paint.strong(status.state.name()), text::line(&status.project)), paint);
+    let mut sheet = Sheet::new(&paint.strong(&text::line(&status.project)), paint);
+    sheet.rows("gate", [state_in_words(status.state)]);
     sheet.rows("why", &status.damage);
     sheet.rows("proposal", status.proposal.as_ref().map(|_| "one waits for `terrarium gate lock`"));
     sheet.rows("contract", &status.contract);

@@ -54,10 +54,11 @@ impl Args {
         let edit =
             if starter.is_some() { "describe the work" } else { "set the proof and describe the work" };
         let next = [
-            format!("{edit} in {name}"),
-            format!("commit {name}, and add receipt.json to .gitignore: a branch carries its own receipts"),
+            format!("{edit} in {name}, or give the work each time as --prompt TEXT"),
+            format!("add receipt.json to .gitignore, and commit {name}"),
+            format!("terrarium run {name} --branch NAME --agent claude   # or codex, pi, opencode"),
             format!(
-                "terrarium run {name} --branch NAME --agent claude   # or codex, pi, opencode, or a command line"
+                "terrarium loop run {name} --branch NAME --agent claude --max-cost 5   # until it passes"
             ),
         ];
         if session.json {

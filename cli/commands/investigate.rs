@@ -78,23 +78,23 @@ pub(crate) struct Args {
     #[arg(long, value_name = "TEXT", help_heading = "Ceilings")]
     reason: Option<String>,
 
-    /// A change for the worker to make afterwards, if you approve
-    #[arg(long, value_name = "TEXT", value_parser = words, help_heading = "The worker role")]
+    /// A change for an agent to make afterwards, if you approve
+    #[arg(long, value_name = "TEXT", value_parser = words, help_heading = "Making a change")]
     work: Option<String>,
     /// The proof of that change
-    #[arg(long, value_name = "CMD", requires = "work", value_parser = words, help_heading = "The worker role")]
+    #[arg(long, value_name = "CMD", requires = "work", value_parser = words, help_heading = "Making a change")]
     proof: Option<String>,
     /// What the tests of that proof must show
-    #[arg(long, value_enum, requires = "proof", help_heading = "The worker role")]
+    #[arg(long, value_enum, requires = "proof", help_heading = "Making a change")]
     expect: Option<ExpectFlag>,
-    /// A path that the worker may change (repeatable) [default: every path]
-    #[arg(long, value_name = "GLOB", requires = "work", help_heading = "The worker role")]
+    /// A path that the change may touch (repeatable) [default: every path]
+    #[arg(long, value_name = "GLOB", requires = "work", help_heading = "Making a change")]
     scope: Vec<String>,
     /// A path that it may not change (repeatable)
-    #[arg(long, value_name = "GLOB", requires = "work", help_heading = "The worker role")]
+    #[arg(long, value_name = "GLOB", requires = "work", help_heading = "Making a change")]
     protect: Vec<String>,
     /// Approve it now, and do not ask
-    #[arg(long, short, requires = "work", help_heading = "The worker role")]
+    #[arg(long, short, requires = "work", help_heading = "Making a change")]
     yes: bool,
 }
 
@@ -172,7 +172,7 @@ impl Args {
         let worked = self.work.as_ref().map_or(Ok(()), |change| {
             let approved = self.approves(change, inquiry.report(), cancel);
             let progress = Progress::start(session.quiet);
-            progress.status("running the worker".to_owned());
+            progress.status("making the change".to_owned());
             inquiry.work_under(change, &terms, approved)
         });
         let (report, path) = inquiry.sign()?;
@@ -199,13 +199,13 @@ impl Args {
 
     fn approves(&self, change: &str, report: &Report, cancel: &Cancel) -> bool {
         let question =
-            format!("{}\nLet the worker do this: {}?", investigation::findings(report), text::line(change));
+            format!("{}\nLet an agent do this: {}?", investigation::findings(report), text::line(change));
         matches!(
             report.stop_reason,
             StopReason::NoHighImpactOpen | StopReason::NoProgress | StopReason::Budget
         ) && output::ask_until(self.yes, &question, Some(cancel))
             .inspect_err(|error| {
-                output::tell(format!("note: the worker does not run: {}\n", error.with_hint()))
+                output::tell(format!("note: the change is not made: {}\n", error.with_hint()))
             })
             .is_ok()
             && cancel.signal().is_none()

@@ -177,8 +177,7 @@ impl Args {
                 Some(Step::Child) | None => {}
             }
             if !self.is_the_childs() && result.child.is_some() {
-                note +=
-                    &format!("note: `terrarium logs {}` has its worker's output\n", summary::short_id(id));
+                note += &format!("note: `terrarium logs {}` has its child's output\n", summary::short_id(id));
             }
         }
         if !session.quiet {

@@ -1,4 +1,4 @@
-//! Lets `wait` wait for the branch that a detached run makes after it has ended.
+//! Lets `wait` and `loop status` learn of the branch that a detached run, or a loop, makes after it has ended.
 //!
 //! The run's process holds the lock of a file in the run's folder, and writes in it how that went.
 
@@ -11,7 +11,17 @@ use std::{
 use terrarium_receipt::RunId;
 use terrarium_runner::{Context, Error, Result, store::Store};
 
-const MADE: &str = "made";
+/// What the file begins with if there was no error. The branch's name follows, unless there was nothing to commit.
+const MADE: &str = "made:";
+
+/// How far the branch of a run has come.
+pub(super) enum BranchState {
+    BeingMade,
+    Made(String),
+    /// None was asked for, or there was nothing to commit.
+    NotNeeded,
+    Failed(String),
+}
 
 pub(super) struct PendingBranch(File);
 
@@ -23,31 +33,44 @@ impl PendingBranch {
         Ok(Self(file))
     }
 
-    /// Ends the wait, with the error that making the branch gave, if any.
-    pub(super) fn settle(&self, error: Option<&Error>) -> Result<()> {
-        let outcome = error.map_or(MADE, |error| &error.message);
+    /// Ends the wait, with the name of the branch that was made, if any.
+    pub(super) fn settle(&self, made: Result<Option<&str>, &Error>) -> Result<()> {
+        let outcome = match made {
+            Ok(name) => format!("{MADE}{}", name.unwrap_or_default()),
+            Err(error) => error.message.clone(),
+        };
         (&self.0).write_all(outcome.as_bytes()).and_then(|()| self.0.unlock()).cannot("record the branch")
+    }
+
+    pub(super) fn state(store: &Store, run: RunId) -> Result<BranchState> {
+        let path = place(store, run);
+        if !path.exists() {
+            return Ok(BranchState::NotNeeded);
+        }
+        let mut file = File::open(&path).at("open", &path)?;
+        if file.try_lock_shared().is_err() {
+            return Ok(BranchState::BeingMade);
+        }
+        let mut outcome = String::new();
+        file.read_to_string(&mut outcome).at("read", &path)?;
+        Ok(match outcome.strip_prefix(MADE) {
+            Some("") => BranchState::NotNeeded,
+            Some(name) => BranchState::Made(name.to_owned()),
+            None if outcome.is_empty() => BranchState::Failed("its process ended first".to_owned()),
+            None => BranchState::Failed(outcome),
+        })
     }
 
     /// Whether the branch of `run` has been made, or it is to have none. It is an error if making it failed.
     pub(super) fn is_settled(store: &Store, run: RunId) -> Result<bool> {
-        let path = place(store, run);
-        if !path.exists() {
-            return Ok(true);
+        match Self::state(store, run)? {
+            BranchState::BeingMade => Ok(false),
+            BranchState::Made(_) | BranchState::NotNeeded => Ok(true),
+            BranchState::Failed(why) => {
+                Err(Error::refused(format!("{run} passed, but its branch was not made: {why}"))
+                    .hint(format!("`terrarium apply {run} --branch NAME` tries again")))
+            }
         }
-        let mut file = File::open(&path).at("open", &path)?;
-        if file.try_lock_shared().is_err() {
-            return Ok(false);
-        }
-        let mut outcome = String::new();
-        file.read_to_string(&mut outcome).at("read", &path)?;
-        let why = match outcome.as_str() {
-            MADE => return Ok(true),
-            "" => "its process ended first",
-            why => why,
-        };
-        Err(Error::refused(format!("{run} passed, but its branch was not made: {why}"))
-            .hint(format!("`terrarium apply {run} --branch NAME` tries again")))
     }
 }
 

@@ -259,6 +259,7 @@ fn summarize(
         sheet.row("hint", &hints.join("\n"));
         sheet.rows("sandbox", [summary::sandbox(result)]);
         sheet.rows("receipt", [&receipt]);
+        delivered.show_the_checkout(&mut sheet, result);
         delivered.show(&mut sheet, summary::next_commands(result, &receipt));
         output::tell(sheet.text);
     }

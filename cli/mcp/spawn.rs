@@ -126,7 +126,7 @@ impl Tool for SpawnBatch {
     }
 }
 
-/// Lock a contract as a new loop, which runs workers in the background until its gate holds. It returns
+/// Lock a contract as a new loop, which runs children in the background until its proof passes. It returns
 /// the loopId at once. The checkout is not changed.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]

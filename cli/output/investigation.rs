@@ -94,7 +94,7 @@ pub(crate) fn markdown(report: &Report, signer: Digest, path: &Path) -> String {
         let outcome = run_id.zip(*verdict).map_or("It did not run.".to_owned(), |(run, verdict)| {
             format!("Its verdict is {verdict}. Nothing is applied; see `terrarium diff {run}`.")
         });
-        let _ = writeln!(out, "## The worker\n\n{}\n\n{outcome}\n", code(change));
+        let _ = writeln!(out, "## The change\n\n{}\n\n{outcome}\n", code(change));
     }
     out.push_str("## Runs\n\n| Round | Role | Agent | Model | Run |\n|---|---|---|---|---|\n");
     for (run, choice) in report.runs.iter().filter_map(|run| Some((run, report.roles.get(&run.role)?))) {

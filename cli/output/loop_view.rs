@@ -1,4 +1,4 @@
-//! A loop as it happens, and its stop proof.
+//! A loop as it happens, and its summary.
 
 use std::time::Duration;
 
@@ -7,7 +7,7 @@ use terrarium_controller::{
     driver::{LoopDetails, LoopObserver, Report},
     machine::{ApiWait, Fate, Machine, Purpose, Unit},
 };
-use terrarium_receipt::{Ending, ItemTests, RunResult, VerifiedReceipt};
+use terrarium_receipt::{Ending, ItemTests, Reason, RunResult, VerifiedReceipt};
 use terrarium_runner::{budget::Caps, run::Observer};
 
 use super::{
@@ -45,8 +45,13 @@ impl LoopObserver for Progress {
         let (result, paint) = (receipt.result(), Paint::stderr());
         let verdict = summary::verdict(result.verdict, result.reason, paint);
         let outcome = match purpose {
-            Purpose::Gate | Purpose::Watch if receipt.passed() => paint.good("holds"),
-            Purpose::Gate | Purpose::Watch => format!("does not hold: {}", text::line(&result.detail)),
+            Purpose::Gate | Purpose::Watch if receipt.passed() => verdict,
+            Purpose::Gate if result.reason == Some(Reason::NoChange) => {
+                "not met, as no work is done yet".to_owned()
+            }
+            Purpose::Gate | Purpose::Watch => {
+                format!("{}: {}", paint.bad("failed"), text::line(&result.detail))
+            }
             Purpose::Screen => {
                 machine.second_opinion().map(|screen| screen.opinion.to_string()).unwrap_or_default()
             }
@@ -65,7 +70,7 @@ impl LoopObserver for Progress {
                 Fate::Accepted => paint.good("accepted"),
                 Fate::Rejected(why) if *why == result.summary => paint.bad("rejected"),
                 Fate::Rejected(why) => format!("{}: {}", paint.bad("rejected"), one_line(why, 200)),
-                Fate::KeptAsDraft => "kept as a draft for the next worker".to_owned(),
+                Fate::KeptAsDraft => "kept as a draft for the next tick".to_owned(),
                 Fate::TickedOff => "ticked off".to_owned(),
                 Fate::StaysOpen(why) => format!("stays open, because {}", one_line(why, 200)),
             };
@@ -95,9 +100,9 @@ impl LoopObserver for Progress {
     }
 }
 
-/// Whether a worker ended on a fault of the API that its loop waits out.
-pub(crate) fn spends_no_tick(worker: &RunResult) -> bool {
-    worker.api_fault.is_some_and(|fault| fault.is_temporary())
+/// Whether a child ended on a fault of the API that its loop waits out.
+pub(crate) fn spends_no_tick(child: &RunResult) -> bool {
+    child.api_fault.is_some_and(|fault| fault.is_temporary())
 }
 
 /// The tests that failed in a run, and what it cost, as clauses to add to its line.
@@ -126,14 +131,14 @@ fn name(machine: &Machine, unit: Unit) -> String {
 fn subject(machine: &Machine, purpose: Purpose) -> String {
     let name = |unit| name(machine, unit);
     match purpose {
-        Purpose::Gate | Purpose::Watch => "the gate".to_owned(),
+        Purpose::Gate | Purpose::Watch => "the contract's proof".to_owned(),
         Purpose::Screen => "the second opinion".to_owned(),
         Purpose::Work(unit) => name(unit),
         Purpose::Reprove(unit) => format!("{}, on the new state", name(unit)),
         Purpose::Recheck(unit) => {
             let proof = match unit {
                 Unit::Step(_) => format!("the proof of {}", name(unit)),
-                Unit::NO_TEST_LOST => "the gate's tests".to_owned(),
+                Unit::NO_TEST_LOST => "the contract's tests".to_owned(),
                 _ => "the contract's check".to_owned(),
             };
             let whose =
@@ -146,7 +151,7 @@ fn subject(machine: &Machine, purpose: Purpose) -> String {
 pub(crate) fn state(reason: Option<Ending>, paint: Paint) -> String {
     match reason {
         None => "running".to_owned(),
-        Some(Ending::GateMet) => paint.good(Ending::GateMet.as_str()),
+        Some(Ending::GateMet) => paint.good("passed"),
         Some(reason @ (Ending::Stopped | Ending::Blocked)) => paint.doubtful(reason.as_str()),
         Some(reason) => paint.bad(reason.as_str()),
     }
@@ -180,21 +185,26 @@ pub(crate) fn item(ItemTests { name, fixed, added, .. }: &ItemTests) -> String {
     format!("{}: {shown_by}", text::clipped(name, 60))
 }
 
-/// The tests, the scope, what was closed, the evidence, the last signature, what remains, and what a restart needs.
+/// The tests and the changes, what the loop did and spent, and for one that has not passed, how to go on.
 pub(crate) fn sheet(
     report: &Report,
     details: Option<&LoopDetails>,
     closing: Option<&RunResult>,
     paint: Paint,
 ) -> Sheet {
-    let mut sheet =
-        Sheet::new(&format!("{} {}", state(report.reason, paint), text::clipped(&report.title, 72)), paint);
-    let some = |list: &[String], or: &str| {
-        let more = list.len().checked_sub(MOST_ROWS + 1).map(|more| format!("and {} more", more + 1));
-        let rows = list.iter().take(MOST_ROWS).map(|row| text::clipped(row, 160)).chain(more);
-        rows.chain(list.is_empty().then(|| or.to_owned())).collect::<Vec<_>>()
-    };
-    closing.into_iter().for_each(|closing| summary::test_rows(&mut sheet, closing));
+    let has_passed = report.reason == Some(Ending::GateMet);
+    let mut state = state(report.reason, paint);
+    if report.reason.is_some() && !has_passed {
+        state = format!("not passed ({state})");
+    }
+    let mut sheet = Sheet::new(&format!("{state} {}", text::clipped(&report.title, 72)), paint);
+    if let Some(closing) = closing {
+        summary::test_rows(&mut sheet, closing);
+        // What a watch has seen change is no work of its own.
+        if report.looks.is_none() {
+            summary::change_rows(&mut sheet, closing);
+        }
+    }
     sheet.rows("why", &report.detail);
     if let Some(details) = details {
         sheet.row("hint", &details.hints.join("\n"));
@@ -217,27 +227,33 @@ pub(crate) fn sheet(
     if let Some(details) = details {
         sheet.rows("spent", spending::whole(details.usage, details.caps));
         let activity = summary::local_time(details.last_activity_at);
-        sheet.rows(
-            "elapsed",
-            [format!("{}; the last activity was at {activity}", summary::duration(details.elapsed_ms))],
-        );
+        let elapsed = summary::duration(details.elapsed_ms);
+        sheet.rows("elapsed", [format!("{elapsed}; the last activity was at {activity}")]);
     }
     match items(closing) {
-        [] if report.reason == Some(Ending::GateMet) => {
-            sheet.rows("closed", some(&report.closed, "the goal"))
-        }
-        [] => sheet.rows("closed", some(&report.closed, "nothing")),
-        items => sheet.rows("closed", items.iter().map(item)),
+        [] if report.closed.is_empty() => {}
+        [] => sheet.rows("done", some(&report.closed, "")),
+        items => sheet.rows("done", items.iter().map(item)),
     }
-    let gate = one_line(report.gate.as_deref().unwrap_or_default(), 60);
-    let evidence = match (report.gate_run.map(summary::short_id), report.gate_holds) {
-        (Some(run), true) => format!("`{gate}` holds, in {run}"),
-        (Some(run), false) => format!("`{gate}` does not hold; its last run was {run}"),
+    let command = one_line(report.gate.as_deref().unwrap_or_default(), 60);
+    let proof = match (report.gate_run.map(summary::short_id), report.gate_holds) {
+        (Some(run), true) => format!("`{command}` passed, in {run}"),
+        (Some(run), false) => format!("`{command}` has not passed; its last run was {run}"),
         (None, _) if report.gate.is_none() => "there is none".to_owned(),
-        (None, _) => format!("`{gate}` has not been run"),
+        (None, _) => format!("`{command}` has not been run"),
     };
-    sheet.rows("evidence", [evidence].into_iter().chain(report.evidence.iter().map(summary::screen)));
+    sheet.rows("proof", [proof]);
+    sheet.rows("evidence", report.evidence.iter().map(summary::screen));
     sheet.rows("screen", report.screen.iter().map(summary::screen));
+    if !has_passed {
+        what_is_left(&mut sheet, report, details);
+    }
+    sheet.rows("receipt", &report.receipt);
+    sheet
+}
+
+/// The last tick's result, what remains, and what a restart needs.
+fn what_is_left(sheet: &mut Sheet, report: &Report, details: Option<&LoopDetails>) {
     let signature = report.last_signature.as_ref().map(|last| {
         let blocker = last
             .blocker
@@ -246,7 +262,7 @@ pub(crate) fn sheet(
             .unwrap_or_default();
         format!("{}, tree {}, {}{blocker}", text::clipped(&last.item, 50), last.tree.short(), last.validation)
     });
-    sheet.rows("signature", signature);
+    sheet.rows("last tick", signature);
     sheet.rows("remains", some(&report.remains, "nothing"));
     sheet.rows(
         "drafts",
@@ -260,6 +276,11 @@ pub(crate) fn sheet(
         here.filter(|here| report.contract.strip_prefix(here).is_some_and(|rest| !rest.starts_with('-')));
     let shorten = |hint: &String| here.as_ref().map_or(hint.clone(), |here| hint.replace(here, ""));
     sheet.rows("restart", report.restart.as_ref().map(shorten));
-    sheet.rows("receipt", &report.receipt);
-    sheet
+}
+
+/// The first rows of `list`, or the words `or` if it is empty.
+fn some(list: &[String], or: &str) -> Vec<String> {
+    let more = list.len().checked_sub(MOST_ROWS + 1).map(|more| format!("and {} more", more + 1));
+    let rows = list.iter().take(MOST_ROWS).map(|row| text::clipped(row, 160)).chain(more);
+    rows.chain(list.is_empty().then(|| or.to_owned())).collect()
 }

@@ -115,7 +115,7 @@ impl Sheet {
     }
 }
 
-/// The verdict, the tests, the reason in plain words, the changes, and the tail of what failed.
+/// The verdict, the tests, the changes, the reason in plain words, and the tail of what failed.
 pub(crate) fn sheet(result: &RunResult, store: &Store, paint: Paint) -> Sheet {
     if audience::is_an_agent() {
         return sheet_for_an_agent(result, store);
@@ -180,7 +180,8 @@ fn sheet_with(result: &RunResult, tail: &str, paint: Paint) -> Sheet {
     );
     let mut sheet = Sheet::new(&heading, paint);
     test_rows(&mut sheet, result);
-    sheet.rows("why", [&result.detail]);
+    change_rows(&mut sheet, result);
+    sheet.rows("why", [why(result)]);
     if result.summary != result.detail {
         sheet.rows("agent", [format!("“{}”", text::clipped(&result.summary, 300))]);
     }
@@ -198,15 +199,6 @@ fn sheet_with(result: &RunResult, tail: &str, paint: Paint) -> Sheet {
         result.evidence.iter().filter(|found| found.opinion == Opinion::Doubtful).map(screen),
     );
     sheet.rows("screen", result.screen.iter().map(screen));
-    let listed = result
-        .changes
-        .iter()
-        .take(MOST_CHANGES)
-        .map(|change| format!("{:<7} {}", change.verb(), change.path));
-    let more =
-        result.changes.len().checked_sub(MOST_CHANGES + 1).map(|more| format!("and {} more", more + 1));
-    sheet.rows("changes", listed.chain(more).chain(result.changes.is_empty().then(|| "none".to_owned())));
-    ignored_rows(&mut sheet, result);
     if result.closes.is_none() {
         let step = failed_step(result);
         // A preset's events were shown as they came, and its error is in the reason.
@@ -220,8 +212,28 @@ fn sheet_with(result: &RunResult, tail: &str, paint: Paint) -> Sheet {
     sheet
 }
 
+/// The reason in plain words, without the counts that the row of the tests has.
+pub(crate) fn why(result: &RunResult) -> &str {
+    let Some(tests) = tests_to_show(result) else { return &result.detail };
+    let counts = [format!(": {tests}"), format!(" ({tests})")];
+    counts.iter().find_map(|counts| result.detail.strip_suffix(counts)).unwrap_or(&result.detail)
+}
+
+/// The files that changed, and those that look like work but were ignored.
+pub(crate) fn change_rows(sheet: &mut Sheet, result: &RunResult) {
+    let listed = result
+        .changes
+        .iter()
+        .take(MOST_CHANGES)
+        .map(|change| format!("{:<7} {}", change.verb(), change.path));
+    let more =
+        result.changes.len().checked_sub(MOST_CHANGES + 1).map(|more| format!("and {} more", more + 1));
+    sheet.rows("changes", listed.chain(more).chain(result.changes.is_empty().then(|| "none".to_owned())));
+    ignored_rows(sheet, result);
+}
+
 /// The files that look like work, and that an ignore rule kept out of the changes.
-pub(crate) fn ignored_rows(sheet: &mut Sheet, result: &RunResult) {
+fn ignored_rows(sheet: &mut Sheet, result: &RunResult) {
     let advice = "git ignores these, so they were not kept; mend the ignore rule, or name them in `outputs`";
     let paths = result.ignored.iter().take(MOST_CHANGES).map(ToString::to_string);
     sheet.rows("ignored", paths.chain(result.ignored.first().map(|_| advice.to_owned())));
@@ -314,8 +326,10 @@ pub(crate) fn next_commands(result: &RunResult, receipt: &str) -> Vec<String> {
     let id = if is_of_batch { result.run_id.to_string() } else { short_id(result.run_id) };
     let mut next = Vec::new();
     next.extend((!result.changes.is_empty()).then(|| format!("terrarium diff {id}")));
+    let is_under_a_gate = result.parent.as_ref().is_some_and(|parent| parent.starts_with("gate:"));
     match (result.verdict, failed_step(result)) {
         (Verdict::Passed, _) if result.changes.is_empty() => next.push(format!("terrarium verify {receipt}")),
+        (Verdict::Passed, _) if is_under_a_gate => next.push(format!("terrarium gate accept {id}")),
         (Verdict::Passed, _) => next.push(format!("terrarium apply {id}")),
         _ if let Some(trial) = failed_trial(result) => {
             next.push(format!("terrarium logs --trial {trial} {id}"))

@@ -56,17 +56,27 @@ pub(crate) fn is_missing(found: &Verification) -> bool {
     found.checks == Refusal::Missing.checks()
 }
 
-/// One line for each check.
+/// One line for each check that was made, and one for all the others.
 pub(crate) fn check_rows(checks: &[Check], paint: Paint) -> String {
     let mut out = String::new();
+    let mut not_made = Vec::new();
     for check in checks {
-        let (status, detail) = match check.status {
-            Status::Held => (paint.good("held       "), check.detail.as_str()),
-            Status::Failed => (paint.bad("failed     "), check.detail.as_str()),
-            Status::NotChecked => (paint.faint("not checked"), ""),
+        let status = match check.status {
+            Status::Held => paint.good("held  "),
+            Status::Failed => paint.bad("failed"),
+            Status::NotChecked => {
+                not_made.push(check.name.to_string());
+                continue;
+            }
         };
-        let _ =
-            writeln!(out, "{}", format!("  {status} {:<10} {}", check.name, text::line(detail)).trim_end());
+        let _ = writeln!(
+            out,
+            "{}",
+            format!("  {status} {:<10} {}", check.name, text::line(&check.detail)).trim_end()
+        );
+    }
+    if !not_made.is_empty() {
+        let _ = writeln!(out, "  {}", paint.faint(&format!("not checked: {}", not_made.join(", "))));
     }
     out
 }

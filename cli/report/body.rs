@@ -68,7 +68,7 @@ pub(super) fn programs(
             .map(|(name, stream, signed)| (name, tail(stream, signed)))
             .collect();
         Program {
-            name: if result.closes.is_some() { "gate" } else { step.name() },
+            name: step.name(),
             command: excerpt(&command.map(Command::to_string).unwrap_or_default()),
             ending: summary::ending(phase),
             mark: mark(step, phase),

@@ -61,7 +61,7 @@ pub(super) fn steps(case: &Case) -> Vec<ChainRow> {
                 }
                 Some(_) => "",
             };
-            step(Some(*id), result.map_or("a worker", |result| &result.task.title), REJECTED, why.to_owned())
+            step(Some(*id), result.map_or("a tick", |result| &result.task.title), REJECTED, why.to_owned())
         }));
         steps.sort_by_key(|step| step.run);
     }
@@ -95,7 +95,7 @@ fn fate(turn: &HistoryEntry, run: Option<&Run>) -> (Mark, String) {
                 mark = REJECTED;
                 words.push(why.clone());
             }
-            Fate::KeptAsDraft => words.push("kept as a draft for the next worker".to_owned()),
+            Fate::KeptAsDraft => words.push("kept as a draft for the next tick".to_owned()),
             Fate::TickedOff => words.push("its item was ticked off".to_owned()),
             Fate::StaysOpen(why) => words.push(format!("its item stays open, because {why}")),
         }
@@ -107,7 +107,7 @@ fn fate(turn: &HistoryEntry, run: Option<&Run>) -> (Mark, String) {
 pub(super) fn names(case: &Case) -> HashMap<RunId, String> {
     let name = |HistoryEntry { ticket, purpose, name, .. }: &HistoryEntry| {
         let name = match purpose {
-            Purpose::Gate | Purpose::Watch => "the gate".to_owned(),
+            Purpose::Gate | Purpose::Watch => "the contract's proof".to_owned(),
             Purpose::Screen => "the second opinion".to_owned(),
             Purpose::Work(_) => name.clone(),
             Purpose::Reprove(_) => format!("{name}, on the new state"),
@@ -119,5 +119,10 @@ pub(super) fn names(case: &Case) -> HashMap<RunId, String> {
     let signed = case.steps.iter().filter_map(|(id, name)| Some(((*id)?, name.clone())));
     let turns = case.history().into_iter().flat_map(|history| &history.turns);
     // The later of two names for a run is kept.
-    case.gate.map(|id| (id, "the gate".to_owned())).into_iter().chain(signed).chain(turns.map(name)).collect()
+    case.gate
+        .map(|id| (id, "the contract's proof".to_owned()))
+        .into_iter()
+        .chain(signed)
+        .chain(turns.map(name))
+        .collect()
 }

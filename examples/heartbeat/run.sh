@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Ticks a loop from a heartbeat until its gate is met.
+# Ticks a loop from a heartbeat until its proof passes.
 # It works on a copy, with a throw-away store and home. Set TERRARIUM to use a binary that is already built.
 set -euo pipefail
 

@@ -29,7 +29,7 @@ show terrarium loop run loop.md --yes --apply
 show terrarium verify receipt.json
 show cat BACKLOG.md
 
-enter watch "A watch, whose gate someone else meets"
+enter watch "A watch, whose proof someone else makes pass"
 show terrarium loop tick loop.md || [[ $? == 75 ]]
 printf '\n$ echo merged > status.txt\n'
 echo merged >status.txt

@@ -285,13 +285,13 @@ impl LoopRecord {
 
     /// Checks that the locked gate passed on the final tree.
     fn check_gate(&self, lock: &Lock, closing: &RunResult, trusted: &[PublicKey]) -> Result<(), String> {
-        let receipt = self.gate.as_ref().ok_or("it has no receipt of its gate")?;
-        let run = self.open_pass(receipt, trusted).map_err(|why| format!("its gate: {why}"))?;
+        let receipt = self.gate.as_ref().ok_or("it has no receipt of its proof")?;
+        let run = self.open_pass(receipt, trusted).map_err(|why| format!("its proof: {why}"))?;
         if !lock.is_gate_of(&run) || run.output_tree != closing.output_tree {
-            return Err("the locked gate was not run on its final tree".to_owned());
+            return Err("the locked proof was not run on its final tree".to_owned());
         }
         if !lock.tests_were_judged_in(&run) {
-            return Err("its gate did not hold the tests to the lock".to_owned());
+            return Err("its proof did not hold the tests to the lock".to_owned());
         }
         Ok(())
     }
@@ -303,7 +303,7 @@ impl LoopRecord {
             let needs_baseline = lock.task.must_fail_first && self.reason == Ending::GateMet;
             let predates_baselines = lock.revision < EMBEDS_BASELINE && self.revision < EMBEDS_BASELINE;
             if needs_baseline && !predates_baselines {
-                return Err("its gate had to fail first, but it has no receipt of that failure".to_owned());
+                return Err("its proof had to fail first, but it has no receipt of that failure".to_owned());
             }
             return Ok(());
         };
@@ -312,7 +312,7 @@ impl LoopRecord {
             return Err(format!("its baseline: {} was not run on the locked tree", run.run_id));
         }
         if !lock.is_gate_of(&run) || run.task.setup != lock.task.setup {
-            return Err(format!("its baseline: {} is not a run of the locked gate", run.run_id));
+            return Err(format!("its baseline: {} is not a run of the locked proof", run.run_id));
         }
         if !run.proof_ran_and_failed() {
             return Err(format!("its baseline: the proof of {} did not run and fail", run.run_id));
@@ -382,10 +382,10 @@ impl RunResult {
             return None;
         }
         Some(match record.baseline {
-            Some(_) => Check::made(NAME, Ok("the gate ran and failed on the locked tree".to_owned())),
+            Some(_) => Check::made(NAME, Ok("the proof ran and failed on the locked tree".to_owned())),
             None => Check::skipped(
                 NAME,
-                "the receipt is of an older format, and does not show that the gate failed first",
+                "the receipt is of an older format, and does not show that the proof failed first",
             ),
         })
     }
@@ -423,7 +423,7 @@ impl<'a> ChainWalk<'a> {
             return Err(format!("{} does not follow the link before it", run.run_id));
         }
         if run.changes.iter().any(|change| Some(&change.path) == self.backlog) {
-            return Err("a worker edited the backlog".to_owned());
+            return Err("a child edited the backlog".to_owned());
         }
         for change in run.changes.iter() {
             self.add(change)?;

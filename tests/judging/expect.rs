@@ -92,7 +92,7 @@ fn a_suite_that_was_red_passes_with_the_line_that_its_failure_offers() {
     f.write("tests/old_a.sh", "false\n");
     f.write("tests/old_b.sh", "false\n");
     let result = judge(&f, REPAIR, PROGRESS).ended("failed", "proof-failed");
-    let (_, line) = text(&result["detail"]).split_once("add to it: ").unwrap();
+    let (_, line) = text(&result["detail"]).split_once("give it the key ").unwrap();
     assert!(text(&result["detail"]).contains("3 failing before, 2 now"), "{result}");
 
     for keys in

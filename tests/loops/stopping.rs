@@ -116,7 +116,7 @@ fn a_signal_stops_the_loop_with_a_closing_receipt() {
 }
 
 #[test]
-fn an_ending_prints_a_stop_proof() {
+fn an_ending_prints_a_summary() {
     let f = contract(
         r#"echo line >> count; handoff '"status":"done"'"#,
         &format!("{FIXED}\ncheck: 'true'\nscope: count\nbacklog: auto\nmax_ticks: 1"),
@@ -124,9 +124,17 @@ fn an_ending_prints_a_stop_proof() {
     f.write("TODO.md", "- [ ] sweep\n- [ ] polish\n");
     let run = f.cli("loop run loop.md");
     let proof = run.code(1).stdout.to_lowercase();
-    for word in
-        ["budget", "scope", "count", "closed", "sweep", "evidence", "signature", "polish", "--max-ticks"]
-    {
+    for word in [
+        "budget",
+        "scope",
+        "count",
+        "done  ",
+        "sweep",
+        "has not passed",
+        "last tick",
+        "polish",
+        "--max-ticks",
+    ] {
         assert!(proof.contains(word), "expected {word:?}\n{run}");
     }
 }

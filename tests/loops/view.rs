@@ -14,7 +14,7 @@ fn a_step_is_shown_as_accepted_or_rejected_after_its_rechecks() {
         .says("the proof of a, with the changes of b")
         .says("→ b: rejected: it breaks the proof of the accepted step `a`")
         .says("→ b: accepted")
-        .says("`test -e a ↵ test -e b` holds")
+        .says("`test -e a ↵ test -e b` passed")
         .says("receipt   ../done.json")
         .never_says("passed: the proof passed");
 }
@@ -32,12 +32,12 @@ fn a_draft_and_the_fate_of_an_item_are_shown() {
         .says("→ kept as a draft")
         .says("→ stays open, because it printed no handoff line")
         .says("→ ticked off")
-        .says("`loop resume loop.md --max-ticks 13`");
+        .says("`terrarium loop resume loop.md --max-ticks 13`");
 }
 
 #[test]
 fn a_watch_counts_its_looks() {
     let f = project();
     markdown(&f, "loop", "proof: 'true'\nevery: 1s");
-    f.cli("loop run loop.md").code(0).says("looks     1").never_says("ticks ").never_says("signature");
+    f.cli("loop run loop.md").code(0).says("looks     1").never_says("ticks ").never_says("last tick");
 }

@@ -123,3 +123,12 @@ fn another_machine_trusts_only_the_keys_that_it_is_given() {
     verifies(&signer, "receipt.json --key other.pem", 3);
     signer.cli("verify receipt.json --key state.txt --json").refused(2).says("state.txt");
 }
+
+#[test]
+fn the_checks_that_were_not_made_share_one_line() {
+    let f = Fixture::new();
+    f.run_task("run: echo fixed > state.txt\nproof: grep fixed state.txt").passed();
+    let shown = f.cli("verify receipt.json --task task.md").code(0).says("held   task").stdout.clone();
+    let not_made: Vec<_> = shown.lines().filter(|line| line.contains("not checked")).collect();
+    assert!(matches!(not_made[..], [line] if line.contains("rerun") && !line.contains("task")), "{shown}");
+}

@@ -169,3 +169,14 @@ fn a_step_that_has_git_undo_an_earlier_one_leaves_the_users_line_ends() {
     f.cli("loop run task.md --apply").code(0);
     assert_eq!(f.read("deploy.sh"), "echo deploy\n");
 }
+
+#[test]
+fn its_status_says_whether_the_branch_was_made() {
+    let f = with_backlog(&["one"], "proof: test -e src/one && test -e needed");
+    f.write("needed", "");
+    f.cli("loop run task.md --branch work").code(1);
+    f.cli("loop status task.md").code(0).says("branch    it was not made").says("terrarium apply ter_");
+    f.commit();
+    f.cli("loop run task.md --branch work").code(0);
+    f.cli("loop status task.md").code(0).says("branch    work was made").says("git log --patch HEAD..work");
+}

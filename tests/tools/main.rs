@@ -15,6 +15,7 @@ mod debian_kernel;
 mod git;
 mod go;
 mod gradle;
+mod guides;
 mod hooks;
 mod lfs;
 mod maven;

@@ -23,11 +23,12 @@ use super::{
 use crate::{
     commands::{
         conclusion::{Conclusion, Summary, Text, conclude, read_verified},
-        deliver::{BranchFlag, Delivered},
+        deliver::{BranchFlag, BranchOrder, Delivered},
         gc,
         job_flags::JobFlags,
         on_end::OnEndFlag,
         out_file::OutFile,
+        pending_branch::PendingBranch,
     },
     detach::{self, PendingDetach, Side},
     exit::Exit,
@@ -45,15 +46,15 @@ pub(super) struct Driving {
     /// Where to write the closing receipt; `-` prints it [default: receipt.json, or none with --detach or --branch]
     #[arg(long, value_name = "FILE")]
     out: Option<PathBuf>,
-    /// If the gate is met, write the changes to the checkout
+    /// If the loop passes, write the changes to the checkout
     #[arg(long)]
     apply: bool,
     #[command(flatten)]
     branch: BranchFlag,
-    /// The most workers to start in all, in place of the contract's `max_ticks`
+    /// The most tries of the agent or command in all, in place of the contract's `max_ticks`
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     max_ticks: Option<u32>,
-    /// Do not count down before each worker
+    /// Do not count down before each tick
     #[arg(long, short)]
     yes: bool,
     /// Print the loop's id, and go on in the background
@@ -142,12 +143,17 @@ impl Driving {
         let has_work = report.reason != Some(Ending::Untrusted) && !finished.result.changes.is_empty();
         let gets_a_branch =
             (finished.result.verdict == Verdict::Passed || has_work) && cancel.signal().is_none();
+        let branch = self.branch.order(&source, this.tier(), &cancel).filter(|_| gets_a_branch);
+        // A loop that had ended before is run again in the foreground, and must not forget the branch that it made.
+        let announced =
+            branch.as_ref().filter(|_| !had_ended).map(|_| PendingBranch::announce(&runner.store, closing));
+        let announced = announced.transpose()?;
         let conclusion = Conclusion {
             finished: &finished,
             out: &out,
             writes_receipt: true,
             apply_to: applies.then_some(source.as_path()),
-            branch: self.branch.order(&source, this.tier(), &cancel).filter(|_| gets_a_branch),
+            branch: branch.map(|order| BranchOrder { awaited: announced.as_ref(), ..order }),
             exit: exit(&report),
             on_end: (!had_ended).then_some(&on_end),
         };
@@ -230,7 +236,7 @@ fn has_another_goal(runner: &Runner, old: &StoredLoop, with_prompt: Option<&Cont
 
 /// Prints the loop's id, and leaves the terminal.
 ///
-/// The gate's first run can end a loop, and nobody would learn of that until the morning. So this waits for it:
+/// The proof's first run can end a loop, and nobody would learn of that until the morning. So this waits for it:
 /// to its end if it may hold already, and otherwise for as long as a denial takes to show.
 fn go_into_the_background(
     session: &Session,
@@ -252,7 +258,7 @@ fn go_into_the_background(
     }
     detaching.leave_the_session().cannot("leave the terminal")?;
     if !session.quiet && std::io::stderr().is_terminal() {
-        output::tell("note: waiting for the gate's first run; Ctrl-C leaves the loop in the background\n");
+        output::tell("note: waiting for the proof's first run; Ctrl-C leaves the loop in the background\n");
     }
     let patience = if this.machine().may_need_no_worker() { Duration::MAX } else { PATIENCE_FOR_A_DENIAL };
     let has_run = Cancel::new()?;
@@ -280,7 +286,7 @@ fn tell_of_an_early_end(report: &Report, details: Option<&LoopDetails>) {
     details.iter().flat_map(|details| &details.hints).for_each(|hint| output::hint(hint));
 }
 
-/// The stop proof of a loop that has ended with the closing receipt `closing`.
+/// The summary of a loop that has ended with the closing receipt `closing`.
 fn summarize(
     report: &Report,
     details: Option<&LoopDetails>,
@@ -293,12 +299,14 @@ fn summarize(
         shown.receipt = Some(path.to_string_lossy().into_owned());
     }
     let mut sheet = loop_view::sheet(&shown, details, Some(closing), out.summary_paint());
-    summary::ignored_rows(&mut sheet, closing);
+    if report.looks.is_none() {
+        delivered.show_the_checkout(&mut sheet, closing);
+    }
     delivered.show(&mut sheet, next_commands(report, closing));
     Summary { text: Text::Sheet(sheet.text), document: loop_view::value(report, details, Some(closing)) }
 }
 
-fn next_commands(report: &Report, closing: &RunResult) -> Vec<String> {
+pub(super) fn next_commands(report: &Report, closing: &RunResult) -> Vec<String> {
     let id = summary::short_id(closing.run_id);
     let has_passed = closing.verdict == Verdict::Passed;
     let mut next = Vec::new();

@@ -26,10 +26,10 @@ use crate::{
     session::Session,
 };
 
-/// Run a contract's worker (its agent or command) again and again, until its gate holds
+/// Run a task again and again, until its proof passes or its budget is spent
 #[derive(clap::Args)]
 #[command(
-    after_help = "Examples:\n  terrarium loop run loop.md --apply\n  terrarium loop resume loop.md --note 'try the parser first'"
+    after_help = "Examples:\n  terrarium loop run task.md --agent claude --max-cost 5 --branch night\n  terrarium loop status task.md\n  terrarium loop resume task.md --note 'try the parser first'"
 )]
 pub(crate) struct Args {
     #[command(subcommand)]
@@ -38,7 +38,7 @@ pub(crate) struct Args {
 
 #[derive(clap::Subcommand)]
 enum Action {
-    /// Lock a contract and run it to its end, or go on with its unfinished loop
+    /// Start a loop on a task file (its contract), or go on with that file's unfinished loop
     #[command(
         after_help = "Example:\n  terrarium loop run loop.md --agent claude --max-ticks 5 --branch night"
     )]
@@ -68,14 +68,14 @@ enum Action {
         #[command(flatten)]
         placement: Placement,
     },
-    /// Go on with a loop that was stopped, or that ended short of its gate
+    /// Go on with a loop that was stopped, or that ended before its proof passed
     #[command(
         after_help = "Example:\n  terrarium loop resume loop.md --max-ticks 30 --note 'try the parser first'"
     )]
     Resume {
         #[command(flatten)]
         driving: Driving,
-        /// Something for the next worker to be told
+        /// Something for the next child to be told
         #[arg(long, value_name = "TEXT")]
         note: Option<String>,
         #[command(flatten)]

@@ -2,13 +2,22 @@
 
 use serde_json::json;
 use terrarium_controller::driver::{Loop, LoopDetails, LoopLease, Report};
-use terrarium_runner::{CancelFifo, Result, run::Runner, store::StoredLoop, verify::Verifier};
+use terrarium_receipt::{RunResult, record::Command};
+use terrarium_runner::{
+    CancelFifo, Result,
+    run::Runner,
+    store::{Store, StoredLoop},
+    verify::Verifier,
+};
 
-use super::{Name, ending, warn_of_edits};
+use super::{Name, driving::next_commands, ending, warn_of_edits};
 use crate::{
-    commands::on_end::OnEnd,
+    commands::{
+        on_end::OnEnd,
+        pending_branch::{BranchState, PendingBranch},
+    },
     exit::Exit,
-    output::{self, Paint, audience, loop_view, progress::Progress, text},
+    output::{self, Paint, audience, loop_view, progress::Progress, summary::Sheet, text},
     session::Session,
 };
 
@@ -31,13 +40,39 @@ pub(super) fn show_and_notify(
     let printed = if session.json {
         output::document(&document)
     } else {
-        output::print(loop_view::sheet(report, details, closing.as_ref(), Paint::stdout()).text)
+        let mut sheet = loop_view::sheet(report, details, closing.as_ref(), Paint::stdout());
+        if let Some(closing) = &closing {
+            say_where_the_work_is(&mut sheet, &store, report, closing)?;
+        }
+        output::print(sheet.text)
     };
     warn(details);
     if let Some(on_end) = on_end.filter(|_| report.reason.is_some()) {
         on_end.run(&document);
     }
     printed
+}
+
+/// Nobody saw a detached loop end, so this tells of its branch, and of what to type.
+fn say_where_the_work_is(
+    sheet: &mut Sheet,
+    store: &Store,
+    report: &Report,
+    closing: &RunResult,
+) -> Result<()> {
+    match PendingBranch::state(store, closing.run_id)? {
+        BranchState::Made(name) => {
+            sheet.rows("branch", [format!("{name} was made")]);
+            let log = ["git", "log", "--patch", &format!("HEAD..{name}")].map(str::to_owned);
+            sheet.rows("next", [Command::Argv(log.to_vec()).to_string()]);
+            return Ok(());
+        }
+        BranchState::BeingMade => sheet.rows("branch", ["it is being made"]),
+        BranchState::Failed(why) => sheet.rows("branch", [format!("it was not made: {why}")]),
+        BranchState::NotNeeded => {}
+    }
+    sheet.rows("next", next_commands(report, closing));
+    Ok(())
 }
 
 /// Gives the loop's warning, if it has one, also under `--quiet`.

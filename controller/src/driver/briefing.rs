@@ -22,7 +22,7 @@ const TAIL_LINES: usize = 60;
 const LONGEST: usize = 6000;
 
 const HANDOFF: &str = "Before the result line, print one line of this form. `status` is `done`, `partial` or \
-`blocked`. `next` is for the worker after you, `blocker` and `unblocker` say what is in the way and what would \
+`blocked`. `next` is for whoever comes after you, `blocker` and `unblocker` say what is in the way and what would \
 clear it, and `items` lists new work for the backlog. Leave out what does not apply.\n\n\
 TERRARIUM_HANDOFF={\"item\":\"…\",\"status\":\"…\",\"next\":\"…\",\"blocker\":\"…\",\"unblocker\":\"…\",\"items\":[]}";
 
@@ -60,8 +60,7 @@ impl Loop<'_> {
 
     fn workers_briefing(&self, unit: Unit, draft: Option<(RunId, &Merged)>) -> String {
         let machine = &self.machine;
-        let mut text =
-            format!("This is tick {} of a loop. Each worker starts afresh.\n", machine.ticks() + 1);
+        let mut text = format!("This is tick {} of a loop. Each tick starts afresh.\n", machine.ticks() + 1);
         let mut section = |title: &str, body: &str| {
             if !body.trim().is_empty() {
                 text.push_str(&format!("\n### {title}\n\n{}\n", body.trim_end()));
@@ -89,7 +88,7 @@ impl Loop<'_> {
         if let Some(gate) = machine.proof_for(Purpose::Gate)
             && Some(gate) != machine.proof_for(Purpose::Work(unit))
         {
-            section("The loop ends when this gate holds", &quoted(&gate.to_string()));
+            section("The loop ends when this proof passes", &quoted(&gate.to_string()));
         }
         if machine.plan().rules.expect == Some(Expectation::Progress) {
             section("What the loop must show", PROGRESS);
@@ -102,7 +101,7 @@ impl Loop<'_> {
         section("Earlier attempts, which did not do", &self.earlier_attempts(unit));
         if let Some(cause) = machine.interruption(unit) {
             let cause = one_line(cause);
-            section("The last worker", &format!("It was interrupted through no fault of its own: {cause}."));
+            section("The last tick", &format!("It was interrupted through no fault of its own: {cause}."));
         }
         if let Some((run, merged)) = draft {
             section("The draft", &self.describe_draft(run, merged));
@@ -169,7 +168,7 @@ impl Loop<'_> {
             return Some((setback.run, &setback.why));
         }
         let gate = self.machine.gate()?;
-        (!gate.held).then_some((gate.run, "the gate does not hold"))
+        (!gate.held).then_some((gate.run, "the contract's proof fails"))
     }
 
     /// Why a run failed, and the last lines of the program that did, as far as a worker may be told.

@@ -123,7 +123,7 @@ fn report_without_a_replay(
     let restart = match &likely_accepted(workers)[..] {
         [] => AFRESH.to_owned(),
         runs => format!(
-            "these workers passed and were not done over; look at each with `terrarium diff`, and `apply` them in this order: {}; then {AFRESH}",
+            "these runs passed and were not done over; look at each with `terrarium diff`, and `apply` them in this order: {}; then {AFRESH}",
             listed(runs)
         ),
     };

@@ -92,7 +92,13 @@ impl Loop<'_> {
         result.basis = (result.verdict == Verdict::Passed).then_some(basis);
         let gate_failed = gate.as_ref().is_some_and(|gate| gate.reason == Some(Reason::ProofFailed));
         result.reason = (result.verdict == Verdict::Failed && gate_failed).then_some(Reason::ProofFailed);
-        result.detail = format!("the loop ended as {}: {}", halt.reason, halt.detail);
+        result.detail = match halt.reason {
+            Ending::GateMet => halt.detail.clone(),
+            reason if self.terms.plan.driven => {
+                format!("the work under the gate ended as {reason}: {}", halt.detail)
+            }
+            reason => format!("the loop ended as {reason}: {}", halt.detail),
+        };
         let compared = gate.as_ref().filter(|gate| gate.task.expect.is_some() && gate.passed_a_proof());
         if let Some(tests) = compared.and_then(|gate| gate.tests.as_ref()) {
             result.detail += &format!(" ({tests})");

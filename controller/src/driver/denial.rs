@@ -25,7 +25,7 @@ impl Loop<'_> {
         let hints = self.denials()?;
         let Some(finding) = hints.first().and_then(|hint| hint.lines().next()) else { return Ok(false) };
         let detail = format!(
-            "no worker was started, as the gate fails on something that the sandbox denies: {finding}"
+            "no child was started, as the proof fails on something that the sandbox denies: {finding}"
         );
         self.record(Entry::Halted(Halt::new(Ending::Error, detail)))?;
         self.hints = hints;

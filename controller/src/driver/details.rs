@@ -14,7 +14,7 @@ use terrarium_runner::{
 use super::Loop;
 use crate::machine::Machine;
 
-const NO_WORKER: &str = "the gate held before any work, so no worker was started and nothing was done. To have \
+const NO_CHILD: &str = "the proof passed before any work, so no child was started and nothing was done. To have \
 the work done on a green suite, add `expect: progress` to the contract, or `expect: no-regression` for a refactor";
 
 /// Other programs build a [`Report`](super::Report) field by field, so newer fields go here. In JSON the two are
@@ -122,7 +122,7 @@ impl Loop<'_> {
             last_failure: machine.last_failure().filter(|_| !is_met),
             unproven: machine.unproven(),
             hints: self.hints.clone(),
-            warning: did_nothing.then(|| NO_WORKER.to_owned()).or_else(|| unpriced_warning(&machine)),
+            warning: did_nothing.then(|| NO_CHILD.to_owned()).or_else(|| unpriced_warning(&machine)),
         }
     }
 }

@@ -24,7 +24,7 @@ impl Locking<'_> {
     pub(super) fn main_job(&self, contract: &Contract, more: MoreOptions) -> Result<Job> {
         let (task, name) = (&contract.task, self.path.display());
         if task.proof.is_none() && self.options.proof.is_none() {
-            return Err(Error::input(format!("{name} has no gate that can be run, so nothing could tell that it is done")).hint(
+            return Err(Error::input(format!("{name} has no proof that can be run, so nothing could tell that it is done")).hint(
                 "add `proof: COMMAND` to its front matter, or a fenced block with the command under `## Stop gate`",
             ));
         }
@@ -35,8 +35,10 @@ impl Locking<'_> {
         if !has_worker
             && (contract.backlog.is_some() || (contract.check.is_some() && contract.steps.is_empty()))
         {
-            return Err(Error::input(format!("{name} has a `backlog` or a `check`, but no worker"))
-                .hint("add `agent: NAME` or `run: COMMAND` to its front matter, or give --agent"));
+            return Err(Error::input(format!(
+                "{name} has a `backlog` or a `check`, but no agent and no command"
+            ))
+            .hint("add `agent: NAME` or `run: COMMAND` to its front matter, or give --agent"));
         }
         let given = TaskSource { task: task.clone(), path: Some(self.path.to_owned()) };
         let options = Options { without_child: !has_worker, ..self.options.clone() };

@@ -244,7 +244,7 @@ impl<'a> Loop<'a> {
         if !self.terms.plan.driven {
             return Ok(());
         }
-        let why = format!("{} is a gate's loop, which only its agent drives", self.stored.id);
+        let why = format!("{} belongs to a gate, and only your own agent works on it", self.stored.id);
         Err(Error::input(why).hint("`terrarium gate check` runs its proof, and `terrarium gate off` ends it"))
     }
 
@@ -348,7 +348,7 @@ impl<'a> Loop<'a> {
             return Ok(None);
         }
         let text = backlog_text(objects.read(file.digest)?);
-        Ok(text.inspect_err(|error| tracing::warn!(%error, "the planning worker's backlog is left out")).ok())
+        Ok(text.inspect_err(|error| tracing::warn!(%error, "the planning child's backlog is left out")).ok())
     }
 }
 

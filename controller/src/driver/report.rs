@@ -1,4 +1,4 @@
-//! The report of where a loop stands. The report of a loop that has ended is called its stop proof.
+//! The report of where a loop stands. The report of a loop that has ended is its summary.
 
 use serde::{Deserialize, Serialize};
 use terrarium_receipt::{
@@ -113,7 +113,7 @@ impl Loop<'_> {
         }
         let why = match halt.reason {
             Ending::GateMet => "it could not be asked before the loop ended",
-            _ => "the gate was not met",
+            _ => "the contract's proof did not pass",
         };
         Some(Screen::new(Opinion::Skipped, why))
     }
@@ -123,11 +123,11 @@ impl Loop<'_> {
         let is_plain = contract.chars().all(|c| c.is_alphanumeric() || "/._-".contains(c));
         let name =
             if is_plain { contract.to_owned() } else { format!("'{}'", contract.replace('\'', r"'\''")) };
-        let resume = format!("loop resume {name}");
-        let afresh = format!("loop run {name} --new");
+        let resume = format!("terrarium loop resume {name}");
+        let afresh = format!("terrarium loop run {name} --new");
         match reason {
             Ending::GateMet => "not needed, as the goal is met".to_owned(),
-            Ending::NoProgress => format!("tell the worker something new, with `{resume} --note TEXT`"),
+            Ending::NoProgress => format!("tell the agent something new, with `{resume} --note TEXT`"),
             Ending::Budget if self.is_full() == Ok(true) => {
                 format!("take its work with `apply --partial`, and then run `{afresh}`")
             }
@@ -137,7 +137,7 @@ impl Loop<'_> {
                     self.larger_budget()
                 )
             }
-            Ending::Stopped => format!("run `{resume}`, with a `--note` for the next worker if you have one"),
+            Ending::Stopped => format!("run `{resume}`, with a `--note` for the next tick if you have one"),
             Ending::Blocked => format!(
                 "do what remains yourself, then `{resume} --note TEXT`, or `apply --partial` and `{afresh}`"
             ),
@@ -145,7 +145,7 @@ impl Loop<'_> {
                 format!("restore the receipt as it was signed, or start again with `{afresh}`")
             }
             _ if !self.hints.is_empty() => {
-                format!("follow the hint and run `{afresh}`, or `{resume}` if a worker can mend this")
+                format!("follow the hint and run `{afresh}`, or `{resume}` if a child can mend this")
             }
             _ => format!("fix the error, and then run `{resume}`"),
         }

@@ -186,12 +186,12 @@ impl<'a> Gate<'a> {
         let Contract { task, check, steps, backlog, screen, .. } = contract;
         if check.is_some() || !steps.is_empty() || backlog.is_some() || screen.is_some() {
             return Err(Error::input(
-                "gate mode starts no worker, so it has no `steps`, `backlog`, `check` or `screen`",
+                "gate mode starts no child of its own, so it has no `steps`, `backlog`, `check` or `screen`",
             )
             .hint("take them out, or run the contract with `terrarium loop run`"));
         }
         if task.proof.is_none() && options.proof.is_none() {
-            return Err(Error::input("the contract has no gate that can be run")
+            return Err(Error::input("the contract has no proof that can be run")
                 .hint("add `proof: COMMAND` to its front matter, or a fenced block under `## Stop gate`"));
         }
         let given = TaskSource { task: task.clone(), path: Some(path.to_owned()) };

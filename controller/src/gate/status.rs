@@ -176,11 +176,17 @@ impl Gate<'_> {
             _ => (None, false),
         };
         let (machine, run_id) = (this.map(Loop::machine), closing.and_then(|report| report.run_id));
+        let proposal = self.guard()?.and_then(|guard| guard.proposal);
+        let next = match state {
+            _ if changed => "run `terrarium gate check` again",
+            State::Armed if proposal.is_some() => "ask the user to run `terrarium gate lock`",
+            _ => state.next(),
+        };
         Ok(Status {
             state,
             project: text(&self.project),
             damage,
-            proposal: self.guard()?.and_then(|guard| guard.proposal),
+            proposal,
             loop_id: this.map(|this| this.stored().id.clone()),
             contract: this.and_then(|this| this.terms.driven_by.as_deref()).map(|path| text(path.as_ref())),
             locked: this.map(|this| Offer::new(&this.lock.task, this.lock.policy.name.clone())),
@@ -194,7 +200,7 @@ impl Gate<'_> {
             run_id,
             receipt: run_id.map(|id| text(&store.receipt_path(id))),
             changed,
-            next: if changed { "run `terrarium gate check` again" } else { state.next() },
+            next,
         })
     }
 }

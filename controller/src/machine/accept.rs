@@ -136,7 +136,7 @@ impl Machine {
             self.attempts(unit).just_broke_a_step = true;
         } else {
             let why = match other {
-                Unit::NO_TEST_LOST => format!("it does not keep the gate's tests: {}", result.detail),
+                Unit::NO_TEST_LOST => format!("it does not keep the contract's tests: {}", result.detail),
                 _ => "it does not pass the contract's `check`".to_owned(),
             };
             self.reject_candidate(candidate, result.output_tree, Setback { run, why });

@@ -159,9 +159,9 @@ impl Machine {
             return;
         }
         let halt = if result.verdict == Verdict::Error {
-            Halt::new(Ending::Error, format!("the worker could not be run: {}", result.detail))
+            Halt::new(Ending::Error, format!("the child could not be run: {}", result.detail))
         } else {
-            let detail = format!("the worker failed {crashes} times running: {}", result.detail);
+            let detail = format!("the child failed {crashes} times running: {}", result.detail);
             Halt::new(Ending::NoProgress, detail)
         };
         self.halt(halt);
@@ -198,7 +198,7 @@ impl Machine {
             return;
         }
         let halt = if result.reason == Some(Reason::TestChanged) {
-            Halt::new(Ending::Blocked, format!("the worker holds to its edit of a test: {}", result.detail))
+            Halt::new(Ending::Blocked, format!("the child holds to its edit of a test: {}", result.detail))
         } else {
             let Signature { item, validation, .. } = &signature;
             let detail =

@@ -122,7 +122,7 @@ impl Machine {
         }
         let ready = self.ready_units();
         if ready.is_empty() && self.nothing_is_open() {
-            let detail = "every step is accepted, but the gate does not hold, and there is no worker";
+            let detail = "every step is accepted, but the contract's proof fails, and the contract has no agent or command of its own";
             return Err(Pause::ForGood(Halt::new(Ending::Blocked, detail)));
         }
         if ready.is_empty() {

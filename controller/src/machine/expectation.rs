@@ -70,7 +70,7 @@ impl Machine {
         let handoff = Handoff(result);
         if holds_up_the_loop && handoff.has_status("blocked") {
             self.blocked =
-                Some(Halt::new(Ending::Blocked, format!("the worker is blocked: {}", handoff.why_blocked())));
+                Some(Halt::new(Ending::Blocked, format!("the child is blocked: {}", handoff.why_blocked())));
         }
     }
 

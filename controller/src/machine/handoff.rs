@@ -37,7 +37,7 @@ impl<'a> Handoff<'a> {
 
     /// Says what is in the way, and what would clear it.
     pub(super) fn why_blocked(&self) -> String {
-        let blocker = self.text("blocker").unwrap_or("the worker says that it is blocked");
+        let blocker = self.text("blocker").unwrap_or("the child says that it is blocked");
         match self.text("unblocker") {
             Some(unblocker) => format!("{blocker}; it needs: {unblocker}"),
             None => blocker.to_owned(),

@@ -20,8 +20,8 @@ impl SetAside {
     pub(super) fn why(&self) -> &str {
         match self {
             Self::Blocked(why) => why,
-            Self::Unproven => "it is unproven: its worker said that it is done, and changed nothing",
-            Self::Stuck(halt) if halt.reason == Ending::NoProgress => "its workers make no progress",
+            Self::Unproven => "it is unproven: its child said that it is done, and changed nothing",
+            Self::Stuck(halt) if halt.reason == Ending::NoProgress => "its ticks make no progress",
             Self::Stuck(halt) => &halt.detail,
         }
     }
@@ -80,7 +80,7 @@ impl Machine {
         let stays_open = |why: &str| (unit, Fate::StaysOpen(why.to_owned()));
 
         if handoff.has_status("partial") {
-            self.effects.fates.push(stays_open("the worker said `partial`"));
+            self.effects.fates.push(stays_open("the child said `partial`"));
             self.count_against_the_item(unit);
         } else if handoff.has_status("blocked") {
             // `set_aside_if_blocked` deals with it.
@@ -110,7 +110,7 @@ impl Machine {
         }
     }
 
-    /// Sets aside an item of which its worker said that it needs no change, and says whether this was one.
+    /// Sets aside an item of which its child said that it needs no change, and says whether this was one.
     pub(super) fn set_aside_if_unproven(&mut self, unit: Unit, result: &RunResult) -> bool {
         let Unit::Item(index) = unit else { return false };
         let ended_in_good_order =

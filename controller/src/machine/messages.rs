@@ -74,7 +74,7 @@ impl Halt {
 
     /// The one ending that is a pass.
     pub(crate) fn gate_met() -> Self {
-        Self::new(Ending::GateMet, "the gate holds")
+        Self::new(Ending::GateMet, "the contract's proof passed")
     }
 
     pub(super) fn out_of_time() -> Self {
@@ -82,7 +82,10 @@ impl Halt {
     }
 
     pub(super) fn vacuous() -> Self {
-        Self::new(Ending::Blocked, "the contract sets `must_fail_first`, but its gate held before any work")
+        Self::new(
+            Ending::Blocked,
+            "the contract sets `must_fail_first`, but its proof passed before any work",
+        )
     }
 }
 

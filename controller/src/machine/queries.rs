@@ -233,7 +233,7 @@ impl Machine {
             remaining.extend(self.more.prose_plans.iter().map(|path| format!("the plan in {path}")));
         }
         if !self.gate_holds() {
-            remaining.push("the gate".to_owned());
+            remaining.push("the contract's proof".to_owned());
         }
         remaining
     }

@@ -173,7 +173,7 @@ impl<'a> JobBuilder<'a> {
         let tier = if is_remote { TierChoice::Only(Tier::Portable) } else { options.tier };
         let (sandbox, fallback_note) = Sandbox::choose(tier, store)?;
         notes.extend(
-            setting.withheld.iter().map(|line| format!("the worker's policy does not let it {line}")),
+            setting.withheld.iter().map(|line| format!("the worker's policy withholds this: {line}")),
         );
         notes.extend(fallback_note);
 

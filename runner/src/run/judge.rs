@@ -195,7 +195,11 @@ fn missing_evidence(result: &RunResult, facts: &Facts) -> Option<Ruling> {
 /// Every check that applies has held.
 fn success(result: &RunResult, facts: &Facts) -> Ruling {
     if result.task.proof.is_some() {
-        let how = if facts.rests_on_tests { "only tests that may fail did" } else { "the proof passed" };
+        let how = if facts.rests_on_tests {
+            "no test failed but those that `exempt` allows"
+        } else {
+            "the proof passed"
+        };
         let is_compared = result.task.expect.is_some() || facts.rests_on_tests;
         let detail = match &result.tests {
             Some(tests) if is_compared => format!("{how}: {tests}"),

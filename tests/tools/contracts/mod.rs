@@ -35,7 +35,7 @@ fn run(f: &Fixture, name: &str, script: &str) -> Outcome {
 
 fn gate(f: &Fixture, folder: &str) -> Outcome {
     let mut bash = f.program("bash");
-    bash.arg("gate.sh").current_dir(f.path(folder)).envs([("ISSUE", "1"), ("GH_REPO", "o/n")]).finish()
+    bash.arg("proof.sh").current_dir(f.path(folder)).envs([("ISSUE", "1"), ("GH_REPO", "o/n")]).finish()
 }
 
 #[test]

@@ -37,7 +37,7 @@ pub(super) fn ruling(fault: &Fault, result: &RunResult) -> Ruling {
             }
             if *are_old_failures && may_name && totals.failing <= MOST_OFFERED {
                 let ids = serde_json::json!(tests.failing);
-                detail += &format!("; if these are not part of the task, add to it: exempt: {ids}");
+                detail += &format!("; if the task need not fix these, give it the key exempt: {ids}");
             }
             failed(Reason::ProofFailed, &detail)
         }
@@ -57,7 +57,7 @@ pub(super) fn ruling(fault: &Fault, result: &RunResult) -> Ruling {
         ),
         Fault::Lost(_) => {
             let which = named(&tests.lost, totals.lost);
-            failed(Reason::TestLost, &format!("{which} of the input went missing or got skipped"))
+            failed(Reason::TestLost, &format!("{which} went missing or got skipped"))
         }
         Fault::Changed(_) => {
             let which = if totals.changed == 0 {

@@ -27,7 +27,7 @@ impl ExpectedPolicy {
         for LoopRun { step, result: run, .. } in verifier.embedded(result)? {
             let place = match step {
                 Some(name) => format!("the step {name}"),
-                None => "the gate".to_owned(),
+                None => "the contract's proof".to_owned(),
             };
             for finding in looser(&self.policy, &run, &self.host) {
                 findings.push(format!("in {place}, {finding}"));

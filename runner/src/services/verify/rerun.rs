@@ -105,7 +105,9 @@ impl Rerun {
         let is_compared = old_tree.is_some();
         match self.run(&subject, old_tree, tree, &runner, verifier.store)? {
             Ok(again) if expected.is_some() && !is_compared => Ok(self.by_counts(result, &again)),
-            Ok(_) => Ok(RerunOutcome::held(format!("the proof passed again, under {}", self.policy))),
+            Ok(_) => {
+                Ok(RerunOutcome::held(format!("the proof passed again, under the policy {}", self.policy)))
+            }
             Err(failure) => Ok(failure),
         }
     }
@@ -154,7 +156,10 @@ impl Rerun {
             return Err(Error::host(format!("the proof could not be run again: {why}")));
         }
         let exit_code = again.proof.and_then(|proof| proof.exit_code);
-        Ok(Err(RerunOutcome::failed(&format!("run again under {}, {why}", self.policy), exit_code)))
+        Ok(Err(RerunOutcome::failed(
+            &format!("run again under the policy {}, {why}", self.policy),
+            exit_code,
+        )))
     }
 
     /// Without the old files no test can be compared with its former self, but as many must pass as were signed.
@@ -165,13 +170,13 @@ impl Rerun {
         let (wanted, found) = (passed(signed), passed(again));
         if found < wanted {
             let why = format!(
-                "run again under {}, {found} tests passed, where the receipt has {wanted}",
+                "run again under the policy {}, {found} tests passed, where the receipt has {wanted}",
                 self.policy
             );
             return RerunOutcome::failed(&why, None);
         }
         RerunOutcome::held(format!(
-            "{found} tests passed again, under {}; the old files are not at hand, so `expect` was not judged again",
+            "{found} tests passed again, under the policy {}; the old files are not at hand, so `expect` was not judged again",
             self.policy
         ))
     }

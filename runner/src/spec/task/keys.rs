@@ -71,7 +71,7 @@ pub(super) struct FrontMatter {
     /// How long a preset's agent may be silent, when no tool call of its own is running.
     #[schemars(schema_with = "duration_schema")]
     pub(crate) stall_timeout: Option<Duration>,
-    /// What terrarium runs after the child. In a contract it is the stop gate.
+    /// What terrarium runs after the child. A loop goes on until it passes.
     #[schemars(schema_with = "command_schema")]
     pub(crate) proof: Option<Command>,
     /// A command that installs dependencies.
@@ -137,7 +137,7 @@ pub(super) struct FrontMatter {
     /// Contracts only: the failed ticks on one backlog item before the others get their turn.
     #[schemars(with = "u32", range(min = 1))]
     pub(crate) attempts: Option<u32>,
-    /// Contracts only: the most workers that may start.
+    /// Contracts only: the most children that may start.
     #[schemars(with = "u32", range(min = 1))]
     pub(crate) max_ticks: Option<u32>,
     /// Contracts only: the loop's time limit.

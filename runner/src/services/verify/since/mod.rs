@@ -179,7 +179,8 @@ impl Verifier<'_> {
 
 fn coverage_check(since: &Since, merge_base: &str, covered: &[TreePath], uncovered: &[TreePath]) -> Check {
     let (total, commit) = (covered.len() + uncovered.len(), short_commit(merge_base));
-    let count = format!("receipts cover {} of the {total} paths that differ from {commit}", covered.len());
+    let count =
+        format!("of the paths that differ from {commit}, receipts cover {} of {total}", covered.len());
     let found = match (total, uncovered) {
         (0, _) => Ok(format!("nothing differs from {commit}")),
         (_, []) => Ok(count),

@@ -175,7 +175,10 @@ impl<'a> Tip<'a> {
             }
         }
         let what = if count == 1 { "the proof".to_owned() } else { format!("all {count} proofs") };
-        Ok(RerunOutcome::held(format!("{what} passed again on this tree, under {}{lacking}", rerun.policy)))
+        Ok(RerunOutcome::held(format!(
+            "{what} passed again on this tree, under the policy {}{lacking}",
+            rerun.policy
+        )))
     }
 
     /// Each distinct proof of the receipts. Where no receipt has one, they are those of the rules.

@@ -93,7 +93,7 @@ impl Receipts {
             (0, _) => Ok(format!("it adds none to {RECEIPTS_FOLDER}")),
             (all, 0) if self.set_aside.is_empty() => Ok(format!("it adds {all}, and each verifies")),
             (all, 0) => {
-                Ok(format!("it adds {all}; each is authentic, and {} cover nothing", self.set_aside.len()))
+                Ok(format!("it adds {all}, and each is authentic; set aside: {}", self.set_aside.len()))
             }
             (all, _) if !all_is_covered => Ok(format!("it adds {all}; {superseded} of them did not pass")),
             (all, _) => Ok(format!(
@@ -165,7 +165,7 @@ fn why_set_aside(
         // It closes a loop that ended early, and each of the steps in it has passed a proof.
         None
     } else {
-        Some("its loop did not meet its gate")
+        Some("its loop did not pass")
     }
 }
 
