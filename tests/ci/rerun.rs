@@ -26,7 +26,7 @@ fn the_policy_is_the_verifiers_and_never_the_receipts() {
     f.write("wide.toml", "[env]\nset = { WIDE = \"yes\" }\n");
     f.cli("policy allow task.md").code(0);
     work(&f);
-    f.cli("verify receipt.json --rerun --task task.md").code(3).says("run again under default");
+    f.cli("verify receipt.json --rerun --task task.md").code(3).says("run again under the policy default");
     let ci = clone_of(&f);
     verify(&ci, "--rerun --tree . --task task.md").code(3).says("exited with status 1");
     verify(&ci, "--rerun --tree . --policy wide.toml").code(0).says("passed again");

@@ -136,3 +136,11 @@ fn a_stop_after_a_pass_is_free_only_for_the_tree_that_passed() {
     assert_eq!(stop(&f).code(0).json()["decision"], "block");
     assert_eq!(status(&f)["state"], "driving");
 }
+
+#[test]
+fn a_check_speaks_of_the_files_and_of_no_loop() {
+    let f = driving("");
+    f.cli("gate check").code(1).says("its proof has yet to pass").never_says("loop");
+    f.write("state.txt", "fixed\n");
+    f.cli("gate check").code(0).says("edited  state.txt").never_says("loop");
+}

@@ -37,9 +37,9 @@ fn a_gate_that_holds_before_any_work_is_said_loudly_also_when_detached() {
         let f = contract(FIX, "proof: 'true'");
         let outcome = f.cli(&format!("loop run loop.md {flags}"));
         outcome.code(0);
-        assert!(outcome.stderr.contains("warning: the gate held before any work"), "{outcome}");
+        assert!(outcome.stderr.contains("warning: the proof passed before any work"), "{outcome}");
         assert!(outcome.stderr.contains("`expect: progress`"), "{outcome}");
-        f.cli("loop stop loop.md").code(0).says("no worker was started");
+        f.cli("loop stop loop.md").code(0).says("no child was started");
     }
     contract(FIX, FIXED).cli("loop run loop.md").code(0).never_says("warning");
 }

@@ -133,7 +133,7 @@ fn an_older_loop_can_be_resumed_and_one_that_has_ended_can_be_ticked_and_shown()
 
     for words in ["loop tick task.md", "loop status task.md", &format!("loop run {}", text(&ended["loopId"]))]
     {
-        f.cli(words).code(0).says("gate-met");
+        f.cli(words).code(0).says("the contract is met");
     }
     f.cli(&format!("loop resume {older} --max-ticks 2 --out ../older.json")).code(0);
     f.cli("diff ../older.json").says("+thenthen");

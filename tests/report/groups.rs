@@ -19,7 +19,7 @@ fn a_loop_shows_each_step_while_it_goes_and_when_it_has_ended() {
     let end = f.cli("loop run loop.md --json").code(0).json();
     for name in ["loop.md", "receipt.json", "last", text(&end["loopId"])] {
         let page = Page::of(&f, name, 0);
-        page.answers("passed Count").shows("steps", "kept as a draft for the next worker 2 accepted Count");
+        page.answers("passed Count").shows("steps", "kept as a draft for the next tick 2 accepted Count");
         page.shows("changes", "+2").shows("output", "stdout 2").shows("verification", "held chain");
     }
     let other = Fixture::new();
@@ -27,7 +27,7 @@ fn a_loop_shows_each_step_while_it_goes_and_when_it_has_ended() {
     other.write("closing.json", f.read("receipt.json"));
     let page = Page::of(&other, "closing.json --key key.pub", 0);
     page.answers("passed Count")
-        .shows("steps", "rejected a worker its receipt is not at hand 2 accepted Count");
+        .shows("steps", "rejected a tick its receipt is not at hand 2 accepted Count");
 
     spoil(&f, text(&end["rejected"][0]));
     Page::of(&f, "loop.md", 3).answers("untrusted").shows("steps", "Steps 1 untrusted Count");

@@ -65,7 +65,7 @@ fn a_loop_that_ends_early_leaves_a_branch_of_its_accepted_steps() {
     assert_eq!(changed_on(&f, "work"), ["BACKLOG.md", "src/one"]);
     f.sh("git checkout -q work");
     verify(&f, "--rerun").code(0).says("its loop ended early");
-    verify(&f, "--rules task.md").code(3).says("did not meet its gate");
+    verify(&f, "--rules task.md").code(3).says("its loop did not pass");
 
     f.sh("echo by hand > src/never; sed -i 's/\\[ \\]/[x]/' BACKLOG.md");
     f.cli("prove task.md --base main --json").passed();

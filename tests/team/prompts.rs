@@ -56,7 +56,7 @@ fn a_stop_gate_in_prose_needs_a_proof_from_the_flag() {
     for words in ["run task.md", "run task.md --prompt Fix", "batch task.md", "loop run loop.md"] {
         f.cli(words).code(2).says("task.md:6: this section has no command");
     }
-    f.cli("loop run task.md").code(2).says("no gate");
+    f.cli("loop run task.md").code(2).says("no proof");
     f.assert_nothing_ran();
     for words in ["run task.md", "run task.md --prompt Fix", "loop run task.md"] {
         f.command(words).args(["--proof", "grep fixed state.txt"]).finish().code(0);

@@ -74,7 +74,7 @@ impl Halt {
 
     /// The one ending that is a pass.
     pub(crate) fn gate_met() -> Self {
-        Self::new(Ending::GateMet, "the contract's proof passed")
+        Self::new(Ending::GateMet, "the contract is met")
     }
 
     pub(super) fn out_of_time() -> Self {
