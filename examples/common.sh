@@ -1,17 +1,22 @@
 # shellcheck shell=bash
 # Gives an example `terrarium`, `show`, and a `$scratch` folder with a throw-away store.
-# Set TERRARIUM to use a binary that is already built.
+# In a checkout it builds terrarium, and elsewhere it takes the one on PATH. Set TERRARIUM to use another binary.
 
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 
-if [[ -z ${TERRARIUM:-} ]]; then
+checkout=$(dirname "${BASH_SOURCE[0]}")/..
+if [[ -z ${TERRARIUM:-} && -f $checkout/Cargo.toml ]] && grep -qx 'name = "terrarium"' "$checkout/Cargo.toml"; then
   TERRARIUM=$(
-    cargo build --locked --manifest-path "$(dirname "${BASH_SOURCE[0]}")/../Cargo.toml" \
+    cargo build --locked --manifest-path "$checkout/Cargo.toml" \
       --message-format json-render-diagnostics | sed -n 's|.*"executable":"\([^"]*/terrarium\)".*|\1|p'
   )
 fi
-binary=$(realpath "$(command -v "$TERRARIUM")")
+if ! binary=$(type -P "${TERRARIUM:-terrarium}"); then
+  echo "error: cannot find ${TERRARIUM:-terrarium}; put terrarium on PATH, or set TERRARIUM to the binary" >&2
+  exit 2
+fi
+binary=$(realpath "$binary")
 export TERRARIUM_HOME=$scratch/store
 
 terrarium() { "$binary" "$@"; }
