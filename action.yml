@@ -42,18 +42,33 @@ inputs:
   working-directory:
     description: The folder in which relative paths start
     default: .
+  url:
+    description: The URL of a terrarium tarball. It needs `sha256`. Without it or `binary`, the action takes a cached build or compiles one
+  sha256:
+    description: The SHA-256 that the tarball at `url` must have
   binary:
-    description: A terrarium that is already installed. Without it, the action builds its own with cargo
+    description: A terrarium that is already installed
+  token:
+    description: A token that can read this repository's artifacts, which hold the cached build. Empty turns the cache off
+    default: ${{ github.token }}
 
 runs:
   using: composite
   steps:
-    - name: Build terrarium
-      if: inputs.binary == ''
+    - name: Install terrarium
       shell: bash
-      # In the checkout, rustup would obey the files of the tree under test.
-      working-directory: ${{ github.action_path }}
-      run: cargo install --locked --path . --root "$RUNNER_TEMP/terrarium" --target-dir "$RUNNER_TEMP/terrarium/build"
+      env:
+        TERRARIUM: ${{ inputs.binary }}
+        TERRARIUM_URL: ${{ inputs.url }}
+        TERRARIUM_SHA256: ${{ inputs.sha256 }}
+        TERRARIUM_GITHUB_TOKEN: ${{ inputs.token }}
+      run: |
+        if [[ -z $TERRARIUM ]]; then
+          "$GITHUB_ACTION_PATH/packaging/ci/install.sh" "$RUNNER_TEMP/terrarium"
+        elif [[ -n $TERRARIUM_URL || -n $TERRARIUM_SHA256 ]]; then
+          echo "error: the input 'binary' cannot be combined with 'url' or 'sha256'; remove one of them" >&2
+          exit 2
+        fi
     - name: Verify
       shell: bash
       working-directory: ${{ inputs.working-directory }}
