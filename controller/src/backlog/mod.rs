@@ -106,7 +106,11 @@ impl Backlog {
     pub(crate) fn tick_off(&mut self, place: usize) {
         let Some(item) = self.items.get_mut(place) else { return };
         let old = item.checkbox.clone();
-        let ticked = checkbox::ticked(&self.text[old.clone()]);
+        let mut ticked = checkbox::ticked(&self.text[old.clone()]);
+        // `[x](a)` is a link, and `[x]: a` defines one.
+        if ticked.ends_with(']') && self.text[old.end..].trim_start_matches('`').starts_with(['(', ':']) {
+            ticked.push(' ');
+        }
         self.text.replace_range(old.clone(), &ticked);
         item.done = true;
         item.checkbox = old.start..old.start + ticked.len();

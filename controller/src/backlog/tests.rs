@@ -30,6 +30,16 @@ fn items_are_found_as_people_write_them_and_edits_keep_the_rest() {
 }
 
 #[test]
+fn a_tick_does_not_turn_its_box_into_a_link() {
+    for (text, ticked) in [("- [ ](maybe) a\n- b", "- [x] (maybe) a\n- b"), ("[ ]: a\n- b", "[x] : a\n- b")] {
+        let mut backlog = parse(text);
+        backlog.tick_off(0);
+        assert_eq!(backlog.text(), ticked);
+        assert_eq!(open_in(&parse(ticked)), ["b"]);
+    }
+}
+
+#[test]
 fn a_carriage_return_alone_ends_a_line() {
     let mut backlog = parse("# Plan\r\r- [ ] a\r- [ ] b\r");
     assert_eq!(open_in(&backlog), ["a", "b"]);
