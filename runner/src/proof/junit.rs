@@ -8,14 +8,19 @@ const RUNNER: &str = "junit";
 /// The parser recurses into nested suites, so a deeper file is not given to it.
 const DEEPEST: usize = 64;
 
+/// The most bytes of class names in one ledger. A case with no class gets a copy of its suite's name, so a small
+/// file could fill all memory.
+const MOST_CLASS_BYTES: usize = 64 << 20;
+
 /// The ledger of the files that a proof wrote. One that cannot be read makes it unfinished.
 pub(crate) fn read_all(files: impl IntoIterator<Item = Option<Vec<u8>>>) -> Ledger {
     let mut ledger = Ledger::default();
+    let mut room = MOST_CLASS_BYTES;
     for bytes in files {
         ledger.runners.insert(RUNNER.to_owned());
-        match bytes.and_then(|bytes| parse(&String::from_utf8_lossy(&bytes))) {
-            Some(suites) => suites.iter().for_each(|suite| add(suite, &mut ledger)),
-            None => drop(ledger.unfinished.insert(RUNNER.to_owned())),
+        let suites = bytes.and_then(|bytes| parse(&String::from_utf8_lossy(&bytes)));
+        if suites.and_then(|suites| add_all(&suites, &mut ledger, &mut room)).is_none() {
+            ledger.unfinished.insert(RUNNER.to_owned());
         }
     }
     ledger
@@ -45,7 +50,12 @@ fn depth(text: &str) -> Option<usize> {
     }
 }
 
-fn add(suite: &TestSuite, ledger: &mut Ledger) {
+/// It is `None` if the names of the classes take more than `room`.
+fn add_all(suites: &[TestSuite], ledger: &mut Ledger, room: &mut usize) -> Option<()> {
+    suites.iter().try_for_each(|suite| add(suite, ledger, room))
+}
+
+fn add(suite: &TestSuite, ledger: &mut Ledger, room: &mut usize) -> Option<()> {
     for case in &suite.cases {
         let status = match case.status {
             TestStatus::Success => Status::Passed,
@@ -53,13 +63,14 @@ fn add(suite: &TestSuite, ledger: &mut Ledger) {
             TestStatus::Error(_) | TestStatus::Failure(_) => Status::Failed,
         };
         let class = case.classname.as_deref().filter(|name| !name.is_empty()).unwrap_or(&suite.name);
+        *room = room.checked_sub(class.len())?;
         let name = case.original_name.clone();
         ledger.add(
             test_id(class, &name),
             TestResult { runner: RUNNER.to_owned(), file: class.to_owned(), name, status },
         );
     }
-    suite.suites.iter().for_each(|inner| add(inner, ledger));
+    add_all(&suite.suites, ledger, room)
 }
 
 #[cfg(test)]
@@ -90,6 +101,13 @@ mod tests {
             assert_eq!(found, wanted);
             assert!(ledger.unfinished.is_empty());
         }
+    }
+
+    #[test]
+    fn a_long_name_of_a_suite_is_not_copied_without_end() {
+        let cases: String = (0..100).map(|number| format!(r#"<testcase name="{number}"/>"#)).collect();
+        let ledger = ledger_of(&format!(r#"<testsuite name="{}">{cases}</testsuite>"#, "a".repeat(1 << 20)));
+        assert!(ledger.tests.len() < 100 && !ledger.unfinished.is_empty());
     }
 
     #[test]

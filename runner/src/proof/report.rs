@@ -20,6 +20,9 @@ pub(super) const ENDING: &str = ".jsonl";
 /// The reports of one proof may hold no more than this. What is beyond it counts as unfinished.
 const MOST_BYTES: u64 = 256 << 20;
 
+/// Each test has a copy of its runner's name, so a long one would multiply the size of a report.
+const LONGEST_RUNNER: usize = 64;
+
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(tag = "event", rename_all = "lowercase")]
 pub(super) enum Event {
@@ -92,7 +95,7 @@ fn read_one(report: impl BufRead, ledger: &mut Ledger) -> bool {
         match (event, &running) {
             (Some(Event::Compiling { runner }), _) => drop(ledger.runners.insert(runner)),
             (Some(Event::Planted { canaries }), _) => ledger.planted = Some(canaries),
-            (Some(Event::Begin { runner }), None) => {
+            (Some(Event::Begin { runner }), None) if runner.len() <= LONGEST_RUNNER => {
                 ledger.runners.insert(runner.clone());
                 running = Some(runner);
             }
@@ -163,6 +166,12 @@ mod tests {
         for lines in [&[BEGIN, PASS][..], &[BEGIN, "{", END], &[PASS, END], &[BEGIN, BEGIN, END]] {
             assert!(!ledger_of(&[lines]).unfinished.is_empty(), "{lines:?}");
         }
+    }
+
+    #[test]
+    fn a_long_name_of_a_runner_is_not_copied_for_each_test() {
+        let ledger = ledger_of(&[&[&BEGIN.replace("pytest", &"a".repeat(1 << 20)), PASS, END]]);
+        assert!(ledger.tests.is_empty() && !ledger.unfinished.is_empty());
     }
 
     #[test]
