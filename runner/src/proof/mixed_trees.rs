@@ -248,9 +248,8 @@ impl Sides<'_> {
 
     /// `old` without the tests that have left it, as the code that they need may have left with them.
     fn without_moved(&self, old: RustFile, new: &RustFile, moved: &BTreeSet<String>) -> Result<RustFile> {
-        let has_left = |test: &Item| {
-            moved.contains(&test.name) && new.source.test_functions().all(|other| other.name != test.name)
-        };
+        let staying: BTreeSet<_> = new.source.test_functions().map(|test| &test.name).collect();
+        let has_left = |test: &Item| moved.contains(&test.name) && !staying.contains(&test.name);
         if !old.source.test_functions().any(has_left) {
             return Ok(old);
         }

@@ -1,7 +1,7 @@
 //! Finds the files that load a Rust file as a module.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
@@ -15,9 +15,14 @@ use crate::{Result, content::objects::Objects, proof::rust_source::Source};
 pub(super) struct RustModules {
     /// By the file's digest and a word that it must hold to be worth parsing.
     sources: Mutex<Sources>,
+    /// By the tree's digest and the path of the file that has the declarations.
+    declared: Mutex<BTreeMap<(Digest, TreePath), DeclaredFiles>>,
 }
 
 type Sources = BTreeMap<(Digest, &'static str), Option<Arc<Source>>>;
+
+/// For each file that is loaded, whether that happens under `cfg(test)`. It may be loaded both ways.
+type DeclaredFiles = BTreeMap<TreePath, BTreeSet<bool>>;
 
 /// A file that declares a module.
 pub(super) struct Parent {
@@ -40,6 +45,7 @@ impl RustModules {
         if matches!(names.last().copied(), Some(b"lib.rs" | b"main.rs")) {
             return Ok(parents);
         }
+        let tree_digest = tree.digest();
         let mut folder = tree;
         for (depth, next) in names.iter().enumerate() {
             for (name, node) in folder.nodes() {
@@ -50,15 +56,12 @@ impl RustModules {
                 let Ok(candidate) = TreePath::new([&names[..depth], &[name]].concat().join(&b'/')) else {
                     continue;
                 };
-                for (_, item) in source.declarations() {
-                    let file =
-                        source.declared_file(&candidate, item, |file| tree.entry(file.as_bytes()).is_some());
-                    if file.as_ref() == Some(path) {
-                        parents.push(Parent {
-                            path: candidate.clone(),
-                            is_for_tests: item.is_test || item.in_test,
-                        });
-                    }
+                let mut declared = self.declared.lock().unwrap_or_else(PoisonError::into_inner);
+                let files = declared
+                    .entry((tree_digest, candidate.clone()))
+                    .or_insert_with(|| declared_files(&source, &candidate, tree));
+                for &is_for_tests in files.get(path).into_iter().flatten() {
+                    parents.push(Parent { path: candidate.clone(), is_for_tests });
                 }
             }
             let Some(below) = folder.folder(next) else { break };
@@ -83,4 +86,14 @@ impl RustModules {
     fn sources(&self) -> MutexGuard<'_, Sources> {
         self.sources.lock().unwrap_or_else(PoisonError::into_inner)
     }
+}
+
+fn declared_files(source: &Source, own: &TreePath, tree: &Tree) -> DeclaredFiles {
+    let mut files = DeclaredFiles::new();
+    for (_, item) in source.declarations() {
+        if let Some(file) = source.declared_file(own, item, |file| tree.entry(file.as_bytes()).is_some()) {
+            files.entry(file).or_default().insert(item.is_test || item.in_test);
+        }
+    }
+    files
 }

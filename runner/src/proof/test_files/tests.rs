@@ -41,6 +41,14 @@ fn stated_paths_replace_the_defaults_and_reported_files_always_count() {
 }
 
 #[test]
+fn the_declarations_of_a_file_are_resolved_once_however_often_it_is_asked_about() {
+    const COUNT: usize = 10_000;
+    let library = "#[cfg(test)] mod a;\n".repeat(COUNT);
+    let files = [vec![("lib.rs", library.as_str())], vec![("a.rs", ""); COUNT]].concat();
+    assert_eq!(tests_among(&files).len(), COUNT);
+}
+
+#[test]
 fn internal_go_helpers_are_tests() {
     let files = [
         (
