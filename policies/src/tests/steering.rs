@@ -414,6 +414,16 @@ fn the_recipes_of_just_are_followed() {
 }
 
 #[test]
+fn a_justfile_cannot_multiply_its_own_size() {
+    let namesakes = "test: test\n".repeat(20_000) + "test:\n  pytest\n";
+    assert_eq!(proof_files(&[("justfile", &namesakes)], "just test").unwrap().test_runners, ["pytest"]);
+
+    let uses = format!("a := '{}'\ntest:\n  echo {}\n", "a".repeat(4000), "{{a}}".repeat(10_000));
+    let error = proof_files(&[("justfile", &uses)], "just test").unwrap_err();
+    assert!(error.to_string().contains("expand to more than 32 MiB"), "{error}");
+}
+
+#[test]
 fn a_script_that_just_is_told_of_in_any_usual_way_is_protected() {
     let justfiles = [
         "test script=\"sub/run.sh\":\n  sh {{script}}\n",

@@ -3,15 +3,18 @@
 //! Any word of the call, or of a recipe's first line, may name a recipe. Expressions are only estimated, so a runner
 //! that a function or a condition chooses is missed, as is one that a shell variable names.
 
+use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::Result;
 use super::project::too_complex;
 use super::walk::{Visit, Walk};
+use super::{Result, cannot_follow};
 use crate::shell::{self, Item, join, values};
 
 const DEFAULT_NAMES: [&str; 4] = ["justfile", "Justfile", ".justfile", "JUSTFILE"];
 const LONGEST_VALUE: usize = 4096;
+/// How much text the variables may stand for, in one call of just.
+const MAX_EXPANDED_BYTES: usize = 32 << 20;
 
 #[derive(Default)]
 struct Justfile {
@@ -21,6 +24,8 @@ struct Justfile {
     loads_dotenv: bool,
     /// The other folders that a recipe may run in.
     folders: Vec<String>,
+    /// What the uses of variables have come to so far. Beyond the limit, a variable is empty.
+    expanded_bytes: Cell<usize>,
 }
 
 #[derive(Default)]
@@ -66,6 +71,11 @@ impl Walk<'_> {
         let mut items = Vec::new();
         for recipe in recipes {
             let text = justfile.shell_text(recipe);
+            if justfile.expanded_bytes.get() > MAX_EXPANDED_BYTES {
+                let cause = format!("its variables expand to more than {} MiB", MAX_EXPANDED_BYTES >> 20);
+                let fix = "simplify them, or have the proof call the test runner without just";
+                return Err(cannot_follow(top, cause, fix));
+            }
             items.push(Item::EnterSubshell);
             items.extend(shell::read_text(&text, false).map_err(|why| too_complex(top, why))?.items);
             items.push(Item::LeaveSubshell);
@@ -153,22 +163,26 @@ impl Justfile {
 
     /// The recipes that a call with `arguments` may run, with those that are needed first.
     fn recipes_for(&self, arguments: &[String]) -> Vec<&Recipe> {
-        let named = |name| self.recipes.iter().filter(move |recipe| recipe.name == name);
-        let mut pending: Vec<&Recipe> =
-            arguments.iter().flat_map(|word| names_in(word)).flat_map(named).collect();
-        if pending.is_empty() {
-            pending.extend(
-                self.recipes.iter().find(|recipe| !recipe.lines.is_empty() || recipe.header.contains(':')),
-            );
-            pending.extend(named("default"));
+        let mut unvisited = BTreeMap::<&str, Vec<&Recipe>>::new();
+        for recipe in &self.recipes {
+            unvisited.entry(&recipe.name).or_default().push(recipe);
         }
-        let mut found: Vec<&Recipe> = Vec::new();
-        while let Some(recipe) = pending.pop() {
-            if !found.iter().any(|known| std::ptr::eq(*known, recipe)) {
-                found.insert(0, recipe);
-                pending.extend(names_in(&recipe.header).flat_map(named));
+        let names = arguments.iter().flat_map(|word| names_in(word));
+        let mut pending: Vec<&str> = names.filter(|name| unvisited.contains_key(name)).collect();
+        if pending.is_empty() {
+            let first =
+                self.recipes.iter().find(|recipe| !recipe.lines.is_empty() || recipe.header.contains(':'));
+            pending.extend(first.map(|recipe| recipe.name.as_str()));
+            pending.push("default");
+        }
+        let mut found = Vec::new();
+        while let Some(name) = pending.pop() {
+            for recipe in unvisited.remove(name).unwrap_or_default().into_iter().rev() {
+                found.push(recipe);
+                pending.extend(names_in(&recipe.header));
             }
         }
+        found.reverse();
         found
     }
 
@@ -200,11 +214,17 @@ impl Justfile {
             command if command.starts_with('`') => {
                 command.trim_matches('`').rsplit(' ').next().unwrap_or_default().to_owned()
             }
-            name => self.variables.get(name).cloned().unwrap_or_else(|| quoted_in(name)),
+            name => self.variable(name).unwrap_or_else(|| quoted_in(name)),
         };
         let parts = expression.split(" / ").map(|part| part.split(" + ").map(of_one).collect::<String>());
         // Each line could double a value.
         parts.collect::<Vec<_>>().join("/").chars().take(LONGEST_VALUE).collect()
+    }
+
+    fn variable(&self, name: &str) -> Option<String> {
+        let value = self.variables.get(name)?;
+        self.expanded_bytes.update(|bytes| bytes.saturating_add(value.len()));
+        Some(if self.expanded_bytes.get() > MAX_EXPANDED_BYTES { String::new() } else { value.clone() })
     }
 }
 
