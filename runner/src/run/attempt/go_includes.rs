@@ -16,6 +16,9 @@ const OWN_HEADERS: [&[u8]; 3] = [b"\"textflag.h\"", b"\"funcdata.h\"", b"\"go_as
 /// All imports come before the first of these words.
 const DECLARATIONS: [&[u8]; 4] = [b"const", b"func", b"type", b"var"];
 
+/// A larger file is not read into memory, and may include anything.
+const LARGEST_SOURCE: u64 = 32 << 20;
+
 fn pattern(text: &str) -> Regex {
     Regex::new(text).expect("the pattern is valid")
 }
@@ -26,6 +29,9 @@ pub(super) fn are_in(tree: &Tree, objects: &Objects) -> Result<bool> {
         let Some(entry) = change.after else { continue };
         let ending = change.path.as_bytes().rsplit(|byte| *byte == b'.').next();
         let includes = match ending {
+            Some(b"go" | b"s") if objects.size(entry.digest).is_some_and(|size| size > LARGEST_SOURCE) => {
+                true
+            }
             Some(b"go") => imports_c(&objects.read(entry.digest)?),
             Some(b"s") => includes_a_file(&objects.read(entry.digest)?),
             Some(b"swig" | b"swigcxx") => true,
@@ -52,6 +58,7 @@ fn includes_a_file(assembly: &[u8]) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::content::fixtures::Scene;
 
     #[test]
     fn cgo_is_found_however_its_import_is_written() {
@@ -66,6 +73,13 @@ mod tests {
         ] {
             assert_eq!(imports_c(source.as_bytes()), expected, "{source}");
         }
+    }
+
+    #[test]
+    fn a_file_that_is_too_large_to_read_may_include_anything() {
+        let scene = Scene::new();
+        let tree = scene.tree(&[("a.go", &" ".repeat(LARGEST_SOURCE as usize + 1))]);
+        assert!(are_in(&tree, &scene.objects).unwrap());
     }
 
     #[test]
