@@ -108,6 +108,13 @@ fn check_nesting(text: impl Fn(usize) -> String) {
 }
 
 #[test]
+fn a_huge_number_is_not_given_to_the_parser() {
+    let digits = "1".repeat(1 << 20);
+    assert!(Source::parse(&format!("const A: u8 = {digits};")).is_none());
+    assert!(Source::parse(&format!("const A: &str = \"{digits}\";")).is_some());
+}
+
+#[test]
 fn long_flat_files_are_parsed_and_huge_or_broken_ones_are_not() {
     let table = format!("const A: &[i8] = &[{}];", "-1, ".repeat(5000));
     assert!(Source::parse(&("//! a\n".repeat(5000) + &table + &"fn f() {}".repeat(2000))).is_some());

@@ -1,4 +1,4 @@
-//! A file's tokens as flat text, and the limits that keep the parser within its stack.
+//! A file's tokens as flat text, and the limits that keep the parser within its stack and its time.
 
 use std::ops::Range;
 
@@ -9,6 +9,9 @@ const MAX_BRACKETS: usize = 128;
 
 /// How many tokens may belong to constructs that are still open. Each can cost one recursion in syn.
 const MAX_OPEN_TOKENS: usize = 4096;
+
+/// How long a number may be. The time that syn takes to read one grows with the square of its length.
+const MAX_NUMBER_BYTES: usize = 1024;
 
 #[derive(Debug, Default)]
 pub(super) struct Tokens {
@@ -21,7 +24,7 @@ pub(super) struct Tokens {
 }
 
 impl Tokens {
-    /// `None` if `stream`, which was made from `text`, nests too deeply.
+    /// `None` if `stream`, which was made from `text`, nests too deeply or has too long a number.
     pub(super) fn new(stream: TokenStream, text: &str) -> Option<Self> {
         let mut tokens = Self::default();
         tokens.add(stream, text, 0, 0)?;
@@ -46,6 +49,9 @@ impl Tokens {
                 return None;
             }
             let range = token.span().byte_range();
+            if range.len() > MAX_NUMBER_BYTES && text.as_bytes().get(range.start)?.is_ascii_digit() {
+                return None;
+            }
             if let TokenTree::Group(group) = token {
                 let [opening, closing] = delimiters(&group);
                 // The lexer turns a doc comment into an attribute with the comment's span.
