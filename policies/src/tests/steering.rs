@@ -415,7 +415,7 @@ fn the_recipes_of_just_are_followed() {
 
 #[test]
 fn a_justfile_cannot_multiply_its_own_size() {
-    let namesakes = "test: test\n".repeat(20_000) + "test:\n  pytest\n";
+    let namesakes = "[working-directory: 'a']\ntest: test\n".repeat(20_000) + "test:\n  pytest\n";
     assert_eq!(proof_files(&[("justfile", &namesakes)], "just test").unwrap().test_runners, ["pytest"]);
 
     let uses = format!("a := '{}'\ntest:\n  echo {}\n", "a".repeat(4000), "{{a}}".repeat(10_000));

@@ -13,7 +13,7 @@ use crate::shell::{self, Item, join, values};
 
 const DEFAULT_NAMES: [&str; 4] = ["justfile", "Justfile", ".justfile", "JUSTFILE"];
 const LONGEST_VALUE: usize = 4096;
-/// How much text the variables may stand for, in one call of just.
+/// How much text may be expanded for one call of just. A recipe counts once for each folder that it may run in.
 const MAX_EXPANDED_BYTES: usize = 32 << 20;
 
 #[derive(Default)]
@@ -23,8 +23,8 @@ struct Justfile {
     variables: BTreeMap<String, String>,
     loads_dotenv: bool,
     /// The other folders that a recipe may run in.
-    folders: Vec<String>,
-    /// What the uses of variables have come to so far. Beyond the limit, a variable is empty.
+    folders: BTreeSet<String>,
+    /// How much text has been expanded so far. Beyond the limit, a variable is empty.
     expanded_bytes: Cell<usize>,
 }
 
@@ -71,8 +71,10 @@ impl Walk<'_> {
         let mut items = Vec::new();
         for recipe in recipes {
             let text = justfile.shell_text(recipe);
-            if justfile.expanded_bytes.get() > MAX_EXPANDED_BYTES {
-                let cause = format!("its variables expand to more than {} MiB", MAX_EXPANDED_BYTES >> 20);
+            let size = recipe.name.len() + recipe.header.len() + text.len();
+            let fits = justfile.count(size);
+            if !fits {
+                let cause = format!("its recipes expand to more than {} MiB", MAX_EXPANDED_BYTES >> 20);
                 let fix = "simplify them, or have the proof call the test runner without just";
                 return Err(cannot_follow(top, cause, fix));
             }
@@ -132,7 +134,7 @@ impl Justfile {
             let names: Vec<&str> = names_in(line).collect();
             match (&names[..], line.split_once(":=")) {
                 _ if !line.starts_with('#') && names.contains(&"working-directory") => {
-                    self.folders.push(quoted_in(line))
+                    self.folders.insert(quoted_in(line));
                 }
                 _ if line.starts_with(['#', '[']) => {}
                 (["set", setting, ..], _) => self.loads_dotenv |= setting.starts_with("dotenv"),
@@ -223,8 +225,14 @@ impl Justfile {
 
     fn variable(&self, name: &str) -> Option<String> {
         let value = self.variables.get(name)?;
-        self.expanded_bytes.update(|bytes| bytes.saturating_add(value.len()));
-        Some(if self.expanded_bytes.get() > MAX_EXPANDED_BYTES { String::new() } else { value.clone() })
+        let fits = self.count(value.len());
+        Some(if fits { value.clone() } else { String::new() })
+    }
+
+    /// Counts `more` bytes as expanded, and says whether the total is within the limit.
+    fn count(&self, more: usize) -> bool {
+        self.expanded_bytes.update(|bytes| bytes.saturating_add(more));
+        self.expanded_bytes.get() <= MAX_EXPANDED_BYTES
     }
 }
 
