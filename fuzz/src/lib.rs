@@ -1,22 +1,90 @@
-//! What each fuzzer checks, beyond that nothing panics or hangs. `fuzz/run` runs them.
+//! The parsers that are fuzzed. `checks/` has what each fuzzer checks, and `fuzz/run` runs them.
 //!
-//! The runner's parsers are compiled in by path, so that none has to be public for this.
+//! The parsers are compiled in by path, so that none has to be public for this. Each keeps its place in the
+//! module tree, and its checks are a module beside it, where they see what is `pub(super)`.
 
-#[allow(dead_code, reason = "the rest of the runner uses more of it")]
-#[path = "../../runner/src/base/error.rs"]
-pub mod error;
+#![allow(dead_code, unused_imports, reason = "the rest of terrarium uses more of each module")]
 
-#[allow(dead_code, reason = "the rest of the runner uses more of it")]
-#[path = "../../runner/src/base/typed_error.rs"]
-mod typed_error;
+mod checks {
+    pub mod backlog;
+    pub mod input;
+    pub mod receipts;
+    pub mod steering;
+}
 
-#[allow(dead_code, reason = "the rest of the runner uses more of it")]
+pub use base::{
+    cancel_fifo::CancelFifo,
+    error::{Context, Error, ErrorKind, Result},
+};
+pub use checks::{backlog::*, receipts::*, steering::*};
+pub use content::checks::*;
+pub use gateway::checks::*;
+pub use proof::checks::*;
+
+#[path = "../../controller/src/backlog/mod.rs"]
+mod backlog;
+
 #[path = "../../runner/src/base"]
 pub mod base {
     pub mod budget;
+    pub mod cancel;
+    pub mod cancel_fifo;
+    pub mod error;
+    pub mod files;
+    pub mod log;
+    pub mod prices;
+    pub mod progress;
+    pub mod step;
+    pub mod typed_error;
+    pub mod waiting;
 }
 
-#[allow(dead_code, reason = "the rest of the runner uses more of it")]
+#[path = "../../runner/src/content"]
+pub mod content {
+    #[path = "../../../fuzz/src/checks/content.rs"]
+    pub mod checks;
+
+    pub mod objects;
+    mod packs;
+    pub mod patch;
+    pub mod pins;
+    pub mod rules;
+    pub mod way;
+}
+
+#[path = "../../runner/src/host/gateway"]
+mod gateway {
+    #[path = "../../../../fuzz/src/checks/gateway.rs"]
+    pub mod checks;
+
+    mod fault;
+    mod meter;
+    mod no_proxy;
+    mod reply;
+    mod request;
+}
+
+#[path = "../../runner/src/host/git"]
+mod git {
+    pub mod lfs;
+
+    /// Stands in for the runner's, which starts git.
+    pub struct Repository {
+        common_dir: std::path::PathBuf,
+        top: std::path::PathBuf,
+    }
+
+    pub fn is_an_lfs_pointer(
+        object: terrarium_receipt::Digest,
+        objects: &crate::content::objects::Objects,
+    ) -> bool {
+        lfs::content_of(object, objects).is_some()
+    }
+}
+
+#[path = "../../runner/src/run/attempt/go_includes.rs"]
+mod go_includes;
+
 #[path = "../../runner/src/spec"]
 pub mod spec {
     pub(crate) mod claim;
@@ -24,90 +92,49 @@ pub mod spec {
     pub mod task;
 }
 
-use std::sync::LazyLock;
+#[path = "../../runner/src/proof"]
+mod proof {
+    #[path = "../../../fuzz/src/checks/proof.rs"]
+    pub mod checks;
 
-pub use error::{Context, Error, ErrorKind, Result};
-use spec::{claim, shell, task};
-use terrarium_receipt::{
-    Authentic, Digest, Malformed, RunResult, SigningKey, Ticket, Tree, is_receipt, record::Input, sign,
-};
+    mod audit;
+    mod canary;
+    mod definitions;
+    mod evidence;
+    mod junit;
+    mod ledger;
+    mod mask;
+    mod mixed_trees;
+    mod python_source;
+    mod report;
+    mod rust_source;
+    mod summary_lines;
+    mod test_edits;
+    mod test_files;
 
-fn ticket() -> Ticket {
-    Ticket {
-        run_id: "ter_00000000-0000-7000-8000-000000000000".parse().unwrap(),
-        task_fingerprint: Digest::from_bytes([0; 32]),
-        nonce: "0".repeat(32).parse().unwrap(),
-    }
-}
+    mod hooks {
+        #[path = "../../../../fuzz/src/checks/hooks.rs"]
+        pub mod checks;
 
-/// The input is tried as a receipt, and as an edit of a real one. None may say anything new.
-pub fn envelope(data: &[u8]) {
-    static SIGNED: LazyLock<(SigningKey, RunResult, String)> = LazyLock::new(|| {
-        let (task, policy, sandbox) = Default::default();
-        let input = Input::new(Tree::default().digest(), 0);
-        let result = RunResult::begin(ticket(), jiff::Timestamp::UNIX_EPOCH, task, policy, sandbox, input);
-        let key = SigningKey::generate().unwrap();
-        let receipt = sign(&result, &key).unwrap();
-        (key, result, receipt)
-    });
-    let (key, result, receipt) = &*SIGNED;
-    let _ = is_receipt(data);
-    let mut edited = receipt.clone().into_bytes();
-    if let [high, low, length, insert @ ..] = data {
-        let at = usize::from(u16::from_be_bytes([*high, *low])) % edited.len();
-        edited.splice(at..edited.len().min(at + usize::from(*length)), insert.iter().copied());
-    }
-    for bytes in [data, &edited] {
-        if let Ok(opened) = Authentic::open(bytes, &[key.public()]) {
-            assert_eq!(opened.result(), result);
-        }
-    }
-}
+        mod doctest;
+        mod go;
+        mod libtest;
+        mod program;
+        mod selection;
 
-/// How the output is cut into pieces must not matter.
-pub fn claim(data: &[u8]) {
-    let Some((size, output)) = data.split_first() else { return };
-    let scan = |size: usize| {
-        let mut scanner = claim::Scanner::new(&ticket());
-        output.chunks(size.max(1)).for_each(|piece| scanner.feed(piece));
-        scanner.feed(format!("\n{}\n", claim::template(&ticket())).as_bytes());
-        scanner.finish()
-    };
-    assert_eq!(scan(usize::from(*size)), scan(output.len()));
-}
+        use selection::Selection;
 
-/// A task's stored text reads as the same task, and its commands can be taken apart.
-pub fn task(data: &[u8]) {
-    let _ = task::Task::parse("task.md", data);
-    let Ok(contract) = task::Contract::parse("task.md", data) else { return };
-    assert_eq!(task::Contract::parse("task.md", contract.task.text.as_bytes()).as_ref(), Ok(&contract));
-    for command in contract.task.proof.iter().chain(&contract.task.run) {
-        let _ = (shell::proof_argv(command), shell::simple_commands(command));
-    }
-}
+        // The rest stands in for what only a hook that starts a program uses.
+        const DOCTEST_PROGRAM: &str = "";
+        const LIBTEST_PROGRAM: &str = "";
+        const PLANT: &str = "";
+        const REPORTS: &str = "";
+        const ROOT: &str = "";
 
-/// The input is manifests, of which each may name those before it. What loads has one spelling.
-pub fn manifest(data: &[u8]) {
-    let mut stored: Vec<(Digest, Vec<u8>)> = Vec::new();
-    for part in data.split(|byte| *byte == 0xfe).take(16) {
-        let mut manifest = b"terrarium tree 1\n".to_vec();
-        for byte in part {
-            match stored.get(usize::from(byte.wrapping_sub(0xe0))) {
-                Some((digest, _)) => manifest.extend(digest.as_bytes()),
-                None => manifest.push(*byte),
+        mod start {
+            pub fn goes_on_after_a_failure() -> bool {
+                false
             }
-        }
-        stored.push((Digest::of(&manifest), manifest));
-    }
-    let mut before = Tree::default();
-    for (digest, manifest) in &stored {
-        let find =
-            |wanted| stored.iter().find(|(digest, _)| *digest == wanted).map(|(_, bytes)| bytes.clone());
-        let mut fetch = |wanted| Ok::<_, Malformed>(find(wanted).unwrap_or_default());
-        if let Ok(tree) = Tree::load(*digest, 1000, &mut fetch) {
-            assert_eq!(tree.manifest(), *manifest);
-            assert_eq!(before.apply(&before.diff(&tree)).as_ref(), Ok(&tree));
-            before = tree;
         }
     }
 }

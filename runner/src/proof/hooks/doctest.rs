@@ -21,7 +21,7 @@ use crate::{
 };
 
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
-struct Doctest {
+pub(super) struct Doctest {
     file: String,
     item: String,
     line: u64,
@@ -73,7 +73,7 @@ pub(super) fn main(own_path: &Path, mut arguments: Vec<OsString>) -> io::Result<
 }
 
 /// Reads a line such as `test src/lib.rs - add (line 3) - should panic ... ok`.
-fn parse(line: &str) -> Option<Doctest> {
+pub(super) fn parse(line: &str) -> Option<Doctest> {
     let (name, result) = line.strip_prefix("test ")?.rsplit_once(" ... ")?;
     let (file, rest) = name.split_once(" - ")?;
     let (item, rest) = rest.rsplit_once("(line ")?;

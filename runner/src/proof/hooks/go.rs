@@ -68,9 +68,9 @@ fn has_test_main() -> bool {
 
 /// What a test program has printed so far.
 #[derive(Default)]
-struct Output {
+pub(super) struct Output {
     /// Each test that has begun, with its result once it has one.
-    tests: BTreeMap<String, Option<Status>>,
+    pub(super) tests: BTreeMap<String, Option<Status>>,
     has_ended: bool,
 }
 
@@ -78,7 +78,7 @@ impl Output {
     /// Takes in a line, and says whether it is one that the program prints only when it is verbose.
     ///
     /// A test's own output may have no line end, so a mark is looked for anywhere in the line.
-    fn read(&mut self, line: &str) -> bool {
+    pub(super) fn read(&mut self, line: &str) -> bool {
         let line = line.trim_start_matches('\x16');
         // What a test logs is indented, such as the output of a test program that it ran.
         if let Some((before, name)) = line.split_once("=== RUN   ")

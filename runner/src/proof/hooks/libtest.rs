@@ -200,7 +200,7 @@ fn narrowed(words: &[OsString], suite: &str, selection: &Selection) -> io::Resul
 }
 
 /// Reads a log, in which each entry is a result, perhaps a message of several lines, and a test's name.
-fn read_log(log: &str, planned: &BTreeSet<String>) -> Vec<(String, Status)> {
+pub(super) fn read_log(log: &str, planned: &BTreeSet<String>) -> Vec<(String, Status)> {
     let mut results = Vec::new();
     let mut open = None;
     for line in log.lines() {
