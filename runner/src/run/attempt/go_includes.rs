@@ -7,7 +7,6 @@ use terrarium_receipt::{EntryKind, Tree, TreePath};
 
 use crate::{Result, base::files, content::objects::Objects};
 
-const LARGEST_SOURCE: u64 = 64 << 20;
 /// A comment, a string or a word.
 static GO_TOKEN: LazyLock<Regex> =
     LazyLock::new(|| pattern(r#"(?s-u)//[^\n]*|/\*.*?\*/|"[^"\n]*"|`[^`]*`|[\w\x80-\xff]+"#));
@@ -17,6 +16,9 @@ const OWN_HEADERS: [&[u8]; 3] = [b"\"textflag.h\"", b"\"funcdata.h\"", b"\"go_as
 /// All imports come before the first of these words.
 const DECLARATIONS: [&[u8]; 4] = [b"const", b"func", b"type", b"var"];
 
+/// A larger file is not read into memory, and may include anything.
+const LARGEST_SOURCE: u64 = 32 << 20;
+
 fn pattern(text: &str) -> Regex {
     Regex::new(text).expect("the pattern is valid")
 }
@@ -25,7 +27,8 @@ fn pattern(text: &str) -> Regex {
 pub(super) fn are_in(tree: &Tree, objects: &Objects) -> Result<bool> {
     for change in Tree::default().diff(tree).iter() {
         let Some((entry, includes)) = change.after.zip(test_for(change.path.as_bytes())) else { continue };
-        if entry.kind == EntryKind::Link || includes(&objects.read(entry.digest)?) {
+        let is_huge = objects.size(entry.digest).is_some_and(|size| size > LARGEST_SOURCE);
+        if entry.kind == EntryKind::Link || is_huge || includes(&objects.read(entry.digest)?) {
             return Ok(true);
         }
     }
@@ -73,6 +76,7 @@ fn includes_a_file(assembly: &[u8]) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::content::fixtures::Scene;
 
     #[test]
     fn cgo_is_found_however_its_import_is_written() {
@@ -87,6 +91,13 @@ mod tests {
         ] {
             assert_eq!(imports_c(source.as_bytes()), expected, "{source}");
         }
+    }
+
+    #[test]
+    fn a_file_that_is_too_large_to_read_may_include_anything() {
+        let scene = Scene::new();
+        let tree = scene.tree(&[("a.go", &" ".repeat(LARGEST_SOURCE as usize + 1))]);
+        assert!(are_in(&tree, &scene.objects).unwrap());
     }
 
     #[test]
