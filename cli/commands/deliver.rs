@@ -81,7 +81,7 @@ pub(super) struct BranchOrder<'a> {
     pub(super) name: &'a str,
     pub(super) onto: Option<&'a str>,
     pub(super) proving: Proving<'a>,
-    /// For a detached run or a loop, where `wait` and `loop status` learn of it.
+    /// For a detached run, what `wait` waits for.
     pub(super) awaited: Option<&'a PendingBranch>,
 }
 
@@ -154,8 +154,9 @@ impl Delivered {
         order: &BranchOrder<'_>,
     ) -> Result<()> {
         let name = order.name;
+        let of_a_loop = PendingBranch::of_a_loop(&runner.store, result)?;
         let made = order.proving.with(session, runner, receipt, |delivery| delivery.branch(name, order.onto));
-        if let Some(awaited) = order.awaited {
+        if let Some(awaited) = order.awaited.or(of_a_loop.as_ref()) {
             awaited.settle(made.as_ref().map(|branch| branch.as_ref().map(|_| name)))?;
         }
         let Some(branch) = made? else {

@@ -30,6 +30,12 @@ jobs:
     if: github.event_name != 'schedule'
     runs-on: ubuntu-latest
     steps:
+      # With no repository, the second checkout would be the pull request's own, and so would the verifier.
+      - name: Check the settings
+        if: vars.TERRARIUM_REPOSITORY == '' || vars.TERRARIUM_REVISION == ''
+        run: |
+          echo "error: TERRARIUM_REPOSITORY or TERRARIUM_REVISION is empty; for forks, write the values into this file" >&2
+          exit 2
       # The branch itself, with all the files and the history that its receipts are checked against.
       - uses: actions/checkout@v5
         with:

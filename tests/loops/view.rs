@@ -41,3 +41,13 @@ fn a_watch_counts_its_looks() {
     markdown(&f, "loop", "proof: 'true'\nevery: 1s");
     f.cli("loop run loop.md").code(0).says("looks     1").never_says("ticks ").never_says("last tick");
 }
+
+#[test]
+fn work_that_was_applied_is_not_offered_again() {
+    let f = contract("echo fixed > state.txt", FIXED);
+    f.cli("loop run loop.md").code(0).says("checkout  untouched").says("terrarium apply");
+    f.cli("apply last").code(0);
+    for command in ["loop resume loop.md", "loop status loop.md"] {
+        f.cli(command).code(0).never_says("untouched").never_says("terrarium apply");
+    }
+}

@@ -176,7 +176,9 @@ fn its_status_says_whether_the_branch_was_made() {
     f.write("needed", "");
     f.cli("loop run task.md --branch work").code(1);
     f.cli("loop status task.md").code(0).says("branch    it was not made").says("terrarium apply ter_");
+    let closing = f.cli("loop status task.md --json").json()["runId"].as_str().unwrap().to_owned();
+    f.cli(&format!("wait {closing}")).code(0);
     f.commit();
-    f.cli("loop run task.md --branch work").code(0);
+    f.cli(&format!("apply {closing} --branch work --onto HEAD")).code(0);
     f.cli("loop status task.md").code(0).says("branch    work was made").says("git log --patch HEAD..work");
 }

@@ -18,17 +18,17 @@ use terrarium_runner::{
 };
 
 use super::{
-    Name, Placement, awake::StayAwake, ending, exit, exit_after, note_unused, status, warn_of_edits,
+    Name, Placement, awake::StayAwake, ending, exit, exit_after, leads::was_applied, note_unused, status,
+    warn_of_edits,
 };
 use crate::{
     commands::{
         conclusion::{Conclusion, Summary, Text, conclude, read_verified},
-        deliver::{BranchFlag, BranchOrder, Delivered},
+        deliver::{BranchFlag, Delivered},
         gc,
         job_flags::JobFlags,
         on_end::OnEndFlag,
         out_file::OutFile,
-        pending_branch::PendingBranch,
     },
     detach::{self, PendingDetach, Side},
     exit::Exit,
@@ -143,22 +143,18 @@ impl Driving {
         let has_work = report.reason != Some(Ending::Untrusted) && !finished.result.changes.is_empty();
         let gets_a_branch =
             (finished.result.verdict == Verdict::Passed || has_work) && cancel.signal().is_none();
-        let branch = self.branch.order(&source, this.tier(), &cancel).filter(|_| gets_a_branch);
-        // A loop that had ended before is run again in the foreground, and must not forget the branch that it made.
-        let announced =
-            branch.as_ref().filter(|_| !had_ended).map(|_| PendingBranch::announce(&runner.store, closing));
-        let announced = announced.transpose()?;
+        let is_applied = was_applied(&runner.store, &finished.result)?;
         let conclusion = Conclusion {
             finished: &finished,
             out: &out,
             writes_receipt: true,
             apply_to: applies.then_some(source.as_path()),
-            branch: branch.map(|order| BranchOrder { awaited: announced.as_ref(), ..order }),
+            branch: self.branch.order(&source, this.tier(), &cancel).filter(|_| gets_a_branch),
             exit: exit(&report),
             on_end: (!had_ended).then_some(&on_end),
         };
         let concluded = conclude(session, &runner, conclusion, |delivered| {
-            summarize(&report, details.as_ref(), &finished.result, &out, delivered)
+            summarize(&report, details.as_ref(), (&finished.result, is_applied), &out, delivered)
         })?;
         status::warn(details.as_ref());
         gc::when_needed(session, &runner.store);
@@ -290,7 +286,7 @@ fn tell_of_an_early_end(report: &Report, details: Option<&LoopDetails>) {
 fn summarize(
     report: &Report,
     details: Option<&LoopDetails>,
-    closing: &RunResult,
+    (closing, is_applied): (&RunResult, bool),
     out: &OutFile,
     delivered: &Delivered,
 ) -> Summary {
@@ -299,19 +295,19 @@ fn summarize(
         shown.receipt = Some(path.to_string_lossy().into_owned());
     }
     let mut sheet = loop_view::sheet(&shown, details, Some(closing), out.summary_paint());
-    if report.looks.is_none() {
+    if report.looks.is_none() && !is_applied {
         delivered.show_the_checkout(&mut sheet, closing);
     }
-    delivered.show(&mut sheet, next_commands(report, closing));
+    delivered.show(&mut sheet, next_commands(report, closing, is_applied));
     Summary { text: Text::Sheet(sheet.text), document: loop_view::value(report, details, Some(closing)) }
 }
 
-pub(super) fn next_commands(report: &Report, closing: &RunResult) -> Vec<String> {
+pub(super) fn next_commands(report: &Report, closing: &RunResult, is_applied: bool) -> Vec<String> {
     let id = summary::short_id(closing.run_id);
     let has_passed = closing.verdict == Verdict::Passed;
     let mut next = Vec::new();
     // What a watch saw is in the checkout already.
-    if !closing.changes.is_empty() && report.looks.is_none() {
+    if !closing.changes.is_empty() && report.looks.is_none() && !is_applied {
         next.push(format!("terrarium diff {id}"));
         next.push(format!("terrarium apply{} {id}", if has_passed { "" } else { " --partial" }));
     }

@@ -10,7 +10,7 @@ use terrarium_runner::{
     verify::Verifier,
 };
 
-use super::{Name, driving::next_commands, ending, warn_of_edits};
+use super::{Name, driving::next_commands, ending, leads::was_applied, warn_of_edits};
 use crate::{
     commands::{
         on_end::OnEnd,
@@ -60,7 +60,7 @@ fn say_where_the_work_is(
     report: &Report,
     closing: &RunResult,
 ) -> Result<()> {
-    match PendingBranch::state(store, closing.run_id)? {
+    match PendingBranch::state_of_a_loop(store, closing.run_id)? {
         BranchState::Made(name) => {
             sheet.rows("branch", [format!("{name} was made")]);
             let log = ["git", "log", "--patch", &format!("HEAD..{name}")].map(str::to_owned);
@@ -71,7 +71,7 @@ fn say_where_the_work_is(
         BranchState::Failed(why) => sheet.rows("branch", [format!("it was not made: {why}")]),
         BranchState::NotNeeded => {}
     }
-    sheet.rows("next", next_commands(report, closing));
+    sheet.rows("next", next_commands(report, closing, was_applied(store, closing)?));
     Ok(())
 }
 

@@ -67,6 +67,14 @@ pub(crate) fn let_the_clock_tick() {
     }
 }
 
+/// Waits until no file that is written can be dated before `time`, which is less than a second away.
+pub(crate) fn wait_until(time: i128) {
+    // A clock that has been set back is not waited for.
+    for _ in (0..1000).take_while(|_| now() < time) {
+        std::thread::sleep(std::time::Duration::from_millis(1));
+    }
+}
+
 /// It differs after a reboot, which may have followed a loss of power.
 pub(crate) fn boot_id() -> Vec<u8> {
     fs::read("/proc/sys/kernel/random/boot_id").unwrap_or_default()

@@ -26,7 +26,7 @@ use super::{
 use crate::{
     Error, Result,
     base::{files, log::OrLog, step::Step, typed_error::TypedResult},
-    content::{index::Fence, objects::Objects, rules::Patterns},
+    content::{objects::Objects, rules::Patterns},
     host::{
         git::undo_conversions,
         workspace::{Carried, Filter, Scanned, Workspace, WriteOrder, WriteWatch, Writes, cut_to_fit},
@@ -337,7 +337,7 @@ impl<'a> Attempt<'a> {
         let before_the_program = || {
             if fills_late {
                 stamps = Some(self.workspace.fill_late(tree)?);
-                self.workspace.date_its_files(tree, &self.write_order, Fence::now())?;
+                self.workspace.finish_filling(tree, &self.write_order)?;
             }
             if step == Step::Child && is_own {
                 let salvage = Salvage::of(&self.workspace, &launch.order.snapshot.rules, self.excluded());

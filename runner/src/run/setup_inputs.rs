@@ -66,11 +66,6 @@ impl SetupInputs {
             && self.outside.iter().all(|(path, how, stamp)| stamp_of(path, *how) == *stamp)
     }
 
-    /// The files of `tree` that it has used.
-    pub(super) fn files_in<'s>(&'s self, tree: &'s Tree) -> impl Iterator<Item = &'s [u8]> {
-        self.inside.iter().map(|(path, ..)| &path[..]).filter(|path| tree.entry(path).is_some())
-    }
-
     /// The `.git` of each nested repository that it may have read.
     pub(super) fn nested_repositories(&self) -> impl Iterator<Item = &Path> {
         self.inside.iter().filter(|(path, ..)| path.ends_with(b"/.git")).map(|(path, ..)| files::path(path))

@@ -106,7 +106,7 @@ fn fix_a_bug() {
 #[test]
 fn add_a_feature_overnight() {
     let night =
-        "until terrarium loop status night.md | grep 'was made\\|not made\\|not passed'; do sleep .2; done";
+        "until terrarium loop status night.md | grep 'was made\\|not made\\|^not passed'; do sleep .2; done";
     follow(&guide("overnight-feature"), |_, text| {
         text.replace("--detach\n", &format!("--detach\n{night}\n"))
     });

@@ -37,12 +37,18 @@ pub(crate) fn write_fresh_git(git_dir: &Path, tree: &Tree, objects: &Objects) ->
     run(&["config", "core.bare", "false"])
 }
 
-/// Has the index of the fresh `.git` in `root` note the files' stamps, without which git's plumbing calls them all changed.
+/// Has the index of the `.git` in `root` note the files' stamps, without which git's plumbing calls them all changed.
 ///
 /// Both have just been written from the store, and no program has run there since.
 pub(crate) fn refresh_index(root: &Path) {
     let mut git = git(&root.join(".git"), &["-C"]);
-    git.arg(root).args(["--work-tree", ".", "update-index", "-q", "--refresh"]);
+    // The only filter that its config can have is not run on the host.
+    git.arg(root).args(
+        ["process=", "clean=", "required=false"]
+            .iter()
+            .flat_map(|it| ["-c".to_owned(), format!("filter.lfs.{it}")]),
+    );
+    git.args(["--work-tree", ".", "update-index", "-q", "--refresh"]);
     git.status().or_log("refresh a workspace's index");
 }
 

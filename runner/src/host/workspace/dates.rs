@@ -1,6 +1,6 @@
 //! The mtimes that a workspace's files need, so that no build tool takes a carried output for fresh when it is not.
 
-use std::{cmp::Reverse, fs, path::PathBuf};
+use std::fs;
 
 use rustix::fs::CWD;
 use terrarium_receipt::{Change, EntryKind, Tree, TreePath};
@@ -10,7 +10,17 @@ use crate::{
     Context, Result,
     base::files::{self, Stamp},
     content::index::Fence,
+    host::snapshot::refresh_index,
 };
+
+/// The nanoseconds over which files are spread to show their order.
+pub(crate) const ROOM_FOR_DATES: i128 = 100_000_000;
+
+/// The nanoseconds from each of so many dates to the next. Many tools round an mtime to a millisecond, or to a float.
+pub(super) fn step_between(dates: usize) -> i128 {
+    const MILLISECOND: i128 = 1_000_000;
+    (ROOM_FOR_DATES / (dates as i128 + 1)).clamp(1, MILLISECOND)
+}
 
 /// By default, a file that is as in the checkout has its mtime from there, and any other has the current time.
 #[derive(Clone, Copy, Default)]
@@ -87,29 +97,43 @@ impl Workspace<'_> {
         Ok(())
     }
 
-    /// Those of the tree's files at `paths` whose mtime is after `fence`, each with that mtime.
-    pub(crate) fn newer_than<'p>(
+    /// Makes every file of `tree` older than the `installed` files of a cached setup, as a real run of it would.
+    ///
+    /// That setup `began` at least [`ROOM_FOR_DATES`] before it made anything. The files that are newer are moved into that
+    /// time, in their own order. If they must `keep_their_dates`, the installed files are made newer instead.
+    pub(crate) fn date_as_after_a_setup(
         &self,
-        paths: impl Iterator<Item = &'p [u8]>,
-        fence: Fence,
-    ) -> Vec<(i128, PathBuf)> {
-        let dated = |path: &[u8]| {
-            let file = self.folder().join(files::path(path));
-            let mtime = Stamp::of(&files::lstat(CWD, files::bytes(&file)).ok()?).mtime;
-            (mtime > fence.0).then_some((mtime, file))
+        tree: &Tree,
+        (installed, began): (&[TreePath], Fence),
+        keep_their_dates: bool,
+    ) -> Result<()> {
+        let file_at = |path: &TreePath| self.folder().join(files::path(path.as_bytes()));
+        let if_newer = |change: &Change| {
+            let mtime = Stamp::of(&files::lstat(CWD, files::bytes(&file_at(&change.path))).ok()?).mtime;
+            (mtime > began.0).then(|| (mtime, change.path.clone()))
         };
-        paths.filter_map(dated).collect()
-    }
-
-    /// Moves each file of `tree` that is newer than `fence` back to just before it. Their order stays as it is.
-    pub(crate) fn backdate(&self, tree: &Tree, fence: Fence) -> Result<()> {
-        let all = Tree::default().diff(tree);
-        let mut newer = self.newer_than(all.iter().map(|file| file.path.as_bytes()), fence);
-        newer.sort_by_key(|(mtime, _)| Reverse(*mtime));
-        for (of_one_time, age) in newer.chunk_by(|one, other| one.0 == other.0).zip(0..) {
-            for (_, file) in of_one_time {
-                set_mtime(CWD, files::bytes(file), Some(fence.0 - age)).at("date", file)?;
+        let mut newer: Vec<_> = Tree::default().diff(tree).iter().filter_map(if_newer).collect();
+        if newer.is_empty() {
+            return Ok(());
+        }
+        if keep_their_dates {
+            files::let_the_clock_tick();
+            return self.renew_dates(installed, Fence::now());
+        }
+        newer.sort_by_key(|(mtime, _)| *mtime);
+        let groups: Vec<_> = newer.chunk_by(|one, other| one.0 == other.0).collect();
+        let step = step_between(groups.len());
+        for (group, place) in groups.into_iter().zip(1..) {
+            for file in group.iter().map(|(_, path)| file_at(path)) {
+                set_mtime(CWD, files::bytes(&file), Some(began.0 + place * step)).at("date", &file)?;
             }
+        }
+        // git's index has the old date of a file that is as in the checkout. No program has run here yet.
+        let snapshot = self.context.snapshot;
+        let is_the_users =
+            |path: &TreePath| snapshot.tree.entry(path.as_bytes()) == tree.entry(path.as_bytes());
+        if snapshot.git.is_some() && newer.iter().any(|(_, path)| is_the_users(path)) {
+            refresh_index(self.folder());
         }
         Ok(())
     }

@@ -28,6 +28,7 @@ pub(crate) use carry::{Carried, select};
 use copy::Copy;
 pub(crate) use copy::abandon;
 use dates::Dates;
+pub(crate) use dates::ROOM_FOR_DATES;
 pub(crate) use excess::cut_to_fit;
 use mirror::Mirror;
 pub(crate) use outputs::Outputs;
@@ -373,17 +374,24 @@ impl<'a> Workspace<'a> {
         }
     }
 
-    /// Gives the files of `tree`, with which it has just been filled, the times that the children's `order` calls for,
-    /// up to `latest`. git's index is then made to agree with them.
-    pub(crate) fn date_its_files(&self, tree: &Tree, order: &WriteOrder, latest: Fence) -> Result<()> {
+    /// Gives the files of `tree` the times that the children's `order` calls for, from `earliest` on.
+    pub(crate) fn put_in_order(&self, tree: &Tree, order: &WriteOrder, earliest: Fence) -> Result<()> {
         let WorkspaceContext { snapshot, store, .. } = self.context;
-        order.restore(&snapshot.tree, tree, self.folder(), &store.cache(&snapshot.source), latest)?;
+        order.restore(&snapshot.tree, tree, self.folder(), &store.cache(&snapshot.source), earliest)
+    }
+
+    /// Puts the files of `tree` in order, and has git note their dates. Gives the earliest date.
+    ///
+    /// It has just been filled. No program may have run in it since, as git obeys its `.git` on the host.
+    pub(crate) fn finish_filling(&self, tree: &Tree, order: &WriteOrder) -> Result<Fence> {
+        let (snapshot, earliest) = (self.context.snapshot, Fence::now());
+        self.put_in_order(tree, order, earliest)?;
         let has_a_fresh_git = snapshot.git.is_some() && (!self.has_history || !snapshot.is_of_a_folder());
         // The host does not see the files of an overlay.
         if has_a_fresh_git && self.overlay.is_none() {
             refresh_index(self.folder());
         }
-        Ok(())
+        Ok(earliest)
     }
 
     /// Makes only its top folder, and says so, if it is a copy whose mounts do not depend on what it

@@ -11,7 +11,7 @@ use std::{
 use rustix::fs::CWD;
 use terrarium_receipt::{Change, Digest, Tree};
 
-use super::sync::set_mtime;
+use super::{dates::step_between, sync::set_mtime};
 use crate::{
     Context, Result,
     base::files::{self, Stamp},
@@ -69,15 +69,15 @@ impl WriteOrder {
     /// Dates the files in which `tree` differs from the user's `checkout`, in the folder `root` that has just been
     /// filled with it.
     ///
-    /// Only the order is the children's. Each gets nearly the time `latest`, so that no old build looks newer. Files of
-    /// which nothing is known come first, and none of them is newer than another.
+    /// Only the order is the children's. The dates begin at `earliest`, so that no old build looks newer, and the last
+    /// is past when this returns. Files of which nothing is known come first, and none of them is newer than another.
     pub(super) fn restore(
         &self,
         checkout: &Tree,
         tree: &Tree,
         root: &Path,
         cache: &Path,
-        latest: Fence,
+        earliest: Fence,
     ) -> Result<()> {
         let changes = checkout.diff(tree);
         let keyed: Vec<_> = changes.iter().filter_map(|change| Some((key(change)?, change))).collect();
@@ -85,10 +85,14 @@ impl WriteOrder {
         let earlier = if has_them_all { HashMap::new() } else { history(cache) };
         let time_of = |key: &Digest| self.0.get(key).or(earlier.get(key)).copied();
         let mut files: Vec<_> = keyed.iter().map(|(key, change)| (time_of(key), *change)).collect();
-        files.sort_by_key(|(time, _)| std::cmp::Reverse(*time));
-        for (written_together, age) in files.chunk_by(|one, other| one.0 == other.0).zip(0..) {
-            written_together.iter().try_for_each(|(_, change)| date(change, root, latest.0 - age))?;
+        files.sort_by_key(|(time, _)| *time);
+        let groups: Vec<_> = files.chunk_by(|one, other| one.0 == other.0).collect();
+        let (step, mut latest) = (step_between(groups.len()), earliest.0);
+        for (written_together, place) in groups.into_iter().zip(0..) {
+            latest = earliest.0 + place * step;
+            written_together.iter().try_for_each(|(_, change)| date(change, root, latest))?;
         }
+        files::wait_until(latest);
         Ok(())
     }
 }

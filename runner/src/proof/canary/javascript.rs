@@ -80,7 +80,7 @@ pub(super) fn plant(mut file: File, target: &Target, seed: &Seed) -> Option<Plan
         let assertion = assertions.iter().find(|assertion| has_context || !uses_context(assertion));
         let indent = file.indent_at(body.start);
         let failure = assertion.unwrap_or(&fallback);
-        if seed.breaking == Breaking::AtItsEnd && script.is_decided_at_its_end(body) {
+        if seed.breaking == Breaking::AtItsEnd && script.is_decided_at_its_end(body, &target.runner) {
             file.insert(body.end, format!("\n{indent}  ;{failure}\n{indent}"));
         } else {
             file.insert(body.start, format!("\n{indent}  {failure}"));
@@ -265,8 +265,9 @@ impl<'a> Script<'a> {
     }
 
     /// Whether the test with this `body` can neither return early nor be ended by a callback such as `done`.
-    fn is_decided_at_its_end(&self, body: &Range<usize>) -> bool {
-        contains(&self.masked[..body.start], r"\(\s*t?\s*\)\s*(?:=>\s*)?\{$")
+    fn is_decided_at_its_end(&self, body: &Range<usize>, runner: &str) -> bool {
+        let context = if matches!(runner, "node" | "vitest") { "t?" } else { "" };
+        contains(&self.masked[..body.start], &format!(r"\(\s*{context}\s*\)\s*(?:=>\s*)?\{{$"))
             && !contains(&self.masked[body.clone()], r"\breturn\b")
     }
 

@@ -78,7 +78,7 @@ fn a_target_fails_at_its_end_only_if_it_is_sure_to_get_there() {
         ),
         ("jest", "t.js", "a", "it('a', async () => { await call() });", "await call() \n  ;if (Number(LOW)"),
         ("jest", "t.js", "a", "it('a', () => { return call() });", "=> {\n  if (Number(LOW)"),
-        ("mocha", "t.js", "a", "it('a', function (done) { done() });", "(done) {\n  if (Number(LOW)"),
+        ("mocha", "t.js", "a", "it('a', function (t) { t() });", "(t) {\n  if (Number(LOW)"),
     ] {
         let (found, breaks) =
             planted_with(Breaking::AtItsEnd, &[(file, text)], &target(runner, file, name)).unwrap();

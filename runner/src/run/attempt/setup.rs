@@ -4,7 +4,7 @@ use terrarium_policies::Stage;
 use terrarium_receipt::{Tree, record::CacheRecord};
 use terrarium_sandbox::Trace;
 
-use super::{Attempt, setup_cache::FromCache};
+use super::Attempt;
 use crate::{
     Error,
     base::step::Step,
@@ -33,22 +33,20 @@ impl Attempt<'_> {
     /// Gives `None` if a cache turned out to be damaged. That has been withdrawn, and the filling must begin again.
     pub(super) fn fill_and_set_up(&mut self, filling: &Filling<'_>) -> Result<Option<Ready>, Stop> {
         let &Filling { launch, step, tree, carried, .. } = filling;
-        let mut lookup = self.look_up_the_setup(filling, false);
+        let lookup = self.look_up_the_setup(filling);
         if let Some(cache) = lookup.hit() {
-            match self.fill_from_the_cache(filling, cache)? {
-                FromCache::Filled(record) => return Ok(Some(Some(record))),
-                FromCache::Damaged => return Ok(None),
-                FromCache::Outdated => lookup = self.look_up_the_setup(filling, true),
-            }
+            return Ok(self.fill_from_the_cache(filling, cache)?.map(Some));
         }
         let began = Fence::now();
         let recording = lookup.begin_recording();
-        if !self.fill(tree, carried, began)? {
-            return Ok(None);
-        }
+        let Some(dated) = self.fill(tree, carried, began)? else { return Ok(None) };
         let recording = recording.map(|recording| recording.of(&self.workspace));
         match self.run_setup(Launch { traces: recording.is_some(), ..launch }, step.setup(), tree, tree) {
             Ok(trace) => {
+                // Undoing its edits has written the children's files again. They are older than what it has made of them.
+                if launch.order.job.command(Stage::Setup).is_some() {
+                    self.workspace.put_in_order(tree, &self.write_order, dated)?;
+                }
                 self.date_what_was_installed(filling, began)?;
                 if let Some((recording, trace)) = recording.zip(trace) {
                     self.keep_the_setup(filling, recording, &trace);
@@ -77,12 +75,19 @@ impl Attempt<'_> {
         self.workspace.renew_dates(&installed, since)
     }
 
-    /// Says whether every cache among `carried` was intact. The run of the setup whose files count began at `set_up`.
-    pub(super) fn fill(&mut self, tree: &Tree, carried: &[Carried], set_up: Fence) -> Result<bool, Stop> {
+    /// Gives the earliest date of the children's files, or `None` if a cache among `carried` was damaged.
+    ///
+    /// The run of the setup whose files count began at `set_up`.
+    pub(super) fn fill(
+        &mut self,
+        tree: &Tree,
+        carried: &[Carried],
+        set_up: Fence,
+    ) -> Result<Option<Fence>, Stop> {
         let installed = self.launch.order.job.command(Stage::Setup).map(|_| set_up);
         let is_intact = self.workspace.fill(tree, carried, installed)?;
-        self.workspace.date_its_files(tree, &self.write_order, Fence::now())?;
-        Ok(is_intact)
+        let dated = self.workspace.finish_filling(tree, &self.write_order)?;
+        Ok(is_intact.then_some(dated))
     }
 
     /// Whether the child begins from a draft, and the setup will be run again on what it leaves.
@@ -103,10 +108,12 @@ impl Attempt<'_> {
         let input = &launch.order.input;
         let input =
             if self.result.task.hidden.is_empty() { input.clone() } else { self.hidden.conceal(input) };
-        if !self.fill(&input, carried, Fence::now())? {
+        if self.fill(&input, carried, Fence::now())?.is_none() {
             return Ok(false);
         }
-        self.run_setup(launch, Step::Setup, &input, draft).map(|_| true)
+        self.run_setup(launch, Step::Setup, &input, draft)?;
+        self.workspace.put_in_order(draft, &self.write_order, Fence::now())?;
+        Ok(true)
     }
 
     /// Runs the task's setup, if it has one, on a workspace that holds `tree`. Afterwards the workspace holds
@@ -122,7 +129,6 @@ impl Attempt<'_> {
         if launch.order.job.private_caches().next().is_some() {
             self.workspace.provide(Beside::Fetched, None)?;
         }
-        let began = Fence::now();
         let launcher = launch.start(step)?;
         let Ran { phase, exceeded, is_too_deep, trace, .. } =
             launch.run(launcher, step, (&self.workspace, tree), None, || Ok(()))?;
@@ -149,9 +155,6 @@ impl Attempt<'_> {
         let excluded = self.excluded();
         let filter = self.filter(tree, &outputs, &excluded);
         self.workspace.keep_only_ignored(then, &filter)?;
-        // That has written the children's files again. They are older than what the setup has made of them.
-        let latest = if then == tree { began } else { Fence::now() };
-        self.workspace.date_its_files(then, &self.write_order, latest)?;
         Ok(trace)
     }
 }

@@ -22,7 +22,7 @@ use crate::{
     content::index::Fence,
     host::{
         cache::{Cache, Caches},
-        workspace::{Beside, Carried, Workspace},
+        workspace::{Beside, Carried, ROOM_FOR_DATES, Workspace},
     },
     run::{
         phase::{Purpose, Stop},
@@ -62,15 +62,6 @@ pub(super) enum Lookup {
     Run,
 }
 
-/// What came of a hit.
-pub(super) enum FromCache {
-    Filled(CacheRecord),
-    /// One of the caches was not as it was filled, and has been withdrawn.
-    Damaged,
-    /// A file that the setup read has to be newer than its result, for the sake of a build.
-    Outdated,
-}
-
 /// A run of the setup whose result is to be kept.
 pub(super) struct Recording {
     caches: Caches,
@@ -97,21 +88,20 @@ impl Lookup {
 impl Recording {
     /// This is called once the `workspace` has been filled.
     pub(super) fn of(self, workspace: &Workspace<'_>) -> Self {
+        files::wait_until(self.began.0 + ROOM_FOR_DATES);
         files::let_the_clock_tick();
         Self { filled: Fence::now(), git: git_files(workspace), ..self }
     }
 }
 
 impl Attempt<'_> {
-    /// Gives no hit if the cache is known to be `outdated`.
-    pub(super) fn look_up_the_setup(&mut self, filling: &Filling<'_>, outdated: bool) -> Lookup {
+    pub(super) fn look_up_the_setup(&mut self, filling: &Filling<'_>) -> Lookup {
         let Some((caches, key)) = self.key_of_the_setup(filling) else { return Lookup::Run };
         let source = &self.launch.order.snapshot.source;
         let still_holds = |cache: &Cache<SetupResult>| {
             let SetupResult { inputs, began, .. } = &cache.details;
             let mut carried = filling.carried.iter().filter(|carried| !carried.is_a_build());
-            !outdated
-                && inputs.are_the_same_in(self.beginning(filling))
+            inputs.are_the_same_in(self.beginning(filling))
                 && !carried.any(|it| it.changed_since(source, *began))
         };
         match caches.find(key).filter(still_holds) {
@@ -157,35 +147,33 @@ impl Attempt<'_> {
         self.launch.order.snapshot.may_fill_a_cache(&self.launch.runner.store)
     }
 
-    /// Fills the workspace as the setup would have left it.
+    /// Fills the workspace as the setup would have left it. Gives `None` if a cache was damaged, and has been withdrawn.
     pub(super) fn fill_from_the_cache(
         &mut self,
         filling: &Filling<'_>,
         cache: &Cache<SetupResult>,
-    ) -> Result<FromCache, Stop> {
+    ) -> Result<Option<CacheRecord>, Stop> {
         let mut carried = filling.carried.to_vec();
         if let Some(Outputs { paths, replaced }) = &cache.details.outputs {
             carried.retain(|carried| !replaced.contains(&carried.path));
             carried.extend(paths.iter().map(|path| Carried::installed(path.clone(), cache.original(INSIDE))));
         }
-        let mut is_intact = self.fill(filling.tree, &carried, cache.details.began)?;
+        let mut is_intact = self.fill(filling.tree, &carried, cache.details.began)?.is_some();
         if filling.launch.order.job.private_caches().next().is_some() {
             is_intact &= self.workspace.provide(Beside::Fetched, Some(&cache.original(BESIDE)))?;
         }
         if !is_intact {
-            return Ok(FromCache::Damaged);
+            return Ok(None);
         }
-        // As after a real run, no file of the tree may be newer than what the setup made.
-        let SetupResult { inputs, began, outputs } = &cache.details;
-        if outputs.as_ref().is_some_and(|outputs| !outputs.paths.is_empty()) {
+        if let Some(outputs) = cache.details.outputs.as_ref().filter(|outputs| !outputs.paths.is_empty()) {
             // A build goes by the true dates.
             let has_a_build = carried.iter().any(Carried::is_a_build)
                 || matches!(filling.launch.purpose, Purpose::WarmUp(_));
-            if !has_a_build {
-                self.workspace.backdate(filling.tree, *began)?;
-            } else if !self.workspace.newer_than(inputs.files_in(filling.tree), *began).is_empty() {
-                return Ok(FromCache::Outdated);
-            }
+            self.workspace.date_as_after_a_setup(
+                filling.tree,
+                (&outputs.paths, cache.details.began),
+                has_a_build,
+            )?;
         }
         let filled_by = cache.record.filled_by;
         let is_news = filled_by != self.result.run_id && !self.has_started;
@@ -194,7 +182,7 @@ impl Attempt<'_> {
                 format!("nothing that the setup reads has changed, so its result is taken from {filled_by}");
             filling.launch.observer.note(&note);
         }
-        Ok(FromCache::Filled(cache.record.clone()))
+        Ok(Some(cache.record.clone()))
     }
 
     /// A result that cannot be kept only costs the next step some time.
