@@ -105,7 +105,7 @@ def progress(bench: Bench) -> Iterator[Figure]:
 
 def steps(bench: Bench) -> Iterator[Figure]:
     """The proofs that a loop of 30 independent steps runs, each with a proof of its own,
-    and its gate's among them. One sample."""
+    and the contract's among them. One sample."""
     folder = bench.root / "steps"
     folder.mkdir(exist_ok=True)
     for n in range(STEPS):

@@ -208,7 +208,7 @@ def verify(bench: Bench) -> Iterator[Figure]:
 
 @cache
 def loop_receipts(bench: Bench) -> list[Path]:
-    """Runs a long loop, and gives its workers' receipts in order."""
+    """Runs a long loop, and gives its children's receipts in order."""
     ticks, store = max(bench.scaled(1000), 30) + 11, bench.empty_store("loop")
     folder = bench.root / "loop"
     folder.mkdir(exist_ok=True)
@@ -226,7 +226,7 @@ def loop_receipts(bench: Bench) -> list[Path]:
 
 
 def loop(bench: Bench) -> Iterator[Figure]:
-    """One loop whose worker, check and gate are one line each. The mean time from receipt
+    """One loop whose child, check and proof are one line each. The mean time from receipt
     to receipt over the 20 ticks around tick 1,000, against those around tick 10."""
     times = [receipt.stat().st_mtime for receipt in loop_receipts(bench)]
     late, early = (times[-1] - times[-21]) / 20, (times[20] - times[0]) / 20

@@ -1,4 +1,4 @@
-//! The README's session and each guide are followed to the letter, in both tiers, with a script as the agent.
+//! The README's example and each guide are followed to the letter, in both tiers, with a script as the agent.
 
 mod page;
 
@@ -92,10 +92,10 @@ fn every_guide_has_a_test() {
 }
 
 #[test]
-fn the_readmes_session() {
+fn the_readmes_example() {
     let readme = fs::read_to_string(in_repository("README.md")).unwrap();
-    let session = readme.split("```").find(|block| block.starts_with("console\n")).unwrap();
-    follow(&format!("```{session}```"), as_it_is);
+    let example = readme.split("```").find(|block| block.starts_with("console\n")).unwrap();
+    follow(&format!("```{example}```"), as_it_is);
 }
 
 #[test]
