@@ -102,7 +102,8 @@ mod tests {
         }
         let mut words = shlex::split(line).unwrap_or_default();
         words.iter_mut().filter(|word| word.starts_with('$')).for_each(|variable| *variable = "1".into());
-        let commands = words.split(|word| ["|", "||", "&&", ";", "&", ">", "<"].contains(&word.as_str()));
+        let commands =
+            words.split(|word| ["|", "||", "&&", ";", "&", ">", ">>", "<"].contains(&word.as_str()));
         let calls =
             commands.filter_map(|words| Some(&words[words.iter().position(|word| word == "terrarium")?..]));
         let check = |call: &&[String]| {

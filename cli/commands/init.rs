@@ -73,7 +73,8 @@ impl Args {
             sheet.rows("proof", [starter.map_or("a placeholder that always fails", |it| &it.proof)]);
             sheet.rows(
                 "expect",
-                expects.map(|_| "progress: no test is lost, and one goes from failing to passing"),
+                expects
+                    .map(|_| "progress: the old tests still pass, and one test goes from failing to passing"),
             );
             let by_exit_status = starter.filter(|it| it.exit_status_only);
             sheet.rows("expect", by_exit_status.map(|_| "nothing: only the proof's exit status is judged"));
