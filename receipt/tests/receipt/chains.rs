@@ -67,7 +67,7 @@ fn every_break_in_a_chain_is_refused_by_name() {
     let breaks: [(&str, Break); 19] = [
         ("its lock:", |p| p.signers[0] = 2),
         ("link 1:", |p| p.signers[1] = 2),
-        ("its gate:", |p| p.signers[2] = 2),
+        ("its proof:", |p| p.signers[2] = 2),
         ("its lock describes", |p| p.lock.loop_id = "loop_2".to_owned()),
         ("its lock describes", |p| p.lock.task.protect.push("tests".to_owned())),
         ("its lock describes", |p| p.lock.policy.name = "strict".to_owned()),
@@ -78,10 +78,10 @@ fn every_break_in_a_chain_is_refused_by_name() {
         ("does not follow", |p| p.alter = |record| record.chain.insert(0, record.chain[0].clone())),
         ("does not follow", |p| p.alter = |record| record.chain.reverse()),
         ("do not add up", |p| p.alter = |record| drop(record.chain.remove(0))),
-        ("a worker edited the backlog", |p| p.lock.backlog = Some(p.step.changes[0].path.clone())),
+        ("a child edited the backlog", |p| p.lock.backlog = Some(p.step.changes[0].path.clone())),
         ("not the backlog", |p| p.edit.path = "tests".parse().unwrap()),
         ("but ended as `budget`", |p| p.alter = |record| record.reason = Ending::Budget),
-        ("no receipt of its gate", |p| p.alter = |record| record.gate = None),
+        ("no receipt of its proof", |p| p.alter = |record| record.gate = None),
         ("not run on its final tree", |p| p.gate = p.step.clone()),
         ("not run on its final tree", |p| p.gate.task.proof = Some(Command::Shell("true".to_owned()))),
     ];
@@ -129,9 +129,9 @@ fn a_baseline_must_be_a_failure_of_the_locked_gate_on_the_locked_tree() {
             run.input.tree = Digest::of("elsewhere");
             run.output_tree = run.input.tree;
         }),
-        ("the locked gate", |run| run.task.proof = Some(Command::Shell("false".to_owned()))),
-        ("the locked gate", |run| run.task.setup = Some(Command::Shell("true".to_owned()))),
-        ("the locked gate", |run| run.task_fingerprint = Digest::of("another task")),
+        ("the locked proof", |run| run.task.proof = Some(Command::Shell("false".to_owned()))),
+        ("the locked proof", |run| run.task.setup = Some(Command::Shell("true".to_owned()))),
+        ("the locked proof", |run| run.task_fingerprint = Digest::of("another task")),
         ("did not run and fail", |run| run.proof = None),
         ("did not run and fail", |run| proof(run).exit_code = Some(0)),
         ("did not run and fail", |run| proof(run).exit_code = None),

@@ -27,7 +27,7 @@ fn the_workers_policy_caps_an_order() {
         listener.local_addr().unwrap().port()
     );
     let outcome = site.run_shell(&format!("{policy} --remote {}", site.server.url()), &script);
-    let result = outcome.says("does not let it pass the variable MY_TOKEN").passed();
+    let result = outcome.says("withholds this: pass the variable MY_TOKEN").passed();
     assert_eq!(result["policy"]["limits"]["processes"], 99);
     assert!(!site.server.holds("coordinators-secret") && !site.server.holds("workers-secret"));
 
