@@ -16,10 +16,24 @@ use crate::{
 /// The nanoseconds over which files are spread to show their order.
 pub(crate) const ROOM_FOR_DATES: i128 = 100_000_000;
 
-/// The nanoseconds from each of so many dates to the next. Many tools round an mtime to a millisecond, or to a float.
-pub(super) fn step_between(dates: usize) -> i128 {
+/// Gives each of `files` a date in the order of its key. Those with the same key get the same date.
+///
+/// The first date is `steps_before` steps after `start`. A step is a millisecond where there is room for that, since
+/// many tools round an mtime to a millisecond, or to a float.
+pub(super) fn spread_in_time<K: Ord, T>(
+    files: &mut [(K, T)],
+    start: Fence,
+    steps_before: i128,
+) -> Vec<(i128, &T)> {
     const MILLISECOND: i128 = 1_000_000;
-    (ROOM_FOR_DATES / (dates as i128 + 1)).clamp(1, MILLISECOND)
+    files.sort_by(|one, other| one.0.cmp(&other.0));
+    let groups: Vec<_> = files.chunk_by(|one, other| one.0 == other.0).collect();
+    let step = (ROOM_FOR_DATES / (groups.len() as i128 + 1)).clamp(1, MILLISECOND);
+    let mut dated = Vec::new();
+    for (group, steps) in groups.into_iter().zip(steps_before..) {
+        dated.extend(group.iter().map(|(_, file)| (start.0 + steps * step, file)));
+    }
+    dated
 }
 
 /// By default, a file that is as in the checkout has its mtime from there, and any other has the current time.
@@ -38,7 +52,7 @@ impl Dates {
     ///
     /// Build tools compare the mtimes of the files that they read last time. A new link shows them the old mtime of its
     /// target, and a file that came or went may show them nothing. cargo does not know what a build script or a macro has read.
-    /// So a cached build is also stale if the files of a setup, which are `installed` at that time, are newer than it.
+    /// It may have read what a setup made, so a cached build is stale if it is from before that setup `installed` its files.
     pub(super) fn of(
         checkout: &Tree,
         tree: &Tree,
@@ -120,13 +134,9 @@ impl Workspace<'_> {
             files::let_the_clock_tick();
             return self.renew_dates(installed, Fence::now());
         }
-        newer.sort_by_key(|(mtime, _)| *mtime);
-        let groups: Vec<_> = newer.chunk_by(|one, other| one.0 == other.0).collect();
-        let step = step_between(groups.len());
-        for (group, place) in groups.into_iter().zip(1..) {
-            for file in group.iter().map(|(_, path)| file_at(path)) {
-                set_mtime(CWD, files::bytes(&file), Some(began.0 + place * step)).at("date", &file)?;
-            }
+        for (date, path) in spread_in_time(&mut newer, began, 1) {
+            let file = file_at(path);
+            set_mtime(CWD, files::bytes(&file), Some(date)).at("date", &file)?;
         }
         // git's index has the old date of a file that is as in the checkout. No program has run here yet.
         let snapshot = self.context.snapshot;

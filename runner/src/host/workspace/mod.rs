@@ -334,7 +334,7 @@ impl<'a> Workspace<'a> {
 
     /// Makes it hold `tree`, a new private `.git` and new views of `carried`, and nothing else.
     ///
-    /// If the task has a setup, `installed` is when the run of it began whose files the next program will see.
+    /// If the task has a setup, the next program sees the files of one run of it, which began at `installed`.
     /// Says whether every cache that it drew on was intact. If not, it must be filled again.
     pub(crate) fn fill(
         &mut self,

@@ -11,7 +11,7 @@ use std::{
 use rustix::fs::CWD;
 use terrarium_receipt::{Change, Digest, Tree};
 
-use super::{dates::step_between, sync::set_mtime};
+use super::{dates::spread_in_time, sync::set_mtime};
 use crate::{
     Context, Result,
     base::files::{self, Stamp},
@@ -85,13 +85,9 @@ impl WriteOrder {
         let earlier = if has_them_all { HashMap::new() } else { history(cache) };
         let time_of = |key: &Digest| self.0.get(key).or(earlier.get(key)).copied();
         let mut files: Vec<_> = keyed.iter().map(|(key, change)| (time_of(key), *change)).collect();
-        files.sort_by_key(|(time, _)| *time);
-        let groups: Vec<_> = files.chunk_by(|one, other| one.0 == other.0).collect();
-        let (step, mut latest) = (step_between(groups.len()), earliest.0);
-        for (written_together, place) in groups.into_iter().zip(0..) {
-            latest = earliest.0 + place * step;
-            written_together.iter().try_for_each(|(_, change)| date(change, root, latest))?;
-        }
+        let dated = spread_in_time(&mut files, earliest, 0);
+        dated.iter().try_for_each(|(mtime, change)| date(change, root, *mtime))?;
+        let latest = dated.last().map_or(earliest.0, |(mtime, _)| *mtime);
         files::wait_until(latest);
         Ok(())
     }

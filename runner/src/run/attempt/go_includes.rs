@@ -26,7 +26,9 @@ fn pattern(text: &str) -> Regex {
 /// Whether `tree` has cgo, SWIG, or assembly that includes a file of the project. A source that is a link counts too.
 pub(super) fn are_in(tree: &Tree, objects: &Objects) -> Result<bool> {
     for change in Tree::default().diff(tree).iter() {
-        let Some((entry, includes)) = change.after.zip(test_for(change.path.as_bytes())) else { continue };
+        let Some((entry, includes)) = change.after.zip(include_finder(change.path.as_bytes())) else {
+            continue;
+        };
         let is_huge = objects.size(entry.digest).is_some_and(|size| size > LARGEST_SOURCE);
         if entry.kind == EntryKind::Link || is_huge || includes(&objects.read(entry.digest)?) {
             return Ok(true);
@@ -42,7 +44,7 @@ pub(super) fn are_below<'p>(root: &Path, paths: impl IntoIterator<Item = &'p Tre
         let Ok(metadata) = path.symlink_metadata() else { continue };
         if metadata.is_dir() {
             pending.extend(fs::read_dir(path).into_iter().flatten().flatten().map(|entry| entry.path()));
-        } else if let Some(includes) = test_for(files::bytes(&path))
+        } else if let Some(includes) = include_finder(files::bytes(&path))
             && (!metadata.is_file()
                 || files::read_bounded(&path, LARGEST_SOURCE).ok().is_none_or(|text| includes(&text)))
         {
@@ -53,7 +55,7 @@ pub(super) fn are_below<'p>(root: &Path, paths: impl IntoIterator<Item = &'p Tre
 }
 
 /// How to tell from its text whether the file at `path` includes another. There is none if Go does not build it.
-fn test_for(path: &[u8]) -> Option<fn(&[u8]) -> bool> {
+fn include_finder(path: &[u8]) -> Option<fn(&[u8]) -> bool> {
     match files::path(path).extension()?.as_encoded_bytes() {
         b"go" => Some(imports_c),
         b"s" => Some(includes_a_file),

@@ -77,7 +77,7 @@ impl Attempt<'_> {
 
     /// Gives the earliest date of the children's files, or `None` if a cache among `carried` was damaged.
     ///
-    /// The run of the setup whose files count began at `set_up`.
+    /// `set_up` is when the setup began: now for one that is about to run, and earlier for a cached one.
     pub(super) fn fill(
         &mut self,
         tree: &Tree,

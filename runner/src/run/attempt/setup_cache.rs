@@ -39,7 +39,7 @@ const NO_BUILD: [&str; 2] = [".rustc_info.json", "CACHEDIR.TAG"];
 #[derive(Serialize, Deserialize)]
 pub(super) struct SetupResult {
     inputs: SetupInputs,
-    /// Every carried path but a build has been as it is since then.
+    /// When the setup began. The result holds only while no carried path, other than a build, has changed since.
     began: Fence,
     /// There are none if its result cannot be kept. It is then not traced again while its inputs are the same.
     outputs: Option<Outputs>,

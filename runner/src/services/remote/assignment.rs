@@ -46,7 +46,7 @@ impl Worker<'_> {
         let excluded = signed.input.receipt_path.iter().cloned().chain([receipts_folder()?]).collect();
         let mut snapshot = Snapshot::of_tree(&job.setting.source, input, rules, excluded, hold);
         snapshot.is_the_users_own = signed.is_of_the_senders_own_tree();
-        // No reading of a folder has made this, and without it no copy or cache can be kept.
+        // A local run makes this folder as it takes its snapshot. Without it, no copy or cache can be kept.
         let cache = runner.store.cache(&job.setting.source);
         files::make_private(&cache).at("make", &cache)?;
         // Most tasks need no git, so a worker without it still runs them.
